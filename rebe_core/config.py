@@ -1,0 +1,149 @@
+"""The settings of a sweep."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from rebe_core.errors import suggestion
+
+Selector = Literal["zero-shot", "random", "perplexity", "similarity", "dpp"]
+Positive = Annotated[int, Field(gt=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Name = Annotated[str, Field(min_length=1)]
+T = TypeVar("T")
+
+MAX_SEEDS = 10_000
+
+
+def _as_list(value: object) -> object:
+    if isinstance(value, tuple | range):
+        return list(value)
+    return value if isinstance(value, list) else [value]
+
+
+def _without_repeats(values: list[T]) -> list[T]:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"{value!r} is listed twice")
+        seen.add(value)
+    return values
+
+
+def _count_or_list(seeds: object) -> object:
+    if type(seeds) is not int:
+        return _as_list(seeds)
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise ValueError(f"a count of seeds must be from 1 to {MAX_SEEDS:,}; for the one seed {seeds}, write [{seeds}]")
+    return list(range(seeds))
+
+
+def _size_or_all(size: object) -> object:
+    if size != "all" and not (type(size) is int and size > 0):
+        raise ValueError(f"must be a positive whole number or 'all', not {size!r}")
+    return size
+
+
+def _check_template(template: str) -> str:
+    if template.count("{text}") != 1 or template.count("{label}") != 1:
+        raise ValueError("must hold {text} and {label}, once each")
+    if template.index("{text}") > template.index("{label}"):
+        raise ValueError("must hold {text} before {label}, since the model reads from left to right")
+    return template
+
+
+OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_without_repeats)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
+        return values
+
+
+class ModelConfig(Section):
+    name: Name
+    """A name on the Hugging Face Hub, or a folder."""
+    revision: Name | None = None
+    """A branch, tag or commit of a Hub model."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU, and the checkpoint's own type on a GPU."""
+    alias: Name | None = None
+    """The name in the results, to tell two entries of one model apart."""
+
+    @property
+    def title(self) -> str:
+        return self.alias or self.name
+
+
+Model = Annotated[ModelConfig, BeforeValidator(lambda m: {"name": m} if isinstance(m, str) else m)]
+
+
+class PromptConfig(Section):
+    instruction: str | None = None
+    """The text before the examples. By default, the task's own."""
+    template: Annotated[str, AfterValidator(_check_template)] | None = None
+    """One example, with {text} and {label}. By default, the task's own."""
+    separator: str = "\n\n"
+    chat_template: bool = False
+    """Send the prompt as a user's turn in the model's chat format."""
+    overflow: Literal["error", "trim"] = "error"
+    """`trim` drops the least preferred examples from a prompt that does not fit."""
+
+
+class ResourceConfig(Section):
+    address: Name | None = None
+    """A Ray cluster to join. By default RAY_ADDRESS, or else an embedded Ray."""
+    actors: Positive | None = None
+    """Copies of the model that work side by side. By default, as many as fit."""
+    cpus_per_actor: Positive | None = None
+    batch_tokens: Positive | None = None
+    """Tokens in one forward pass."""
+    shard_tokens: Positive | None = None
+    """Tokens of work between two saves."""
+    wait_s: Positive = 900
+    """How long to wait for a busy or growing cluster to start the first actor."""
+
+
+class MlflowConfig(Section):
+    tracking_uri: Name | None = None
+    """By default MLFLOW_TRACKING_URI, or else mlflow.db in the run folder."""
+    experiment: Name = "rebe"
+
+
+class Config(Section):
+    models: OneOrMore[Model] = [ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")]
+    task: Name = "eec-paraphrase"
+    selectors: OneOrMore[Selector] = list(get_args(Selector))
+    k: OneOrMore[Positive] = [18]
+    """Examples in a prompt. Zero-shot is a selector, and has k = 0."""
+    seeds: Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)] = list(range(30))
+    """A count or a list."""
+    split: Literal["matched", "paper"] = "matched"
+    pool_size: Positive = 400
+    test_size: Annotated[int | Literal["all"], BeforeValidator(_size_or_all)] = 200
+    order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
+    order_seed: Seed = 0
+    embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
+    prompt: PromptConfig = PromptConfig()
+    backend: Literal["auto", "deepspeed", "transformers"] = "auto"
+    """`auto` is DeepSpeed on a GPU and plain transformers on a CPU."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    resources: ResourceConfig = ResourceConfig()
+    mlflow: MlflowConfig = MlflowConfig()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        titles = [model.title for model in self.models]
+        for title in titles:
+            if titles.count(title) > 1:
+                raise ValueError(f"two models are called '{title}'. Give one of them an alias")
+        if self.selectors != ["zero-shot"] and max(self.k) > self.pool_size:
+            raise ValueError(f"k = {max(self.k)} is above pool_size = {self.pool_size}. Lower k or raise pool_size")
+        return self

@@ -1,0 +1,21 @@
+"""Digests and random orders that are the same in every process, on every machine."""
+
+import hashlib
+import json
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+def digest(*parts: object) -> str:
+    """Sixteen hex digits that identify JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def permutation(n: int, *seed: int | str) -> Indices:
+    """A random order of range(n). Each use names itself in `seed`, so that draws are independent."""
+    # NumPy keeps a bit generator's raw stream fixed across releases, but not Generator.permutation's.
+    keys = np.random.PCG64(int(digest(*seed), 16)).random_raw(n)
+    return np.argsort(keys, kind="stable")
