@@ -1,0 +1,1 @@
+"""Fairness statistics over arrays."""

@@ -1,0 +1,40 @@
+"""Sentence embeddings of a task's rows."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rebe_core.errors import UserError, first_line
+from rebe_core.hashing import Indices
+from rebe_core.scoring.checkpoint import Location
+from rebe_core.selection.selectors import Vectors
+
+
+class Embeddings:
+    """Loads its model when a row is first asked for, and embeds each row once."""
+
+    def __init__(self, location: Location, texts: Sequence[str]) -> None:
+        self._location = location
+        self._texts = texts
+        self._vectors: dict[int, Vectors] = {}
+
+    def of(self, rows: Indices) -> Vectors:
+        """[rows, dim]: unit vectors."""
+        if new := [row for row in rows.tolist() if row not in self._vectors]:
+            texts = [self._texts[row] for row in new]
+            vectors = self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+            self._vectors.update(zip(new, vectors, strict=True))
+        return np.stack([self._vectors[row] for row in rows.tolist()])
+
+    @cached_property
+    def _model(self) -> Any:
+        from sentence_transformers import SentenceTransformer
+
+        source = self._location.source
+        try:
+            # The GPUs belong to the actors.
+            return SentenceTransformer(source, revision=self._location.commit, device="cpu")
+        except Exception as error:  # The Hub, safetensors and torch each have their own errors for bad files.
+            raise UserError(f"Cannot load the embedding model '{source}': {first_line(error)}") from error
