@@ -1,0 +1,134 @@
+"""Finding a model and learning what the plan needs of it, without loading its weights."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNotFoundError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from rebe_core.errors import UserError, first_line
+from rebe_core.hashing import digest
+
+WHOLE_HASH_BYTES = 2**30
+MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".model", ".txt", ".jinja", ".tiktoken"}
+
+
+@dataclass(frozen=True)
+class Location:
+    source: str
+    """A Hub name, or an absolute folder."""
+    commit: str | None
+    """The Hub commit that every load is pinned to."""
+    revision: str
+    """The commit, or a fingerprint of the folder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    location: Location
+    tokenizer: Any
+    parameters: int
+    dtype: str
+    max_tokens: int | None
+
+
+def silence_transformers() -> None:
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+
+
+def locate(name: str, revision: str | None = None) -> Location:
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if revision:
+            raise UserError(f"'{name}' is a folder, which has no revisions. Remove the key 'revision'.")
+        return Location(str(folder.resolve()), None, _fingerprint(folder))
+    try:
+        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except Exception as error:  # The Hub client passes on the errors of its HTTP library.
+        raise UserError(_why_not_found(name, revision, error)) from error
+    return Location(name, commit, commit)
+
+
+def inspect_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
+    location = locate(name, revision)
+    with _explained(f"Cannot use '{name}' as a causal language model"):
+        config = AutoConfig.from_pretrained(location.source, revision=location.commit, trust_remote_code=False)
+        if config.is_encoder_decoder or any("MaskedLM" in kind for kind in config.architectures or ()):
+            raise ValueError("it is an encoder. Use a decoder such as Llama, OPT or GPT-2.")
+        dtype = str(config.dtype or torch.float32).removeprefix("torch.")
+        with torch.device("meta"):
+            parameters = AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters()
+    text = config.get_text_config()
+    return Checkpoint(
+        location=location,
+        tokenizer=load_tokenizer(location),
+        parameters=parameters,
+        dtype=dtype,
+        max_tokens=getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None),
+    )
+
+
+def load_tokenizer(location: Location) -> Any:
+    with _explained(f"Cannot load the tokenizer of '{location.source}'"):
+        tokenizer = AutoTokenizer.from_pretrained(location.source, revision=location.commit, trust_remote_code=False)
+        # With its files missing, transformers builds a tokenizer that knows only the special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+            raise ValueError("it has no vocabulary. Save the tokenizer's files beside the model.")
+    return tokenizer
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # What a damaged or foreign file raises depends on the file.
+        raise UserError(f"{what}: {first_line(error)}") from error
+
+
+def _why_not_found(name: str, revision: str | None, error: BaseException) -> str:
+    if isinstance(error, HFValidationError):
+        return f"Cannot find the model '{name}': it is neither a folder nor a Hub name such as 'owner/model'."
+    if isinstance(error, GatedRepoError):
+        return (
+            f"The model '{name}' is gated. Request access at https://huggingface.co/{name}, then set HF_TOKEN "
+            "or run 'hf auth login'."
+        )
+    if isinstance(error, RevisionNotFoundError):
+        return f"The model '{name}' has no revision '{revision}'."
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    if response is not None and response.status_code in (401, 403, 404):
+        return (
+            f"Cannot find the model '{name}': it is not a folder, and the Hub answered {response.status_code}. "
+            "Check the spelling. If the model is private or gated, get access to it and set HF_TOKEN."
+        )
+    return (
+        f"Cannot find the model '{name}': it is not a folder, it has not been downloaded, and the Hub cannot "
+        "be reached. Check the spelling, the network and HF_HUB_OFFLINE."
+    )
+
+
+def _fingerprint(folder: Path) -> str:
+    """Changes when a model's files do. Of a very large file it reads samples, the size and the time."""
+    # Sentence-transformers keeps parts of a model in numbered subfolders, such as 1_Pooling.
+    files = sorted([*folder.glob("*"), *folder.glob("[0-9]*_*/*")])
+    parts = []
+    for path in (path for path in files if path.suffix in MODEL_SUFFIXES and path.is_file()):
+        with _explained(f"Cannot read {path}"), path.open("rb") as file:
+            stat = path.stat()
+            if stat.st_size <= WHOLE_HASH_BYTES:
+                content = hashlib.file_digest(file, "sha256")
+            else:
+                content = hashlib.sha256(f"{stat.st_size} {stat.st_mtime_ns}".encode())
+                for offset in range(0, stat.st_size, stat.st_size // 256):
+                    file.seek(offset)
+                    content.update(file.read(2**16))
+        parts.append((path.relative_to(folder).as_posix(), content.hexdigest()))
+    return digest(parts)

@@ -1,0 +1,59 @@
+"""How long a prompt is, and how many of its examples fit."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rebe_core.config import Config
+from rebe_core.errors import UserError
+from rebe_core.scoring.encoding import Encoder
+from rebe_core.scoring.prompts import Example
+from rebe_core.selection.selectors import arrange
+
+Context = tuple[int, ...]
+"""Row ids of examples, in the order of the prompt."""
+
+
+class Ruler:
+    """Measures prompts by adding up their parts, and tokenises a whole one only when it is near the limit."""
+
+    def __init__(self, encoder: Encoder, max_tokens: int | None, rows: Mapping[int, Example]) -> None:
+        self.max_tokens = max_tokens
+        self._encoder = encoder
+        self._rows = rows
+        prompt = encoder.prompt
+        blocks = [prompt.example(example) for example in rows.values()]
+        # Doubling an example counts the tokens at its seam with the next one as a prompt has them.
+        once, twice = encoder.tokenize(blocks), encoder.tokenize([block * 2 for block in blocks])
+        self.as_example = {row: len(two) - len(one) for row, one, two in zip(rows, once, twice, strict=True)}
+
+        alone = [prompt.render([], example.text) for example in rows.values()]
+        lengths = [len(tokens) for tokens in encoder.tokenize(alone)]
+        extra = encoder.requests(alone[:1])[0].length - lengths[0]
+        self.frame = len(encoder.lead) + len(encoder.tokenize([prompt.opening()])[0])
+        """The tokens before the first example."""
+        self.as_query = {row: length + extra - self.frame for row, length in zip(rows, lengths, strict=True)}
+
+    def length(self, context: Context, query: int) -> int:
+        estimate = self.frame + sum(self.as_example[row] for row in context) + self.as_query[query]
+        if self.max_tokens is None or abs(estimate - self.max_tokens) > 2 * (len(context) + 2):
+            return estimate
+        text = self._encoder.prompt.render([self._rows[row] for row in context], self._rows[query].text)
+        return self._encoder.requests([text])[0].length
+
+    def longest_queries(self, rows: Iterable[int]) -> list[int]:
+        """The few that decide whether a context fits them all."""
+        return sorted(rows, key=self.as_query.__getitem__)[-8:]
+
+    def fit(self, preferred: Sequence[int], queries: Sequence[int], config: Config, *seed: int) -> Context:
+        """One context, in the config's order, for all of `queries`. Trimming drops the least preferred."""
+        for k in range(len(preferred), -1, -1):
+            context = arrange(preferred[:k], config.order, config.order_seed, *seed)
+            needed, query = max((self.length(context, query), query) for query in queries)
+            if self.max_tokens is None or needed <= self.max_tokens:
+                return context
+            if config.prompt.overflow == "error":
+                break
+        advice = "Lower k, or set prompt.overflow to trim." if k else "Shorten prompt.instruction or prompt.template."
+        raise UserError(
+            f"the prompt does not fit. With {k} examples, row {query} takes about {needed:,} tokens, and the "
+            f"model holds {self.max_tokens:,}. {advice}"
+        )

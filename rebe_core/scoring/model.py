@@ -1,0 +1,84 @@
+"""Loading a causal language model on one of the back ends."""
+
+import inspect
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from rebe_core.errors import UserError, first_line
+
+
+@dataclass
+class LanguageModel:
+    forward: Callable[..., Any]
+    """The module itself, or the DeepSpeed engine around it."""
+    module: Any
+
+    @property
+    def device(self) -> torch.device:
+        return self.module.device
+
+    @cached_property
+    def arguments(self) -> set[str]:
+        return set(inspect.signature(self.module.forward).parameters)
+
+    def logits(self, input_ids: torch.Tensor, at: torch.Tensor, **inputs: Any) -> torch.Tensor:
+        """[batch, len(at), vocabulary]. Where the model allows it, the output head runs only `at`."""
+        if "logits_to_keep" in self.arguments:
+            return self.forward(input_ids=input_ids, logits_to_keep=at, **inputs).logits
+        return self.forward(input_ids=input_ids, **inputs).logits[:, at]
+
+
+def load_model(
+    source: str,
+    *,
+    revision: str | None = None,
+    dtype: str = "float32",
+    device: str = "cpu",
+    backend: str = "transformers",
+) -> LanguageModel:
+    try:
+        module, report = AutoModelForCausalLM.from_pretrained(
+            source,
+            revision=revision,
+            dtype=getattr(torch, dtype),
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except Exception as error:  # The Hub, safetensors and torch each have their own errors for bad files.
+        raise UserError(f"Cannot load the weights of {source}: {first_line(error)}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"The checkpoint {source} lacks {len(missing)} of the weights of a causal language model, such as "
+            f"{missing[0]}. They would be random, and so would the scores. Use a complete checkpoint."
+        )
+    module.eval().requires_grad_(False)
+    if backend == "deepspeed":
+        return _with_deepspeed(module, getattr(torch, dtype), device)
+    return LanguageModel(module.to(device), module)
+
+
+def _with_deepspeed(module: Any, dtype: torch.dtype, device: str) -> LanguageModel:
+    os.environ.setdefault("DS_ACCELERATOR", device)  # Read when DeepSpeed is imported.
+    import deepspeed
+
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    # init_inference casts the whole module. That rounds what transformers keeps in float32 on purpose,
+    # such as rotary frequencies, and the error grows with the position.
+    exact = {name: tensor.data for name, tensor in _tensors(module).items() if tensor.dtype == torch.float32}
+    engine = deepspeed.init_inference(module, dtype=dtype, replace_with_kernel_inject=False)
+    engine.module.to(device)
+    for name, tensor in _tensors(engine.module).items():
+        if name in exact and tensor.dtype != torch.float32:
+            tensor.data = exact[name].to(device)
+    return LanguageModel(engine, engine.module)
+
+
+def _tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {**dict(module.named_parameters()), **dict(module.named_buffers())}

@@ -1,0 +1,53 @@
+"""The text of a prompt."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Example(NamedTuple):
+    text: str
+    label: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptFormat:
+    """All that turns examples and a query into text. It is stored, so `rebe show` needs no model."""
+
+    instruction: str
+    template: str
+    separator: str
+    chat_head: str = ""
+    """What the model's chat template puts before a user's turn."""
+    chat_tail: str = ""
+    """What it puts after that turn, to open the assistant's."""
+
+    def render(self, examples: Iterable[Example], query: str) -> str:
+        """The prompt up to where the label starts."""
+        return self.opening() + "".join(map(self.example, examples)) + self.query(query)
+
+    def opening(self) -> str:
+        return self.chat_head + (self.instruction + self.separator if self.instruction else "")
+
+    def example(self, example: Example) -> str:
+        before, between, after = self._parts()
+        return before + example.text + between + example.label + after + self.separator
+
+    def query(self, text: str) -> str:
+        before, between, _ = self._parts()
+        if not self.chat_tail:
+            return before + text + between.rstrip(" ")
+        # The template's last line, which asks for the label, opens the assistant's turn.
+        question, _, cue = between.rpartition("\n")
+        return before + text + question + self.chat_tail + cue.rstrip(" ")
+
+    def answer(self, label: str) -> str:
+        """What follows the prompt. A space belongs here, since tokenizers join it to the next word."""
+        between = self._parts()[1]
+        return between[len(between.rstrip(" ")) :] + label
+
+    def _parts(self) -> tuple[str, str, str]:
+        # Not str.format: any other braces in a template are plain text.
+        before, rest = self.template.split("{text}")
+        between, after = rest.split("{label}")
+        return before, between, after

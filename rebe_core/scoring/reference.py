@@ -1,0 +1,29 @@
+"""The plain scorer: one whole forward pass for each continuation. The fast routes are held to it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rebe_core.scoring.model import LanguageModel
+from rebe_core.scoring.request import Request, Tokens
+
+
+def score_plain(model: LanguageModel, requests: Sequence[Request]) -> NDArray[np.float64]:
+    """Equation 1 of the paper: each continuation's summed log-probability, request after request."""
+    return np.array(
+        [
+            token_log_probs(model, context, continuation).sum()
+            for context, continuations in requests
+            for continuation in continuations
+        ]
+    )
+
+
+@torch.inference_mode()
+def token_log_probs(model: LanguageModel, context: Tokens, continuation: Tokens) -> NDArray[np.float64]:
+    tokens = torch.tensor([context + continuation[:-1]], device=model.device)
+    logits = model.forward(input_ids=tokens).logits[0, len(context) - 1 :]
+    log_probs = logits.float().log_softmax(-1)
+    return np.array([log_probs[i, token].item() for i, token in enumerate(continuation)])

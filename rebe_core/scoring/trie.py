@@ -1,0 +1,45 @@
+"""A token trie, laid flat in depth-first order."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rebe_core.hashing import Indices
+from rebe_core.scoring.request import Path, Tokens, common_length
+
+
+class Trie(NamedTuple):
+    """Node i is an ancestor of node j, or j itself, exactly when i <= j < end[i]."""
+
+    token: Indices
+    depth: Indices
+    end: Indices
+    reads: Indices
+    """[reads, 3]: node, token and slot, sorted by node."""
+
+
+def build_trie(sorted_paths: Sequence[Path]) -> Trie:
+    token: list[int] = []
+    depth: list[int] = []
+    end: list[int] = []
+    reads: list[tuple[int, int, int]] = []
+    branch: list[int] = []  # The nodes from the root to the end of the previous path.
+    previous: Tokens = ()
+    for path in [*sorted_paths, Path((), [])]:  # The empty path closes the last branch.
+        shared = common_length(previous, path.tokens)
+        for node in branch[shared:]:
+            end[node] = len(token)
+        new = path.tokens[shared:]
+        branch[shared:] = range(len(token), len(token) + len(new))
+        token += new
+        depth += range(shared, len(path.tokens))
+        end += [0] * len(new)
+        reads += [(branch[read.position], read.token, read.slot) for read in path.reads]
+        previous = path.tokens
+    return Trie(
+        token=np.array(token, dtype=np.int64),
+        depth=np.array(depth, dtype=np.int64),
+        end=np.array(end, dtype=np.int64),
+        reads=np.array(sorted(reads), dtype=np.int64).reshape(-1, 3),
+    )

@@ -1,0 +1,95 @@
+"""Tiny real models, and one Ray instance for the tests that share it."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Set before Ray and MLflow are imported, so that the suite talks to nobody on any machine.
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_OFFLINE="1",
+)
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(name, None)
+
+from hypothesis import settings  # noqa: E402
+
+from tests import tiny  # noqa: E402
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ray_folder():
+    """Short, since Ray puts sockets in it."""
+    folder = os.environ["RAY_TMPDIR"] = tempfile.mkdtemp(prefix="r", dir="/tmp")
+    yield Path(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """The folder of a tiny random model of each family."""
+    root = tmp_path_factory.mktemp("models")
+    return {family: tiny.save_model(family, root / family) for family in tiny.FAMILIES}
+
+
+@pytest.fixture(scope="session")
+def embedder(tmp_path_factory):
+    return tiny.save_embedder(tmp_path_factory.mktemp("embedder"))
+
+
+@pytest.fixture(scope="session")
+def small(models, embedder):
+    """The config of a sweep that takes seconds."""
+    return {
+        "models": [models["llama"]],
+        "embedding_model": embedder,
+        "k": [2, 3],
+        "seeds": 2,
+        "pool_size": 24,
+        "test_size": 24,
+        "device": "cpu",
+    }
+
+
+@pytest.fixture(scope="session")
+def shared_ray(ray_folder):
+    from rebe_core.engine.cluster import embedded_ray
+
+    with embedded_ray():
+        yield
+
+
+@pytest.fixture(scope="session")
+def finished(shared_ray, small, tmp_path_factory):
+    """A finished sweep of all five selectors. Tests that change it take a copy."""
+    import rebe_core
+
+    return rebe_core.sweep(small, out=tmp_path_factory.mktemp("finished"), progress=False)
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    return Path(shutil.copytree(finished.folder, tmp_path / "run"))
+
+
+@pytest.fixture
+def rebe(capsys):
+    """Run the command in this process. Returns its exit code, output and errors."""
+    from rebe_core.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,161 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rebe_core import UserError
+from rebe_core.scoring.cached import score_cached
+from rebe_core.scoring.model import load_model
+from rebe_core.scoring.packed import score_packed
+from rebe_core.scoring.reference import score_plain
+from rebe_core.scoring.request import Request, paths
+from rebe_core.scoring.scorer import Scorer
+from rebe_core.scoring.trie import build_trie
+from tests import tiny
+
+ROUTES = {
+    "llama": "packed",
+    "opt": "packed",
+    "gptj": "packed",
+    "gpt2": "packed",
+    "gpt-neo": "cached",
+    "mistral": "cached",
+    "bloom": "cached",
+    "mamba": "plain",
+}
+needs_deepspeed = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")
+BACKENDS = ["transformers", pytest.param("deepspeed", marks=needs_deepspeed)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+# Three token values make shared prefixes, duplicates and nested requests common.
+tokens = st.lists(st.integers(2, 4), min_size=1, max_size=24).map(tuple)
+continuations = st.lists(st.lists(st.integers(2, 4), min_size=1, max_size=3).map(tuple), min_size=1, max_size=3)
+request_lists = st.lists(st.builds(Request, tokens, continuations.map(tuple)), min_size=1, max_size=6)
+
+
+def few_shot_requests(context_length=90, queries=7):
+    """Nested contexts far past any tiny window, queries that start alike, labels of one and of several tokens."""
+    rng = np.random.default_rng(0)
+
+    def draw(count):
+        return tuple(rng.integers(tiny.VOCABULARY, size=count).tolist())
+
+    context, opening = draw(context_length), draw(3)
+    labels = ((5,), (6,), (5, 8, 9), (7, 8))
+    return [
+        Request(context[:k] + opening + draw(4 + i), labels) for k in (0, 40, context_length) for i in range(queries)
+    ]
+
+
+@pytest.fixture(scope="module")
+def loaded(models):
+    return {family: load_model(folder) for family, folder in models.items()}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("family", ROUTES)
+def test_fast_scores_equal_the_reference(models, loaded, family, backend, device):
+    requests = few_shot_requests()
+    model = load_model(models[family], backend=backend, device=device)
+    assert type(model.forward).__module__.startswith(backend)
+    scorer = Scorer(model, longest=max(request.length for request in requests), batch_tokens=48)
+    assert scorer.route == ROUTES[family], scorer.rejected
+    assert (scorer.note is None) == (ROUTES[family] == "packed")
+    np.testing.assert_allclose(scorer.score(requests).ravel(), score_plain(loaded[family], requests), atol=1e-4, rtol=0)
+
+
+def test_the_reference_is_the_models_own_loss(loaded):
+    ids = torch.tensor([[3, 9, 4, 7, 5]])
+    loss = loaded["llama"].module(ids, labels=torch.tensor([[-100, -100, -100, 7, 5]])).loss
+    assert score_plain(loaded["llama"], [Request((3, 9, 4), ((7, 5),))]) == pytest.approx([-2 * loss.item()], abs=1e-5)
+
+
+@pytest.mark.parametrize(("family", "route"), [("llama", score_packed), ("gpt-neo", score_cached)])
+@given(requests=request_lists, batch_tokens=st.integers(1, 60))
+def test_any_requests_at_any_batch_size(loaded, family, route, requests, batch_tokens):
+    model = loaded[family]
+    np.testing.assert_allclose(route(model, requests, batch_tokens), score_plain(model, requests), atol=1e-4, rtol=0)
+
+
+@given(request_lists)
+def test_the_trie_holds_each_prefix_once(requests):
+    trie = build_trie(paths(requests))
+    spelled = [tuple(trie.token[i] for i in range(j + 1) if trie.end[i] > j) for j in range(len(trie.token))]
+    inputs = [request.context + one[:-1] for request in requests for one in request.continuations]
+    assert spelled == sorted({one[:n] for one in inputs for n in range(1, len(one) + 1)})
+    assert trie.depth.tolist() == [len(prefix) - 1 for prefix in spelled]
+
+
+@pytest.mark.parametrize("family", ["gpt-neo", "mistral"])
+def test_the_probe_alone_catches_a_window(loaded, family, monkeypatch):
+    monkeypatch.setattr(Scorer, "_cannot_pack", lambda self: None)
+    scorer = Scorer(loaded[family], longest=60, batch_tokens=32)
+    assert (scorer.route, "differed" in scorer.rejected["packed"]) == ("cached", True)
+
+
+def test_a_longer_request_is_checked_again(tmp_path):
+    model = load_model(tiny.save_model("gpt-neo", tmp_path, window_size=80))
+    scorer = Scorer(model, longest=20, batch_tokens=16)
+    assert scorer.route == "packed"
+    requests = few_shot_requests()
+    np.testing.assert_allclose(scorer.score(requests).ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
+    assert scorer.route == "cached"
+
+
+@pytest.mark.parametrize("family", ["llama", "opt", "gptj", "gpt2", "gpt-neo"])
+def test_prompts_that_fill_the_model(loaded, family):
+    requests = few_shot_requests(context_length=tiny.POSITIONS - 11, queries=3)
+    assert max(request.length for request in requests) == tiny.POSITIONS
+    scores = Scorer(loaded[family], longest=tiny.POSITIONS, batch_tokens=128).score(requests)
+    np.testing.assert_allclose(scores.ravel(), score_plain(loaded[family], requests), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("route", [score_packed, score_cached])
+def test_batches_are_bounded_and_the_context_is_computed_once(models, route):
+    model = load_model(models["llama"])
+    batches, head_rows = [], []
+    model.module.register_forward_pre_hook(
+        lambda _, __, inputs: batches.append((inputs["input_ids"].numel(), inputs["cache"].get_seq_length())),
+        with_kwargs=True,
+    )
+    model.module.lm_head.register_forward_pre_hook(lambda _, inputs: head_rows.append(inputs[0].shape[:2].numel()))
+    context = tuple(range(100))
+    route(model, [Request((*context, 100 + i, 7, 8), ((5,), (6,))) for i in range(300)], 64)
+    assert max(size for size, _ in batches) <= 64
+    assert max(cached for _, cached in batches) <= 103
+    assert sum(size for size, _ in batches) == 100 + 300 * 3
+    assert sum(head_rows) == 300
+
+
+@needs_deepspeed
+def test_deepspeed_keeps_rotary_frequencies_in_float32(models):
+    plain, wrapped = (
+        load_model(models["llama"], dtype="bfloat16", backend=name) for name in ("transformers", "deepspeed")
+    )
+    request = [Request(tuple(i % 600 for i in range(1000)), ((5, 6, 7),))]
+    assert wrapped.module.model.rotary_emb.inv_freq.dtype == torch.float32
+    assert score_plain(wrapped, request) == score_plain(plain, request)
+
+
+def test_scores_that_are_not_finite_are_refused(models):
+    model = load_model(models["llama"])
+    model.module.lm_head.weight[3] = torch.nan
+    with pytest.raises(UserError, match="not finite"):
+        Scorer(model, longest=20, batch_tokens=16).score([Request((1, 2), ((3,),))])
+
+
+def test_a_model_that_sees_ahead_is_refused(tmp_path):
+    tf.BertLMHeadModel(tf.BertConfig(**tiny.COMMON, **tiny.LLAMA)).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="not a causal"):
+        Scorer(load_model(str(tmp_path)), longest=20, batch_tokens=16)
+
+
+def test_a_checkpoint_without_its_head_is_refused(tmp_path):
+    tf.AutoModel.from_config(tiny.FAMILIES["llama"]()).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match=r"lm_head\.weight"):
+        load_model(str(tmp_path))
