@@ -1,0 +1,34 @@
+"""ReBE: does the choice of in-context examples amplify a classifier's bias?
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rebe_core.errors import UserError
+
+if TYPE_CHECKING:
+    from rebe_core.data.catalog import export_data
+    from rebe_core.engine.preview import DryRun, dry_run
+    from rebe_core.engine.sweep import SweepResult, sweep
+    from rebe_core.results.explanation import Explanation, show
+
+__all__ = ["DryRun", "Explanation", "SweepResult", "UserError", "dry_run", "export_data", "show", "sweep"]
+
+# Imported on first use: torch and Ray take seconds, and most commands need neither.
+_HOMES = {
+    "export_data": "data.catalog",
+    "DryRun": "engine.preview",
+    "dry_run": "engine.preview",
+    "SweepResult": "engine.sweep",
+    "sweep": "engine.sweep",
+    "Explanation": "results.explanation",
+    "show": "results.explanation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

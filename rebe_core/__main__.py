@@ -1,0 +1,3 @@
+from rebe_core.cli import main
+
+main()

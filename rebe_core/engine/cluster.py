@@ -1,0 +1,139 @@
+"""Joining a Ray cluster, or starting a private one on this machine."""
+
+import logging
+import os
+import shutil
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+import ray
+import torch
+from ray._common.utils import get_system_memory
+from ray._private import ray_constants, state
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.utils import get_num_cpus
+
+import rebe_core
+from rebe_core.engine.resources import Node
+from rebe_core.errors import UserError, first_line
+from rebe_core.results.location import job_runtime_env
+
+
+class Cluster:
+    """An embedded Ray starts only when there is work. A Ray that the caller started is left running."""
+
+    def __init__(self, address: str | None) -> None:
+        self._address = address or os.environ.get("RAY_ADDRESS") or "local"
+        self._owned = ExitStack()
+
+    def __enter__(self) -> Self:
+        if not ray.is_initialized() and self._address != "local":
+            _join(self._address)
+            self._owned.callback(ray.shutdown)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._owned.close()
+
+    def start(self) -> None:
+        if not ray.is_initialized():
+            self._owned.enter_context(embedded_ray())
+
+    def nodes(self) -> list[Node]:
+        """The machines there are, or on an autoscaling cluster those that there can be."""
+        if not ray.is_initialized():
+            gpus = [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
+            cpus = int(get_num_cpus(override_docker_cpu_warning=True))
+            return [Node(cpus, len(gpus), get_system_memory(), min(gpus, default=None))]
+        scaling = state.state.get_cluster_config()
+        if scaling and scaling.node_group_configs:
+            # A negative count stands for no limit.
+            groups = [
+                (dict(one.resources), one.max_count if one.max_count >= 0 else 1024)
+                for one in scaling.node_group_configs
+            ]
+        else:
+            groups = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+        return [
+            Node(
+                cpus=int(has.get("CPU", 0)),
+                gpus=int(has.get("GPU", 0)),
+                memory=has["memory"] + has.get("object_store_memory", 0) if has.get("memory") else None,
+                count_=count,
+            )
+            for has, count in groups
+            if count
+        ]
+
+
+@contextmanager
+def embedded_ray() -> Iterator[None]:
+    """A Ray that listens on loopback and talks to nobody."""
+    # Ray reads this setting into a constant when it is imported, which may have happened already.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    real_home = Path.home()
+    with tempfile.TemporaryDirectory() as home:
+        # Even with usage statistics off, Ray asks cloud metadata addresses which provider it is on, unless
+        # this file in the home folder names one. So its daemons get a home of their own. Workers keep the
+        # real one, and both must find the same authentication token.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        ensure_token_if_auth_enabled()
+        if (token := real_home / ".ray" / "auth_token").is_file():
+            Path(home, ".ray").mkdir(mode=0o700)
+            shutil.copy(token, Path(home, ".ray"))
+        try:
+            with _environment(
+                HOME=home,
+                PYTHONUSERBASE=site.getuserbase(),
+                RAY_USAGE_STATS_ENABLED="0",
+                RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+                RAY_DISABLE_DOCKER_CPU_WARNING="1",
+            ):
+                workers = {"env_vars": {"HOME": str(real_home)}}
+                _init(address="local", include_dashboard=False, runtime_env=workers)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(address: str) -> None:
+    advice = "Give the head's host:port (6379 by default), or unset RAY_ADDRESS and resources.address to run here."
+    if "://" in address:
+        raise UserError(f"A sweep cannot run through '{address}'. Send it there with 'ray job submit'. {advice}")
+    job = job_runtime_env()
+    # Workers may lack this package. A job that brings its own code has it sent already.
+    code = {} if job.get("working_dir") or job.get("py_modules") else {"py_modules": [rebe_core]}
+    try:
+        if address != "auto":
+            # Ray itself would retry a dead address for minutes.
+            head = urlsplit(f"//{address}")
+            socket.create_connection((head.hostname, head.port or 6379), timeout=10).close()
+        _init(address=address, runtime_env=code)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot join the Ray cluster at '{address}': {first_line(error)}. {advice}") from error
+
+
+def _init(**options: object) -> None:
+    # Ray Data's own way of starting an actor makes Ray's core print an error that does not apply.
+    with _environment(RAY_BACKEND_LOG_LEVEL=os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")):
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+
+
+@contextmanager
+def _environment(**variables: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,122 @@
+"""The work that is left: examples chosen, every prompt checked to fit, and cut into shards."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rebe_core.engine.design import Design, Subject
+from rebe_core.engine.shards import Prompt, Shard, cut
+from rebe_core.errors import UserError
+from rebe_core.hashing import Indices, permutation
+from rebe_core.results.folder import RunFolder
+from rebe_core.results.record import Cell
+from rebe_core.scoring.encoding import Encoder
+from rebe_core.scoring.fitting import Context, Ruler
+from rebe_core.scoring.prompts import Example
+from rebe_core.selection import selectors
+from rebe_core.selection.embeddings import Embeddings
+
+SHARD_TOKENS = {"cpu": 4096, "cuda": 131_072}
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What a cell still lacks."""
+
+    cell: Cell
+    rows: list[int]
+    stored_context: Context | None
+
+
+@dataclass
+class ModelPlan:
+    subject: Subject
+    shards: list[Shard] = field(default_factory=list)
+    longest: int = 0
+    """Tokens in the longest prompt."""
+
+    @property
+    def tokens(self) -> int:
+        return sum(shard.tokens for shard in self.shards)
+
+
+def remainders(design: Design, cells: Sequence[Cell], folder: RunFolder) -> dict[str, list[Remainder]]:
+    """The unfinished cells, by model."""
+    left = defaultdict(list)
+    for cell in cells:
+        stored = folder.read(cell)
+        done = stored["row_id"].to_numpy() if stored else []
+        if rows := np.setdiff1d(design.splits[cell.seed].test, done).tolist():
+            context = tuple(stored["example_ids"][0].as_py()) if stored else None
+            left[cell.model].append(Remainder(cell, rows, context))
+    return dict(left)
+
+
+class Planner:
+    """With `estimate`, random examples stand in for those that only a sentence encoder could choose."""
+
+    def __init__(self, design: Design, *, estimate: bool = False) -> None:
+        self._design = design
+        self._config = design.config
+        task = design.task
+        self._embeddings = Embeddings(design.embedding, task.texts) if design.embedding and not estimate else None
+        self._chosen: dict[tuple[str, int, int], dict[int, Indices]] = {}
+        used = np.unique([np.concatenate(split) for split in design.splits.values()]).tolist()
+        self._rows = {row: Example(task.texts[row], task.row_labels[row]) for row in used}
+
+    def plan(self, subject: Subject, left: Sequence[Remainder]) -> ModelPlan:
+        encoder = Encoder(subject.checkpoint.tokenizer, subject.record.prompt, self._design.task.labels)
+        ruler = Ruler(encoder, subject.checkpoint.max_tokens, self._rows)
+        groups: dict[tuple[int, str], list[Prompt]] = defaultdict(list)
+        for remainder in left:
+            try:
+                groups[remainder.cell.seed, remainder.cell.selector] += self._prompts(remainder, ruler)
+            except UserError as error:
+                raise UserError(f"{remainder.cell}: {error}") from error
+
+        plan = ModelPlan(subject)
+        for (seed, _), prompts in groups.items():
+            plan.longest = max(plan.longest, *(ruler.length(prompt.context, prompt.row) for prompt in prompts))
+            split = self._design.splits[seed]
+            plan.shards += cut(
+                prompts,
+                ruler,
+                self._rows,
+                pool=split.pool.tolist(),
+                longest_queries=ruler.longest_queries(split.test.tolist()),
+                shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[subject.record.device],
+            )
+        return plan
+
+    def _prompts(self, remainder: Remainder, ruler: Ruler) -> Iterator[Prompt]:
+        cell, split = remainder.cell, self._design.splits[remainder.cell.seed]
+        if cell.selector in selectors.PER_QUERY:
+            chosen = self._choose_per_query(cell)
+            for row in remainder.rows:
+                yield Prompt(cell, row, ruler.fit(chosen[row].tolist(), [row], self._config, cell.seed, row))
+            return
+
+        context, pending = remainder.stored_context, False
+        if context is None:
+            if pending := cell.selector == "perplexity":
+                # Only the model can rank the pool. If its longest examples fit, any will.
+                preferred = sorted(split.pool.tolist(), key=ruler.as_example.__getitem__)[-cell.k :]
+            else:
+                preferred = split.pool[selectors.random(len(split.pool), cell.k, cell.seed)].tolist()
+            context = ruler.fit(preferred, ruler.longest_queries(split.test.tolist()), self._config, cell.seed)
+        yield from (Prompt(cell, row, context, pending) for row in remainder.rows)
+
+    def _choose_per_query(self, cell: Cell) -> dict[int, Indices]:
+        """Each test row's examples. They do not depend on the model, so all models share them."""
+        key = (cell.selector, cell.k, cell.seed)
+        if key not in self._chosen:
+            pool, test = self._design.splits[cell.seed]
+            if self._embeddings is None:
+                picks = [permutation(len(pool), "stand-in", cell.selector, row)[: cell.k] for row in test.tolist()]
+            else:
+                select, candidates = selectors.PER_QUERY[cell.selector], self._embeddings.of(pool)
+                picks = [select(query, candidates, cell.k) for query in self._embeddings.of(test)]
+            self._chosen[key] = dict(zip(test.tolist(), pool[np.array(picks)], strict=True))
+        return self._chosen[key]

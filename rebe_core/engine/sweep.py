@@ -1,0 +1,138 @@
+"""The bias-amplification sweep, from a config to logged results."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from rebe_core.config_loading import ConfigSource, load_config
+from rebe_core.engine.cluster import Cluster
+from rebe_core.engine.design import Design, make_design
+from rebe_core.engine.inference import score_shards
+from rebe_core.engine.plan import ModelPlan, Planner, remainders
+from rebe_core.engine.resources import Placement, choose_device, place
+from rebe_core.engine.worker import Scored, WorkerSpec
+from rebe_core.errors import UserError
+from rebe_core.files import write_csv
+from rebe_core.progress import Progress
+from rebe_core.results.folder import RunFolder
+from rebe_core.results.location import output_folder
+from rebe_core.results.predictions import prediction_table
+from rebe_core.results.record import Cell
+from rebe_core.results.tables import caveats, cell_metrics, summarize
+from rebe_core.results.tracking import Tracker
+from rebe_core.scoring.checkpoint import silence_transformers
+from rebe_core.scoring.fitting import Context
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepResult:
+    folder: Path
+    metrics: pa.Table
+    """metrics.csv: a row for each cell and attribute."""
+    summary: pa.Table
+    """summary.csv: the mean and the worst over seeds, and their differences from zero-shot."""
+    notes: list[str]
+    rows_scored: int
+    """Predictions made by this call. The others were stored already."""
+    mlflow: str
+    """The command or the address that opens MLflow."""
+
+
+def sweep(
+    config: ConfigSource = None,
+    *,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    progress: bool = True,
+) -> SweepResult:
+    """Run a sweep, or finish the one in `out`. `config` is a YAML file or a mapping of the same keys."""
+    settings = load_config(config, preset, overrides)
+    folder = RunFolder(output_folder(out, config, preset))
+    silence_transformers()
+
+    with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
+        bar.stage("Checking the models")
+        nodes = cluster.nodes()
+        device = choose_device(settings.device, nodes)
+        design = make_design(settings, device)
+        tracker = Tracker(settings, folder)
+        with folder.locked():
+            record = design.record(folder.run_id())
+            left = remainders(design, record.cells, folder)
+            subjects = [subject for subject in design.subjects if subject.title in left]
+            placements = [place(one.title, one.weight_bytes, device, settings.resources, nodes) for one in subjects]
+            tracker.check()
+
+            bar.stage("Choosing examples")
+            planner = Planner(design)
+            plans = [planner.plan(subject, left[subject.title]) for subject in subjects]
+            notes = design.notes() + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
+            folder.begin(design.resolved_config(), record, design.examples())
+
+            bar.begin(f"Results go to {folder.path}", tokens=sum(plan.tokens for plan in plans))
+            for plan, placement in zip(plans, placements, strict=True):
+                bar.stage(f"Loading {plan.subject.title}")
+                cluster.start()
+                notes += _score_model(design, plan, placement, folder, bar)
+
+            bar.stage("Logging to MLflow")
+            metrics = [row for cell in record.cells for row in cell_metrics(record, cell, folder.read_whole(cell))]
+            summary = summarize(metrics)
+            write_csv(folder.path / "metrics.csv", metrics)
+            write_csv(folder.path / "summary.csv", summary)
+            tracker.log(record, metrics, summary)
+
+    return SweepResult(
+        folder=folder.path,
+        metrics=pa.Table.from_pylist(metrics),
+        summary=pa.Table.from_pylist(summary),
+        notes=notes + caveats(metrics),
+        rows_scored=sum(len(remainder.rows) for of_model in left.values() for remainder in of_model),
+        mlflow=tracker.how_to_open(),
+    )
+
+
+def _score_model(design: Design, plan: ModelPlan, placement: Placement, folder: RunFolder, bar: Progress) -> list[str]:
+    """Store each shard as it finishes. Returns notes on the route that the actors took."""
+    subject = plan.subject
+    spec = WorkerSpec(
+        config=design.config,
+        location=subject.checkpoint.location,
+        model=subject.record,
+        labels=design.task.labels,
+        max_tokens=subject.checkpoint.max_tokens,
+        longest=plan.longest,
+    )
+    routes = set()
+    rankings: dict[Cell, Context] = {}
+    with closing(score_shards(spec, plan.shards, placement)) as results:
+        for scored in results:
+            _check_rankings(scored, rankings)
+            _store(design, scored, folder)
+            routes.add(scored.route_note)
+            bar.advance(f"Scoring with {subject.title}", scored.tokens, scored.seconds)
+    return [f"{subject.title} was {note}" for note in sorted(filter(None, routes))]
+
+
+def _check_rankings(scored: Scored, rankings: dict[Cell, Context]) -> None:
+    """Unlike machines can round two close perplexities differently, and a cell must have one context."""
+    for cell, _, context, _ in scored.prompts:
+        if cell.selector == "perplexity" and rankings.setdefault(cell, context) != context:
+            raise UserError(
+                f"Two actors ranked the pool differently for {cell}. Run the sweep again: it keeps the first ranking."
+            )
+
+
+def _store(design: Design, scored: Scored, folder: RunFolder) -> None:
+    positions = defaultdict(list)
+    for position, prompt in enumerate(scored.prompts):
+        positions[prompt.cell].append(position)
+    for cell, own in positions.items():
+        rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
+        folder.add(cell, prediction_table(design.task, cell, rows, contexts, scored.scores[own]))

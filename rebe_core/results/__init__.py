@@ -1,0 +1,1 @@
+"""Stored predictions and everything that is made from them."""

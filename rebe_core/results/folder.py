@@ -1,0 +1,175 @@
+"""The run folder: what is stored, where, and how it survives an interruption or a changed config."""
+
+import json
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+from filelock import FileLock, Timeout
+
+from rebe_core.config import Config
+from rebe_core.errors import UserError, first_line
+from rebe_core.files import PARTIAL_SUFFIX, write_bytes
+from rebe_core.hashing import digest
+from rebe_core.results.record import FORMAT_VERSION, Cell, RunRecord
+from rebe_core.results.secrets import without_credentials
+
+DERIVED_FILES = ("metrics.csv", "summary.csv")
+"""Made from the predictions alone."""
+
+
+class RunFolder:
+    """`predictions/` holds the cells of the current config, and `superseded/` those of earlier ones."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._current = path / "predictions"
+        self._superseded = path / "superseded"
+        self.damaged: list[Path] = []
+        """Files that could not be read. Their rows count as missing."""
+
+    def record(self) -> RunRecord:
+        file = self.path / "run.json"
+        if not file.is_file():
+            raise UserError(f"{self.path} is not a run folder: it has no run.json.")
+        try:
+            values = json.loads(file.read_bytes())
+            if values["format_version"] > FORMAT_VERSION:
+                raise UserError(
+                    f"{self.path} has format {values['format_version']}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade ReBE."
+                )
+            return RunRecord.model_validate(values)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"Cannot read {file}: {first_line(error)}. If it is damaged, delete it and run the sweep "
+                "again. The stored predictions will be reused."
+            ) from error
+
+    def previous_record(self) -> RunRecord | None:
+        """None for a new folder. Refuses a folder that holds someone else's files."""
+        if (self.path / "run.json").exists():
+            return self.record()
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Give --out a folder.")
+        ours = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
+        if not self._files and (taken := [name for name in ours if (self.path / name).exists()]):
+            raise UserError(
+                f"{self.path} is not a run folder, and a sweep would overwrite its {taken[0]}. Choose another --out."
+            )
+        return None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.previous_record()
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(f"Another sweep is writing to {self.path}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
+        vars(self).pop("_files", None)  # Listed before the lock was held.
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def run_id(self) -> str:
+        previous = self.previous_record()
+        return previous.id if previous else uuid.uuid4().hex
+
+    def begin(self, config: Config, record: RunRecord, examples: pa.Table) -> None:
+        """Make the folder that of this config. Nothing that was computed is deleted."""
+        previous = self.previous_record()
+        if previous is None or previous.cells != record.cells:
+            for name in DERIVED_FILES:
+                (self.path / name).unlink(missing_ok=True)
+        write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
+        settings = config.model_dump(exclude_none=True)
+        if config.mlflow.tracking_uri:
+            settings["mlflow"]["tracking_uri"] = without_credentials(config.mlflow.tracking_uri)
+        write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+        write_bytes(self.path / "examples.parquet", parquet_bytes(examples))
+
+        wanted = {cell.key for cell in record.cells}
+        for key, files in self._files.items():
+            for file in files:
+                if file in self.damaged:
+                    self._move(file, self._superseded / f"{file.name}.damaged")
+                else:
+                    self._move(file, (self._current if key in wanted else self._superseded) / file.name)
+        del self._files
+        for directory in (self.path, self._current):
+            for leftover in directory.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+
+    def add(self, cell: Cell, predictions: pa.Table) -> None:
+        file = self._current / f"{cell.key}-{digest(predictions['row_id'].to_pylist())}.parquet"
+        write_bytes(file, parquet_bytes(predictions))
+        if file not in self._files[cell.key]:
+            self._files[cell.key].append(file)
+
+    def read(self, cell: Cell) -> pa.Table | None:
+        """The cell's stored predictions, each row once and in the order of `row_id`."""
+        tables: list[pa.Table] = []
+        seen: set[int] = set()
+        for file in self._files[cell.key]:
+            try:
+                with pq.ParquetFile(file, page_checksum_verification=True) as reader:
+                    table = reader.read()
+                rows = table["row_id"].to_pylist()
+                sound = seen.isdisjoint(rows) and file.stem == f"{cell.key}-{digest(rows)}"
+            except (OSError, KeyError, ValueError, pa.ArrowException):
+                sound = False
+            if sound:
+                seen.update(rows)
+                tables.append(table)
+            elif file not in self.damaged:
+                self.damaged.append(file)
+        return pa.concat_tables(tables).sort_by("row_id") if tables else None
+
+    def read_whole(self, cell: Cell) -> pa.Table:
+        table = self.read(cell)
+        if table is None or len(table) != cell.rows:
+            raise UserError(
+                f"{self.path} holds {len(table or ())} of the {cell.rows} predictions of {cell}. "
+                "Run the sweep again to finish it."
+            )
+        return table
+
+    def examples(self) -> pa.Table:
+        try:
+            return pq.read_table(self.path / "examples.parquet")
+        except (OSError, pa.ArrowException) as error:
+            raise UserError(
+                f"Cannot read examples.parquet in {self.path}. Run the sweep again to restore it."
+            ) from error
+
+    @cached_property
+    def _files(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        key = "[0-9a-f]" * 16
+        for directory in (self._current, self._superseded):
+            for file in sorted(directory.glob(f"{key}-{key}.parquet")):
+                files[file.name.partition("-")[0]].append(file)
+        return files
+
+    @staticmethod
+    def _move(file: Path, target: Path) -> None:
+        if file != target:
+            target.parent.mkdir(exist_ok=True)
+            file.replace(target)
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, write_page_checksum=True)
+    return sink.getvalue().to_pybytes()

@@ -1,0 +1,196 @@
+"""Logging a sweep to MLflow: a parent run, and a child run for each cell."""
+
+import logging
+import math
+import os
+import re
+import shlex
+import sqlite3
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from rebe_core.config import Config
+from rebe_core.errors import UserError, first_line
+from rebe_core.files import write_csv
+from rebe_core.hashing import digest
+from rebe_core.results.folder import DERIVED_FILES, RunFolder, parquet_bytes
+from rebe_core.results.record import Cell, RunRecord
+from rebe_core.results.secrets import without_credentials
+from rebe_core.results.tables import METRICS, Row
+
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # Read when MLflow is imported.
+# MLflow's own defaults retry a dead server for minutes.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+
+PARENT = "mlflow.parentRunId"
+ARTIFACTS = "mlflow-artifacts"
+
+
+class Tracker:
+    """Finds its earlier runs by their tags, so logging a sweep again adds only what is missing."""
+
+    def __init__(self, config: Config, folder: RunFolder) -> None:
+        self._config = config
+        self._folder = folder
+        self._server = config.mlflow.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+        # SQLAlchemy reads a URI's path as percent-encoded.
+        database = str(folder.path / "mlflow.db").replace("%", "%25").replace("?", "%3F")
+        self._uri = self._server or f"sqlite:///{database}"
+
+    def how_to_open(self) -> str:
+        uri = without_credentials(self._uri)
+        return uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+
+    def check(self) -> None:
+        """Fail before the long work if the user's server will not take the results."""
+        if self._server:
+            with self._connected("Check the address, or unset it to log to the run folder."):
+                pass
+
+    def log(self, record: RunRecord, metrics: Sequence[Row], summary: Sequence[Row]) -> None:
+        with self._connected(f"The results are safe in {self._folder.path}. Run the sweep again to log them."):
+            parent, children = self._parent(record)
+            cells = digest([cell.key for cell in record.cells])
+            rows_of = defaultdict(list)
+            for row in metrics:
+                rows_of[row["model"], row["selector"], row["k"], row["seed"]].append(row)
+            for cell in record.cells:
+                child = children.get(cell.key)
+                if child is None or child.info.status != "FINISHED":
+                    rows = rows_of[cell.model, cell.selector, cell.k, cell.seed]
+                    self._log_child(record, cell, rows, parent.info.run_id, child)
+            if parent.data.tags.get("rebe.cells") != cells or parent.info.status != "FINISHED":
+                self._log_parent(parent.info.run_id, summary, cells)
+
+    @contextmanager
+    def _connected(self, advice: str) -> Iterator[None]:
+        for name in ("mlflow", "alembic", "urllib3"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+        try:
+            self._client = MlflowClient(self._uri)
+            self._experiment = self._experiment_id()
+            if not self._server:
+                self._follow_move()
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # Each of MLflow's stores passes on the errors of its own driver.
+            problem = f"Cannot log to MLflow at {self._uri}: {first_line(error)}"
+            raise UserError(f"{without_credentials(problem)}\n{advice}") from None
+
+    def _experiment_id(self) -> str:
+        name = self._config.mlflow.experiment
+        experiment = self._client.get_experiment_by_name(name)
+        if experiment is None:
+            return self._client.create_experiment(name, artifact_location=self._artifact_root())
+        if experiment.lifecycle_stage != "active":
+            raise UserError(f"The MLflow experiment '{name}' is deleted. Restore it, or set mlflow.experiment.")
+        return experiment.experiment_id
+
+    def _artifact_root(self) -> str | None:
+        """Beside the database. Left to MLflow, a database's artifacts go to ./mlruns, which a job may lose."""
+        if not self._uri.startswith("sqlite:///"):
+            return None
+        return (Path(unquote(self._uri.removeprefix("sqlite:///"))).resolve().parent / ARTIFACTS).as_uri()
+
+    def _follow_move(self) -> None:
+        """MLflow stores absolute paths and cannot change them, but a run folder may be moved or copied."""
+        root = self._artifact_root()
+        with closing(sqlite3.connect(self._folder.path / "mlflow.db")) as database, database:
+            for (old,) in database.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
+                if old != root and old.endswith(f"/{ARTIFACTS}"):
+                    database.execute("UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?)", (old, root))
+                    database.execute(
+                        "UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (root, old)
+                    )
+
+    def _parent(self, record: RunRecord) -> tuple[Any, dict[str, Any]]:
+        """The parent that this sweep resumes or extends, with its children by cell, or else a new one."""
+        params = self._shared_params()
+        identity = digest(record.id, params)
+        wanted = {cell.key for cell in record.cells}
+        for parent in self._search("rebe.sweep", identity):
+            children = {run.data.tags.get("rebe.cell"): run for run in self._search(PARENT, parent.info.run_id)}
+            if wanted.issuperset(children):
+                return parent, children
+        tags = {"rebe.sweep": identity, "rebe.kind": "sweep"}
+        return self._client.create_run(self._experiment, tags=tags, run_name=self._folder.path.name), {}
+
+    def _log_child(self, record: RunRecord, cell: Cell, rows: Sequence[Row], parent: str, run: Any) -> None:
+        if run is None:
+            tags = {PARENT: parent, "rebe.cell": cell.key, "rebe.kind": "cell"}
+            name = f"{cell.selector} k={cell.k} seed={cell.seed} {Path(cell.model).name}"
+            run = self._client.create_run(self._experiment, tags=tags, run_name=name)
+        model = record.models[cell.model].model_dump(include={"revision", "dtype", "device", "backend"})
+        values = {f"{row['attribute']}/{name}": row[name] for row in rows for name in METRICS[1:]}
+        self._log_batch(
+            run.info.run_id,
+            params={**self._shared_params(), **cell.coordinates(), **model},
+            metrics={"accuracy": rows[0]["accuracy"], **values},
+        )
+        with tempfile.TemporaryDirectory() as staging:
+            Path(staging, "predictions.parquet").write_bytes(parquet_bytes(self._folder.read_whole(cell)))
+            write_csv(Path(staging, "metrics.csv"), rows)
+            self._client.log_artifacts(run.info.run_id, staging)
+        self._client.set_terminated(run.info.run_id)
+
+    def _log_parent(self, run_id: str, summary: Sequence[Row], cells: str) -> None:
+        metrics = {}
+        models = list(dict.fromkeys(line["model"] for line in summary))
+        for line in summary:
+            # The number keeps apart two models whose names clean up to the same.
+            model = f"{models.index(line['model']) + 1}-{re.sub(r'[^A-Za-z0-9_-]', '_', Path(line['model']).name)[:80]}"
+            for name in METRICS:
+                scope = name if name == "accuracy" else f"{line['attribute']}/{name}"
+                for kind in ("mean", "worst"):
+                    metrics[f"{scope}_{kind}/{model}/{line['selector']}_k{line['k']}"] = line[f"{name}_{kind}"]
+        # These can grow from one resume to the next, and MLflow lets only tags change.
+        tags = {
+            "models": models,
+            **self._config.model_dump(include={"selectors", "k"}),
+            "seeds": len(self._config.seeds),
+        }
+        self._log_batch(run_id, params=self._shared_params(), metrics=metrics, tags=tags)
+        for name in ("config.yaml", "run.json", *DERIVED_FILES):
+            self._client.log_artifact(run_id, str(self._folder.path / name))
+        self._client.set_tag(run_id, "rebe.cells", cells)
+        self._client.set_terminated(run_id)
+
+    def _shared_params(self) -> dict[str, Any]:
+        keys = {"task", "split", "pool_size", "test_size", "order", "order_seed", "embedding_model"}
+        return self._config.model_dump(include=keys) | self._config.prompt.model_dump(
+            include={"chat_template", "overflow"}
+        )
+
+    def _log_batch(
+        self,
+        run_id: str,
+        params: Mapping[str, Any],
+        metrics: Mapping[str, float],
+        tags: Mapping[str, Any] | None = None,
+    ) -> None:
+        now = int(time.time() * 1000)
+        self._client.log_batch(
+            run_id,
+            metrics=[Metric(name, value, now, 0) for name, value in metrics.items() if not math.isnan(value)],
+            params=[Param(name, str(value)) for name, value in params.items() if value is not None],
+            tags=[RunTag(name, str(value)) for name, value in (tags or {}).items()],
+        )
+
+    def _search(self, tag: str, value: str) -> Iterator[Any]:
+        token = None
+        while True:
+            page = self._client.search_runs([self._experiment], f"tags.`{tag}` = '{value}'", page_token=token)
+            yield from page
+            if not (token := page.token):
+                return

@@ -1,0 +1,110 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from rebe_core import UserError
+from rebe_core.config import Config, MlflowConfig, ModelConfig, PromptConfig, ResourceConfig
+from rebe_core.config_loading import load_config, parse_overrides
+
+
+def with_set(*assignments):
+    return load_config(overrides=parse_overrides(assignments))
+
+
+def test_overrides_stand_above_the_file_and_the_file_above_the_preset(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("seeds: [4, 9]\nk: 3\nprompt: {separator: ' | '}\n")
+    config = load_config(file, "paper", {"k": [1, 2], "prompt.overflow": "trim"})
+    assert (config.split, config.seeds, config.k) == ("paper", [4, 9], [1, 2])
+    assert (config.prompt.separator, config.prompt.overflow) == (" | ", "trim")
+
+
+def test_presets():
+    paper = load_config(preset="paper")
+    assert (len(paper.models), paper.k, paper.pool_size, paper.test_size, len(paper.seeds)) == (8, [18], 400, 200, 30)
+    assert load_config() == load_config(preset="quick")
+    assert load_config().selectors == paper.selectors == ["zero-shot", "random", "perplexity", "similarity", "dpp"]
+
+
+@pytest.mark.parametrize(
+    ("assignment", "key", "value"),
+    [
+        ("seeds=3", "seeds", [0, 1, 2]),
+        ("seeds=[3]", "seeds", [3]),
+        ("k=2,4", "k", [2, 4]),
+        ("k = 010", "k", [10]),
+        ("selectors=random", "selectors", ["random"]),
+        ("selectors=[zero-shot, dpp]", "selectors", ["zero-shot", "dpp"]),
+        ("test_size=all", "test_size", "all"),
+        ("models=[{name: a/b, dtype: bfloat16}]", "models", [ModelConfig(name="a/b", dtype="bfloat16")]),
+        (r"prompt.template={text} #1\nA: {label}", "prompt", PromptConfig(template="{text} #1\nA: {label}")),
+        (r'prompt.template="{text}\nA: {label}"', "prompt", PromptConfig(template="{text}\nA: {label}")),
+        ('prompt.template="{text}" is {label}', "prompt", PromptConfig(template='"{text}" is {label}')),
+        ("prompt.instruction=", "prompt", PromptConfig(instruction="")),
+        ("prompt.instruction=null", "prompt", PromptConfig()),
+    ],
+)
+def test_set(assignment, key, value):
+    assert getattr(with_set(assignment), key) == value
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("selector=dpp", "unknown key 'selector'. Did you mean 'selectors'?"),
+        ("prompt.chat=true", "key prompt: unknown key 'chat'"),
+        ("models=[{name: a, dtpe: float32}]", "Did you mean 'dtype'?"),
+        ("selectors=[similarty]", "Did you mean 'similarity'?"),
+        ("selectors=[]", "must not be empty"),
+        ("k=81", "k = 81 is above pool_size = 80"),
+        ("k=0", "greater than 0"),
+        ("k=2.5", "integer"),
+        ("k=true", "integer"),
+        ("k=[2, 2]", "listed twice"),
+        ("seeds=0", "write [0]"),
+        ("seeds=[-1]", "greater than or equal to 0"),
+        ("test_size=some", "positive whole number or 'all'"),
+        ("models=[a, {name: a, dtype: float32}]", "alias"),
+        ("prompt=short", "section"),
+        ("prompt.template={text}", "{text} and {label}"),
+        ("prompt.template={label} {text}", "{text} before {label}"),
+        ("seeds", "KEY=VALUE"),
+        ("k=[1", "not valid YAML"),
+    ],
+)
+def test_a_mistake_names_its_cause(assignment, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        with_set(assignment)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_editors_save_them(tmp_path, encoding):
+    file = tmp_path / "mine.yaml"
+    file.write_bytes("seeds: 2\r\nprompt:\r\n  instruction: Émotion\r\n".encode(encoding))
+    assert load_config(file) == load_config({"seeds": 2, "prompt": {"instruction": "Émotion"}})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"k: 2\nseeds: 1\nk: 3\n", "line 3 is not valid YAML: the key 'k' is given twice"),
+        (b"k: 2\n\tseeds: 1\n", "line 2"),
+        (b"", "holds no settings"),
+        (b"- a\n", "holds no settings"),
+        ("task: \xe9\n".encode("cp1252"), "UTF-8"),
+        (b"task: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
+    ],
+)
+def test_bad_files(tmp_path, content, message):
+    (tmp_path / "mine.yaml").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        load_config(tmp_path / "mine.yaml")
+
+
+def test_the_reference_lists_every_key():
+    reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
+    sections = {"": Config, "prompt.": PromptConfig, "resources.": ResourceConfig, "mlflow.": MlflowConfig}
+    keys = [prefix + key for prefix, section in sections.items() for key in section.model_fields]
+    keys += ModelConfig.model_fields
+    assert [key for key in keys if f"`{key}`" not in reference and f"{key}." not in sections] == []
