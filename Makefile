@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# A command to run Ray, MLflow and DeepSpeed under, such as one that cuts off the network.
+RUN ?=
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint bench install models
+
+demo: models
+	$(RUN) $(BIN)/python sweeps/bias_amplification.py
+
+test: models
+	$(RUN) $(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: models
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
+	$(RUN) $(BIN)/python benchmarks/against_lm_eval.py
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ReBE needs Python 3.11 or later: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+# The two models of the quick preset, 360 MB in all. Those already in the cache are not fetched again.
+models: install
+	$(BIN)/python tests/fetch_models.py
