@@ -4,4 +4,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_USAGE_STATS_ENABLED=0
+ray get-auth-token --generate >/dev/null  # Ray starts no head without one. A token that exists is kept.
 exec ray start --head --block --dashboard-host 127.0.0.1 "$@"

@@ -107,7 +107,7 @@ def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, con
     # Whatever would leave the machine over HTTP arrives at this proxy instead.
     with serving(404) as (proxy, asked):
         environment |= dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy)
-        environment |= {"no_proxy": "127.0.0.1,localhost", "NO_PROXY": "127.0.0.1,localhost", "no_grpc_proxy": "*"}
+        environment |= dict.fromkeys(("no_proxy", "NO_PROXY", "no_grpc_proxy"), "127.0.0.1,localhost")
         with running(command, env=environment) as driver:
             wait_for(lambda: any(out.glob("predictions/*.parquet")), driver)
             driver.send_signal(signal.SIGSTOP)
@@ -135,8 +135,6 @@ def test_ray_job_submit(finished, config, environment, tmp_path):
         shutil.copytree(ROOT / name, checkout / name)
     home = Path(environment["HOME"])
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    (home / ".ray").mkdir(mode=0o700)
-    (home / ".ray" / "auth_token").write_text(os.urandom(16).hex())
     port = free_port()
     ports = [f"--port={free_port()}", f"--dashboard-port={port}", f"--dashboard-agent-listen-port={free_port()}"]
     address = f"--address=http://127.0.0.1:{port}"

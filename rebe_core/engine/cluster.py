@@ -108,7 +108,7 @@ def _join(address: str) -> None:
         raise UserError(f"A sweep cannot run through '{address}'. Send it there with 'ray job submit'. {advice}")
     job = job_runtime_env()
     # Workers may lack this package. A job that brings its own code has it sent already.
-    code = {} if job.get("working_dir") or job.get("py_modules") else {"py_modules": [rebe_core]}
+    code = {} if job.get("working_dir") or job.get("py_modules") else {"py_modules": rebe_core.__path__[:1]}
     try:
         if address != "auto":
             # Ray itself would retry a dead address for minutes.
@@ -120,9 +120,25 @@ def _join(address: str) -> None:
 
 
 def _init(**options: object) -> None:
-    # Ray Data's own way of starting an actor makes Ray's core print an error that does not apply.
-    with _environment(RAY_BACKEND_LOG_LEVEL=os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")):
+    with ExitStack() as quiet:
+        if "RAY_BACKEND_LOG_LEVEL" not in os.environ:
+            # Ray Data's own way of starting an actor makes Ray's core print an error that does not apply.
+            # The core then announces its new level, straight to the file descriptor.
+            quiet.enter_context(_environment(RAY_BACKEND_LOG_LEVEL="fatal"))
+            quiet.enter_context(_without_stderr())
         ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 @contextmanager
