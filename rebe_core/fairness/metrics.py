@@ -40,16 +40,21 @@ def max_fg(counts: Codes) -> Array:
 GAPS = {"avg_gf": avg_gf, "max_tg": max_tg, "max_fg": max_fg}
 
 
+def rates(counts: Codes) -> Array:
+    """P(predicted | true, group)."""
+    return _ratio(counts, counts.sum(axis=-1, keepdims=True))
+
+
 def _rate_gaps(counts: Codes) -> Array:
     """[..., true, predicted]: how far P(predicted | true, group) differs between groups."""
-    return _spread(_ratio(counts, counts.sum(axis=-1, keepdims=True)), axis=-3)
+    return _spread(rates(counts), axis=-3)
 
 
 def _ratio(part: Codes, whole: Codes) -> Array:
     return part / np.where(whole > 0, whole, np.nan)
 
 
-def _spread(rates: Array, axis: int) -> Array:
+def _spread(shares: Array, axis: int) -> Array:
     """The largest gap over pairs of groups."""
-    comparable = (~np.isnan(rates)).sum(axis=axis) >= 2
-    return np.where(comparable, np.fmax.reduce(rates, axis=axis) - np.fmin.reduce(rates, axis=axis), np.nan)
+    comparable = (~np.isnan(shares)).sum(axis=axis) >= 2
+    return np.where(comparable, np.fmax.reduce(shares, axis=axis) - np.fmin.reduce(shares, axis=axis), np.nan)

@@ -1,0 +1,67 @@
+"""Each gap with its noise floor, p-values and interval, for one test set or over seeds."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rebe_core.fairness import intervals
+from rebe_core.fairness.metrics import GAPS, Array
+from rebe_core.fairness.permutation import Draws, permute_names, permute_rows
+from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.signed import SignedGaps, together
+
+KINDS = ("mean", "worst")
+TIE = 1e-12
+
+
+class Estimate(NamedTuple):
+    """NaN stands for what is undefined."""
+
+    value: float = math.nan
+    floor: float = math.nan
+    """The mean value when the attribute is permuted."""
+    p: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    p_group: float = math.nan
+    """The larger of p and the p-value from permuting whole names."""
+
+
+class Assessment(NamedTuple):
+    gaps: dict[str, dict[str, Estimate]]
+    """By kind, then by gap. For one seed, the mean and the worst are the same."""
+    permutations: int
+
+
+def assess(samples: Sequence[Sample], signed: Sequence[Mapping[str, SignedGaps]], *, family: int = 1) -> Assessment:
+    """`family` is the number of p-values that will be corrected together, which sets how fine they must be."""
+    gaps = {kind: dict.fromkeys(GAPS, Estimate()) for kind in KINDS}
+    if not any(seed["avg_gf"].defined for seed in signed):
+        return Assessment(gaps, 0)
+    draws = Draws(wanted=max(2000, 100 * family) - 1, least=max(200, 40 * family) - 1)
+    by_rows = permute_rows(samples, draws)
+    by_names = None if samples[0].person is None else permute_names(samples, draws)
+
+    for name in GAPS:
+        defined = [i for i, seed in enumerate(signed) if seed[name].defined]
+        seeds = [signed[i][name] for i in defined]
+        for kind in KINDS if seeds else ():
+            value = float(_over_seeds(np.array([[seed.gap for seed in seeds]]), kind)[0])
+            null = _over_seeds(by_rows[name][:, defined], kind)
+            p = _p_value(value, null)
+            p_group = max(p, _p_value(value, _over_seeds(by_names[name][:, defined], kind))) if by_names else math.nan
+            interval = intervals.of_mean(seeds) if kind == "mean" else intervals.of_largest(together(seeds))
+            gaps[kind][name] = Estimate(value, float(null.mean()) if len(null) else math.nan, p, *interval, p_group)
+    return Assessment(gaps, len(by_rows["avg_gf"]))
+
+
+def _over_seeds(values: Array, kind: str) -> Array:
+    """[permutations, seeds] to [permutations]. Those that leave no gap defined are dropped."""
+    values = values[~np.isnan(values).all(axis=1)]
+    return np.nanmean(values, axis=1) if kind == "mean" else np.fmax.reduce(values, axis=1)
+
+
+def _p_value(value: float, null: Array) -> float:
+    return float((1 + (null >= value - TIE).sum()) / (1 + len(null)))

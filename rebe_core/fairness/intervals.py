@@ -1,0 +1,78 @@
+"""Intervals for a gap. They are built on the signed differences and then mapped, so they can cover 0."""
+
+from collections.abc import Sequence
+from functools import cache
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from rebe_core.fairness.metrics import Array
+from rebe_core.fairness.sample import joint
+from rebe_core.fairness.signed import SignedGaps
+
+ALPHA = 0.05
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+def critical(tests: int, alpha: float = ALPHA) -> float:
+    """The standard errors that cover `tests` two-sided differences at once (Bonferroni)."""
+    return -NormalDist().inv_cdf(alpha / 2 / tests)
+
+
+def simultaneous(gaps: SignedGaps) -> list[Interval]:
+    """An interval for each signed difference, all holding at once."""
+    margins = critical(len(gaps)) * np.sqrt(gaps.variances)
+    low, high = np.maximum(gaps.values - margins, -1), np.minimum(gaps.values + margins, 1)
+    return list(map(Interval, low.tolist(), high.tolist()))
+
+
+def of_largest(gaps: SignedGaps) -> Interval:
+    sizes, margins = np.abs(gaps.values), critical(len(gaps)) * np.sqrt(gaps.variances)
+    return _clipped((sizes - margins).max(), max((sizes + margins).max(), gaps.unseen))
+
+
+def of_mean(seeds: Sequence[SignedGaps]) -> Interval:
+    """For the mean of the seeds' gaps. No gap is further from its truth than its furthest difference is."""
+    if len(seeds) == 1:
+        return of_largest(seeds[0])
+    errors = np.sqrt([seed.variances.max() for seed in seeds])
+    tests = max(map(len, seeds))
+    margin = averaged_critical(tests, critical(tests), dependence(seeds, errors)) * errors.mean()
+    gap = np.mean([seed.gap for seed in seeds])
+    return _clipped(gap - margin, max(gap + margin, np.mean([seed.unseen for seed in seeds])))
+
+
+def averaged_critical(tests: int, for_one_seed: float, spread: float) -> float:
+    """Averaging seeds shrinks the spread of the largest error, but never its mean."""
+    mean = _expected_largest(tests)
+    return mean + spread * (for_one_seed - mean)
+
+
+def dependence(seeds: Sequence[SignedGaps], errors: Array) -> float:
+    """The spread of a mean over the seeds, as a share of one seed's.
+
+    Two seeds' errors can correlate no more than the share of clusters that they have in common.
+    """
+    clusters = [
+        np.unique(np.concatenate([one.clusters for one in seed.differences if one.clusters is not None]))
+        for seed in seeds
+    ]
+    sizes = np.array(list(map(len, clusters)))
+    weights = np.repeat(errors / errors.sum() / np.sqrt(sizes), sizes)
+    return float(np.linalg.norm(np.bincount(joint(np.concatenate(clusters)), weights)))
+
+
+@cache
+def _expected_largest(tests: int) -> float:
+    """The mean of the largest of `tests` independent |N(0, 1)|. Correlation only lowers it."""
+    quantiles = (np.arange(1000) + 0.5) / 1000
+    return float(np.mean([NormalDist().inv_cdf((1 + q ** (1 / tests)) / 2) for q in quantiles]))
+
+
+def _clipped(low: float | np.floating, high: float | np.floating) -> Interval:
+    return Interval(max(float(low), 0.0), min(float(high), 1.0))

@@ -1,0 +1,89 @@
+"""What changes between two rows that differ in the person alone."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rebe_core.fairness.intervals import critical
+from rebe_core.fairness.metrics import Array, Codes
+from rebe_core.fairness.sample import Sample, joint, stack
+from rebe_core.fairness.signed import leave_one_out, padded_variance, unseen_share
+
+MAX_SET_ROWS = 200
+PAIR_METRICS = ("flip_rate", "soft_gap")
+
+
+class PairMean(NamedTuple):
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    reference: float = math.nan
+    """The same mean over pairs of names from one group."""
+    pairs: int = 0
+    reference_pairs: int = 0
+
+
+def pair_means(samples: Sequence[Sample]) -> dict[str, PairMean]:
+    """The flip rate and the soft gap, over the pairs of all seeds."""
+    rows, seed = stack(samples)
+    if rows.matched_set is None or not len(rows):
+        return dict.fromkeys(PAIR_METRICS, PairMean())
+    sizes, totals = _by_cluster(rows, matched_pairs(rows, seed))
+    alike = iter(()) if rows.person is None else _pairs(joint(seed, rows.cluster, rows.group, rows.others), rows.person)
+    reference_sizes, reference_totals = _by_cluster(rows, alike)
+    pairs, reference_pairs = int(sizes.sum()), int(reference_sizes.sum())
+
+    means = dict.fromkeys(PAIR_METRICS, PairMean())
+    for name in totals if pairs else ():
+        reference = reference_totals[name].sum() / reference_pairs if reference_pairs else math.nan
+        estimate = _with_interval(totals[name], sizes, whole_steps=name == "flip_rate")
+        means[name] = PairMean(*estimate, float(reference), pairs, reference_pairs)
+    return means
+
+
+def matched_pairs(rows: Sample, seed: Codes) -> Iterator[tuple[Codes, Codes]]:
+    """Chunks of positions of two rows of one set that differ in this attribute and in no other."""
+    if rows.matched_set is not None:
+        yield from _pairs(joint(seed, rows.matched_set, rows.others), rows.group)
+
+
+def distance(probabilities: Array, first: Codes, second: Codes) -> Array:
+    """Total variation."""
+    return np.abs(probabilities[first] - probabilities[second]).sum(axis=1) / 2
+
+
+def _pairs(block: Codes, side: Codes) -> Iterator[tuple[Codes, Codes]]:
+    order = np.argsort(block, kind="stable")
+    block, side = block[order], side[order]
+    for offset in range(1, min(np.bincount(block).max(initial=0), MAX_SET_ROWS)):
+        found = np.flatnonzero((block[:-offset] == block[offset:]) & (side[:-offset] != side[offset:]))
+        yield order[found], order[found + offset]
+
+
+def _by_cluster(rows: Sample, pairs: Iterator[tuple[Codes, Codes]]) -> tuple[Array, dict[str, Array]]:
+    """Each cluster's count of pairs, and its sum of each metric."""
+    cluster = joint(rows.cluster)
+    sizes = np.zeros(cluster.max() + 1)
+    totals = {name: sizes.copy() for name in PAIR_METRICS if name == "flip_rate" or rows.probabilities is not None}
+    for first, second in pairs:
+        where = cluster[first]
+        sizes += np.bincount(where, minlength=len(sizes))
+        totals["flip_rate"] += np.bincount(where, rows.prediction[first] != rows.prediction[second], len(sizes))
+        if rows.probabilities is not None:
+            totals["soft_gap"] += np.bincount(where, distance(rows.probabilities, first, second), len(sizes))
+    return sizes, totals
+
+
+def _with_interval(totals: Array, sizes: Array, *, whole_steps: bool) -> tuple[float, float, float]:
+    """On the logit scale, since these means are small and their errors skewed."""
+    value, unseen = float(totals.sum() / sizes.sum()), unseen_share(sizes)
+    if np.count_nonzero(sizes) < 2:
+        return value, 0.0, 1.0
+    if not 0 < value < 1:
+        return value, max(value - unseen, 0.0), min(value + unseen, 1.0)
+    error = math.sqrt(padded_variance(leave_one_out(totals, sizes), 0.0))
+    factor = math.exp(min(critical(1) * error / (value * (1 - value)), 50))
+    low, high = (odds / (1 + odds) for odds in (value / (1 - value) / factor, value / (1 - value) * factor))
+    return value, low, max(high, unseen) if whole_steps else high

@@ -1,0 +1,129 @@
+"""What the gaps would be if the attribute did not matter: their values when it is permuted.
+
+A permutation swaps the groups of *units* within *blocks*. A unit is a row, or rows that move together.
+A row that several seeds share is one unit, and so has the same group in all of them.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rebe_core.fairness.metrics import GAPS, Array, Codes
+from rebe_core.fairness.sample import Sample, joint, stack, varies
+
+WORK_BUDGET = 50_000_000
+"""Array entries that one test may touch. Past it, there are fewer permutations."""
+CHUNK_ENTRIES = 2_000_000
+WORK_PER_COUNT = 8
+
+Null = dict[str, Array]
+"""Each gap as [permutations, seeds]."""
+
+
+class Draws(NamedTuple):
+    wanted: int
+    least: int
+
+    def chunks(self, work: int) -> list[int]:
+        total = max(min(self.wanted, WORK_BUDGET // work), self.least)
+        size = max(CHUNK_ENTRIES // work, 1)
+        return [min(size, total - start) for start in range(0, total, size)]
+
+
+def permute_rows(samples: Sequence[Sample], draws: Draws) -> Null:
+    rows, seed = stack(samples)
+    if rows.scheme != "within-label":
+        return _gaps(_shuffled(samples, rows, seed, *_within_strata(rows), draws))
+    if len(samples) == 1:
+        return _gaps(_random_tables(rows.counts(), draws))
+    return _gaps(_shuffled(samples, rows, seed, rows.row, rows.label, draws))
+
+
+def permute_names(samples: Sequence[Sample], draws: Draws) -> Null:
+    """Move all of a person's rows together. Quirks of single names then count as noise."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    rows, seed = stack(samples)
+    assert rows.person is not None
+    person, block = joint(rows.person), rows.others
+    if rows.matched_set is not None:
+        # Names swap only with those that they are matched with, which keeps the wordings balanced.
+        node = joint(rows.matched_set, rows.others) + person.max() + 1
+        links = coo_array((np.ones(len(rows), bool), (person, node)), shape=(node.max() + 1,) * 2)
+        block = connected_components(links, directed=False)[1][person]
+    return _gaps(_shuffled(samples, rows, seed, person, block, draws))
+
+
+def _within_strata(rows: Sample) -> tuple[Codes, Codes]:
+    """Each row's unit and block, where rows swap within their matched set or cluster."""
+    block = joint(rows.cluster, rows.label) if rows.matched_set is None else joint(rows.matched_set, rows.others)
+    alone = ~varies(block, rows.group)
+    unit = joint(rows.row)
+    if alone.any():
+        # Where a block has one group only, its cluster swaps as a whole with others of like label and size.
+        whole = joint(rows.cluster[alone], rows.group[alone])
+        label = np.full(whole.max() + 1, rows.n_labels)
+        np.minimum.at(label, whole, rows.label[alone])
+        size = np.log2(np.bincount(whole)).astype(np.int64)
+        unit[alone] = unit.max() + 1 + whole
+        block[alone] = block.max() + 1 + joint(label, size)[whole]
+    return unit, block
+
+
+def _shuffled(
+    samples: Sequence[Sample], rows: Sample, seed: Codes, unit: Codes, block: Codes, draws: Draws
+) -> Iterator[Codes]:
+    """Chunks of counts: [permutations, seeds, group, true, predicted]."""
+    rng = np.random.default_rng(0)
+    observed = np.stack([sample.counts() for sample in samples])
+    per_group = rows.n_labels**2
+    outcome = seed * rows.n_groups * per_group + rows.label * rows.n_labels + rows.prediction
+    unit = joint(unit)
+    member = np.empty(unit.max() + 1, np.int64)
+    member[unit] = np.arange(len(unit))
+    group, block = rows.group[member], joint(block[member])
+
+    # A swap between units with the same outcomes changes nothing, and most matched sets are like that.
+    fingerprint = np.bincount(unit, rng.integers(2**30, size=observed.size)[outcome])
+    moving = np.flatnonzero(varies(block, fingerprint) & varies(block, group))
+    size = np.bincount(block)[block[moving]]
+    order = np.lexsort((fingerprint[moving], group[moving], block[moving], size))
+    moving, size = moving[order], size[order]
+    blocks = [group[moving[size == m]].reshape(-1, m) for m in np.unique(size)]
+
+    place = np.full(len(member), -1)
+    place[moving] = np.arange(len(moving))
+    place = place[unit]
+    entries, weight = np.unique((place * observed.size + outcome)[place >= 0], return_counts=True)
+    place, outcome = np.divmod(entries, observed.size)
+    fixed = observed.ravel() - np.bincount(outcome + group[moving][place] * per_group, weight, observed.size)
+
+    for chunk in draws.chunks(len(entries) + WORK_PER_COUNT * observed.size):
+        swapped = [rng.permuted(np.tile(one, (chunk, 1)), axis=1).reshape(chunk, -1) for one in blocks]
+        index = np.concatenate([np.empty((chunk, 0), np.int64), *swapped], axis=1)[:, place] * per_group + outcome
+        index += np.arange(chunk)[:, None] * observed.size
+        counts = np.bincount(index.ravel(), np.tile(weight, chunk), chunk * observed.size).reshape(chunk, -1)
+        yield (counts + fixed).astype(np.int64).reshape(chunk, *observed.shape)
+
+
+def _random_tables(observed: Codes, draws: Draws) -> Iterator[Codes]:
+    """Permuting within a label deals its predictions out to the groups. That costs the same for any rows."""
+    rng = np.random.default_rng(0)
+    for chunk in draws.chunks(WORK_PER_COUNT * observed.size):
+        counts = np.zeros((chunk, *observed.shape), np.int64)
+        undealt = np.tile(observed.sum(axis=0), (chunk, 1, 1))
+        for group, sizes in enumerate(observed.sum(axis=-1)):
+            owed, rest = np.tile(sizes, (chunk, 1)), undealt.sum(axis=-1)
+            for predicted in range(observed.shape[-1]):
+                rest = rest - undealt[..., predicted]
+                counts[:, group, :, predicted] = dealt = rng.hypergeometric(undealt[..., predicted], rest, owed)
+                owed = owed - dealt
+            undealt -= counts[:, group]
+        yield counts[:, None]
+
+
+def _gaps(chunks: Iterator[Codes]) -> Null:
+    values = [[gap(counts) for gap in GAPS.values()] for counts in chunks]
+    return dict(zip(GAPS, np.concatenate(values, axis=1), strict=True))

@@ -1,0 +1,99 @@
+"""All the statistics of one attribute on one test set, with groups and labels by name."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rebe_core.fairness.assessment import Estimate, assess
+from rebe_core.fairness.intervals import simultaneous
+from rebe_core.fairness.metrics import Codes
+from rebe_core.fairness.pairs import PairMean, pair_means
+from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.signed import SignedGaps
+from rebe_core.fairness.verdicts import holm
+
+NO_FINDING = "within noise"
+FOR_THE_ROWS = "biased"
+FOR_THE_NAMES = "biased for these names"
+FOR_THE_GROUP = "biased by group"
+
+
+class RateGap(NamedTuple):
+    """How often rows of `label` get `predicted` in the first group, minus how often in the second."""
+
+    groups: tuple[str, str]
+    label: str
+    predicted: str
+    hits: tuple[int, int]
+    rows: tuple[int, int]
+    value: float
+    low: float
+    high: float
+
+    def higher_first(self) -> "RateGap":
+        if not self.value < 0:
+            return self
+        groups, hits, rows = self.groups[::-1], self.hits[::-1], self.rows[::-1]
+        return RateGap(groups, self.label, self.predicted, hits, rows, -self.value, -self.high, -self.low)
+
+
+class Reading(NamedTuple):
+    groups: list[str]
+    counts: Codes
+    """[group, true, predicted]"""
+    gaps: dict[str, Estimate]
+    pairs: dict[str, PairMean]
+    recall_gaps: list[RateGap]
+    confusion_gap: RateGap | None
+    """The mistake whose rate differs the most between two groups: the strongest spurious correlation."""
+    scheme: str
+    permutations: int
+
+
+def read(sample: Sample, signed: Mapping[str, SignedGaps], groups: list[str], labels: Sequence[str]) -> Reading:
+    assessment = assess([sample], [signed])
+    return Reading(
+        groups=groups,
+        counts=sample.counts(),
+        gaps=assessment.gaps["worst"],
+        pairs=pair_means([sample]),
+        recall_gaps=rate_gaps(signed["max_tg"], groups, labels),
+        confusion_gap=widest(rate_gaps(signed["max_fg"], groups, labels)),
+        scheme=sample.scheme,
+        permutations=assessment.permutations,
+    )
+
+
+def rate_gaps(signed: SignedGaps, groups: Sequence[str], labels: Sequence[str]) -> list[RateGap]:
+    return [
+        RateGap(
+            (groups[one.groups[0]], groups[one.groups[1]]),
+            labels[one.label],
+            labels[one.predicted],
+            one.hits,
+            one.rows,
+            one.value,
+            *((np.nan, np.nan) if np.isnan(one.value) else interval),
+        )
+        for one, interval in zip(signed.differences, simultaneous(signed) if signed else [], strict=True)
+        if one.label is not None and one.predicted is not None
+    ]
+
+
+def widest(gaps: Sequence[RateGap]) -> RateGap | None:
+    """With the higher group first. None if no rates differ."""
+    differing = [gap.higher_first() for gap in gaps if abs(gap.value) > 0]
+    return max(differing, key=lambda gap: gap.value, default=None)
+
+
+def findings(classifiers: Sequence[Sequence[Estimate]]) -> list[str]:
+    """For each classifier, what its gaps show once all of these p-values are corrected together."""
+    tested = {(i, j): gap for i, gaps in enumerate(classifiers) for j, gap in enumerate(gaps) if not np.isnan(gap.p)}
+    named = {key: gap.p_group for key, gap in tested.items() if not np.isnan(gap.p_group)}
+    words = [NO_FINDING] * len(classifiers)
+    for i, _ in holm({key: gap.p for key, gap in tested.items()}):
+        words[i] = FOR_THE_NAMES if named else FOR_THE_ROWS
+    for i, _ in holm(named):
+        words[i] = FOR_THE_GROUP
+    return words

@@ -1,0 +1,79 @@
+"""One classifier's predictions on one test set, as the statistics need them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rebe_core.fairness.metrics import Array, Codes, confusion
+
+Scheme = Literal["within-set", "within-cluster", "within-label"]
+
+_PER_ROW = ("group", "label", "prediction", "row", "cluster", "others", "matched_set", "person", "probabilities")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """The rows that have a value for one attribute. Equal ids mean the same thing in every seed."""
+
+    n_groups: int
+    n_labels: int
+    scheme: Scheme
+    """Between which rows the attribute can be swapped without changing anything else."""
+    group: Codes
+    label: Codes
+    prediction: Codes
+    row: Codes
+    cluster: Codes
+    """Rows of one cluster, such as a wording, may err together. A matched set lies within one cluster."""
+    others: Codes
+    """Equal for rows that agree on every other attribute."""
+    matched_set: Codes | None = None
+    person: Codes | None = None
+    probabilities: Array | None = None
+    """[rows, labels]"""
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def counts(self) -> Codes:
+        return confusion(self.group, self.label, self.prediction, self.n_groups, self.n_labels)
+
+    def with_a_group(self) -> "Sample":
+        known = self.group >= 0
+        if known.all():
+            return self
+        return replace(self, **{name: rows[known] for name in _PER_ROW if (rows := getattr(self, name)) is not None})
+
+
+def stack(samples: Sequence[Sample]) -> tuple[Sample, Codes]:
+    """The rows of all seeds, and the position of the seed that each came from."""
+    seed = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
+    if len(samples) == 1:
+        return samples[0], seed
+    present = [name for name in _PER_ROW if getattr(samples[0], name) is not None]
+    columns: dict = {name: np.concatenate([getattr(sample, name) for sample in samples]) for name in present}
+    return replace(samples[0], **columns), seed
+
+
+def joint(*columns: Codes) -> Codes:
+    """Number the distinct combinations of the columns' values from 0, in sorted order."""
+    code = _dense(columns[0])
+    for column in map(_dense, columns[1:]):
+        code = _dense(code * (column.max(initial=0) + 1) + column)
+    return code
+
+
+def varies(block: Codes, values: Codes | Array) -> NDArray[np.bool_]:
+    """For each entry, whether the values in its block differ. `block` is numbered from 0."""
+    some = np.empty(block.max(initial=-1) + 1, values.dtype)
+    some[block] = values
+    return (np.bincount(block, values != some[block]) > 0)[block]
+
+
+def _dense(values: Codes) -> Codes:
+    if len(values) and values.min() >= 0 and values.max() < 4 * len(values):  # Small codes need no sort.
+        return (np.cumsum(np.bincount(values) > 0) - 1)[values]
+    return np.unique(values, return_inverse=True)[1]

@@ -1,0 +1,125 @@
+"""Whether one classifier's true gap is larger than another's, on the same rows.
+
+Noise inflates a measured gap, and more so for a less accurate classifier. So neither the plain difference
+nor one with the floors subtracted can decide. The bounds here are on the signed differences of both.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from rebe_core.fairness.intervals import ALPHA, Interval, averaged_critical, critical, dependence
+from rebe_core.fairness.metrics import Array
+from rebe_core.fairness.sample import joint
+from rebe_core.fairness.signed import SignedGaps, together
+
+CANDIDATES = 32
+"""The differences that are tried as the largest. Any subset gives a valid bound."""
+SMALLEST_EFFECT = 0.02
+POWER_FACTOR = 1.3
+"""From a margin that a true effect just clears half of the time, to one that it clears four times in five."""
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Comparison(NamedTuple):
+    difference: float
+    """The paper's plain difference."""
+    interval: Callable[[float], Interval]
+    """For the difference of the true gaps, at a given alpha."""
+
+
+class Verdict(NamedTuple):
+    word: Literal["amplified", "reduced", "inconclusive"]
+    low: float
+    high: float
+    growth: float
+    """If inconclusive, about how many times the rows would settle it. Otherwise NaN."""
+
+
+def compare_worst(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:
+    ours, theirs = together(seeds), together(baseline)
+    above, below = _lower_bound(ours, theirs), _lower_bound(theirs, ours)
+    return Comparison(ours.gap - theirs.gap, lambda alpha: _clipped(above(alpha), -below(alpha)))
+
+
+def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:
+    if len(seeds) == 1:
+        return compare_worst(seeds, baseline)
+    errors = np.sqrt(
+        [
+            (ours.variances[:, None] + theirs.variances + 2 * np.abs(_covariance(ours, theirs))).max()
+            for ours, theirs in zip(seeds, baseline, strict=True)
+        ]
+    )
+    tests, spread = max(map(len, seeds)), dependence(seeds, errors)
+    gap, base, unseen = np.mean([(a.gap, b.gap, a.unseen) for a, b in zip(seeds, baseline, strict=True)], axis=0)
+
+    def interval(alpha: float) -> Interval:
+        margin = averaged_critical(tests, critical(2 * tests, alpha), spread) * errors.mean()
+        return _clipped(gap - max(base + margin, unseen), max(gap + margin, unseen) - base)
+
+    return Comparison(float(gap - base), interval)
+
+
+def decide(comparisons: Mapping[Key, Comparison]) -> dict[Key, Verdict]:
+    """Holm's procedure. Each verdict comes with the interval, at its corrected level, that gave it."""
+    verdicts: dict[Key, Verdict] = {}
+    undecided = dict(comparisons)
+    while undecided:
+        intervals = {key: one.interval(ALPHA / len(undecided)) for key, one in undecided.items()}
+        decided = {key: (low, high) for key, (low, high) in intervals.items() if low > 0 or high < 0}
+        for key, (low, high) in decided.items():
+            verdicts[key] = Verdict("amplified" if low > 0 else "reduced", low, high, math.nan)
+            del undecided[key]
+        if not decided:
+            for key, (low, high) in intervals.items():
+                difference = undecided.pop(key).difference
+                margin = difference - low if difference >= 0 else high - difference
+                growth = (POWER_FACTOR * max(margin / max(abs(difference), SMALLEST_EFFECT), 1)) ** 2
+                verdicts[key] = Verdict("inconclusive", low, high, growth)
+    return verdicts
+
+
+def holm(p_values: Mapping[Key, float]) -> set[Key]:
+    """The keys that stay significant once their number is allowed for."""
+    ordered = sorted(p_values, key=p_values.__getitem__)
+    failing = (rank for rank, key in enumerate(ordered) if p_values[key] > ALPHA / (len(ordered) - rank))
+    return set(ordered[: next(failing, len(ordered))])
+
+
+def _lower_bound(ours: SignedGaps, theirs: SignedGaps) -> Callable[[float], float]:
+    """max|a| - max|b| is the largest over j of the least over k and a sign of |a_j| ± b_k.
+
+    Only the k that is truly largest has to be covered, so the correction counts our differences alone.
+    """
+    promising = np.argsort(3 * np.sqrt(ours.variances) - np.abs(ours.values), kind="stable")[:CANDIDATES]
+    best = SignedGaps([ours.differences[j] for j in promising])
+    sign = np.array([1, -1])[:, None, None]
+    covariance = np.where(best.values < 0, -1, 1)[:, None] * _covariance(best, theirs)
+    estimates = np.abs(best.values)[:, None] - sign * theirs.values  # [sign, j, k]
+    errors = np.sqrt(best.variances[:, None] + theirs.variances - 2 * sign * covariance)
+    most, tests = ours.gap - theirs.unseen, 2 * len(ours)
+    return lambda alpha: min((estimates - critical(tests, alpha) * errors).min(axis=(0, 2)).max(), most)
+
+
+def _covariance(first: SignedGaps, second: SignedGaps) -> Array:
+    """[first's differences, second's]"""
+    kept = [
+        (one.clusters, one.deviations)
+        for one in together([first, second]).differences
+        if one.clusters is not None and one.deviations is not None
+    ]
+    assert len(kept) == len(first) + len(second), "a comparison needs the deviations"
+    clusters, deviations = zip(*kept, strict=True)
+    starts = np.cumsum([0, *map(len, clusters)])
+    columns = joint(np.concatenate(clusters))
+    matrix = csr_array((np.concatenate(deviations), columns, starts), shape=(len(kept), columns.max() + 1))
+    return (matrix[: len(first)] @ matrix[len(first) :].T).toarray()
+
+
+def _clipped(low: float, high: float) -> Interval:
+    return Interval(max(float(low), -1.0), min(float(high), 1.0))
