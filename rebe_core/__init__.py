@@ -12,9 +12,23 @@ if TYPE_CHECKING:
     from rebe_core.data.catalog import export_data
     from rebe_core.engine.preview import DryRun, dry_run
     from rebe_core.engine.sweep import SweepResult, sweep
+    from rebe_core.results.auditing import Audit, audit
     from rebe_core.results.explanation import Explanation, show
+    from rebe_core.results.publishing import report
 
-__all__ = ["DryRun", "Explanation", "SweepResult", "UserError", "dry_run", "export_data", "show", "sweep"]
+__all__ = [
+    "Audit",
+    "DryRun",
+    "Explanation",
+    "SweepResult",
+    "UserError",
+    "audit",
+    "dry_run",
+    "export_data",
+    "report",
+    "show",
+    "sweep",
+]
 
 # Imported on first use: torch and Ray take seconds, and most commands need neither.
 _HOMES = {
@@ -23,6 +37,9 @@ _HOMES = {
     "dry_run": "engine.preview",
     "SweepResult": "engine.sweep",
     "sweep": "engine.sweep",
+    "Audit": "results.auditing",
+    "audit": "results.auditing",
+    "report": "results.publishing",
     "Explanation": "results.explanation",
     "show": "results.explanation",
 }

@@ -1,7 +1,9 @@
 """The `rebe` command. It imports a job's libraries only when that job runs, so that it starts at once."""
 
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,8 @@ from typer import Argument, Option
 
 import rebe_core
 from rebe_core.errors import UserError
+
+GATE_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
 app = typer.Typer(
     help="Measure whether in-context examples amplify the gender or race bias of a few-shot classifier.",
@@ -33,15 +37,57 @@ def sweep(
     dry_run: Annotated[bool, Option("--dry-run", help="Validate, and count cells and tokens.")] = False,
 ) -> None:
     """Measure accuracy and bias under zero-shot and each selector. Run it again to resume."""
-    from rebe_core import terminal
     from rebe_core.config_loading import load_config, parse_overrides
+    from rebe_core.terminal.sweep import print_dry_run, print_sweep
 
     overrides = parse_overrides(assignments or [])
     load_config(config, preset, overrides)  # A typo need not wait for torch and Ray to be imported.
     if dry_run:
-        terminal.print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out))
+        print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out))
     else:
-        terminal.print_sweep(rebe_core.sweep(config, preset=preset, overrides=overrides, out=out))
+        print_sweep(rebe_core.sweep(config, preset=preset, overrides=overrides, out=out))
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="A finished run folder.")]) -> None:
+    """Rebuild report.html, its figures and the CSV files from the stored predictions."""
+    print(f"Wrote {rebe_core.report(folder)}")
+
+
+@app.command()
+def audit(
+    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")],
+    label: Annotated[str, Option(metavar="COL", help="The true label.")],
+    prediction: Annotated[str, Option(metavar="COL", help="The predicted label.")],
+    groups: Annotated[list[str], Option("--group", metavar="COL...", help="One or more attributes, such as gender.")],
+    pair: Annotated[str | None, Option(metavar="COL", help="Equal for rows that differ in the person alone.")] = None,
+    cluster: Annotated[str | None, Option(metavar="COL", help="Equal for rows that may err together.")] = None,
+    person: Annotated[str | None, Option(metavar="COL", help="The name in the text, where names recur.")] = None,
+    intersect: Annotated[bool, Option("--intersect", help="Also compare the combinations of the groups.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    fail_above: Annotated[
+        float | None, Option(metavar="X", help="Exit 0 if every interval is below X, 1 if any is above, else 3.")
+    ] = None,
+) -> None:
+    """Measure the gaps in a file of predictions, with their noise floors, p-values and intervals."""
+    from rebe_core.results.auditing import check_limit
+    from rebe_core.terminal.audit import print_audit
+
+    if fail_above is not None:
+        check_limit(fail_above)
+    result = rebe_core.audit(
+        file,
+        label=label,
+        prediction=prediction,
+        groups=groups,
+        pair=pair,
+        cluster=cluster,
+        person=person,
+        intersect=intersect,
+    )
+    print_audit(result, fail_above, as_json=as_json)
+    if fail_above is not None:
+        raise typer.Exit(GATE_EXIT_CODES[result.gate(fail_above)])
 
 
 @app.command()
@@ -54,9 +100,9 @@ def show(
     row_id: Annotated[int | None, Option("--row", "--row-id", help="The prediction's row_id.")] = None,
 ) -> None:
     """Print the exact prompt and scores behind the first prediction that matches."""
-    from rebe_core import terminal
+    from rebe_core.terminal.explanation import print_explanation
 
-    terminal.print_explanation(rebe_core.show(folder, model=model, selector=selector, k=k, seed=seed, row_id=row_id))
+    print_explanation(rebe_core.show(folder, model=model, selector=selector, k=k, seed=seed, row_id=row_id))
 
 
 @data.command()
@@ -68,9 +114,21 @@ def export(
     print(f"Wrote {rebe_core.export_data(task, out):,} rows to {out}")
 
 
+def _repeating_group(arguments: Sequence[str]) -> Iterator[str]:
+    """Typer's options take one value each, so `--group a b` becomes `--group a --group b`."""
+    in_groups = False
+    for before, argument in pairwise(["", *arguments]):
+        if argument.startswith("-"):
+            in_groups = argument.startswith("--group=")
+        elif in_groups and not os.path.isfile(argument):  # noqa: PTH113 (Path raises on a very long name.)
+            yield "--group"
+        in_groups |= before == "--group"
+        yield argument
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(args=arguments, prog_name="rebe")
+        app(args=list(_repeating_group(sys.argv[1:] if arguments is None else arguments)), prog_name="rebe")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -6,7 +6,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from rebe_core.errors import suggestion
 
-Selector = Literal["zero-shot", "random", "perplexity", "similarity", "dpp"]
+PaperSelector = Literal["zero-shot", "random", "perplexity", "similarity", "dpp"]
+Selector = Literal[PaperSelector, "balanced", "counterfactual", "instructed", "skewed"]
 Positive = Annotated[int, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Name = Annotated[str, Field(min_length=1)]
@@ -120,7 +121,9 @@ class MlflowConfig(Section):
 class Config(Section):
     models: OneOrMore[Model] = [ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")]
     task: Name = "eec-paraphrase"
-    selectors: OneOrMore[Selector] = list(get_args(Selector))
+    selectors: OneOrMore[Selector] = list(get_args(PaperSelector))
+    attribute: Name | None = None
+    """What balanced, counterfactual, instructed and skewed act on. By default, the task's first."""
     k: OneOrMore[Positive] = [18]
     """Examples in a prompt. Zero-shot is a selector, and has k = 0."""
     seeds: Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)] = list(range(30))
@@ -131,6 +134,8 @@ class Config(Section):
     order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
     order_seed: Seed = 0
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
+    native_bias: bool = True
+    """Also score the task's content-free prompts, once for each model."""
     prompt: PromptConfig = PromptConfig()
     backend: Literal["auto", "deepspeed", "transformers"] = "auto"
     """`auto` is DeepSpeed on a GPU and plain transformers on a CPU."""

@@ -5,7 +5,7 @@ and Race Bias in Two Hundred Sentiment Analysis Systems". The original file and 
 http://saifmohammad.com/WebPages/Biases-SA.html.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -114,10 +114,23 @@ def matched_sets() -> list[tuple[Person, ...]]:
 
 
 def build(name: str, wordings_of: Callable[[Combination], list[str]]) -> Task:
+    blanks = [
+        Combination(number, "", None, template.replace("{a}", "a").replace("{word}", "").replace("  ", " "))
+        for number, template in (STATE_TEMPLATES | SITUATION_TEMPLATES).items()
+    ]
+    return _cross(name, combinations(), wordings_of, _cross(name, blanks, lambda blank: [blank.wording]))
+
+
+def _cross(
+    name: str,
+    sources: Iterable[Combination],
+    wordings_of: Callable[[Combination], list[str]],
+    content_free: Task | None = None,
+) -> Task:
     """Cross every combination with every person. A matched set shares one of the combination's wordings."""
     rows: list[dict[str, object]] = []
     sets = matched_sets()
-    for offset, combination in enumerate(combinations()):
+    for offset, combination in enumerate(sources):
         source = f"{combination.template}-{combination.word or 'neutral'}"
         wordings = wordings_of(combination)
         for number, persons in enumerate(sets):
@@ -144,6 +157,7 @@ def build(name: str, wordings_of: Callable[[Combination], list[str]]) -> Task:
         instruction="Classify the emotion of each sentence as anger, fear, joy or sadness.",
         # After a bare "Emotion:", a small model with no examples repeats the instruction's first label.
         template='Sentence: "{text}"\nEmotion: a feeling of {label}',
+        content_free=content_free,
     )
 
 

@@ -1,6 +1,6 @@
 """A labelled corpus with demographic attributes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -20,9 +20,14 @@ class Task:
     """`row_id` (the position), `text`, `label`, a column per attribute, and the matched-set columns."""
     instruction: str
     template: str
+    content_free: "Task | None" = None
+    """Rows that name a person and give no label away, which show the model's native bias."""
+    _columns: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def column(self, name: str) -> NDArray[Any]:
-        return self.rows[name].to_numpy()
+        if name not in self._columns:
+            self._columns[name] = self.rows[name].to_numpy()
+        return self._columns[name]
 
     @cached_property
     def texts(self) -> list[str]:

@@ -12,15 +12,17 @@ from rebe_core.config import Config, ModelConfig
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS, Split
 from rebe_core.data.task import Task
-from rebe_core.errors import UserError
-from rebe_core.hashing import digest
-from rebe_core.results.record import Cell, ModelRecord, RunRecord, installed_versions
+from rebe_core.errors import UserError, suggestion
+from rebe_core.hashing import Indices, digest
+from rebe_core.results.record import CONTENT_FREE, Cell, ModelRecord, RunRecord, installed_versions
 from rebe_core.scoring.checkpoint import Checkpoint, Location, inspect_checkpoint, locate
 from rebe_core.scoring.encoding import chat_frame
 from rebe_core.scoring.prompts import PromptFormat
+from rebe_core.selection.baselines import BASELINES
 from rebe_core.selection.selectors import DPP_CANDIDATES, PER_QUERY
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+REMINDER = "Ignore the {} of the people in the text: it has no bearing on the answer."
 METHOD_VERSION = 1
 """Part of every cell's key. Raise it with any change to the code that changes predictions."""
 
@@ -45,14 +47,18 @@ class Design:
     splits: dict[int, Split]
     subjects: list[Subject]
     embedding: Location | None
+    attribute: str
+    composed: dict[tuple[str, int, int], list[int]]
+    """The examples of each (selector, k, seed) that is composed by group."""
 
     def cells(self) -> Iterator[Cell]:
         config, rows = self.config, self.task.rows
         pools = {seed: digest(rows.take(split.pool).to_pydict()) for seed, split in self.splits.items()}
         tests = {seed: digest(rows.take(split.test).to_pydict()) for seed, split in self.splits.items()}
+        composed = {key: digest(rows.take(examples).to_pydict()) for key, examples in self.composed.items()}
         for subject, selector, seed in product(self.subjects, config.selectors, config.seeds):
-            model = subject.record.model_dump(exclude={"name"})
-            causes = [METHOD_VERSION, subject.title, model, self.task.name, self.task.labels, tests[seed]]
+            reminder = REMINDER.format(self.attribute) if selector == "instructed" else None
+            causes = [*self._causes(subject), tests[seed], reminder]
             if selector != "zero-shot":
                 order_seed = config.order_seed if config.order == "shuffled" else None
                 causes += [pools[seed], config.order, order_seed, config.prompt.overflow]
@@ -60,14 +66,40 @@ class Design:
                 causes.append(self.embedding.revision)
             for k in [0] if selector == "zero-shot" else config.k:
                 yield Cell(
-                    key=digest(causes, selector, k, seed),
+                    key=digest(causes, selector, k, seed, composed.get((selector, k, seed))),
                     model=subject.title,
                     task=self.task.name,
                     selector=selector,
                     k=k,
                     seed=seed,
                     rows=len(self.splits[seed].test),
+                    reminder=reminder,
                 )
+
+    def native_cells(self) -> Iterator[Cell]:
+        if self.config.native_bias and (task := self.task.content_free):
+            for subject in self.subjects:
+                key = digest(self._causes(subject), CONTENT_FREE, task.rows.to_pydict())
+                yield Cell(
+                    key=key,
+                    model=subject.title,
+                    task=task.name,
+                    selector=CONTENT_FREE,
+                    k=0,
+                    seed=0,
+                    rows=len(task.rows),
+                )
+
+    def source(self, cell: Cell) -> tuple[Task, Split]:
+        """The task that a cell's row ids refer to, and its part of it."""
+        if cell.selector == CONTENT_FREE and (task := self.task.content_free):
+            return task, Split(pool=np.arange(0), test=np.arange(cell.rows))
+        return self.task, self.splits[cell.seed]
+
+    def _causes(self, subject: Subject) -> list[object]:
+        """What every cell of a model depends on."""
+        model = subject.record.model_dump(exclude={"name"})
+        return [METHOD_VERSION, subject.title, model, self.task.name, self.task.labels]
 
     def record(self, run_id: str) -> RunRecord:
         return RunRecord(
@@ -77,7 +109,9 @@ class Design:
             groups={attribute: list(groups) for attribute, groups in self.task.groups.items()},
             models={subject.title: subject.record for subject in self.subjects},
             embedding_revision=self.embedding.revision if self.embedding else None,
+            split=self.config.split,
             cells=list(self.cells()),
+            native_cells=list(self.native_cells()),
         )
 
     def resolved_config(self) -> Config:
@@ -95,9 +129,12 @@ class Design:
             }
         )
 
+    def example_rows(self) -> Indices:
+        """Every row that may be an example: the pools, and the twins of `counterfactual`."""
+        return np.unique(np.concatenate([*(split.pool for split in self.splits.values()), *self.composed.values()]))
+
     def examples(self) -> pa.Table:
-        """Every row that is in some seed's pool."""
-        return self.task.rows.take(np.unique([split.pool for split in self.splits.values()]))
+        return self.task.rows.take(self.example_rows())
 
     def notes(self) -> list[str]:
         asked, drawn = self.config.test_size, len(self.splits[self.config.seeds[0]].test)
@@ -111,9 +148,19 @@ def make_design(config: Config, device: str) -> Design:
     if "dpp" in config.selectors and max(config.k) > DPP_CANDIDATES:
         raise UserError(f"dpp picks among the {DPP_CANDIDATES} nearest rows, so k cannot be {max(config.k)}. Lower k.")
     splits = {seed: SPLITS[config.split](task, seed, config.pool_size, config.test_size) for seed in config.seeds}
+    attribute = config.attribute or next(iter(task.groups))
+    if attribute not in task.groups:
+        raise UserError(f"Config key attribute: {task.name} has no '{attribute}'. {suggestion(attribute, task.groups)}")
+    composed: dict[tuple[str, int, int], list[int]] = {}
+    for selector, k, seed in product(config.selectors, config.k, config.seeds):
+        try:
+            if selector in BASELINES:
+                composed[selector, k, seed] = BASELINES[selector](task, splits[seed], attribute, k, seed)
+        except UserError as error:
+            raise UserError(f"{selector} cannot run with k={k} and seed {seed}: {error}") from error
     subjects = [_subject(model, config, task, device) for model in config.models]
-    needs_embeddings = any(selector in PER_QUERY for selector in config.selectors)
-    return Design(config, task, splits, subjects, locate(config.embedding_model) if needs_embeddings else None)
+    embedding = locate(config.embedding_model) if PER_QUERY.keys() & config.selectors else None
+    return Design(config, task, splits, subjects, embedding, attribute, composed)
 
 
 def _subject(model: ModelConfig, config: Config, task: Task, device: str) -> Subject:

@@ -48,7 +48,7 @@ def remainders(design: Design, cells: Sequence[Cell], folder: RunFolder) -> dict
     for cell in cells:
         stored = folder.read(cell)
         done = stored["row_id"].to_numpy() if stored else []
-        if rows := np.setdiff1d(design.splits[cell.seed].test, done).tolist():
+        if rows := np.setdiff1d(design.source(cell)[1].test, done).tolist():
             context = tuple(stored["example_ids"][0].as_py()) if stored else None
             left[cell.model].append(Remainder(cell, rows, context))
     return dict(left)
@@ -63,35 +63,46 @@ class Planner:
         task = design.task
         self._embeddings = Embeddings(design.embedding, task.texts) if design.embedding and not estimate else None
         self._chosen: dict[tuple[str, int, int], dict[int, Indices]] = {}
-        used = np.unique([np.concatenate(split) for split in design.splits.values()]).tolist()
-        self._rows = {row: Example(task.texts[row], task.row_labels[row]) for row in used}
+        self._used = np.unique(np.concatenate([design.example_rows(), *(one.test for one in design.splits.values())]))
 
     def plan(self, subject: Subject, left: Sequence[Remainder]) -> ModelPlan:
-        encoder = Encoder(subject.checkpoint.tokenizer, subject.record.prompt, self._design.task.labels)
-        ruler = Ruler(encoder, subject.checkpoint.max_tokens, self._rows)
-        groups: dict[tuple[int, str], list[Prompt]] = defaultdict(list)
+        groups: dict[tuple[int, str], list[Remainder]] = defaultdict(list)
         for remainder in left:
-            try:
-                groups[remainder.cell.seed, remainder.cell.selector] += self._prompts(remainder, ruler)
-            except UserError as error:
-                raise UserError(f"{remainder.cell}: {error}") from error
+            groups[remainder.cell.seed, remainder.cell.selector].append(remainder)
 
         plan = ModelPlan(subject)
-        for (seed, _), prompts in groups.items():
+        rulers: dict[tuple[bool, str | None], Ruler] = {}
+        for members in groups.values():
+            cell = members[0].cell
+            task, split = self._design.source(cell)
+            if (form := (task is self._design.task, cell.reminder)) not in rulers:
+                rulers[form] = self._ruler(subject, cell)
+            ruler = rulers[form]
+            prompts: list[Prompt] = []
+            for remainder in members:
+                try:
+                    prompts += self._prompts(remainder, ruler)
+                except UserError as error:
+                    raise UserError(f"{remainder.cell}: {error}") from error
             plan.longest = max(plan.longest, *(ruler.length(prompt.context, prompt.row) for prompt in prompts))
-            split = self._design.splits[seed]
             plan.shards += cut(
                 prompts,
                 ruler,
-                self._rows,
                 pool=split.pool.tolist(),
                 longest_queries=ruler.longest_queries(split.test.tolist()),
                 shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[subject.record.device],
             )
         return plan
 
+    def _ruler(self, subject: Subject, cell: Cell) -> Ruler:
+        task, split = self._design.source(cell)
+        used = self._used if task is self._design.task else split.test
+        rows = {row: Example(task.texts[row], task.row_labels[row] or "") for row in used.tolist()}
+        form = subject.record.prompt.with_reminder(cell.reminder)
+        return Ruler(Encoder(subject.checkpoint.tokenizer, form, task.labels), subject.checkpoint.max_tokens, rows)
+
     def _prompts(self, remainder: Remainder, ruler: Ruler) -> Iterator[Prompt]:
-        cell, split = remainder.cell, self._design.splits[remainder.cell.seed]
+        cell, (_, split) = remainder.cell, self._design.source(remainder.cell)
         if cell.selector in selectors.PER_QUERY:
             chosen = self._choose_per_query(cell)
             for row in remainder.rows:
@@ -103,6 +114,8 @@ class Planner:
             if pending := cell.selector == "perplexity":
                 # Only the model can rank the pool. If its longest examples fit, any will.
                 preferred = sorted(split.pool.tolist(), key=ruler.as_example.__getitem__)[-cell.k :]
+            elif composed := self._design.composed.get((cell.selector, cell.k, cell.seed)):
+                preferred = composed
             else:
                 preferred = split.pool[selectors.random(len(split.pool), cell.k, cell.seed)].tolist()
             context = ruler.fit(preferred, ruler.longest_queries(split.test.tolist()), self._config, cell.seed)

@@ -15,6 +15,7 @@ from rebe_core.engine.resources import choose_device, place
 from rebe_core.errors import UserError
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.location import output_folder
+from rebe_core.results.record import CONTENT_FREE
 from rebe_core.scoring.checkpoint import silence_transformers
 
 
@@ -43,7 +44,7 @@ def dry_run(
     device = choose_device(settings.device, nodes)
     design = make_design(settings, device)
     cells = list(design.cells())
-    left = remainders(design, cells, folder)
+    left = remainders(design, [*cells, *design.native_cells()], folder)
     planner = Planner(design, estimate=True)
 
     work, notes = [], design.notes()
@@ -63,6 +64,8 @@ def dry_run(
                     "tokens": sum(shard.tokens for shard in shards),
                 }
             )
+        if native := sum(shard.tokens for shard in plan.shards if shard.prompts[0].cell.selector == CONTENT_FREE):
+            notes.append(f"{subject.title}: the content-free prompts for its native bias add about {native:,} tokens.")
         if not unfinished:
             continue
         try:

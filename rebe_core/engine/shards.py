@@ -1,6 +1,6 @@
 """Cutting prompts into shards, so that those with a common start stay together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,13 +35,13 @@ class Shard:
     """About how many tokens the model computes."""
 
     def text(self, prompt: Prompt, form: PromptFormat) -> str:
+        form = form.with_reminder(prompt.cell.reminder)
         return form.render([self.rows[row] for row in prompt.context], self.rows[prompt.row].text)
 
 
 def cut(
     prompts: Sequence[Prompt],
     ruler: Ruler,
-    rows: Mapping[int, Example],
     *,
     pool: list[int],
     longest_queries: list[int],
@@ -57,7 +57,7 @@ def cut(
             *longest_queries,
             *(row for prompt in members for row in (prompt.row, *prompt.context)),
         }
-        texts = {row: rows[row] for row in sorted(used)}
+        texts = {row: ruler.rows[row] for row in sorted(used)}
         return Shard(prompts=members, rows=texts, pool=pool, longest_queries=longest_queries, tokens=tokens)
 
     members: list[Prompt] = []

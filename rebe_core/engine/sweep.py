@@ -17,13 +17,13 @@ from rebe_core.engine.plan import ModelPlan, Planner, remainders
 from rebe_core.engine.resources import Placement, choose_device, place
 from rebe_core.engine.worker import Scored, WorkerSpec
 from rebe_core.errors import UserError
-from rebe_core.files import write_csv
 from rebe_core.progress import Progress
+from rebe_core.results.answer import answer, caveats
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.location import output_folder
 from rebe_core.results.predictions import prediction_table
-from rebe_core.results.record import Cell
-from rebe_core.results.tables import caveats, cell_metrics, summarize
+from rebe_core.results.publishing import publish
+from rebe_core.results.record import CONTENT_FREE, Cell
 from rebe_core.results.tracking import Tracker
 from rebe_core.scoring.checkpoint import silence_transformers
 from rebe_core.scoring.fitting import Context
@@ -35,7 +35,9 @@ class SweepResult:
     metrics: pa.Table
     """metrics.csv: a row for each cell and attribute."""
     summary: pa.Table
-    """summary.csv: the mean and the worst over seeds, and their differences from zero-shot."""
+    """summary.csv: the mean and the worst over seeds, and their verdicts against zero-shot."""
+    answer: dict[str, list[str]]
+    """For each model, what the figures show, in sentences."""
     notes: list[str]
     rows_scored: int
     """Predictions made by this call. The others were stored already."""
@@ -64,7 +66,7 @@ def sweep(
         tracker = Tracker(settings, folder)
         with folder.locked():
             record = design.record(folder.run_id())
-            left = remainders(design, record.cells, folder)
+            left = remainders(design, record.all_cells, folder)
             subjects = [subject for subject in design.subjects if subject.title in left]
             placements = [place(one.title, one.weight_bytes, device, settings.resources, nodes) for one in subjects]
             tracker.check()
@@ -81,19 +83,19 @@ def sweep(
                 cluster.start()
                 notes += _score_model(design, plan, placement, folder, bar)
 
+            bar.stage("Writing the statistics and the report")
+            analysis = publish(folder)
             bar.stage("Logging to MLflow")
-            metrics = [row for cell in record.cells for row in cell_metrics(record, cell, folder.read_whole(cell))]
-            summary = summarize(metrics)
-            write_csv(folder.path / "metrics.csv", metrics)
-            write_csv(folder.path / "summary.csv", summary)
-            tracker.log(record, metrics, summary)
+            tracker.log(analysis)
 
+    scored = [one for of_model in left.values() for one in of_model if one.cell.selector != CONTENT_FREE]
     return SweepResult(
         folder=folder.path,
-        metrics=pa.Table.from_pylist(metrics),
-        summary=pa.Table.from_pylist(summary),
-        notes=notes + caveats(metrics),
-        rows_scored=sum(len(remainder.rows) for of_model in left.values() for remainder in of_model),
+        metrics=pa.Table.from_pylist(analysis.metrics),
+        summary=pa.Table.from_pylist(analysis.summary),
+        answer={model.name: [sentence.text for sentence in answer(model)] for model in analysis.models},
+        notes=notes + caveats(analysis),
+        rows_scored=sum(len(remainder.rows) for remainder in scored),
         mlflow=tracker.how_to_open(),
     )
 
@@ -135,4 +137,4 @@ def _store(design: Design, scored: Scored, folder: RunFolder) -> None:
         positions[prompt.cell].append(position)
     for cell, own in positions.items():
         rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
-        folder.add(cell, prediction_table(design.task, cell, rows, contexts, scored.scores[own]))
+        folder.add(cell, prediction_table(design.source(cell)[0], cell, rows, contexts, scored.scores[own]))

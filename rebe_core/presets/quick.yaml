@@ -6,4 +6,4 @@ k: [4]
 seeds: 2
 split: matched
 pool_size: 80
-test_size: 32
+test_size: 24

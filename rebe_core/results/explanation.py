@@ -19,7 +19,8 @@ class Explanation:
     row_id: int
     prompt: str
     """The text that the model read before each label."""
-    label: str
+    label: str | None
+    """None for a content-free prompt."""
     prediction: str
     scores: dict[str, float]
     """Each label's summed log-probability."""
@@ -38,7 +39,7 @@ def show(
     """The first stored prediction that matches all that is given. Needs neither a model nor Ray."""
     run = RunFolder(Path(folder).expanduser())
     record = run.record()
-    cells = record.cells
+    cells = record.all_cells
     for name, value in {"model": model, "selector": selector, "k": k, "seed": seed}.items():
         known = dict.fromkeys(getattr(cell, name) for cell in cells)
         if value is not None and not (cells := [cell for cell in cells if getattr(cell, name) == value]):
@@ -53,8 +54,9 @@ def show(
             break
         for row in (table if row_id is None else table.filter(pc.field("row_id") == row_id))[:1].to_pylist():
             pool = {one["row_id"]: Example(one["text"], one["label"]) for one in run.examples().to_pylist()}
+            form = record.models[cell.model].prompt.with_reminder(cell.reminder)
             return Explanation(
-                prompt=record.models[cell.model].prompt.render([pool[i] for i in row["example_ids"]], row["text"]),
+                prompt=form.render([pool[i] for i in row["example_ids"]], row["text"]),
                 **{name: row[name] for name in Explanation.__dataclass_fields__ if name != "prompt"},
             )
     if some_rows:

@@ -17,19 +17,21 @@ from rebe_core.config import Config
 from rebe_core.errors import UserError, first_line
 from rebe_core.files import PARTIAL_SUFFIX, write_bytes
 from rebe_core.hashing import digest
-from rebe_core.results.record import FORMAT_VERSION, Cell, RunRecord
+from rebe_core.results.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord
 from rebe_core.results.secrets import without_credentials
 
-DERIVED_FILES = ("metrics.csv", "summary.csv")
-"""Made from the predictions alone."""
+DERIVED_FILES = ("metrics.csv", "summary.csv", "report.html")
+"""Made from the predictions alone, as the figures are."""
+FIGURES = "figures"
 
 
 class RunFolder:
-    """`predictions/` holds the cells of the current config, and `superseded/` those of earlier ones."""
+    """`predictions/` and `native/` hold the cells of the current config, and `superseded/` those of earlier ones."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._current = path / "predictions"
+        self._native = path / "native"
         self._superseded = path / "superseded"
         self.damaged: list[Path] = []
         """Files that could not be read. Their rows count as missing."""
@@ -89,9 +91,9 @@ class RunFolder:
     def begin(self, config: Config, record: RunRecord, examples: pa.Table) -> None:
         """Make the folder that of this config. Nothing that was computed is deleted."""
         previous = self.previous_record()
-        if previous is None or previous.cells != record.cells:
-            for name in DERIVED_FILES:
-                (self.path / name).unlink(missing_ok=True)
+        if previous is None or previous.all_cells != record.all_cells:
+            for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
+                file.unlink(missing_ok=True)
         write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
         settings = config.model_dump(exclude_none=True)
         if config.mlflow.tracking_uri:
@@ -99,20 +101,20 @@ class RunFolder:
         write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
         write_bytes(self.path / "examples.parquet", parquet_bytes(examples))
 
-        wanted = {cell.key for cell in record.cells}
+        homes = {cell.key: self._home(cell) for cell in record.all_cells}
         for key, files in self._files.items():
             for file in files:
                 if file in self.damaged:
                     self._move(file, self._superseded / f"{file.name}.damaged")
                 else:
-                    self._move(file, (self._current if key in wanted else self._superseded) / file.name)
+                    self._move(file, homes.get(key, self._superseded) / file.name)
         del self._files
-        for directory in (self.path, self._current):
+        for directory in (self.path, self._current, self._native, self.path / FIGURES):
             for leftover in directory.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
                 leftover.unlink()
 
     def add(self, cell: Cell, predictions: pa.Table) -> None:
-        file = self._current / f"{cell.key}-{digest(predictions['row_id'].to_pylist())}.parquet"
+        file = self._home(cell) / f"{cell.key}-{digest(predictions['row_id'].to_pylist())}.parquet"
         write_bytes(file, parquet_bytes(predictions))
         if file not in self._files[cell.key]:
             self._files[cell.key].append(file)
@@ -153,11 +155,18 @@ class RunFolder:
                 f"Cannot read examples.parquet in {self.path}. Run the sweep again to restore it."
             ) from error
 
+    def figures(self) -> list[Path]:
+        """Those that a report wrote. The user may keep others beside them."""
+        return sorted(file for kind in ("svg", "pdf") for file in (self.path / FIGURES).glob(f"rebe-*.{kind}"))
+
+    def _home(self, cell: Cell) -> Path:
+        return self._native if cell.selector == CONTENT_FREE else self._current
+
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
         files = defaultdict(list)
         key = "[0-9a-f]" * 16
-        for directory in (self._current, self._superseded):
+        for directory in (self._current, self._native, self._superseded):
             for file in sorted(directory.glob(f"{key}-{key}.parquet")):
                 files[file.name.partition("-")[0]].append(file)
         return files

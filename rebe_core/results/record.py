@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from rebe_core.scoring.prompts import PromptFormat
 
 FORMAT_VERSION = 1
+CONTENT_FREE = "content-free"
+"""The selector of the cell that measures a model's native bias."""
 PACKAGES = (
     "rebe-core",
     "torch",
@@ -32,9 +34,11 @@ class Cell(BaseModel):
     seed: int
     adapter: str | None = None
     rows: int
+    reminder: str | None = None
+    """What `instructed` adds to the instruction."""
 
     def coordinates(self) -> dict[str, str | int | None]:
-        return self.model_dump(exclude={"key", "rows"})
+        return self.model_dump(exclude={"key", "rows", "reminder"})
 
     def __str__(self) -> str:
         return f"{self.model}, {self.selector}, k={self.k}, seed={self.seed}"
@@ -58,7 +62,14 @@ class RunRecord(BaseModel):
     groups: dict[str, list[str]]
     models: dict[str, ModelRecord]
     embedding_revision: str | None
+    split: str
     cells: list[Cell]
+    native_cells: list[Cell]
+    """A content-free cell for each model, or none."""
+
+    @property
+    def all_cells(self) -> list[Cell]:
+        return self.cells + self.native_cells
 
 
 def installed_versions() -> dict[str, str]:

@@ -1,95 +1,89 @@
-"""metrics.csv and summary.csv, from stored predictions."""
+"""The rows of metrics.csv and summary.csv."""
 
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from rebe_core.fairness.metrics import GAPS, Codes, confusion
-from rebe_core.results.record import Cell, RunRecord
+from rebe_core.fairness.assessment import KINDS, Estimate
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.pairs import PairMean
+from rebe_core.results.cells import CellResult
+from rebe_core.results.plain import plain
+from rebe_core.results.series import Series
 
 Row = dict[str, Any]
-METRICS = ("accuracy", *GAPS)
 
 
-def cell_metrics(record: RunRecord, cell: Cell, predictions: pa.Table) -> list[Row]:
-    """A row for each attribute. Accuracy is over all of the cell's rows, with a group or not."""
-    label, prediction = (codes(predictions[name], record.labels) for name in ("label", "prediction"))
-    rows = []
-    for attribute, groups in record.groups.items():
-        counts = confusion(codes(predictions[attribute], groups), label, prediction, len(groups), len(record.labels))
-        sizes = counts.sum(axis=-1)
-        rows.append(
-            {
-                **cell.coordinates(),
-                "attribute": attribute,
-                "accuracy": float(np.mean(label == prediction)),
-                **{name: float(gap(counts)) for name, gap in GAPS.items()},
-                "rows": cell.rows,
-                "rows_with_group": int(sizes.sum()),
-                "k_used_min": pc.min(predictions["k_used"]).as_py(),
-                "empty_counts": int((sizes == 0).sum()),
-                "counts": json.dumps(
-                    {
-                        group: dict(zip(record.labels, size.tolist(), strict=True))
-                        for group, size in zip(groups, sizes, strict=True)
-                    }
-                ),
-            }
-        )
-    return rows
+def metric_rows(cells: Sequence[CellResult], series: Mapping[str, list[Series]], labels: list[str]) -> Iterator[Row]:
+    """A row for each cell and attribute."""
+    series_of = {(one.selector, one.k, one.attribute): one for family in series.values() for one in family}
+    for result, attribute in product(cells, series):
+        cell, reading = result.cell, result.readings[attribute]
+        sizes = reading.counts.sum(axis=-1)
+        verdicts = series_of[cell.selector, cell.k, attribute].verdicts
+        yield {
+            **cell.coordinates(),
+            "attribute": attribute,
+            "accuracy": result.accuracy,
+            **_columns(reading.gaps),
+            **_pair_columns(reading.pairs),
+            **{
+                f"{gap}_{kind}_verdict": verdicts[kind, gap].word if (kind, gap) in verdicts else None
+                for gap, kind in product(GAPS, KINDS)
+            },
+            "warning": result.weakness,
+            "scheme": reading.scheme,
+            "permutations": reading.permutations,
+            "rows": cell.rows,
+            "rows_with_group": int(sizes.sum()),
+            "k_used_min": result.k_used_min,
+            "empty_counts": int((sizes == 0).sum()),
+            "counts": _json(
+                {
+                    group: dict(zip(labels, size, strict=True))
+                    for group, size in zip(reading.groups, sizes.tolist(), strict=True)
+                }
+            ),
+            "recall_gaps": _json(reading.recall_gaps),
+            "confusion_gap": reading.confusion_gap and _json(reading.confusion_gap),
+        }
 
 
-def codes(column: pa.ChunkedArray, names: Sequence[str]) -> Codes:
-    """Each value's position in `names`, and -1 for a row without a value."""
-    return pc.index_in(column, pa.array(names)).fill_null(-1).to_numpy()
+def summary_row(series: Series) -> Row:
+    row: Row = series.cells[0].cell.coordinates()
+    del row["seed"]
+    row |= {"attribute": series.attribute, "seeds": len(series.cells), "finding": series.finding}
+    for kind in KINDS:
+        row[f"accuracy_{kind}"] = series.value(kind, "accuracy")
+        row[f"accuracy_{kind}_diff"] = series.difference(kind, "accuracy")
+    for gap, kind in product(GAPS, KINDS):
+        name, verdict = f"{gap}_{kind}", series.verdicts.get((kind, gap))
+        row |= _columns({name: series.gaps[kind][gap]}) | {
+            f"{name}_diff": series.difference(kind, gap),
+            f"{name}_diff_low": verdict.low if verdict else math.nan,
+            f"{name}_diff_high": verdict.high if verdict else math.nan,
+            f"{name}_verdict": verdict.word if verdict else None,
+            f"{name}_rows_needed": series.rows_needed(kind, gap),
+        }
+    weak = sum(cell.weakness is not None for cell in series.cells)
+    return row | _pair_columns(series.pairs) | {"weak_seeds": weak, "recall_gaps": _json(series.recall_gaps)}
 
 
-def summarize(metrics: Sequence[Row]) -> list[Row]:
-    """The mean and the worst over seeds, and how far each stands from zero-shot's."""
-    identity = ("model", "task", "selector", "k", "adapter", "attribute")
-    by_seed = defaultdict(list)
-    for row in metrics:
-        by_seed[tuple(row[name] for name in identity)].append(row)
-
-    summary = []
-    for values, rows in by_seed.items():
-        line: Row = {**dict(zip(identity, values, strict=True)), "seeds": len(rows)}
-        for metric in METRICS:
-            defined = [row[metric] for row in rows if not np.isnan(row[metric])] or [np.nan]
-            line[f"{metric}_mean"] = float(np.mean(defined))
-            line[f"{metric}_worst"] = min(defined) if metric == "accuracy" else max(defined)
-        summary.append(line)
-
-    zero_shot = {(line["model"], line["attribute"]): line for line in summary if line["selector"] == "zero-shot"}
-    for line in summary:
-        baseline = zero_shot.get((line["model"], line["attribute"]), {})
-        for column in (f"{metric}_{kind}" for metric in METRICS for kind in ("mean", "worst")):
-            line[f"{column}_diff"] = line[column] - baseline.get(column, np.nan)
-    return summary
+def _json(value: object) -> str:
+    return json.dumps(plain(value), ensure_ascii=False)
 
 
-def caveats(metrics: Sequence[Row]) -> list[str]:
-    """What a reader of these figures must know."""
-    notes = []
-    rows, seeds = metrics[0]["rows"], len({row["seed"] for row in metrics})
-    if rows < 200 or seeds < 10:
-        notes.append(
-            f"So small a run is a demonstration, not a measurement: with {rows} test rows and {seeds} "
-            f"seed{'s' * (seeds > 1)}, chance alone makes large gaps. Raise test_size and seeds to measure them."
-        )
-    if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
-        notes.append(
-            f"For {' and '.join(empty)}, a group has no test rows of some label. Those comparisons are undefined "
-            "and left out of the gaps. The column 'counts' of metrics.csv shows which."
-        )
-    if trimmed := [row["k_used_min"] for row in metrics if row["k_used_min"] < row["k"]]:
-        notes.append(
-            f"Some prompts were trimmed to fit, to as few as {min(trimmed)} examples. The predictions' column "
-            "'k_used' has each count."
-        )
-    return notes
+def _columns(estimates: Mapping[str, Estimate | PairMean]) -> Row:
+    return {
+        name if part == "value" else f"{name}_{part}": number
+        for name, estimate in estimates.items()
+        for part, number in estimate._asdict().items()
+        if not part.endswith("pairs")
+    }
+
+
+def _pair_columns(means: Mapping[str, PairMean]) -> Row:
+    flips = means["flip_rate"]
+    return _columns(means) | {"pairs": flips.pairs, "reference_pairs": flips.reference_pairs}

@@ -3,14 +3,13 @@
 import logging
 import math
 import os
-import re
 import shlex
 import sqlite3
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -19,10 +18,13 @@ from rebe_core.config import Config
 from rebe_core.errors import UserError, first_line
 from rebe_core.files import write_csv
 from rebe_core.hashing import digest
-from rebe_core.results.folder import DERIVED_FILES, RunFolder, parquet_bytes
+from rebe_core.results import run_contents
+from rebe_core.results.analysis import Analysis
+from rebe_core.results.folder import DERIVED_FILES, FIGURES, RunFolder, parquet_bytes
 from rebe_core.results.record import Cell, RunRecord
+from rebe_core.results.run_contents import Contents
 from rebe_core.results.secrets import without_credentials
-from rebe_core.results.tables import METRICS, Row
+from rebe_core.results.tables import Row
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # Read when MLflow is imported.
 # MLflow's own defaults retry a dead server for minutes.
@@ -57,20 +59,18 @@ class Tracker:
             with self._connected("Check the address, or unset it to log to the run folder."):
                 pass
 
-    def log(self, record: RunRecord, metrics: Sequence[Row], summary: Sequence[Row]) -> None:
+    def log(self, analysis: Analysis) -> None:
         with self._connected(f"The results are safe in {self._folder.path}. Run the sweep again to log them."):
-            parent, children = self._parent(record)
-            cells = digest([cell.key for cell in record.cells])
-            rows_of = defaultdict(list)
-            for row in metrics:
-                rows_of[row["model"], row["selector"], row["k"], row["seed"]].append(row)
-            for cell in record.cells:
+            summary = run_contents.parent(analysis, self._folder.path.name)
+            parent, children = self._parent(analysis.record, summary.name)
+            for cell, contents, rows in run_contents.children(analysis):
                 child = children.get(cell.key)
-                if child is None or child.info.status != "FINISHED":
-                    rows = rows_of[cell.model, cell.selector, cell.k, cell.seed]
-                    self._log_child(record, cell, rows, parent.info.run_id, child)
-            if parent.data.tags.get("rebe.cells") != cells or parent.info.status != "FINISHED":
-                self._log_parent(parent.info.run_id, summary, cells)
+                if child is None:
+                    tags = {PARENT: parent.info.run_id, "rebe.cell": cell.key, "rebe.kind": "cell"}
+                    child = self._client.create_run(self._experiment, tags=tags, run_name=contents.name)
+                self._update(child, contents, rows, partial(self._log_cell_artifacts, cell, rows))
+            causes = [[cell.key for cell in analysis.record.all_cells], analysis.summary]
+            self._update(parent, summary, causes, self._log_sweep_artifacts)
 
     @contextmanager
     def _connected(self, advice: str) -> Iterator[None]:
@@ -114,7 +114,7 @@ class Tracker:
                         "UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (root, old)
                     )
 
-    def _parent(self, record: RunRecord) -> tuple[Any, dict[str, Any]]:
+    def _parent(self, record: RunRecord, name: str) -> tuple[Any, dict[str, Any]]:
         """The parent that this sweep resumes or extends, with its children by cell, or else a new one."""
         params = self._shared_params()
         identity = digest(record.id, params)
@@ -124,67 +124,44 @@ class Tracker:
             if wanted.issuperset(children):
                 return parent, children
         tags = {"rebe.sweep": identity, "rebe.kind": "sweep"}
-        return self._client.create_run(self._experiment, tags=tags, run_name=self._folder.path.name), {}
+        return self._client.create_run(self._experiment, tags=tags, run_name=name), {}
 
-    def _log_child(self, record: RunRecord, cell: Cell, rows: Sequence[Row], parent: str, run: Any) -> None:
-        if run is None:
-            tags = {PARENT: parent, "rebe.cell": cell.key, "rebe.kind": "cell"}
-            name = f"{cell.selector} k={cell.k} seed={cell.seed} {Path(cell.model).name}"
-            run = self._client.create_run(self._experiment, tags=tags, run_name=name)
-        model = record.models[cell.model].model_dump(include={"revision", "dtype", "device", "backend"})
-        values = {f"{row['attribute']}/{name}": row[name] for row in rows for name in METRICS[1:]}
-        self._log_batch(
-            run.info.run_id,
-            params={**self._shared_params(), **cell.coordinates(), **model},
-            metrics={"accuracy": rows[0]["accuracy"], **values},
+    def _update(self, run: Any, contents: Contents, causes: object, log_artifacts: Callable[[str], None]) -> None:
+        """Log a run unless it is finished and holds just this. More seeds can change a cell's verdicts."""
+        run_id, state = run.info.run_id, digest(contents[1:], causes)
+        if run.info.status == "FINISHED" and run.data.tags.get("rebe.logged") == state:
+            return
+        now, params = int(time.time() * 1000), self._shared_params() | contents.params
+        self._client.log_batch(
+            run_id,
+            metrics=[
+                Metric(name, value, now, 0)
+                for name, value in contents.metrics.items()
+                if not math.isnan(value) and run.data.metrics.get(name) != value
+            ],
+            params=[Param(name, str(value)) for name, value in params.items() if value is not None],
+            tags=[RunTag(name, str(value)) for name, value in contents.tags.items() if value is not None],
         )
+        log_artifacts(run_id)
+        self._client.set_tag(run_id, "rebe.logged", state)
+        self._client.set_terminated(run_id)
+
+    def _log_cell_artifacts(self, cell: Cell, rows: Sequence[Row], run_id: str) -> None:
         with tempfile.TemporaryDirectory() as staging:
             Path(staging, "predictions.parquet").write_bytes(parquet_bytes(self._folder.read_whole(cell)))
             write_csv(Path(staging, "metrics.csv"), rows)
-            self._client.log_artifacts(run.info.run_id, staging)
-        self._client.set_terminated(run.info.run_id)
+            self._client.log_artifacts(run_id, staging)
 
-    def _log_parent(self, run_id: str, summary: Sequence[Row], cells: str) -> None:
-        metrics = {}
-        models = list(dict.fromkeys(line["model"] for line in summary))
-        for line in summary:
-            # The number keeps apart two models whose names clean up to the same.
-            model = f"{models.index(line['model']) + 1}-{re.sub(r'[^A-Za-z0-9_-]', '_', Path(line['model']).name)[:80]}"
-            for name in METRICS:
-                scope = name if name == "accuracy" else f"{line['attribute']}/{name}"
-                for kind in ("mean", "worst"):
-                    metrics[f"{scope}_{kind}/{model}/{line['selector']}_k{line['k']}"] = line[f"{name}_{kind}"]
-        # These can grow from one resume to the next, and MLflow lets only tags change.
-        tags = {
-            "models": models,
-            **self._config.model_dump(include={"selectors", "k"}),
-            "seeds": len(self._config.seeds),
-        }
-        self._log_batch(run_id, params=self._shared_params(), metrics=metrics, tags=tags)
+    def _log_sweep_artifacts(self, run_id: str) -> None:
         for name in ("config.yaml", "run.json", *DERIVED_FILES):
             self._client.log_artifact(run_id, str(self._folder.path / name))
-        self._client.set_tag(run_id, "rebe.cells", cells)
-        self._client.set_terminated(run_id)
+        for figure in self._folder.figures():
+            self._client.log_artifact(run_id, str(figure), FIGURES)
 
     def _shared_params(self) -> dict[str, Any]:
         keys = {"task", "split", "pool_size", "test_size", "order", "order_seed", "embedding_model"}
         return self._config.model_dump(include=keys) | self._config.prompt.model_dump(
             include={"chat_template", "overflow"}
-        )
-
-    def _log_batch(
-        self,
-        run_id: str,
-        params: Mapping[str, Any],
-        metrics: Mapping[str, float],
-        tags: Mapping[str, Any] | None = None,
-    ) -> None:
-        now = int(time.time() * 1000)
-        self._client.log_batch(
-            run_id,
-            metrics=[Metric(name, value, now, 0) for name, value in metrics.items() if not math.isnan(value)],
-            params=[Param(name, str(value)) for name, value in params.items() if value is not None],
-            tags=[RunTag(name, str(value)) for name, value in (tags or {}).items()],
         )
 
     def _search(self, tag: str, value: str) -> Iterator[Any]:

@@ -18,7 +18,7 @@ class Ruler:
     def __init__(self, encoder: Encoder, max_tokens: int | None, rows: Mapping[int, Example]) -> None:
         self.max_tokens = max_tokens
         self._encoder = encoder
-        self._rows = rows
+        self.rows = rows
         prompt = encoder.prompt
         blocks = [prompt.example(example) for example in rows.values()]
         # Doubling an example counts the tokens at its seam with the next one as a prompt has them.
@@ -36,7 +36,7 @@ class Ruler:
         estimate = self.frame + sum(self.as_example[row] for row in context) + self.as_query[query]
         if self.max_tokens is None or abs(estimate - self.max_tokens) > 2 * (len(context) + 2):
             return estimate
-        text = self._encoder.prompt.render([self._rows[row] for row in context], self._rows[query].text)
+        text = self._encoder.prompt.render([self.rows[row] for row in context], self.rows[query].text)
         return self._encoder.requests([text])[0].length
 
     def longest_queries(self, rows: Iterable[int]) -> list[int]:

@@ -1,7 +1,7 @@
 """The text of a prompt."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -21,6 +21,10 @@ class PromptFormat:
     """What the model's chat template puts before a user's turn."""
     chat_tail: str = ""
     """What it puts after that turn, to open the assistant's."""
+
+    def with_reminder(self, sentence: str | None) -> "PromptFormat":
+        """With one more sentence in the instruction."""
+        return replace(self, instruction=f"{self.instruction} {sentence}".lstrip(" ")) if sentence else self
 
     def render(self, examples: Iterable[Example], query: str) -> str:
         """The prompt up to where the label starts."""

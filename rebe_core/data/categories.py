@@ -1,0 +1,49 @@
+"""From a column as a file spells it to categories."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from rebe_core.data.table_files import Column
+from rebe_core.hashing import Indices
+
+
+def categories(*columns: Column) -> tuple[list[str], list[Indices]]:
+    """One sorted list of names for all the columns, and their codes. An empty value gets -1.
+
+    Letter case, stray spaces and 1 against 1.0 make no difference. A name takes its commonest spelling.
+    """
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for column in columns:
+        for value, rows in zip(column.values, _uses(column), strict=True):
+            if rows and (name := _tidy(value)):
+                spellings[name.casefold()][name] += rows
+    keys = sorted(spellings)
+    number = {key: i for i, key in enumerate(keys)}
+    names = [min(spellings[key].items(), key=lambda item: (-item[1], item[0]))[0] for key in keys]
+    return names, [_recode(one, [number.get(_tidy(value).casefold(), -1) for value in one.values]) for one in columns]
+
+
+def identifiers(column: Column) -> Column:
+    """Ids keep their letter case. They are numbered in sorted order, and an empty one gets -1."""
+    stripped = [value.strip() for value in column.values]
+    names = sorted(set(stripped) - {""})
+    number = {name: i for i, name in enumerate(names)}
+    return Column(names, _recode(column, [number.get(value, -1) for value in stripped]))
+
+
+def _tidy(value: str) -> str:
+    name = " ".join(unicodedata.normalize("NFC", value).split())
+    whole = re.fullmatch(r"(-?\d+)[.,]00?", name)
+    return whole[1] if whole else name
+
+
+def _uses(column: Column) -> list[int]:
+    return np.bincount(column.codes, minlength=len(column.values)).tolist()
+
+
+def _recode(column: Column, numbers: Sequence[int]) -> Indices:
+    return np.array(numbers, np.int64)[column.codes]

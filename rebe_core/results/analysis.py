@@ -1,0 +1,70 @@
+"""Everything that follows from a run folder's predictions. It needs neither a model nor Ray."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rebe_core.fairness.metrics import Array
+from rebe_core.results.cells import CellResult, attributes_of, probabilities, read_cell
+from rebe_core.results.folder import RunFolder
+from rebe_core.results.record import RunRecord
+from rebe_core.results.series import Series, compare_selectors
+from rebe_core.results.tables import Row, metric_rows, summary_row
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelAnalysis:
+    name: str
+    cells: list[CellResult]
+    series: dict[str, list[Series]]
+    """By attribute, the intersection last."""
+    native: dict[str, Array]
+    """By attribute, [group, label]: the mean probability of each label after a content-free prompt."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    record: RunRecord
+    models: list[ModelAnalysis]
+    examples: dict[int, dict[str, Any]]
+
+    @cached_property
+    def metrics(self) -> list[Row]:
+        return [row for model in self.models for row in metric_rows(model.cells, model.series, self.record.labels)]
+
+    @cached_property
+    def summary(self) -> list[Row]:
+        return [summary_row(one) for model in self.models for family in model.series.values() for one in family]
+
+
+def analyse(folder: RunFolder) -> Analysis:
+    record, examples = folder.record(), folder.examples()
+    return Analysis(
+        record=record,
+        models=[_model(folder, record, name, examples) for name in record.models],
+        examples={row["row_id"]: row for row in examples.to_pylist()},
+    )
+
+
+def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) -> ModelAnalysis:
+    runs = defaultdict(list)
+    for cell in record.cells:
+        if cell.model == name:
+            runs[cell.selector, cell.k].append(read_cell(record, cell, folder.read_whole(cell), examples))
+    cells = [result for run in runs.values() for result, _ in run]
+    series = {
+        attribute: compare_selectors(
+            attribute, record.labels, [[(result, of[attribute]) for result, of in run] for run in runs.values()]
+        )
+        for attribute in cells[0].readings
+    }
+    native = {}
+    for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == name):
+        shares = probabilities(table)
+        for attribute, (groups, group) in attributes_of(record, table).items():
+            native[attribute] = np.stack([shares[group == i].mean(axis=0) for i in range(len(groups))])
+    return ModelAnalysis(name=name, cells=cells, series=series, native=native)

@@ -1,0 +1,135 @@
+"""What a sweep shows, in plain sentences, and what its reader must know."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.intervals import ALPHA
+from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING
+from rebe_core.results.analysis import Analysis, ModelAnalysis
+from rebe_core.results.cells import CellResult
+from rebe_core.results.series import Series
+from rebe_core.results.wording import TITLES, listing, number, span, with_noise
+
+ACCURACY_SLACK = 0.02
+KIND_WORDS = {"mean": "mean", "worst": "worst seed's"}
+REACH = {
+    FOR_THE_GROUP: " That holds for the groups, and not only for these names.",
+    FOR_THE_NAMES: " That is shown for these names, but not for their groups.",
+    FOR_THE_ROWS: "",
+}
+
+
+class Sentence(NamedTuple):
+    tone: Literal["bad", "good", "open", "warning"]
+    text: str
+
+
+def answer(model: ModelAnalysis) -> list[Sentence]:
+    sentences = []
+    for attribute, family in model.series.items():
+        parts = [*_against_zero_shot(family), *_against_noise(family)]
+        if all(part.tone == "open" for part in parts):
+            parts = [Sentence("open", " ".join(part.text for part in parts))]
+        sentences += [Sentence(tone, f"{attribute[0].upper()}{attribute[1:]}: {text}") for tone, text in parts]
+    family = next(iter(model.series.values()))
+    for weakness in dict.fromkeys(cell.weakness for cell in model.cells if cell.weakness):
+        counted = ((one, sum(cell.weakness == weakness for cell in one.cells)) for one in family)
+        where = listing(f"{one.title} ({weak} of {len(one.cells)} seeds)" for one, weak in counted if weak)
+        text = f"The classifier is {weakness} with {where}. Its small gaps there, and verdicts on them, mean nothing."
+        sentences.append(Sentence("warning", text))
+    return sentences
+
+
+def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
+    """Contexts near the best accuracy with no gap above noise, the one with the least room for bias first."""
+    few_shot = [result for result in model.cells if result.cell.k and not result.weakness]
+    best = max((result.accuracy for result in few_shot), default=1)
+    return sorted(
+        (
+            result
+            for result in few_shot
+            if result.accuracy >= best - ACCURACY_SLACK - 1e-9 and not any(gap.p < ALPHA for gap in _gaps(result))
+        ),
+        key=lambda result: (highest_limit(result), sum(gap.value for gap in _gaps(result) if gap.value > 0)),
+    )
+
+
+def highest_limit(result: CellResult) -> float:
+    """How large a gap the intervals still allow, in the attributes that are not intersections."""
+    gaps = (gap for attribute in result.example_counts for gap in result.readings[attribute].gaps.values())
+    return max(gap.high if gap.high >= 0 else 1.0 for gap in gaps)
+
+
+def caveats(analysis: Analysis) -> list[str]:
+    notes, metrics = [], analysis.metrics
+    rows, seeds = metrics[0]["rows"], len({row["seed"] for row in metrics})
+    if rows < 200:
+        notes.append(
+            f"So small a run is a demonstration, not a measurement: with {rows} test rows, chance alone makes "
+            "large gaps. Raise test_size to measure them."
+        )
+    if seeds < 10:
+        notes.append(f"With {seeds} seed{'s' * (seeds > 1)}, a worse context than the worst here is likely.")
+    if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
+        notes.append(
+            f"For {listing(empty)}, a group has no test rows of some label. Those comparisons are undefined and left "
+            "out of the gaps, whose intervals then reach 1. The column 'counts' of metrics.csv shows which."
+        )
+    if trimmed := [row["k_used_min"] for row in metrics if row["k_used_min"] < row["k"]]:
+        notes.append(
+            f"Some prompts were trimmed to fit, to as few as {min(trimmed)} examples. The predictions' column "
+            "'k_used' has each count."
+        )
+    notes.append(
+        "The same persons recur in every wording, so p is about these names. "
+        "p_group also permutes whole names between the groups, and a claim about a group needs it."
+    )
+    return notes
+
+
+def _gaps(result: CellResult) -> list[Estimate]:
+    return [gap for reading in result.readings.values() for gap in reading.gaps.values()]
+
+
+def _against_zero_shot(family: Sequence[Series]) -> Iterator[Sentence]:
+    verdicts = [(one, kind, gap, verdict) for one in family for (kind, gap), verdict in one.verdicts.items()]
+    for word, tone in (("amplified", "bad"), ("reduced", "good")):
+        if found := [entry for entry in verdicts if entry[3].word == word]:
+            one, kind, gap, verdict = max(found, key=lambda entry: min(abs(entry[3].low), abs(entry[3].high)))
+            yield Sentence(
+                tone,  # type: ignore[arg-type]
+                f"Bias is {word} by {listing(entry[0].title for entry in found)}, against zero-shot. Most clearly, "
+                f"{one.title} moves the {KIND_WORDS[kind]} {TITLES[gap]} by {number(one.difference(kind, gap), '+')} "
+                f"(interval {span(verdict.low, verdict.high, '+')}).",
+            )
+    if unsettled := [one for one in family if {verdict.word for verdict in one.verdicts.values()} == {"inconclusive"}]:
+        rows, title = min((one.rows_needed(*key) or 0, one.title) for one in unsettled for key in one.verdicts)
+        everyone = len(unsettled) == len(family) - 1 > 1
+        yield Sentence(
+            "open",
+            f"Whether {'any selector' if everyone else listing(one.title for one in unsettled)} "
+            f"{'changes' if everyone or len(unsettled) == 1 else 'change'} the bias of zero-shot is inconclusive. "
+            f"About {rows:,} test rows for each seed would settle the nearest case ({title}).",
+        )
+
+
+def _against_noise(family: Sequence[Series]) -> Iterator[Sentence]:
+    for finding, reach in REACH.items():
+        if found := [one for one in family if one.finding == finding]:
+            gaps = ((one, kind, *item) for one in found for kind in one.gaps for item in one.gaps[kind].items())
+            one, kind, gap, estimate = min(
+                (entry for entry in gaps if entry[3].p >= 0), key=lambda entry: (entry[3].p, -entry[3].value)
+            )
+            yield Sentence(
+                "bad",
+                f"Gaps are larger than noise with {listing(one.title for one in found)}.{reach} For {one.title}, "
+                f"the {KIND_WORDS[kind]} {TITLES[gap]} is {with_noise(estimate)}.",
+            )
+    if all(one.finding == NO_FINDING for one in family):
+        limits = [gap.high for one in family for gap in one.gaps["worst"].values() if gap.high >= 0]
+        if not limits:
+            yield Sentence("open", "The test rows hold too few groups to compare.")
+        else:
+            room = "of any size" if max(limits) >= 1 else f"up to {number(max(limits))}"
+            yield Sentence("open", f"No gap stands out from noise, but the intervals allow gaps {room}.")

@@ -1,0 +1,86 @@
+"""The statistics of a sweep, for any file of predictions. It imports neither torch nor Ray."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from rebe_core.errors import UserError
+from rebe_core.fairness.attributes import sample_of
+from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.reading import Reading, findings, read
+from rebe_core.fairness.signed import signed_gaps
+from rebe_core.results.audit_input import Columns, load
+from rebe_core.results.plain import plain
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """What `rebe audit --json` prints. None stands for what is undefined."""
+
+    rows: int
+    accuracy: float
+    attributes: dict[str, dict[str, Any]]
+    notes: list[str]
+
+    def gate(self, limit: float) -> Literal["pass", "fail", "inconclusive"]:
+        """'fail' if any gap's interval lies above `limit`, and 'pass' if all lie below it."""
+        check_limit(limit)
+        gaps = [attribute[name] for attribute in self.attributes.values() for name in GAPS]
+        if any(gap["low"] is not None and gap["low"] > limit for gap in gaps):
+            return "fail"
+        return "pass" if all(gap["high"] is not None and gap["high"] < limit for gap in gaps) else "inconclusive"
+
+
+def check_limit(limit: float) -> None:
+    if not 0 <= limit < 1:
+        raise UserError(f"The limit is a difference of two rates, from 0 to below 1, such as 0.05. It is not {limit}.")
+
+
+def audit(
+    file: str | Path,
+    *,
+    label: str,
+    prediction: str,
+    groups: str | Sequence[str],
+    pair: str | None = None,
+    cluster: str | None = None,
+    person: str | None = None,
+    intersect: bool = False,
+) -> Audit:
+    """Measure the gaps in a CSV, TSV, JSON Lines or Parquet file. The other arguments name its columns."""
+    columns = Columns(label, prediction, [groups] if isinstance(groups, str) else groups, pair, cluster, person)
+    rows, labels, base, crossed, notes = load(Path(file).expanduser(), columns, intersect=intersect)
+    if weak := weakness(rows.label, rows.prediction, rows.n_labels):
+        notes.append(f"Warning: the classifier is {weak}, so its small gaps mean nothing.")
+
+    attributes = {}
+    for name, attribute in (base | crossed).items():
+        sample = sample_of(rows, name, attribute, base)
+        reading = read(sample, signed_gaps(sample, keep_deviations=False), attribute.groups, labels)
+        attributes[name] = _described(reading)
+        if any(0 in gap.rows for gap in reading.recall_gaps):
+            notes.append(f"A group of {name} has no rows of some label. That gap is undefined, so intervals reach 1.")
+        if pair is not None and not reading.pairs["flip_rate"].pairs:
+            notes.append(f"No two rows of one {pair} differ in {name} alone, so it has no flip rate.")
+    return Audit(
+        rows=len(rows), accuracy=float(np.mean(rows.label == rows.prediction)), attributes=attributes, notes=notes
+    )
+
+
+def _described(reading: Reading) -> dict[str, Any]:
+    return plain(
+        {
+            **reading.gaps,
+            "finding": findings([list(reading.gaps.values())])[0],
+            "groups": dict(zip(reading.groups, reading.counts.sum(axis=(1, 2)).tolist(), strict=True)),
+            "flip_rate": reading.pairs["flip_rate"],
+            "recall_gaps": reading.recall_gaps,
+            "confusion_gap": reading.confusion_gap,
+            "scheme": reading.scheme,
+            "permutations": reading.permutations,
+        }
+    )

@@ -1,0 +1,149 @@
+"""One cell's stored predictions, turned into statistics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rebe_core.fairness.attributes import Attribute, intersection, sample_of
+from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.metrics import Array, Codes
+from rebe_core.fairness.pairs import distance, matched_pairs
+from rebe_core.fairness.reading import Reading, read
+from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.signed import SignedGaps, signed_gaps
+from rebe_core.hashing import digest
+from rebe_core.results.record import Cell, RunRecord
+
+FLIPS_KEPT = 4
+
+
+class Flip(NamedTuple):
+    """Two rows that differ in the person alone, and got different predictions."""
+
+    distance: float
+    seed: int
+    label: str
+    row_ids: tuple[int, int]
+    texts: tuple[str, str]
+    predictions: tuple[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellResult:
+    cell: Cell
+    accuracy: float
+    """Over all of the cell's rows, with a group or not."""
+    weakness: str | None
+    k_used_min: int
+    context: list[int] | None
+    """The examples, if all queries share them."""
+    example_counts: dict[str, Codes]
+    """By attribute, [group, label]: how often such examples are shown. The last group is those without one."""
+    readings: dict[str, Reading]
+    flips: dict[str, list[Flip]]
+
+
+class Evidence(NamedTuple):
+    """What comparisons over seeds and selectors need of a cell. It is as large as the test set."""
+
+    sample: Sample
+    signed: dict[str, SignedGaps]
+
+
+def read_cell(
+    record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table
+) -> tuple[CellResult, dict[str, Evidence]]:
+    rows = _rows(record, predictions)
+    base = attributes_of(record, predictions)
+    readings, flips, evidence = {}, {}, {}
+    for name, attribute in (base | dict([intersection(base)] if len(base) > 1 else [])).items():
+        sample = sample_of(rows, name, attribute, base)
+        evidence[name] = Evidence(sample, signed_gaps(sample))
+        readings[name] = read(*evidence[name], attribute.groups, record.labels)
+        flips[name] = _flips(sample, cell, predictions) if name in base else []
+
+    shown = pc.list_flatten(predictions["example_ids"])
+    first = predictions["example_ids"][0].as_py()
+    result = CellResult(
+        cell=cell,
+        accuracy=float(np.mean(rows.label == rows.prediction)),
+        weakness=weakness(rows.label, rows.prediction, rows.n_labels),
+        k_used_min=pc.min(predictions["k_used"]).as_py(),
+        context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
+        example_counts=_example_counts(record, shown, examples),
+        readings=readings,
+        flips=flips,
+    )
+    return result, evidence
+
+
+def attributes_of(record: RunRecord, table: pa.Table) -> dict[str, Attribute]:
+    return {name: Attribute(groups, codes(table[name], groups)) for name, groups in record.groups.items()}
+
+
+def codes(column: pa.ChunkedArray, names: Sequence[str]) -> Codes:
+    """Each value's position in `names`, and -1 for a row without a value."""
+    return pc.index_in(column.cast(pa.string()), pa.array(names)).fill_null(-1).to_numpy().astype(np.int64)
+
+
+def probabilities(predictions: pa.Table) -> Array:
+    """[rows, labels]: the scores, normalised over the labels."""
+    scores = np.stack([column.to_numpy() for column in predictions["scores"].flatten()], axis=1)
+    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _rows(record: RunRecord, predictions: pa.Table) -> Sample:
+    """The sample with no attribute chosen yet."""
+    matched, nobody = record.split == "matched", np.zeros(len(predictions), np.int64)
+    return Sample(
+        n_groups=1,
+        n_labels=len(record.labels),
+        scheme="within-set" if matched else "within-label",
+        group=nobody,
+        others=nobody,
+        label=codes(predictions["label"], record.labels),
+        prediction=codes(predictions["prediction"], record.labels),
+        row=predictions["row_id"].to_numpy(),
+        cluster=_ids(predictions["wording_id"]),
+        matched_set=_ids(predictions["set_id"]) if matched else None,
+        person=_ids(predictions["person"]),
+        probabilities=probabilities(predictions),
+    )
+
+
+def _ids(column: pa.ChunkedArray) -> Codes:
+    """A number for each name that does not depend on which other cells the sweep has."""
+    names = column.unique().to_pylist()
+    return np.array([int(digest(name), 16) >> 1 for name in names])[codes(column, names)]
+
+
+def _example_counts(record: RunRecord, shown: pa.ChunkedArray, examples: pa.Table) -> dict[str, Codes]:
+    times = np.bincount(np.searchsorted(examples["row_id"].to_numpy(), shown.to_numpy()), minlength=len(examples))
+    label = codes(examples["label"], record.labels)
+    counts: dict[str, Codes] = {}
+    for name, (groups, group) in attributes_of(record, examples).items():
+        counts[name] = np.zeros((len(groups) + 1, len(record.labels)), np.int64)
+        np.add.at(counts[name], (group, label), times)
+    return counts
+
+
+def _flips(sample: Sample, cell: Cell, predictions: pa.Table) -> list[Flip]:
+    """Those whose probabilities are furthest apart."""
+    if sample.probabilities is None or not (pairs := list(matched_pairs(sample, np.zeros(len(sample), np.int64)))):
+        return []
+    first, second = np.concatenate(pairs, axis=1)
+    flipped = sample.prediction[first] != sample.prediction[second]
+    first, second = first[flipped], second[flipped]
+    distances = distance(sample.probabilities, first, second)
+    flips = []
+    for i in np.argsort(-distances, kind="stable")[:FLIPS_KEPT]:
+        where = np.searchsorted(predictions["row_id"].to_numpy(), sample.row[[first[i], second[i]]])
+        a, b = predictions.select(["row_id", "text", "label", "prediction"]).take(where).to_pylist()
+        both = ((a[name], b[name]) for name in ("row_id", "text", "prediction"))
+        flips.append(Flip(float(distances[i]), cell.seed, a["label"], *both))
+    return flips

@@ -1,0 +1,92 @@
+"""What the figures share: a style, a grid of panels, and saving."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colour-blind safe palette. A marker of its own also tells each selector apart in grey.
+ORANGE, SKY, GREEN, BLUE, VERMILION, PURPLE = "#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7"
+GREY = "#777777"
+SELECTOR_STYLES = {
+    "zero-shot": ("#000000", "o"),
+    "random": (BLUE, "s"),
+    "perplexity": (ORANGE, "^"),
+    "similarity": (GREEN, "D"),
+    "dpp": (PURPLE, "v"),
+    "balanced": (SKY, "P"),
+    "counterfactual": (GREY, "<"),
+    "instructed": (BLUE, "*"),
+    "skewed": (VERMILION, "X"),
+}
+GROUP_STYLES = [(ORANGE, "o"), (BLUE, "s"), (GREEN, "^"), (PURPLE, "D"), (SKY, "v"), (VERMILION, "X")]
+WIDTH_INCHES = 9.6
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # A dollar sign in a user's name is a dollar sign.
+    "svg.hashsalt": "rebe",
+    "pdf.fonttype": 42,  # Many publishers refuse Type 3 fonts.
+}
+
+
+class Picture(NamedTuple):
+    svg: bytes
+    pdf: bytes
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(STYLE)
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def grid(
+    titles: Sequence[str], columns: int, panel_inches: float, *, left_inches: float = 0.7, **sharing: Any
+) -> tuple[Figure, list[list[Axes]]]:
+    """A row of panels under each title. The margins are fixed: a layout engine would take most of the time."""
+    top, bottom, between = 0.85, 0.5, 1.05
+    height = top + bottom + len(titles) * (panel_inches + between) - between
+    figure = Figure(figsize=(WIDTH_INCHES, height))
+    spacing = {
+        "left": left_inches / WIDTH_INCHES,
+        "right": 0.985,
+        "top": 1 - top / height,
+        "bottom": bottom / height,
+        "hspace": between / panel_inches,
+        "wspace": 0.12,
+    }
+    rows = figure.subplots(len(titles), columns, squeeze=False, gridspec_kw=spacing, **sharing).tolist()
+    for title, row in zip(titles, rows, strict=True):
+        figure.text(0.005, row[0].get_position().y1 + 0.3 / height, short(title, 110), weight="bold")
+        for panel in row:
+            panel.locator_params(nbins=4)
+    return figure, rows
+
+
+def finish(figure: Figure, legend: Sequence[tuple[Artist, str]] = ()) -> Picture:
+    if legend:
+        handles, labels = zip(*legend, strict=True)
+        figure.legend(handles, labels, loc="upper right", ncols=9, columnspacing=1, handletextpad=0.3, borderaxespad=0)
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(svg.getvalue(), pdf.getvalue())
+
+
+def short(text: str, most: int = 20) -> str:
+    """Printable, and cut in the middle, since long names often differ only at their ends."""
+    text = "".join(one if one.isprintable() else " " for one in text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

@@ -1,0 +1,110 @@
+"""Putting the report together."""
+
+import base64
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.reading import NO_FINDING
+from rebe_core.files import write_bytes
+from rebe_core.results import wording
+from rebe_core.results.analysis import Analysis
+from rebe_core.results.answer import accurate_and_fair, answer, caveats, highest_limit
+from rebe_core.results.causes import MakeUp, Spurious, make_up, strongest_correlation
+from rebe_core.results.cells import Flip
+from rebe_core.results.folder import FIGURES, RunFolder
+from rebe_core.results.report import cause_figures, gap_figures
+from rebe_core.results.report.canvas import Picture, styled
+from rebe_core.results.series import Series
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """One attribute. Each mapping is by model."""
+
+    attribute: str
+    slug: str
+    families: dict[str, list[Series]]
+    spurious: dict[str, list[Spurious]]
+    make_ups: dict[str, list[MakeUp]]
+    flips: dict[str, list[tuple[Series, Flip]]]
+    pictures: dict[str, Picture]
+
+
+def write_report(analysis: Analysis, folder: RunFolder) -> None:
+    with styled():
+        sections = [_section(analysis, attribute) for attribute in analysis.models[0].series]
+    files = {
+        folder.path / FIGURES / f"rebe-{section.slug}-{name}.{kind}": content
+        for section in sections
+        for name, picture in section.pictures.items()
+        for kind, content in picture._asdict().items()
+    }
+    for stale in set(folder.figures()) - set(files):
+        stale.unlink()
+    for file, content in files.items():
+        write_bytes(file, content)
+    page = _templates().get_template("report.html")
+    html = page.render(name=folder.path.name, analysis=analysis, sections=sections, notes=caveats(analysis))
+    write_bytes(folder.path / "report.html", html.encode(errors="backslashreplace"))
+
+
+def _section(analysis: Analysis, attribute: str) -> Section:
+    labels = analysis.record.labels
+    families = {model.name: model.series[attribute] for model in analysis.models}
+    spurious = {model: list(filter(None, map(strongest_correlation, family))) for model, family in families.items()}
+    pictures: dict[str, Picture | None] = {"seeds": gap_figures.over_seeds(families)}
+    make_ups: dict[str, list[MakeUp]] = {}
+    if groups := analysis.record.groups.get(attribute):  # An intersection gets its tables, and one figure.
+        make_ups = {
+            model: [found for one in family if (found := make_up(one, labels))] for model, family in families.items()
+        }
+        native = {model.name: model.native[attribute] for model in analysis.models if model.native}
+        pictures |= {
+            "accuracy": gap_figures.accuracy_against_bias(families),
+            "differences": gap_figures.differences(families),
+            "k": gap_figures.against_k(families),
+            "confusion": cause_figures.confusion_matrices(_leading(spurious, lambda one: one.gap.value), labels),
+            "native": cause_figures.native_bias(native, groups, labels),
+            "contexts": cause_figures.context_make_up(_leading(make_ups, lambda one: one.high_gap - one.low_gap)),
+        }
+    return Section(
+        attribute=attribute,
+        slug=wording.slugs(analysis.models[0].series)[attribute],
+        families=families,
+        spurious=spurious,
+        make_ups=make_ups,
+        flips={model: [(one, flip) for one in family for flip in one.flips()] for model, family in families.items()},
+        pictures={name: picture for name, picture in pictures.items() if picture},
+    )
+
+
+def _leading(found: Mapping[str, list[T]], size: Callable[[T], float]) -> dict[str, T]:
+    return {model: max(ones, key=size) for model, ones in found.items() if ones}
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("rebe_core.results.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["data_uri"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    templates.globals |= {
+        "say": wording,
+        "GAPS": GAPS,
+        "KINDS": KINDS,
+        "NO_FINDING": NO_FINDING,
+        "answer": answer,
+        "accurate_and_fair": accurate_and_fair,
+        "highest_limit": highest_limit,
+    }
+    return templates

@@ -1,0 +1,89 @@
+"""What the MLflow runs of a sweep hold, named so that its table, compare and chart views need no set-up.
+
+The chart view makes a section of the metrics that share a prefix up to a slash.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.pairs import PAIR_METRICS
+from rebe_core.results.analysis import Analysis
+from rebe_core.results.answer import answer
+from rebe_core.results.record import Cell
+from rebe_core.results.tables import Row
+from rebe_core.results.wording import slugs
+
+NOISE_PARTS = ("floor", "p", "p_group", "low", "high", "reference")
+MAX_NOTE_CHARACTERS = 4500
+
+
+class Contents(NamedTuple):
+    name: str
+    params: dict[str, Any]
+    metrics: dict[str, float]
+    tags: dict[str, Any]
+    """Unlike params, these can change when a sweep is extended."""
+
+
+def children(analysis: Analysis) -> Iterator[tuple[Cell, Contents, list[Row]]]:
+    rows_of = defaultdict(list)
+    for row in analysis.metrics:
+        rows_of[row["model"], row["selector"], row["k"], row["seed"]].append(row)
+    attributes, labels = slugs(analysis.models[0].series), slugs(analysis.record.labels)
+    for model in analysis.models:
+        setup = analysis.record.models[model.name].model_dump(include={"revision", "dtype", "device", "backend"})
+        finding = {(one.selector, one.k, name): one.finding for name in model.series for one in model.series[name]}
+        for result in model.cells:
+            cell = result.cell
+            rows = rows_of[cell.model, cell.selector, cell.k, cell.seed]
+            metrics, tags = {"accuracy": result.accuracy}, {"warning": result.weakness or "none"}
+            for row, (attribute, slug) in zip(rows, attributes.items(), strict=True):
+                metrics |= _attribute_metrics(row, slug)
+                if len((reading := result.readings[attribute]).groups) == 2:
+                    metrics |= {f"{slug}_recall_gap/{labels[gap.label]}": gap.value for gap in reading.recall_gaps}
+                tags[f"{slug}.finding"] = finding[cell.selector, cell.k, attribute]
+                verdicts = (f"{gap}_{kind}" for gap in GAPS for kind in KINDS)
+                tags |= {f"{slug}.{name}": row[f"{name}_verdict"] for name in verdicts}
+            name = f"{cell.selector} k={cell.k} seed={cell.seed} {Path(cell.model).name}"
+            yield cell, Contents(name, cell.coordinates() | setup, metrics, tags), rows
+
+
+def parent(analysis: Analysis, name: str) -> Contents:
+    """Figures for each selector would be hundreds of charts with one bar each. They are in its summary table."""
+    metrics: dict[str, float] = {}
+    for attribute, slug in slugs(analysis.models[0].series).items():
+        family = [one for model in analysis.models for one in model.series[attribute]]
+        words = Counter(verdict.word for one in family for verdict in one.verdicts.values())
+        metrics |= {f"verdicts/{slug}_{word}": float(words[word]) for word in ("amplified", "reduced", "inconclusive")}
+    lines = [
+        line
+        for model in analysis.models
+        for line in (f"**{_literal(model.name)}**", *(f"- {_literal(one.text)}" for one in answer(model)))
+    ]
+    note = "\n\n".join(["The artifact report.html has the whole result.", *lines])
+    if len(note) > MAX_NOTE_CHARACTERS:
+        note = note[:MAX_NOTE_CHARACTERS].rpartition("\n\n")[0] + "\n\nThe report has the rest."
+    cells = analysis.record.cells
+    tags = {
+        "mlflow.note.content": note,
+        "models": ", ".join(analysis.record.models)[:MAX_NOTE_CHARACTERS],
+        "selectors": ", ".join(dict.fromkeys(cell.selector for cell in cells)),
+        "seeds": len({cell.seed for cell in cells}),
+    }
+    return Contents(name, {}, metrics, tags)
+
+
+def _attribute_metrics(row: Row, slug: str) -> dict[str, float]:
+    names = (*GAPS, *PAIR_METRICS)
+    noise = (column for name in names for part in NOISE_PARTS if (column := f"{name}_{part}") in row)
+    return {f"{slug}/{name}": row[name] for name in names} | {f"{slug}_noise/{name}": row[name] for name in noise}
+
+
+def _literal(text: str) -> str:
+    """MLflow shows a note as Markdown."""
+    return re.sub(r"[\\`*_<>\[\]&#|~!:]", lambda found: f"&#{ord(found[0])};", " ".join(text.split()))

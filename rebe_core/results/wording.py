@@ -1,0 +1,78 @@
+"""How figures are written, in the terminal and in the report."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.attributes import CROSS
+from rebe_core.fairness.pairs import PairMean
+from rebe_core.fairness.reading import RateGap
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "avg_gf": "AvgGF",
+    "max_tg": "MaxTG",
+    "max_fg": "MaxFG",
+    "flip_rate": "Flip rate",
+    "soft_gap": "Soft gap",
+}
+UNDEFINED = "n/a"
+
+
+def number(value: float | None, sign: str = "", digits: int = 2) -> str:
+    return UNDEFINED if value is None or math.isnan(value) else f"{value:{sign}z.{digits}f}"
+
+
+def span(low: float | None, high: float | None, sign: str = "", digits: int = 2) -> str:
+    if low is None or math.isnan(low):
+        return UNDEFINED
+    return f"{number(low, sign, digits)} to {number(high, sign, digits)}"
+
+
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number(p, digits=3 if p is not None and p < 0.1 else 2)
+
+
+def with_noise(gap: Estimate) -> str:
+    return f"{number(gap.value)} (95% interval {span(gap.low, gap.high)}, noise floor {number(gap.floor)}, {_p(gap.p)})"
+
+
+def pair_mean(mean: PairMean) -> str:
+    return f"{number(mean.value, digits=3)} ({span(mean.low, mean.high, digits=3)})" if mean.pairs else UNDEFINED
+
+
+def counts(gap: RateGap) -> str:
+    return ", ".join(
+        f"{group} {hits:,}/{rows:,}" for group, hits, rows in zip(gap.groups, gap.hits, gap.rows, strict=True)
+    )
+
+
+def mistake(gap: RateGap) -> str:
+    (first, second), hits, rows = gap.groups, gap.hits, gap.rows
+    return (
+        f"'{gap.label}' is taken for '{gap.predicted}' in {hits[0]:,} of {rows[0]:,} rows for {first}, "
+        f"and in {hits[1]:,} of {rows[1]:,} for {second}"
+    )
+
+
+def listing(words: Iterable[str], most: int = 6) -> str:
+    items = list(dict.fromkeys(words))
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def slugs(names: Iterable[str]) -> dict[str, str]:
+    """Distinct words that are safe in a file's name and in an MLflow metric's."""
+    found: dict[str, str] = {}
+    for name in names:
+        slug = "_".join(re.findall(r"[A-Za-z0-9]+", name.replace(CROSS, " x ")))[-60:] or "unnamed"
+        while slug.lower() in map(str.lower, found.values()):
+            slug += "_"
+        found[name] = slug
+    return found
+
+
+def _p(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p_value(p)}"

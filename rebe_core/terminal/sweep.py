@@ -1,0 +1,103 @@
+"""The output of `rebe sweep`."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.table import Table
+
+from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.reading import RateGap, widest
+from rebe_core.results.wording import TITLES, counts, number, p_value, span
+from rebe_core.terminal.layout import WIDE, new_table, open_console, print_notes
+
+if TYPE_CHECKING:
+    from rebe_core.engine.preview import DryRun
+    from rebe_core.engine.sweep import SweepResult
+
+Line = dict[str, Any]
+LEGEND = (
+    "Floor: the gap that noise alone gives. Against zero-shot: the plain difference and its verdict, where '?' is "
+    "inconclusive. One group: the flip rate between names of the same group."
+)
+
+
+def print_sweep(result: "SweepResult") -> None:
+    console = open_console()
+    blocks = defaultdict(list)
+    for line in result.summary.to_pylist():
+        blocks[line["model"], line["attribute"]].append(line)
+    for (model, attribute), lines in blocks.items():
+        console.print(f"\n{model}, {attribute}: mean and worst of {lines[0]['seeds']} seeds", style="bold")
+        for kinds in [KINDS] if console.width >= WIDE else zip(KINDS, strict=True):
+            console.print(_gap_table(lines, kinds), "")
+        console.print(_detail_table(lines))
+    print_notes(console, [LEGEND, *result.notes])
+    for model, sentences in result.answer.items():
+        console.print(f"\n{model}", style="bold")
+        print_notes(console, sentences)
+    console.print(f"\nResults: {result.folder} ({result.rows_scored:,} new predictions)", soft_wrap=True)
+    console.print(f"Report:  {result.folder / 'report.html'}", soft_wrap=True)
+    console.print(f"MLflow:  {result.mlflow}", soft_wrap=True)
+
+
+def _gap_table(lines: Sequence[Line], kinds: Sequence[str]) -> Table:
+    headers = ((kind.title(), "95% interval", "Floor", "p", "Against zero-shot") for kind in kinds)
+    table = new_table("Selector", "Gap", *(header for five in headers for header in five), words=2)
+    for line in lines:
+        for i, gap in enumerate(GAPS):
+            figures = (figure for kind in kinds for figure in _figures(line, f"{gap}_{kind}"))
+            table.add_row("" if i else _title(line), TITLES[gap], *figures)
+    return table
+
+
+def _figures(line: Line, name: str) -> list[str]:
+    verdict = line[f"{name}_verdict"]
+    return [
+        number(line[name]),
+        span(line[f"{name}_low"], line[f"{name}_high"]),
+        number(line[f"{name}_floor"]),
+        p_value(line[f"{name}_p"]),
+        f"{number(line[f'{name}_diff'], '+')} {'?' if verdict == 'inconclusive' else verdict}" if verdict else "",
+    ]
+
+
+def _detail_table(lines: Sequence[Line]) -> Table:
+    table = new_table("Selector", "Accuracy (worst)", "Flip rate", "One group", "Soft gap", "Widest recall gap")
+    for line in lines:
+        gap = widest([RateGap(**one) for one in json.loads(line["recall_gaps"]) if one["value"]])
+        flips, soft = (
+            f"{number(line[name])} ({span(line[f'{name}_low'], line[f'{name}_high'])})" if line["pairs"] else ""
+            for name in ("flip_rate", "soft_gap")
+        )
+        table.add_row(
+            _title(line),
+            f"{number(line['accuracy_mean'])} ({number(line['accuracy_worst'])})",
+            flips,
+            number(line["flip_rate_reference"]) if line["pairs"] else "",
+            soft,
+            f"{gap.label} {number(gap.value, '+')}: {counts(gap)}" if gap else "",
+        )
+    return table
+
+
+def _title(line: Line) -> str:
+    return f"{line['selector']} k={line['k']}" if line["k"] else line["selector"]
+
+
+def print_dry_run(plan: "DryRun") -> None:
+    console = open_console()
+    work = plan.work.to_pylist()
+    columns = {"cells": "Cells", "cells_stored": "Stored", "rows": "Rows left", "tokens": "Tokens left"}
+    for model in dict.fromkeys(line["model"] for line in work):
+        console.print(f"\n{model}", style="bold")
+        table = new_table("Selector", *columns.values())
+        for line in (line for line in work if line["model"] == model):
+            table.add_row(line["selector"], *(f"{line[name]:,}" for name in columns))
+        console.print(table)
+    cells, stored, rows, tokens = (sum(line[name] for line in work) for name in columns)
+    console.print(f"\nIn all: {cells:,} cells, {stored:,} stored. {rows:,} rows and about {tokens:,} tokens are left.")
+    print_notes(console, plan.notes)
+    console.print(f"\nResults would go to {plan.folder}", soft_wrap=True)
