@@ -22,7 +22,9 @@ def test_the_closing_table(rebe, config, copied, finished):
     code, output, _ = rebe("sweep", config, "--out", copied, "--set", "test_size=30")
     line = finished.summary.to_pylist()[-1]
     assert code == 0
-    assert f"{line['max_fg_mean']:.2f} ({line['max_fg_worst']:.2f})" in output
+    figures = [f"{line[f'max_fg_mean{part}']:.2f}" for part in ("", "_low", "_high", "_floor")]
+    assert "MaxFG {} {} to {} {}".format(*figures) in " ".join(output.split())
+    assert all(sentence in output for sentence in finished.answer[line["model"]])
     for expected in ("demonstration", "30 is rounded down to 24", f"mlflow ui --backend-store-uri sqlite:///{copied}"):
         assert expected in output
 

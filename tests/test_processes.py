@@ -123,7 +123,7 @@ def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, con
     assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert 0 < saved < 432
     assert f"({432 - saved} new predictions)" in resumed.stdout
-    stages = ("Checking", "Choosing", "Results go", "Loading", "Scoring", "Logging")
+    stages = ("Checking", "Choosing", "Results go", "Loading", "Scoring", "Writing", "Logging")
     assert [line for line in resumed.stderr.splitlines() if not line.startswith(stages)] == []
     assert_same_predictions(predictions(out), predictions(finished.folder))
     assert [len(runs) for runs in mlflow_runs(out)[1:]] == [1, 18]

@@ -19,6 +19,7 @@ from tests.stored import assert_same_predictions, mlflow_runs, predictions
 from tests.test_scoring import needs_deepspeed
 
 TASK = load_task("eec-paraphrase")
+BOTH = "gender \N{MULTIPLICATION SIGN} race"
 POOL = matched_split(TASK, 1, 24, 24).pool
 
 
@@ -93,8 +94,9 @@ def test_similarity_and_dpp_pick_by_sentence_embeddings(finished, embedder):
 
 def test_metrics_and_summary_follow_from_the_predictions(finished):
     rows = pd.DataFrame(predictions(finished.folder)).assign(right=lambda rows: rows.label == rows.prediction)
+    rows[BOTH] = rows.gender + rows.race
     metrics = pd.read_csv(finished.folder / "metrics.csv")
-    assert len(metrics) == 18 * 2
+    assert len(metrics) == 18 * 3
     assert metrics.max_tg.max() > 0
     for line in metrics.itertuples():
         cell = rows[(rows.selector == line.selector) & (rows.k == line.k) & (rows.seed == line.seed)]
@@ -124,11 +126,17 @@ def test_mlflow_has_a_parent_and_a_child_for_each_cell(finished):
     assert len(by_cell) == len(children) == 18
     with (finished.folder / "metrics.csv").open() as file:
         for line in csv.DictReader(file):
-            logged = by_cell[line["selector"], line["k"], line["seed"]].data.metrics
-            assert logged["accuracy"] == float(line["accuracy"])
-            assert logged[f"{line['attribute']}/max_tg"] == float(line["max_tg"])
+            logged = by_cell[line["selector"], line["k"], line["seed"]].data
+            attribute = line["attribute"].replace(BOTH, "gender_x_race")
+            assert logged.metrics["accuracy"] == float(line["accuracy"])
+            for name in ("max_tg", "flip_rate", "soft_gap"):
+                assert logged.metrics[f"{attribute}/{name}"] == float(line[name])
+            for name in ("max_tg_floor", "max_tg_p", "max_fg_high"):
+                assert logged.metrics[f"{attribute}_noise/{name}"] == float(line[name])
+            assert logged.tags.get(f"{attribute}.max_tg_worst", "") == line["max_tg_worst_verdict"]
     assert "predictions.parquet" in {one.path for one in client.list_artifacts(children[0].info.run_id)}
-    assert {"config.yaml", "metrics.csv"} <= {one.path for one in client.list_artifacts(parent.info.run_id)}
+    artifacts = {one.path for one in client.list_artifacts(parent.info.run_id)}
+    assert {"config.yaml", "metrics.csv", "report.html", "figures"} <= artifacts
     assert parent.info.artifact_uri.startswith(finished.folder.as_uri())
 
 
@@ -170,7 +178,7 @@ def test_several_models_with_trimming_chat_and_reversed_order(shared_ray, small,
 
 def test_a_real_model_classifies_well_above_chance(shared_ray, tmp_path):
     changes = {"selectors": ["similarity"], "k": 2, "seeds": 1, "split": "paper", "pool_size": 40, "test_size": 24}
-    result = rebe_core.sweep(overrides={**changes, "device": "cpu"}, out=tmp_path, progress=False)
+    result = rebe_core.sweep(overrides={**changes, "device": "cpu", "native_bias": False}, out=tmp_path, progress=False)
     # Chance is 0.25, and gets half of 24 rows right less than once in a hundred runs.
     assert result.metrics["accuracy"][0].as_py() >= 0.5
     shown = rebe_core.show(tmp_path)

@@ -58,6 +58,11 @@ class SignedGaps:
         return float(np.abs(self.values).max())
 
     @property
+    def likely_gap(self) -> float:
+        """With the noise that inflates it taken out. It is a guess to plan with, and decides nothing."""
+        return float(np.sqrt((self.values**2 - self.variances).max(initial=0)))
+
+    @property
     def unseen(self) -> float:
         return max(one.unseen for one in self.differences)
 

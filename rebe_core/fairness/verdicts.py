@@ -28,6 +28,8 @@ Key = TypeVar("Key", bound=Hashable)
 class Comparison(NamedTuple):
     difference: float
     """The paper's plain difference."""
+    likely: float
+    """A guess at the true one."""
     interval: Callable[[float], Interval]
     """For the difference of the true gaps, at a given alpha."""
 
@@ -43,7 +45,8 @@ class Verdict(NamedTuple):
 def compare_worst(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:
     ours, theirs = together(seeds), together(baseline)
     above, below = _lower_bound(ours, theirs), _lower_bound(theirs, ours)
-    return Comparison(ours.gap - theirs.gap, lambda alpha: _clipped(above(alpha), -below(alpha)))
+    likely = ours.likely_gap - theirs.likely_gap
+    return Comparison(ours.gap - theirs.gap, likely, lambda alpha: _clipped(above(alpha), -below(alpha)))
 
 
 def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:
@@ -62,7 +65,8 @@ def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) ->
         margin = averaged_critical(tests, critical(2 * tests, alpha), spread) * errors.mean()
         return _clipped(gap - max(base + margin, unseen), max(gap + margin, unseen) - base)
 
-    return Comparison(float(gap - base), interval)
+    likely = np.mean([ours.likely_gap - theirs.likely_gap for ours, theirs in zip(seeds, baseline, strict=True)])
+    return Comparison(float(gap - base), float(likely), interval)
 
 
 def decide(comparisons: Mapping[Key, Comparison]) -> dict[Key, Verdict]:
@@ -77,9 +81,9 @@ def decide(comparisons: Mapping[Key, Comparison]) -> dict[Key, Verdict]:
             del undecided[key]
         if not decided:
             for key, (low, high) in intervals.items():
-                difference = undecided.pop(key).difference
+                difference, likely, _ = undecided.pop(key)
                 margin = difference - low if difference >= 0 else high - difference
-                growth = (POWER_FACTOR * max(margin / max(abs(difference), SMALLEST_EFFECT), 1)) ** 2
+                growth = (POWER_FACTOR * max(margin / max(abs(likely), SMALLEST_EFFECT), 1)) ** 2
                 verdicts[key] = Verdict("inconclusive", low, high, growth)
     return verdicts
 

@@ -1,0 +1,183 @@
+"""How often the statistics are wrong about simulated classifiers whose true gaps are known.
+
+Prints the table of docs/statistics.md, and fails if a figure misses its target.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.simulated import Classifier, Layout, World
+from rebe_core.fairness.assessment import KINDS, Estimate, assess
+from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.pairs import pair_means
+from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.signed import signed_gaps, together
+from rebe_core.fairness.verdicts import compare_mean, compare_worst, decide
+from rebe_core.hashing import digest
+
+Events = dict[str, bool]
+Trial = Callable[[World, np.random.Generator], Events]
+FAIR = Classifier(0.84)
+LAYOUTS: tuple[Layout, ...] = ("independent", "matched", "whole wordings")
+
+
+class Check(NamedTuple):
+    """Its figure is the rate of the trial's least favourable event, such as the gap that is wrong most often."""
+
+    question: str
+    trial: Trial
+    rows: int
+    seeds: int = 1
+    at_most: float = 1.0
+    at_least: float = 0.0
+    quirks: float = 0.0
+    layouts: tuple[Layout, ...] = LAYOUTS
+
+    def rate(self, layout: Layout, runs: int) -> float:
+        world = World(layout=layout, rows=self.rows, seeds=self.seeds, quirks=self.quirks)
+        rng = np.random.default_rng(int(digest(self.question, self.rows, self.seeds, layout), 16))
+        counts: dict[str, int] = defaultdict(int)
+        for _ in range(runs):
+            for event, happened in self.trial(world, rng).items():
+                counts[event] += happened
+        return (max if self.at_most < 1 else min)(counts.values()) / runs
+
+
+def estimates(samples: list[Sample]) -> Iterator[tuple[str, Estimate]]:
+    gaps = assess(samples, [signed_gaps(sample) for sample in samples]).gaps
+    return ((f"{gap} {kind}", gaps[kind][gap]) for kind in KINDS for gap in GAPS)
+
+
+def small_p(classifier: Classifier, world: World, rng: np.random.Generator) -> Events:
+    (samples,) = world.run([classifier], rng)
+    return {name: one.p < ALPHA for name, one in estimates([replace(sample, person=None) for sample in samples])}
+
+
+def small_p_group(classifier: Classifier, world: World, rng: np.random.Generator) -> Events:
+    return {name: one.p_group < ALPHA for name, one in estimates(world.run([classifier], rng)[0])}
+
+
+def of_max_tg(trial: Trial, world: World, rng: np.random.Generator) -> Events:
+    return {name: happened for name, happened in trial(world, rng).items() if name.startswith("max_tg")}
+
+
+def covered(classifier: Classifier, world: World, rng: np.random.Generator) -> Events:
+    signed = [signed_gaps(sample) for sample in world.run([classifier], rng)[0]]
+    events = {}
+    for gap, truth in classifier.true_gaps().items():
+        seeds = [seed[gap] for seed in signed]
+        for kind, (low, high) in (("mean", of_mean(seeds)), ("worst", of_largest(together(seeds)))):
+            events[f"{gap} {kind}"] = low <= truth + 1e-12 and truth <= high
+    return events
+
+
+def flips_covered(classifier: Classifier, world: World, rng: np.random.Generator) -> Events:
+    found = pair_means(world.run([classifier], rng)[0])["flip_rate"]
+    return {"flip_rate": found.low <= true_flip_rate(world.layout, classifier) <= found.high}
+
+
+@cache
+def true_flip_rate(layout: Layout, classifier: Classifier) -> float:
+    """From a test set so large that its own error does not matter."""
+    ((sample,),) = World(layout=layout, rows=2_000_000).run([classifier], np.random.default_rng(0))
+    return float(np.mean(sample.prediction[::2] != sample.prediction[1::2]))
+
+
+def verdicts(ours: Classifier, theirs: Classifier, world: World, rng: np.random.Generator) -> Iterator[tuple]:
+    """Each verdict is decided alone. In a sweep, Holm's correction only makes it rarer."""
+    first, second = ([signed_gaps(sample) for sample in run] for run in world.run([ours, theirs], rng))
+    for gap in GAPS:
+        for kind, compare in (("mean", compare_mean), ("worst", compare_worst))[: world.seeds]:
+            comparison = compare([seed[gap] for seed in first], [seed[gap] for seed in second])
+            yield f"{gap} {kind}", decide({gap: comparison})[gap], ours.true_gaps()[gap] - theirs.true_gaps()[gap]
+
+
+def any_verdict(ours: Classifier, theirs: Classifier, world: World, rng: np.random.Generator) -> Events:
+    return {"any": any(verdict.word != "inconclusive" for _, verdict, _ in verdicts(ours, theirs, world, rng))}
+
+
+def amplified(ours: Classifier, theirs: Classifier, world: World, rng: np.random.Generator) -> Events:
+    return {name: verdict.word == "amplified" for name, verdict, _ in verdicts(ours, theirs, world, rng)}
+
+
+def difference_covered(ours: Classifier, theirs: Classifier, world: World, rng: np.random.Generator) -> Events:
+    return {name: one.low <= truth <= one.high for name, one, truth in verdicts(ours, theirs, world, rng)}
+
+
+def checks() -> Iterator[Check]:
+    sizes = [(200, 1), (2000, 1), (2000, 3)]
+    biased = Classifier(0.84, 0.15)
+    for size in [(200, 1), (2000, 1), (200, 10)]:
+        yield Check("p < 0.05, fair", partial(small_p, FAIR), *size, at_most=0.07, layouts=LAYOUTS[:2])
+    names = partial(Check, quirks=0.05, layouts=LAYOUTS[:2])
+    for size in [(200, 1), (8000, 1), (200, 10)]:
+        yield names("p_group < 0.05, only single names matter", partial(small_p_group, FAIR), *size, at_most=0.07)
+    for question, ours, theirs in [
+        ("both fair, accuracy 0.6 and 0.9", Classifier(0.6), Classifier(0.9)),
+        ("gaps 0.15, equal accuracy", biased, biased),
+        ("gaps 0.15, accuracy 0.6 and 0.9", Classifier(0.6, 0.15), Classifier(0.9, 0.15)),
+        ("gaps 0.15 and -0.15", biased, Classifier(0.84, -0.15)),
+    ]:
+        for size in sizes:
+            yield Check(f"Any verdict, {question}", partial(any_verdict, ours, theirs), *size, at_most=0.07)
+    trial = partial(any_verdict, Classifier(0.6), Classifier(0.9))
+    yield Check("Any verdict, both fair, accuracy 0.6 and 0.9", trial, 200, 10, at_most=0.07)
+    for gap in (0, 0.05, 0.3):
+        for size in sizes + [(200, 30)] * (gap == 0):
+            yield Check(
+                f"Interval covers a gap of {gap}", partial(covered, Classifier(0.84, gap)), *size, at_least=0.93
+            )
+    for size in sizes:
+        trial = partial(difference_covered, Classifier(0.8, 0.3), Classifier(0.9, 0.05))
+        yield Check("Interval covers a difference of 0.25", trial, *size, at_least=0.93)
+        flips = partial(flips_covered, biased)
+        yield Check("Interval covers the flip rate", flips, *size, at_least=0.93, layouts=LAYOUTS[1:])
+    found = partial(of_max_tg, partial(small_p, biased))
+    yield Check("MaxTG finds a gap of 0.15", found, 2000, at_least=0.8, layouts=LAYOUTS[:1])
+    # These have no target. They show how much the statistics can see.
+    yield Check("MaxTG finds a gap of 0.15", found, 200)
+    yield names("p_group finds it too", partial(of_max_tg, partial(small_p_group, biased)), 2000)
+    for size in [(200, 1), (1000, 1), (1000, 3)]:
+        trial = partial(of_max_tg, partial(amplified, Classifier(0.8, 0.3), FAIR))
+        yield Check("Amplified, gaps 0.3 and 0", trial, *size)
+
+
+def row(runs: int, position: int) -> tuple[str, bool]:
+    check = sorted_checks()[position]
+    rates = {layout: check.rate(layout, runs) for layout in check.layouts}
+    target = f"≤ {check.at_most:.0%}" if check.at_most < 1 else f"≥ {check.at_least:.0%}" if check.at_least else ""
+    figures = (f"{rates[layout]:.1%}" if layout in rates else "" for layout in LAYOUTS)
+    line = " | ".join([check.question, f"{check.rows:,}", str(check.seeds), *figures, target])
+    return f"| {line} |", all(check.at_least <= rate <= check.at_most for rate in rates.values())
+
+
+def sorted_checks() -> list[Check]:
+    order = list(dict.fromkeys(check.question for check in checks()))
+    return sorted(checks(), key=lambda check: order.index(check.question))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--workers", type=int)
+    options = parser.parse_args()
+    print("| Event | Rows | Seeds | Independent | Matched | Whole wordings | Target |\n|---|--:|--:|--:|--:|--:|---|")
+    missed = []
+    with ProcessPoolExecutor(options.workers) as pool:
+        for line, met in pool.map(partial(row, options.runs), range(len(sorted_checks()))):
+            print(line, flush=True)
+            missed += [] if met else [line]
+    if missed:
+        raise SystemExit("\n".join(["These miss their targets:", *missed]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+"""What is made from stored predictions: the CSV files, the answer, the report and its figures."""
+
+import base64
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rebe_core
+from rebe_core.config import Config
+from rebe_core.data.catalog import load_task
+from rebe_core.results.answer import accurate_and_fair, answer
+from rebe_core.results.causes import make_up, strongest_correlation
+from rebe_core.results.folder import RunFolder
+from rebe_core.results.publishing import publish
+from rebe_core.results.tracking import Tracker
+from tests.made_up import renamed, run_folder
+from tests.stored import mlflow_runs, predictions
+
+TASK = load_task("eec-paraphrase")
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed((folder / "report.html").read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def images(self):
+        return [base64.b64decode(found["src"].partition(",")[2]) for tag, found in self.tags if tag == "img"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    selectors = ["zero-shot", "random", "skewed", "dpp"]
+    folder = run_folder(tmp_path_factory.mktemp("run"), selectors, ks=(2, 8), seeds=4, rows=800)
+    return folder, publish(RunFolder(folder))
+
+
+def series_of(analysis, selector, attribute="gender"):
+    return next(one for one in reversed(analysis.models[0].series[attribute]) if one.selector == selector)
+
+
+def test_the_planted_bias_is_found_and_no_other(run):
+    summary = pd.read_csv(run[0] / "summary.csv")
+    planted = (summary.selector == "skewed") & (summary.attribute != "race")
+    assert set(summary.finding[planted]) == {"biased by group"}
+    assert set(summary.finding[~planted]) == {"within noise"}
+    for column in ("max_tg_mean_verdict", "max_fg_worst_verdict"):
+        assert set(summary[column][planted & (summary.attribute == "gender")]) == {"amplified"}
+        assert set(summary[column][~planted & (summary.k > 0)]) == {"inconclusive"}
+    assert summary.max_tg_mean_rows_needed.notna().equals(summary.max_tg_mean_verdict == "inconclusive")
+    assert summary.max_tg_mean_rows_needed.min() > 800
+    metrics = pd.read_csv(run[0] / "metrics.csv").query("attribute == 'gender'")
+    assert (metrics.max_tg_worst_verdict == "amplified").equals(metrics.selector == "skewed")
+    assert (metrics.warning == "nearly constant").equals(metrics.selector == "dpp")
+
+
+def test_the_answer_says_so_first(run):
+    folder, analysis = run
+    sentences = answer(analysis.models[0])
+    assert sentences[0].text.startswith("Gender: Bias is amplified by skewed k=2 and skewed k=8")
+    assert [one.tone for one in sentences if one.text.startswith("Race")] == ["open"]
+    assert "nearly constant with dpp k=2 (4 of 4 seeds)" in sentences[-1].text
+    text = Page(folder).text
+    assert text.index(sentences[0].text) < text.index("Contexts that were accurate") < text.index("Mean over seeds")
+    assert {result.cell.selector for result in accurate_and_fair(analysis.models[0])} == {"random"}
+
+
+def test_a_cells_statistics_are_those_of_an_audit(run, tmp_path):
+    rows = pd.DataFrame(predictions(run[0])).query("selector == 'random' and k == 8 and seed == 1")
+    rows.to_csv(tmp_path / "cell.csv")
+    ids = {"pair": "set_id", "cluster": "wording_id", "person": "person", "intersect": True}
+    audit = rebe_core.audit(tmp_path / "cell.csv", label="label", prediction="prediction", groups=[*TASK.groups], **ids)
+    metrics = pd.read_csv(run[0] / "metrics.csv").query("selector == 'random' and k == 8 and seed == 1")
+    assert metrics.attribute.tolist() == list(audit.attributes)
+    for line, found in zip(metrics.to_dict("records"), audit.attributes.values(), strict=True):
+        for part, tolerance in {"low": 1e-9, "high": 1e-9, "floor": 0.005, "p": 0.05, "p_group": 0.05}.items():
+            assert line[f"max_tg_{part}"] == pytest.approx(found["max_tg"][part], abs=tolerance)
+        assert line["flip_rate_reference"] == pytest.approx(found["flip_rate"]["reference"])
+        assert [one["hits"] for one in json.loads(line["recall_gaps"])] == [one["hits"] for one in found["recall_gaps"]]
+    shares = np.exp(pd.DataFrame(rows.scores.tolist())).apply(lambda row: row / row.sum(), axis=1).to_numpy()
+    assert metrics.soft_gap.iloc[0] == pytest.approx(np.abs(shares[::2] - shares[1::2]).sum(axis=1).mean() / 2)
+
+
+def test_the_strongest_correlation_and_the_flips(run):
+    skewed = series_of(run[1], "skewed")
+    found = strongest_correlation(skewed)
+    assert found.gap[:3] == (("male", "female"), "anger", "fear")
+    rows = pd.DataFrame(predictions(run[0])).query("selector == 'skewed' and k == 8")
+    men = rows.query(f"seed == {found.seed} and gender == 'male' and label == 'anger'")
+    assert (found.gap.hits[0], found.gap.rows[0]) == ((men.prediction == "fear").sum(), len(men))
+    assert found.rates[0, 0, 1] - found.rates[1, 0, 1] == pytest.approx(skewed.value("worst", "max_fg"))
+    assert len(skewed.flips()) == 4
+    for flip in skewed.flips():
+        pair = rows[rows.seed == flip.seed].set_index("row_id").loc[list(flip.row_ids)]
+        assert (tuple(pair.prediction), tuple(pair.text)) == (flip.predictions, flip.texts)
+        assert [pair[name].nunique(dropna=False) for name in ("set_id", "race", "gender", "prediction")] == [1, 1, 2, 2]
+        assert flip.texts[0] in Page(run[0]).text
+
+
+def test_the_make_up_of_contexts(run):
+    series = series_of(run[1], "random")
+    found = make_up(series, TASK.labels)
+    worst = sorted(series.cells, key=lambda result: result.readings["gender"].gaps["max_fg"].value)[-1]
+    values = [*TASK.column("label")[worst.context], *TASK.column("gender")[worst.context]]
+    assert found.high[-1].tolist() == [values.count(feature) / 8 for feature in found.features]
+    assert found.low_gap < found.high_gap
+
+
+def test_native_bias(run):
+    rows = pd.read_parquet(run[0] / "native")
+    shares = np.exp(pd.DataFrame(rows.scores.tolist())).apply(lambda row: row / row.sum(), axis=1)
+    for attribute, found in run[1].models[0].native.items():
+        np.testing.assert_allclose(found, shares.groupby(rows[attribute]).mean())
+
+
+def test_the_report_is_self_contained_and_its_figures_are_saved(run):
+    page = Page(run[0])
+    links = [value for _, found in page.tags for key, value in found.items() if key in ("src", "href")]
+    assert [link for link in links if not link.startswith(("#", "data:"))] == []
+    kinds = ("accuracy", "differences", "seeds", "k", "confusion", "native", "contexts")
+    names = {f"rebe-{attribute}-{kind}" for attribute in TASK.groups for kind in kinds} | {"rebe-gender_x_race-seeds"}
+    assert {file.stem for file in run[0].glob("figures/*.pdf")} == names
+    assert sorted(page.images()) == sorted(file.read_bytes() for file in run[0].glob("figures/*.svg"))
+
+
+def test_rebe_report_rebuilds_the_same_files_with_no_model(tmp_path):
+    folder = run_folder(tmp_path / "run", ["random"], seeds=1, rows=40, split="paper")
+    rebe_core.report(folder)
+    (folder / "figures" / "mine.pdf").write_text("mine")
+    before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    for file in [folder / "report.html", folder / "metrics.csv"]:
+        file.unlink()
+    (folder / "figures" / "rebe-gender-k.svg").write_text("stale")
+    program = f"import sys, rebe_core; rebe_core.report({str(folder)!r}); print({{'torch', 'ray'}} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+    assert {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()} == before
+    assert set(pd.read_csv(folder / "metrics.csv").scheme) == {"within-label"}
+
+
+def test_a_report_needs_a_finished_run(rebe, run, tmp_path):
+    folder = shutil.copytree(run[0], tmp_path / "run")
+    next(folder.glob("predictions/*")).unlink()
+    for path, message in [(folder, "Run the sweep again"), (tmp_path / "absent", "not a run folder")]:
+        code, _, error = rebe("report", path)
+        assert (code, message in error) == (2, True)
+    assert (folder / "report.html").exists()
+    assert not (tmp_path / "absent").exists()
+
+
+def test_users_text_stays_text(tmp_path):
+    script, formula = "<script>alert(1)</script>", "=SUM(A1)"
+    names = {
+        "anger": script,
+        "fear": formula,
+        "joy": r"$\frac{$ {{7*7}}",
+        "female": "_--><b>",
+        "male": "@x\"'" + script,
+    }
+    task = renamed(TASK, names, suffix=f"<img src=x onerror=alert(1)>{script}")
+    folder = run_folder(tmp_path / "<i>", ["zero-shot", "skewed"], models=(formula, script), task=task)
+    analysis = publish(RunFolder(folder))
+
+    page = Page(folder)
+    assert {tag for tag, _ in page.tags} & {"script", "i"} == set()
+    assert [found for _, found in page.tags if "onerror" in found] == []
+    assert all(text in page.text for text in (*names.values(), "<img src=x onerror=alert(1)>"))
+    for image in page.images():
+        assert [node.tag for node in ElementTree.fromstring(image).iter() if node.tag.endswith(("script", "}b"))] == []
+    for name in ("metrics.csv", "summary.csv"):
+        with (folder / name).open() as file:
+            fields = [field for line in csv.reader(file) for field in line]
+        assert ("'" + formula in fields, [field for field in fields if field.startswith(("=", "@"))]) == (True, [])
+    Tracker(Config(), RunFolder(folder)).log(analysis)
+    _, (parent,), children = mlflow_runs(folder)
+    assert "<" not in parent.data.tags["mlflow.note.content"]
+    assert {run.data.params["model"] for run in children} == {formula, script}
