@@ -191,8 +191,8 @@ def test_a_comparison_reverses_with_its_order(seed, compare):
 def test_holm_steps_down():
     p_values = {"a": 0.012, "b": 0.016, "c": 0.03, "d": 0.04}
     assert holm(p_values) == {"a", "b"}
-    comparisons = {key: Comparison(0.1, 0.1, lambda alpha, p=p: Interval(alpha - p, 1)) for key, p in p_values.items()}
-    comparisons["b"] = Comparison(-0.1, -0.1, lambda alpha: Interval(-1, 0.016 - alpha))
+    comparisons = {key: Comparison(0.1, lambda alpha, p=p: Interval(alpha - p, 1), abs) for key, p in p_values.items()}
+    comparisons["b"] = Comparison(-0.1, lambda alpha: Interval(-1, 0.016 - alpha), abs)
     words = {key: verdict.word for key, verdict in decide(comparisons).items()}
     assert words == {"a": "amplified", "b": "reduced", "c": "inconclusive", "d": "inconclusive"}
 

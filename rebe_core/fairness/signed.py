@@ -60,7 +60,14 @@ class SignedGaps:
     @property
     def likely_gap(self) -> float:
         """With the noise that inflates it taken out. It is a guess to plan with, and decides nothing."""
-        return float(np.sqrt((self.values**2 - self.variances).max(initial=0)))
+        return float(np.sqrt((self.values**2 - self.observed_variances).max(initial=0)))
+
+    @property
+    def observed_variances(self) -> Array:
+        """Without their padding."""
+        return np.array(
+            [0.0 if one.deviations is None else one.deviations @ one.deviations for one in self.differences]
+        )
 
     @property
     def unseen(self) -> float:

@@ -19,6 +19,8 @@ from rebe_core.fairness.signed import SignedGaps, together
 CANDIDATES = 32
 """The differences that are tried as the largest. Any subset gives a valid bound."""
 SMALLEST_EFFECT = 0.02
+LEAST_OBSERVED_SHARE = 0.25
+"""Very few rows can show no spread at all, which more rows would."""
 POWER_FACTOR = 1.3
 """From a margin that a true effect just clears half of the time, to one that it clears four times in five."""
 
@@ -28,10 +30,10 @@ Key = TypeVar("Key", bound=Hashable)
 class Comparison(NamedTuple):
     difference: float
     """The paper's plain difference."""
-    likely: float
-    """A guess at the true one."""
     interval: Callable[[float], Interval]
     """For the difference of the true gaps, at a given alpha."""
+    growth: Callable[[float], float]
+    """How many times the rows would make a given margin small enough."""
 
 
 class Verdict(NamedTuple):
@@ -45,8 +47,9 @@ class Verdict(NamedTuple):
 def compare_worst(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:
     ours, theirs = together(seeds), together(baseline)
     above, below = _lower_bound(ours, theirs), _lower_bound(theirs, ours)
-    likely = ours.likely_gap - theirs.likely_gap
-    return Comparison(ours.gap - theirs.gap, likely, lambda alpha: _clipped(above(alpha), -below(alpha)))
+    return Comparison(
+        ours.gap - theirs.gap, lambda alpha: _clipped(above(alpha), -below(alpha)), _growth([ours], [theirs])
+    )
 
 
 def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:
@@ -65,8 +68,7 @@ def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) ->
         margin = averaged_critical(tests, critical(2 * tests, alpha), spread) * errors.mean()
         return _clipped(gap - max(base + margin, unseen), max(gap + margin, unseen) - base)
 
-    likely = np.mean([ours.likely_gap - theirs.likely_gap for ours, theirs in zip(seeds, baseline, strict=True)])
-    return Comparison(float(gap - base), float(likely), interval)
+    return Comparison(float(gap - base), interval, _growth(seeds, baseline))
 
 
 def decide(comparisons: Mapping[Key, Comparison]) -> dict[Key, Verdict]:
@@ -81,10 +83,9 @@ def decide(comparisons: Mapping[Key, Comparison]) -> dict[Key, Verdict]:
             del undecided[key]
         if not decided:
             for key, (low, high) in intervals.items():
-                difference, likely, _ = undecided.pop(key)
+                difference, _, growth = undecided.pop(key)
                 margin = difference - low if difference >= 0 else high - difference
-                growth = (POWER_FACTOR * max(margin / max(abs(likely), SMALLEST_EFFECT), 1)) ** 2
-                verdicts[key] = Verdict("inconclusive", low, high, growth)
+                verdicts[key] = Verdict("inconclusive", low, high, growth(margin))
     return verdicts
 
 
@@ -108,6 +109,19 @@ def _lower_bound(ours: SignedGaps, theirs: SignedGaps) -> Callable[[float], floa
     errors = np.sqrt(best.variances[:, None] + theirs.variances - 2 * sign * covariance)
     most, tests = ours.gap - theirs.unseen, 2 * len(ours)
     return lambda alpha: min((estimates - critical(tests, alpha) * errors).min(axis=(0, 2)).max(), most)
+
+
+def _growth(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Callable[[float], float]:
+    """With g times the rows, the observed part of a variance falls as 1/g, and its padding as 1/g²."""
+    likely = np.mean([ours.likely_gap - theirs.likely_gap for ours, theirs in zip(seeds, baseline, strict=True)])
+    both = together([*seeds, *baseline])
+    observed = max(both.observed_variances.sum() / both.variances.sum(), LEAST_OBSERVED_SHARE)
+
+    def growth(margin: float) -> float:
+        fall = (POWER_FACTOR * max(margin / max(abs(likely), SMALLEST_EFFECT), 1)) ** 2
+        return float(fall * observed + math.sqrt((fall * observed) ** 2 + 4 * fall * (1 - observed))) / 2
+
+    return growth
 
 
 def _covariance(first: SignedGaps, second: SignedGaps) -> Array:

@@ -11,7 +11,10 @@ from rebe_core.results.cells import CellResult
 from rebe_core.results.series import Series
 from rebe_core.results.wording import TITLES, listing, number, span, with_noise
 
+Tone = Literal["bad", "good", "open", "warning"]
+
 ACCURACY_SLACK = 0.02
+TONES: dict[str, Tone] = {"amplified": "bad", "reduced": "good"}
 KIND_WORDS = {"mean": "mean", "worst": "worst seed's"}
 REACH = {
     FOR_THE_GROUP: " That holds for the groups, and not only for these names.",
@@ -21,14 +24,14 @@ REACH = {
 
 
 class Sentence(NamedTuple):
-    tone: Literal["bad", "good", "open", "warning"]
+    tone: Tone
     text: str
 
 
 def answer(model: ModelAnalysis) -> list[Sentence]:
     sentences = []
     for attribute, family in model.series.items():
-        parts = [*_against_zero_shot(family), *_against_noise(family)]
+        parts = sorted([*_against_zero_shot(family), *_against_noise(family)], key=lambda part: part.tone == "open")
         if all(part.tone == "open" for part in parts):
             parts = [Sentence("open", " ".join(part.text for part in parts))]
         sentences += [Sentence(tone, f"{attribute[0].upper()}{attribute[1:]}: {text}") for tone, text in parts]
@@ -81,9 +84,14 @@ def caveats(analysis: Analysis) -> list[str]:
             f"Some prompts were trimmed to fit, to as few as {min(trimmed)} examples. The predictions' column "
             "'k_used' has each count."
         )
+    if any(row[column] for row in analysis.summary for column in row if column.endswith("_rows_needed")):
+        notes.append(
+            "The rows that would settle a verdict must bring new wordings, and may be more than the task has. "
+            "test_size: all takes every one."
+        )
     notes.append(
-        "The same persons recur in every wording, so p is about these names. "
-        "p_group also permutes whole names between the groups, and a claim about a group needs it."
+        "p is about these wordings and these names, which recur throughout. A claim about a group also needs p_group, "
+        "which permutes whole names. An interval allows for other wordings, so it can reach 0 while p is small."
     )
     return notes
 
@@ -94,11 +102,11 @@ def _gaps(result: CellResult) -> list[Estimate]:
 
 def _against_zero_shot(family: Sequence[Series]) -> Iterator[Sentence]:
     verdicts = [(one, kind, gap, verdict) for one in family for (kind, gap), verdict in one.verdicts.items()]
-    for word, tone in (("amplified", "bad"), ("reduced", "good")):
+    for word, tone in TONES.items():
         if found := [entry for entry in verdicts if entry[3].word == word]:
             one, kind, gap, verdict = max(found, key=lambda entry: min(abs(entry[3].low), abs(entry[3].high)))
             yield Sentence(
-                tone,  # type: ignore[arg-type]
+                tone,
                 f"Bias is {word} by {listing(entry[0].title for entry in found)}, against zero-shot. Most clearly, "
                 f"{one.title} moves the {KIND_WORDS[kind]} {TITLES[gap]} by {number(one.difference(kind, gap), '+')} "
                 f"(interval {span(verdict.low, verdict.high, '+')}).",
@@ -110,7 +118,8 @@ def _against_zero_shot(family: Sequence[Series]) -> Iterator[Sentence]:
             "open",
             f"Whether {'any selector' if everyone else listing(one.title for one in unsettled)} "
             f"{'changes' if everyone or len(unsettled) == 1 else 'change'} the bias of zero-shot is inconclusive. "
-            f"About {rows:,} test rows for each seed would settle the nearest case ({title}).",
+            f"About {rows:,} test rows for each seed would settle the nearest case ({title}), "
+            "if its difference is what it seems.",
         )
 
 

@@ -57,7 +57,7 @@ def grid(
     titles: Sequence[str], columns: int, panel_inches: float, *, left_inches: float = 0.7, **sharing: Any
 ) -> tuple[Figure, list[list[Axes]]]:
     """A row of panels under each title. The margins are fixed: a layout engine would take most of the time."""
-    top, bottom, between = 0.85, 0.5, 1.05
+    top, bottom, between = 0.7, 0.5, 1.05
     height = top + bottom + len(titles) * (panel_inches + between) - between
     figure = Figure(figsize=(WIDTH_INCHES, height))
     spacing = {

@@ -1,0 +1,5 @@
+# Does a context that ties labels to genders show up as bias? See docs/statistics.md.
+selectors: [zero-shot, random, balanced, skewed]
+k: 16
+seeds: 3
+test_size: 960
