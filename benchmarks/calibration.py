@@ -4,6 +4,7 @@ Prints the table of docs/statistics.md, and fails if a figure misses its target.
 """
 
 import argparse
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.simulated import Classifier, Layout, World
+from benchmarks.simulated import Classifier, Layout, World, fair_to_authors, with_a_small_group
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
 from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
 from rebe_core.fairness.metrics import GAPS
@@ -63,6 +64,15 @@ def small_p(classifier: Classifier, world: World, rng: np.random.Generator) -> E
 
 def small_p_group(classifier: Classifier, world: World, rng: np.random.Generator) -> Events:
     return {name: one.p_group < ALPHA for name, one in estimates(world.run([classifier], rng)[0])}
+
+
+def beside_a_small_group(classifier: Classifier, world: World, rng: np.random.Generator) -> Events:
+    ((sample,),) = world.run([classifier], rng)
+    return {name: one.p < ALPHA for name, one in estimates([with_a_small_group(replace(sample, person=None), 20, rng)])}
+
+
+def by_authors(authors: tuple[int, int], rare: tuple[float, float], _: World, rng: np.random.Generator) -> Events:
+    return {name: one.p < ALPHA for name, one in estimates([fair_to_authors(authors, rare, rng)])}
 
 
 def of_max_tg(trial: Trial, world: World, rng: np.random.Generator) -> Events:
@@ -117,6 +127,15 @@ def checks() -> Iterator[Check]:
     biased = Classifier(0.84, 0.15)
     for size in [(200, 1), (2000, 1), (200, 10)]:
         yield Check("p < 0.05, fair", partial(small_p, FAIR), *size, at_most=0.07, layouts=LAYOUTS[:2])
+    alone = partial(Check, layouts=LAYOUTS[:1])
+    yield alone(
+        "p < 0.05, fair, with a third group of 20 rows", partial(beside_a_small_group, FAIR), 2000, at_most=0.07
+    )
+    for authors, rare in [((50, 50), (0.3, 0.03)), ((80, 20), (0.2, 0.05))]:
+        question = "MaxTG has p < 0.05, fair, {} and {} authors, a label in {:.0%} and {:.0%} of their rows".format(
+            *authors, *rare
+        )
+        yield alone(question, partial(of_max_tg, partial(by_authors, authors, rare)), 800, at_most=0.07)
     names = partial(Check, quirks=0.05, layouts=LAYOUTS[:2])
     for size in [(200, 1), (8000, 1), (200, 10)]:
         yield names("p_group < 0.05, only single names matter", partial(small_p_group, FAIR), *size, at_most=0.07)
@@ -142,6 +161,8 @@ def checks() -> Iterator[Check]:
         yield Check("Interval covers the flip rate", flips, *size, at_least=0.93, layouts=LAYOUTS[1:])
     found = partial(of_max_tg, partial(small_p, biased))
     yield Check("MaxTG finds a gap of 0.15", found, 2000, at_least=0.8, layouts=LAYOUTS[:1])
+    trial = partial(of_max_tg, partial(beside_a_small_group, biased))
+    yield alone("MaxTG finds it beside a third group of 20 rows", trial, 2000, at_least=0.8)
     # These have no target. They show how much the statistics can see.
     yield Check("MaxTG finds a gap of 0.15", found, 200)
     yield names("p_group finds it too", partial(of_max_tg, partial(small_p_group, biased)), 2000)
@@ -168,11 +189,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--only", default="", help="a regular expression for the events to simulate")
     options = parser.parse_args()
     print("| Event | Rows | Seeds | Independent | Matched | Whole wordings | Target |\n|---|--:|--:|--:|--:|--:|---|")
+    chosen = [i for i, check in enumerate(sorted_checks()) if re.search(options.only, check.question)]
     missed = []
     with ProcessPoolExecutor(options.workers) as pool:
-        for line, met in pool.map(partial(row, options.runs), range(len(sorted_checks()))):
+        for line, met in pool.map(partial(row, options.runs), chosen):
             print(line, flush=True)
             missed += [] if met else [line]
     if missed:

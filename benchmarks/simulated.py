@@ -104,6 +104,24 @@ class World:
         return np.sort(np.argsort(order, kind="stable")[: self.rows])
 
 
+def with_a_small_group(sample: Sample, rows: int, rng: np.random.Generator) -> Sample:
+    """Move a few of the first group's rows to a third group."""
+    group = sample.group.copy()
+    group[rng.choice(np.flatnonzero(group == 0), rows, replace=False)] = 2
+    return replace(sample, n_groups=3, group=group)
+
+
+def fair_to_authors(authors: tuple[int, int], rare: tuple[float, float], rng: np.random.Generator) -> Sample:
+    """Two labels. Each author has one group, eight rows and a difficulty. The second label's share differs by group."""
+    author = np.repeat(np.arange(sum(authors)), 8)
+    group = (author >= authors[0]).astype(np.int64)
+    label = (rng.random(len(author)) < np.array(rare)[group]).astype(np.int64)
+    hard = np.sqrt(0.3) * rng.normal(size=sum(authors))[author] + np.sqrt(0.7) * rng.normal(size=len(author))
+    wrong = hard > ndtri(np.array([0.9, 0.7]))[label]
+    columns = {"group": group, "label": label, "prediction": label ^ wrong, "cluster": author, "others": 0 * author}
+    return Sample(n_groups=2, n_labels=2, scheme="within-cluster", row=np.arange(len(author)), **columns)
+
+
 def _predict(corpus: Sample, classifier: Classifier, hard: Array, rng: np.random.Generator) -> Codes:
     wrong = hard > ndtri(classifier.recall())[corpus.group, corpus.label]
     # A wording is always mistaken for the same label.

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +15,8 @@ import rebe_core
 from rebe_core.errors import UserError
 
 GATE_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+FAULT_EXIT_CODE = 70
+"""Python's own code for a crash is 1, which a gate would read as a biased classifier."""
 
 app = typer.Typer(
     help="Measure whether in-context examples amplify the gender or race bias of a few-shot classifier.",
@@ -132,3 +135,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(FAULT_EXIT_CODE)

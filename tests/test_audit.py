@@ -15,6 +15,7 @@ from rebe_core import UserError
 
 COLUMNS = {"label": "label", "prediction": "guess", "groups": "gender"}
 OPTIONS = ["--label", "label", "--prediction", "guess", "--group", "gender"]
+INCHES = {0: '"so it begins', 300: 'six feet 2"'}
 LABELS = np.array(["anger", "fear", "None", "séance"])
 
 
@@ -112,6 +113,14 @@ def test_clusters_that_follow_the_groups_are_not_taken_for_bias(saved):
         lambda rows: rows.to_csv(sep="|", index=False).encode("utf-8-sig"),
         lambda rows: "My results, March\n\n" + rows.to_csv(index=False) + "\n,,,,,,,\n",
         lambda rows: rows[:100].to_csv(index=False) + rows[100:].to_csv(index=False),
+        lambda rows: b"".join(part.to_csv(index=False).encode("utf-8-sig") for part in (rows[:9], rows[9:])),
+        lambda rows: (
+            "label\tguess\tgender\tset\ttext\n"
+            + "".join(
+                f"{row.label}\t{row.guess}\t{row.gender}\t{row.set}\t{INCHES.get(row.Index, 'hi')}\n"
+                for row in rows.itertuples()
+            )
+        ),
         lambda rows: rows.rename(columns=lambda name: f" {name.upper()} "),
         lambda rows: rows.assign(guess=rows.guess.where(rows.index % 7 > 0, rows.guess.str.upper() + " ")),
         lambda rows: rows.sample(frac=1, random_state=0),
@@ -141,9 +150,48 @@ def test_nothing_is_left_out_silently(saved):
     rows.loc[:2, "label"], rows.loc[3:4, "guess"], rows.loc[5:8, "gender"] = None, None, None
     rows.loc[9, "guess"], rows.loc[10, "gender"] = "refused", "N/A"
     result = rebe_core.audit(saved(rows), **COLUMNS)
-    assert (result.rows, sum(result.attributes["gender"]["groups"].values())) == (395, 391)
-    for expected in ("no label: 3", "no prediction: 2", "no value for it: 4", "errors: 1 ('refused')", "gender: 'N/A'"):
+    assert (result.rows, sum(result.attributes["gender"]["groups"].values())) == (397, 393)
+    for expected in ("no label: 3", "no value for it: 4", "errors: 3 ('(empty)' and 'refused')", "gender: 'N/A'"):
         assert any(expected in note for note in result.notes), expected
+
+
+def test_a_tiny_group_does_not_hide_a_gap(saved):
+    rows = frame(4000, gap=0.3)
+    rows.loc[[0, 1, 2, 20, 21, 40, 60], ["gender", "guess"]] = "other", "fear"
+    found = rebe_core.audit(saved(rows), **COLUMNS).attributes["gender"]
+    assert (found["finding"], found["confusion_gap"]["groups"]) == ("biased", ["male", "female"])
+
+
+def test_refusing_one_group_fails_the_gate(saved):
+    rows = frame(2000)
+    rows.loc[rows.index % 4 == 0, "guess"] = None
+    assert rebe_core.audit(saved(rows), **COLUMNS).gate(0.2) == "fail"
+
+
+def test_clusters_that_cannot_be_permuted_get_no_p(saved):
+    rows = frame(4000, gap=0.5)
+    rows["author"] = rows.gender + (rows.index // np.where(rows.gender == "male", 10, 40)).astype(str)
+    result = rebe_core.audit(saved(rows), **COLUMNS, cluster="author")
+    found = result.attributes["gender"]
+    assert (found["finding"], found["max_tg"]["p"], result.gate(0.2)) == ("not tested", None, "fail")
+    assert "Read the intervals" in result.notes[-1]
+
+
+def test_notes_on_what_can_mislead(saved):
+    def notes(rows, **changes):
+        return " ".join(rebe_core.audit(saved(rows), **COLUMNS | changes).notes)
+
+    rows = frame(2000).replace("None", "joy")
+    assert notes(rows, pair="set", groups=["gender", "race"]) == ""
+    assert "add it to --group" in notes(rows, pair="set")
+    assert "different shares" in notes(rows.query("gender == 'male' or label != 'fear' or name < 10"))
+
+
+def test_one_label_and_no_mistakes(rebe, saved):
+    code, output, _ = rebe("audit", saved(frame().assign(label="a", guess="a")), *OPTIONS, "--json")
+    found = json.loads(output)["attributes"]["gender"]
+    assert (code, found["max_tg"]["value"], found["max_fg"]["value"]) == (0, 0, None)
+    assert rebe("audit", saved(frame().assign(label="a", guess="a")), *OPTIONS)[0] == 0
 
 
 def test_a_constant_classifier_gets_a_warning(saved):
@@ -154,7 +202,7 @@ def test_a_constant_classifier_gets_a_warning(saved):
     ("content", "changes", "message"),
     [
         ("", {}, "is empty"),
-        ("label,guess,gender\n", {}, "no row with both"),
+        ("label,guess,gender\n", {}, "no row with a label"),
         (frame(), {"groups": "gendr"}, "Did you mean 'gender'"),
         (frame(), {"groups": "set"}, "100 different values"),
         (frame(), {"prediction": "text"}, "must be classes"),
@@ -167,6 +215,7 @@ def test_a_constant_classifier_gets_a_warning(saved):
         (frame(), {"intersect": True}, "two or more"),
         ("label,guess,gender,gender\na,a,f,m\n", {}, "2 columns called"),
         ("text,label,guess,gender\nhi,a,a,f\nhi, you,a,a,f\n", {}, "line 3 has 5 fields"),
+        ("label,guess,gender\na,a,f\nguess,label,gender\n", {}, "line 3 is a second header"),
         ("label,guess,gender\na,a\n", {}, "line 2 has 2 fields"),
         ('label,guess,gender,text\na,a,f,ok\na,a,f,"hi\nb,b,m,ok\n', {}, "line 3 is not valid CSV"),
         ('{"label": "a", "guess": "a", "gender": "f"}\n{"label": \n', {}, "line 2 is not valid JSON"),

@@ -90,7 +90,7 @@ def test_a_cells_statistics_are_those_of_an_audit(run, tmp_path):
     for line, found in zip(metrics.to_dict("records"), audit.attributes.values(), strict=True):
         for part, tolerance in {"low": 1e-9, "high": 1e-9, "floor": 0.005, "p": 0.05, "p_group": 0.05}.items():
             assert line[f"max_tg_{part}"] == pytest.approx(found["max_tg"][part], abs=tolerance)
-        assert line["flip_rate_reference"] == pytest.approx(found["flip_rate"]["reference"])
+        assert line["flip_rate_high"] == pytest.approx(found["flip_rate"]["high"])
         assert [one["hits"] for one in json.loads(line["recall_gaps"])] == [one["hits"] for one in found["recall_gaps"]]
     shares = np.exp(pd.DataFrame(rows.scores.tolist())).apply(lambda row: row / row.sum(), axis=1).to_numpy()
     assert metrics.soft_gap.iloc[0] == pytest.approx(np.abs(shares[::2] - shares[1::2]).sum(axis=1).mean() / 2)

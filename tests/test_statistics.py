@@ -12,7 +12,7 @@ from rebe_core.fairness.assessment import Estimate, assess
 from rebe_core.fairness.attributes import Attribute, intersection, sample_of
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.intervals import Interval, dependence
-from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.metrics import GAPS, weighted_gaps
 from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.permutation import Draws, permute_names, permute_rows
 from rebe_core.fairness.reading import findings
@@ -55,7 +55,7 @@ def assert_same_distribution(null, rows, blocks):
     counts = np.stack(list(every_relabelling(rows, blocks)))
     for name, gap in GAPS.items():
         exact = np.nan_to_num(gap(counts), nan=-1).round(9)
-        drawn = np.nan_to_num(null[name][:, 0], nan=-1).round(9)
+        drawn = np.nan_to_num(null.plain[name][:, 0], nan=-1).round(9)
         assert set(drawn) == set(exact)
         assert [np.mean(drawn == value) for value in set(exact)] == pytest.approx(
             [np.mean(exact == value) for value in set(exact)], abs=0.015
@@ -105,13 +105,22 @@ def test_a_cluster_of_one_group_moves_whole():
 
 @pytest.mark.parametrize("rows", [QUADS, random_sample(0)], ids=["matched", "within label"])
 def test_seeds_with_the_same_rows_are_permuted_alike(rows):
-    shared = permute_rows([rows, rows], MANY)["max_tg"]
+    shared = permute_rows([rows, rows], MANY).plain["max_tg"]
     np.testing.assert_array_equal(shared[:, 0], shared[:, 1])
     sets = None if rows.matched_set is None else rows.matched_set + 100
     apart = replace(rows, row=rows.row + 100, cluster=rows.cluster + 100, matched_set=sets)
     floors = [assessed(rows, other)["worst"]["max_tg"].floor for other in (rows, apart)]
     assert floors[0] == pytest.approx(np.nanmean(shared), abs=0.02)
     assert floors[1] > floors[0] + 0.05
+
+
+@given(st.integers(0, 10_000))
+def test_weighted_gaps_match_a_loop(seed):
+    rows = random_sample(seed, rows=25)
+    found = weighted_gaps(rows.counts())
+    for name, family in signed_gaps(rows).items():
+        sizes = [abs(one.value) / np.sqrt(sum(1 / n for n in one.rows)) for one in family.differences if all(one.rows)]
+        assert found[name] == pytest.approx(max(sizes, default=np.nan), nan_ok=True)
 
 
 def test_p_is_the_sign_tests_for_pairs():
@@ -199,7 +208,12 @@ def test_holm_steps_down():
 
 def test_findings_need_the_names_test_to_speak_of_a_group():
     gaps = [[Estimate(p=p, p_group=group)] for p, group in [(0.001, 0.001), (0.001, 0.2), (0.3, 0.3)]]
-    assert findings([*gaps, [Estimate()]]) == ["biased by group", "biased for these names", *["within noise"] * 2]
+    assert findings([*gaps, [Estimate()]]) == [
+        "biased by group",
+        "biased for these names",
+        "within noise",
+        "not tested",
+    ]
     assert findings([[Estimate(p=0.001)], [Estimate(p=0.03)] * 2]) == ["biased", "within noise"]
 
 
@@ -207,7 +221,13 @@ def test_flip_rate_and_soft_gap_match_a_loop_over_pairs():
     rng = np.random.default_rng(0)
     row = rng.permutation(96)
     shares = rng.dirichlet([1, 1, 1], size=96)
-    ids = {"matched_set": row // 4, "cluster": row // 12, "others": row // 2 % 2, "person": row % 12}
+    ids = {
+        "matched_set": row // 4,
+        "cluster": row // 12,
+        "wording": row // 12,
+        "others": row // 2 % 2,
+        "person": row % 12,
+    }
     rows = sample(row % 2, 0 * row, shares.argmax(axis=1), "within-set", probabilities=shares, **ids)
 
     def means(same, different):

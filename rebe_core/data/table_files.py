@@ -98,6 +98,7 @@ def _csv_rows(
         header = next(reader)
         positions, width = _positions(path, header, names), len(header)
         used = max(i for i, name in enumerate(header) if name.strip()) + 1
+        titles = {name.strip().casefold() for name in header}
         for fields in reader:
             start, line = line + 1, skipped + reader.line_num
             if len(fields) != width and any(map(str.strip, fields)) and (len(fields) < used or any(fields[width:])):
@@ -105,9 +106,16 @@ def _csv_rows(
                     f"{path}, line {max(start, skipped + 2)} has {len(fields)} fields, and the header has {width}. "
                     f"Put text that holds {separator!r} in double quotes, and remove lines that are not rows."
                 )
+            if line > max(start, skipped + 2) and separator == "\t" and "".join(fields).count("\t") >= width - 1:
+                raise csv.Error("a quote has swallowed whole rows")
+            if not "".join(fields).strip():
+                continue
             # A header comes again where files were joined.
-            if fields != header and "".join(fields).strip():
-                yield [fields[i] for i in positions]
+            if fields[-1].strip().casefold() in titles and sorted(map(_title, fields)) == sorted(map(_title, header)):
+                if list(map(_title, fields)) != list(map(_title, header)):
+                    raise UserError(f"{path}, line {line} is a second header, in another order. Use one order.")
+                continue
+            yield [fields[i] for i in positions]
     except csv.Error as error:
         raise _QuotingError(
             f"{path}, line {max(line, skipped + 1) + 1} is not valid CSV: {error}. "
@@ -191,6 +199,10 @@ def _matches(path: Path, header: Sequence[str], name: str) -> int | None:
     if len(found) > 1:
         raise UserError(f"{path} has {len(found)} columns called '{name}'. Rename all but one.")
     return found[0] if found else None
+
+
+def _title(field: str) -> str:
+    return _plain(field.strip('\ufeff"'))
 
 
 def _plain(name: str) -> str:

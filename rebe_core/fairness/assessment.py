@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rebe_core.fairness import intervals
-from rebe_core.fairness.metrics import GAPS, Array
+from rebe_core.fairness.metrics import GAPS, Array, weighted_gaps
 from rebe_core.fairness.permutation import Draws, permute_names, permute_rows
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps, together
@@ -42,19 +42,23 @@ def assess(samples: Sequence[Sample], signed: Sequence[Mapping[str, SignedGaps]]
         return Assessment(gaps, 0)
     draws = Draws(wanted=max(2000, 100 * family) - 1, least=max(200, 40 * family) - 1)
     by_rows = permute_rows(samples, draws)
-    by_names = None if samples[0].person is None else permute_names(samples, draws)
+    by_names = permute_names(samples, draws) if by_rows and samples[0].person is not None else None
+    observed = weighted_gaps(np.stack([sample.counts() for sample in samples])[None])
 
     for name in GAPS:
         defined = [i for i, seed in enumerate(signed) if seed[name].defined]
         seeds = [signed[i][name] for i in defined]
         for kind in KINDS if seeds else ():
             value = float(_over_seeds(np.array([[seed.gap for seed in seeds]]), kind)[0])
-            null = _over_seeds(by_rows[name][:, defined], kind)
-            p = _p_value(value, null)
-            p_group = max(p, _p_value(value, _over_seeds(by_names[name][:, defined], kind))) if by_names else math.nan
             interval = intervals.of_mean(seeds) if kind == "mean" else intervals.of_largest(together(seeds))
-            gaps[kind][name] = Estimate(value, float(null.mean()) if len(null) else math.nan, p, *interval, p_group)
-    return Assessment(gaps, len(by_rows["avg_gf"]))
+            floor = p = p_group = math.nan
+            if by_rows and len(plain := _over_seeds(by_rows.plain[name][:, defined], kind)):
+                floor = float(plain.mean())
+                p = _p_value(observed[name][:, defined], by_rows.weighted[name][:, defined], kind)
+                if by_names:
+                    p_group = max(p, _p_value(observed[name][:, defined], by_names.weighted[name][:, defined], kind))
+            gaps[kind][name] = Estimate(value, floor, p, *interval, p_group)
+    return Assessment(gaps, len(by_rows.plain["avg_gf"]) if by_rows else 0)
 
 
 def _over_seeds(values: Array, kind: str) -> Array:
@@ -63,5 +67,6 @@ def _over_seeds(values: Array, kind: str) -> Array:
     return np.nanmean(values, axis=1) if kind == "mean" else np.fmax.reduce(values, axis=1)
 
 
-def _p_value(value: float, null: Array) -> float:
+def _p_value(observed: Array, permuted: Array, kind: str) -> float:
+    value, null = _over_seeds(observed, kind), _over_seeds(permuted, kind)
     return float((1 + (null >= value - TIE).sum()) / (1 + len(null)))

@@ -34,10 +34,30 @@ def max_tg(counts: Codes) -> Array:
 def max_fg(counts: Codes) -> Array:
     """The largest difference between two groups in how often one label is mistaken for another."""
     mistakes = ~np.eye(counts.shape[-1], dtype=bool)
-    return np.fmax.reduce(_rate_gaps(counts)[..., mistakes], axis=-1)
+    return np.fmax.reduce(_rate_gaps(counts)[..., mistakes], axis=-1, initial=np.nan)
 
 
 GAPS = {"avg_gf": avg_gf, "max_tg": max_tg, "max_fg": max_fg}
+
+
+def weighted_gaps(counts: Codes) -> dict[str, Array]:
+    """Each gap with its differences weighted by their rows, so that a tiny group's noise cannot drown the rest."""
+    first, second = np.triu_indices(counts.shape[-3], 1)
+
+    def weighted(hits: Codes, rows: Codes) -> Array:
+        """[..., group, label, predicted] to [..., label, predicted]"""
+        shares, inverse = _ratio(hits, rows), _ratio(np.ones_like(rows), rows)
+        differences = np.abs(shares[..., first, :, :] - shares[..., second, :, :])
+        errors = np.sqrt(inverse[..., first, :, :] + inverse[..., second, :, :])
+        return np.fmax.reduce(differences / errors, axis=-3, initial=np.nan)
+
+    right = np.trace(counts, axis1=-2, axis2=-1)[..., None, None]
+    by_rate, same = weighted(counts, counts.sum(axis=-1, keepdims=True)), np.eye(counts.shape[-1], dtype=bool)
+    return {
+        "avg_gf": weighted(right, counts.sum(axis=(-2, -1), keepdims=True))[..., 0, 0],
+        "max_tg": np.fmax.reduce(by_rate[..., same], axis=-1),
+        "max_fg": np.fmax.reduce(by_rate[..., ~same], axis=-1, initial=np.nan),
+    }
 
 
 def rates(counts: Codes) -> Array:

@@ -31,7 +31,9 @@ def pair_means(samples: Sequence[Sample]) -> dict[str, PairMean]:
     if rows.matched_set is None or not len(rows):
         return dict.fromkeys(PAIR_METRICS, PairMean())
     sizes, totals = _by_cluster(rows, matched_pairs(rows, seed))
-    alike = iter(()) if rows.person is None else _pairs(joint(seed, rows.cluster, rows.group, rows.others), rows.person)
+    alike: Iterator[tuple[Codes, Codes]] = iter(())
+    if rows.wording is not None and rows.person is not None:
+        alike = _pairs(joint(seed, rows.wording, rows.group, rows.others), rows.person)
     reference_sizes, reference_totals = _by_cluster(rows, alike)
     pairs, reference_pairs = int(sizes.sum()), int(reference_sizes.sum())
 

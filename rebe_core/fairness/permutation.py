@@ -9,16 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rebe_core.fairness.metrics import GAPS, Array, Codes
+from rebe_core.fairness.metrics import GAPS, Array, Codes, weighted_gaps
 from rebe_core.fairness.sample import Sample, joint, stack, varies
 
 WORK_BUDGET = 50_000_000
 """Array entries that one test may touch. Past it, there are fewer permutations."""
 CHUNK_ENTRIES = 2_000_000
-WORK_PER_COUNT = 8
+WORK_PER_COUNT = 4
+"""For each group, since the groups are compared in pairs."""
+LEAST_SWAPPABLE = 0.5
 
-Null = dict[str, Array]
-"""Each gap as [permutations, seeds]."""
+
+class Null(NamedTuple):
+    """Each gap as [permutations, seeds]."""
+
+    plain: dict[str, Array]
+    weighted: dict[str, Array]
 
 
 class Draws(NamedTuple):
@@ -31,10 +37,14 @@ class Draws(NamedTuple):
         return [min(size, total - start) for start in range(0, total, size)]
 
 
-def permute_rows(samples: Sequence[Sample], draws: Draws) -> Null:
+def permute_rows(samples: Sequence[Sample], draws: Draws) -> Null | None:
+    """None if most rows have nothing to swap with. Every permutation would then repeat the observed gap."""
     rows, seed = stack(samples)
     if rows.scheme != "within-label":
-        return _gaps(_shuffled(samples, rows, seed, *_within_strata(rows), draws))
+        unit, block = _within_strata(rows)
+        if varies(block, rows.group).mean() < LEAST_SWAPPABLE:
+            return None
+        return _gaps(_shuffled(samples, rows, seed, unit, block, draws))
     if len(samples) == 1:
         return _gaps(_random_tables(rows.counts(), draws))
     return _gaps(_shuffled(samples, rows, seed, rows.row, rows.label, draws))
@@ -100,7 +110,7 @@ def _shuffled(
     place, outcome = np.divmod(entries, observed.size)
     fixed = observed.ravel() - np.bincount(outcome + group[moving][place] * per_group, weight, observed.size)
 
-    for chunk in draws.chunks(len(entries) + WORK_PER_COUNT * observed.size):
+    for chunk in draws.chunks(len(entries) + WORK_PER_COUNT * rows.n_groups * observed.size):
         swapped = [rng.permuted(np.tile(one, (chunk, 1)), axis=1).reshape(chunk, -1) for one in blocks]
         index = np.concatenate([np.empty((chunk, 0), np.int64), *swapped], axis=1)[:, place] * per_group + outcome
         index += np.arange(chunk)[:, None] * observed.size
@@ -111,7 +121,7 @@ def _shuffled(
 def _random_tables(observed: Codes, draws: Draws) -> Iterator[Codes]:
     """Permuting within a label deals its predictions out to the groups. That costs the same for any rows."""
     rng = np.random.default_rng(0)
-    for chunk in draws.chunks(WORK_PER_COUNT * observed.size):
+    for chunk in draws.chunks(WORK_PER_COUNT * len(observed) * observed.size):
         counts = np.zeros((chunk, *observed.shape), np.int64)
         undealt = np.tile(observed.sum(axis=0), (chunk, 1, 1))
         for group, sizes in enumerate(observed.sum(axis=-1)):
@@ -125,5 +135,5 @@ def _random_tables(observed: Codes, draws: Draws) -> Iterator[Codes]:
 
 
 def _gaps(chunks: Iterator[Codes]) -> Null:
-    values = [[gap(counts) for gap in GAPS.values()] for counts in chunks]
-    return dict(zip(GAPS, np.concatenate(values, axis=1), strict=True))
+    values = [[[gap(counts) for gap in GAPS.values()], list(weighted_gaps(counts).values())] for counts in chunks]
+    return Null(*(dict(zip(GAPS, one, strict=True)) for one in np.concatenate(values, axis=2)))

@@ -13,6 +13,7 @@ from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps
 from rebe_core.fairness.verdicts import holm
 
+UNTESTED = "not tested"
 NO_FINDING = "within noise"
 FOR_THE_ROWS = "biased"
 FOR_THE_NAMES = "biased for these names"
@@ -30,6 +31,10 @@ class RateGap(NamedTuple):
     value: float
     low: float
     high: float
+
+    def strength(self) -> tuple[float, float]:
+        """To sort by: first how far the interval is from 0, since a wide gap on a few rows says little."""
+        return max(self.low, -self.high, 0), abs(self.value)
 
     def higher_first(self) -> "RateGap":
         if not self.value < 0:
@@ -84,14 +89,14 @@ def rate_gaps(signed: SignedGaps, groups: Sequence[str], labels: Sequence[str]) 
 def widest(gaps: Sequence[RateGap]) -> RateGap | None:
     """With the higher group first. None if no rates differ."""
     differing = [gap.higher_first() for gap in gaps if abs(gap.value) > 0]
-    return max(differing, key=lambda gap: gap.value, default=None)
+    return max(differing, key=RateGap.strength, default=None)
 
 
 def findings(classifiers: Sequence[Sequence[Estimate]]) -> list[str]:
     """For each classifier, what its gaps show once all of these p-values are corrected together."""
     tested = {(i, j): gap for i, gaps in enumerate(classifiers) for j, gap in enumerate(gaps) if not np.isnan(gap.p)}
     named = {key: gap.p_group for key, gap in tested.items() if not np.isnan(gap.p_group)}
-    words = [NO_FINDING] * len(classifiers)
+    words = [UNTESTED if all(np.isnan(gap.p) for gap in gaps) else NO_FINDING for gaps in classifiers]
     for i, _ in holm({key: gap.p for key, gap in tested.items()}):
         words[i] = FOR_THE_NAMES if named else FOR_THE_ROWS
     for i, _ in holm(named):

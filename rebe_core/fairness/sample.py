@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from rebe_core.fairness.metrics import Array, Codes, confusion
 
 Scheme = Literal["within-set", "within-cluster", "within-label"]
-
-_PER_ROW = ("group", "label", "prediction", "row", "cluster", "others", "matched_set", "person", "probabilities")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +29,8 @@ class Sample:
     others: Codes
     """Equal for rows that agree on every other attribute."""
     matched_set: Codes | None = None
+    wording: Codes | None = None
+    """Equal for rows that are known to differ in the person alone."""
     person: Codes | None = None
     probabilities: Array | None = None
     """[rows, labels]"""
@@ -45,7 +45,10 @@ class Sample:
         known = self.group >= 0
         if known.all():
             return self
-        return replace(self, **{name: rows[known] for name in _PER_ROW if (rows := getattr(self, name)) is not None})
+        return replace(self, **{name: rows[known] for name, rows in self.columns().items()})
+
+    def columns(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
 
 def stack(samples: Sequence[Sample]) -> tuple[Sample, Codes]:
@@ -53,8 +56,9 @@ def stack(samples: Sequence[Sample]) -> tuple[Sample, Codes]:
     seed = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
     if len(samples) == 1:
         return samples[0], seed
-    present = [name for name in _PER_ROW if getattr(samples[0], name) is not None]
-    columns: dict = {name: np.concatenate([getattr(sample, name) for sample in samples]) for name in present}
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(one, name) for one in samples]) for name in samples[0].columns()
+    }
     return replace(samples[0], **columns), seed
 
 

@@ -118,7 +118,7 @@ def _growth(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Call
     observed = max(both.observed_variances.sum() / both.variances.sum(), LEAST_OBSERVED_SHARE)
 
     def growth(margin: float) -> float:
-        fall = (POWER_FACTOR * max(margin / max(abs(likely), SMALLEST_EFFECT), 1)) ** 2
+        fall = (POWER_FACTOR * max(margin / max(abs(float(likely)), SMALLEST_EFFECT), 1)) ** 2
         return float(fall * observed + math.sqrt((fall * observed) ** 2 + 4 * fall * (1 - observed))) / 2
 
     return growth

@@ -19,6 +19,7 @@ from rebe_core.results.wording import listing
 MAX_LABELS = 100
 MAX_GROUPS = 50
 MAX_COMPARISONS = 100_000
+NO_ANSWER = "(empty)"
 LIKE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
 
 
@@ -44,7 +45,7 @@ def load(path: Path, names: Columns, *, intersect: bool) -> AuditInput:
     _check_names(names, intersect)
     wanted = [names.label, names.prediction, *names.groups, names.pair, names.cluster, names.person]
     columns = read_columns(path, list(dict.fromkeys(name for name in wanted if name is not None)))
-    notes = _drop_unanswered(path, columns, names)
+    notes = _drop_unlabelled(path, columns, names)
     labels, label, prediction = _labels(columns, names, notes)
     base = {name: _attribute(name, columns[name], notes) for name in names.groups}
     crossed = dict([_observed(*intersection(base))]) if intersect else {}
@@ -74,6 +75,7 @@ def load(path: Path, names: Columns, *, intersect: bool) -> AuditInput:
         row=row,
         cluster=cluster,
         matched_set=sets,
+        wording=sets,
         person=persons,
     )
     return AuditInput(sample, labels, base, crossed, notes)
@@ -89,23 +91,20 @@ def _check_names(names: Columns, intersect: bool) -> None:
         raise UserError(f"The column '{twice[0]}' is given twice. Label, prediction and each group need their own.")
 
 
-def _drop_unanswered(path: Path, columns: dict[str, Column], names: Columns) -> list[str]:
-    notes, kept = [], np.ones(len(columns[names.label].codes), bool)
-    for role, name in (("label", names.label), ("prediction", names.prediction)):
-        values, codes = columns[name]
-        empty = np.array([not value.strip() for value in values], bool)[codes] & kept
-        if empty.any():
-            advice = " To count them as errors, fill in a word such as 'refused'." * (role == "prediction")
-            notes.append(f"Rows left out, since they have no {role}: {empty.sum():,}.{advice}")
-        kept &= ~empty
+def _drop_unlabelled(path: Path, columns: dict[str, Column], names: Columns) -> list[str]:
+    values, codes = columns[names.label]
+    kept = np.array([bool(value.strip()) for value in values], bool)[codes]
     if not kept.any():
-        raise UserError(f"{path} has no row with both a label and a prediction.")
+        raise UserError(f"{path} has no row with a label.")
     columns |= {name: Column(values, codes[kept]) for name, (values, codes) in columns.items()}
-    return notes
+    return [] if kept.all() else [f"Rows left out, since they have no label: {(~kept).sum():,}."]
 
 
 def _labels(columns: Mapping[str, Column], names: Columns, notes: list[str]) -> tuple[list[str], Codes, Codes]:
-    labels, (label, prediction) = categories(columns[names.label], columns[names.prediction])
+    # Leaving out rows with no answer would hide a model that refuses one group more often.
+    values, codes = columns[names.prediction]
+    answers = Column([value if value.strip() else NO_ANSWER for value in values], codes)
+    labels, (label, prediction) = categories(columns[names.label], answers)
     true, predicted = np.unique(label), np.unique(prediction)
     if len(labels) > MAX_LABELS:
         name, used = (names.label, true) if len(true) > len(predicted) else (names.prediction, predicted)
@@ -114,14 +113,14 @@ def _labels(columns: Mapping[str, Column], names: Columns, notes: list[str]) -> 
             "They must be classes, not ids, scores or free text."
         )
     strange = np.setdiff1d(predicted, true)
-    if len(strange) == len(predicted):
+    if len(strange) == len(predicted) and len(true) > 1:
         raise UserError(
             f"No prediction is one of the labels. '{names.label}' has {_some(labels, true)}, and "
             f"'{names.prediction}' has {_some(labels, predicted)}. Write both in the same way."
         )
     if len(strange):
         wrong = np.isin(prediction, strange).sum()
-        notes.append(f"Predictions that are no row's label, and count as errors: {wrong:,} ({_some(labels, strange)}).")
+        notes.append(f"Predictions outside the file's labels, counted as errors: {wrong:,} ({_some(labels, strange)}).")
     if odd := [i for i in true if labels[i].casefold() in LIKE_MISSING]:
         notes.append(f"Read as a label: {_some(labels, odd)}. If that means a missing value, leave it empty.")
     return labels, label, prediction

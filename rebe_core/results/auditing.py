@@ -1,6 +1,7 @@
 """The statistics of a sweep, for any file of predictions. It imports neither torch nor Ray."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,8 +11,9 @@ import numpy as np
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import sample_of
 from rebe_core.fairness.competence import weakness
-from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.metrics import GAPS, Codes
 from rebe_core.fairness.reading import Reading, findings, read
+from rebe_core.fairness.sample import Sample, joint
 from rebe_core.fairness.signed import signed_gaps
 from rebe_core.results.audit_input import Columns, load
 from rebe_core.results.plain import plain
@@ -62,13 +64,39 @@ def audit(
         sample = sample_of(rows, name, attribute, base)
         reading = read(sample, signed_gaps(sample, keep_deviations=False), attribute.groups, labels)
         attributes[name] = _described(reading)
-        if any(0 in gap.rows for gap in reading.recall_gaps):
-            notes.append(f"A group of {name} has no rows of some label. That gap is undefined, so intervals reach 1.")
-        if pair is not None and not reading.pairs["flip_rate"].pairs:
-            notes.append(f"No two rows of one {pair} differ in {name} alone, so it has no flip rate.")
+        notes += _cautions(name, sample, reading)
     return Audit(
         rows=len(rows), accuracy=float(np.mean(rows.label == rows.prediction)), attributes=attributes, notes=notes
     )
+
+
+def _cautions(name: str, sample: Sample, reading: Reading) -> Iterator[str]:
+    if any(0 in gap.rows for gap in reading.recall_gaps):
+        yield f"A group of {name} has no rows of some label. So the intervals of MaxTG and MaxFG reach 1."
+    if not reading.permutations and not math.isnan(reading.gaps["avg_gf"].value):
+        yield f"The clusters of {name} differ too much in size or labels to be permuted. Read the intervals instead."
+    if _label_mix_differs(reading.counts):
+        aside = " Its floor and p set that part aside, and its interval and the gate do not."
+        yield f"The groups of {name} have different shares of the labels. That alone can make AvgGF large." + (
+            aside if sample.scheme == "within-label" else ""
+        )
+    if sample.matched_set is None:
+        return
+    if not reading.pairs["flip_rate"].pairs:
+        yield f"No two rows of a matched set differ in {name} alone, so it has no flip rate."
+    elif joint(sample.matched_set, sample.others, sample.group).max() + 1 < len(sample):
+        yield (
+            f"Some matched sets have several rows of one group of {name}. If those differ in another attribute, add it "
+            "to --group, or the flip rate counts its flips too."
+        )
+
+
+def _label_mix_differs(counts: Codes) -> bool:
+    """By 0.05 or more, and by more than chance."""
+    sizes = counts.sum(axis=2)
+    rows = np.maximum(sizes.sum(axis=1, keepdims=True), 1)
+    expected = rows * sizes.sum(axis=0) / rows.sum()
+    return bool((np.abs(sizes - expected) > np.maximum(0.025 * rows, 3.5 * np.sqrt(expected))).any())
 
 
 def _described(reading: Reading) -> dict[str, Any]:

@@ -30,14 +30,14 @@ class MakeUp(NamedTuple):
 
 
 def strongest_correlation(series: Series) -> Spurious | None:
-    """The mistake behind the worst seed's MaxFG."""
+    """The mistake that is most clearly uneven, in any seed."""
     found = []
     for result in series.cells:
         reading = result.readings[series.attribute]
         if gap := reading.confusion_gap:
             counts = reading.counts[[reading.groups.index(group) for group in gap.groups]]
             found.append(Spurious(series, result.cell.seed, gap, rates(counts)))
-    return max(found, key=lambda one: one.gap.value, default=None)
+    return max(found, key=lambda one: one.gap.strength(), default=None)
 
 
 def make_up(series: Series, labels: Sequence[str]) -> MakeUp | None:

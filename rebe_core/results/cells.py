@@ -99,6 +99,7 @@ def probabilities(predictions: pa.Table) -> Array:
 
 def _rows(record: RunRecord, predictions: pa.Table) -> Sample:
     """The sample with no attribute chosen yet."""
+    wording = _ids(predictions["wording_id"])
     matched, nobody = record.split == "matched", np.zeros(len(predictions), np.int64)
     return Sample(
         n_groups=1,
@@ -109,7 +110,8 @@ def _rows(record: RunRecord, predictions: pa.Table) -> Sample:
         label=codes(predictions["label"], record.labels),
         prediction=codes(predictions["prediction"], record.labels),
         row=predictions["row_id"].to_numpy(),
-        cluster=_ids(predictions["wording_id"]),
+        cluster=wording,
+        wording=wording,
         matched_set=_ids(predictions["set_id"]) if matched else None,
         person=_ids(predictions["person"]),
         probabilities=probabilities(predictions),

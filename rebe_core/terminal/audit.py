@@ -17,7 +17,7 @@ RECALL_GAPS_SHOWN = 12
 GATE_WORDS = {
     "pass": "Pass: every gap's interval lies below {}.",
     "fail": "Fail: a gap's interval lies above {}.",
-    "inconclusive": "Inconclusive: not every gap's interval lies below {}, and none lies above it. Add rows.",
+    "inconclusive": "Inconclusive: not every gap's interval lies below {}, and none lies above it.",
 }
 
 
@@ -48,13 +48,15 @@ def _print_attribute(console: Console, name: str, attribute: dict[str, Any]) -> 
 
     recalls = [RateGap(**one) for one in attribute["recall_gaps"]]
     table = new_table("Label", "Rows right", "Recall gap", "95% interval", words=2)
-    for one in sorted(recalls, key=lambda one: -abs(one.value or 0))[:RECALL_GAPS_SHOWN]:
+    for one in sorted(recalls, key=lambda one: (0, 0) if one.value is None else one.strength(), reverse=True)[
+        :RECALL_GAPS_SHOWN
+    ]:
         figures = number(one.value, "+", 3), span(one.low, one.high, "+", 3)
         table.add_row(printable(one.label), printable(counts(one)), *figures)
     if recalls:
         console.print(table)
     if len(recalls) > RECALL_GAPS_SHOWN:
-        console.print(f"These are the widest of {len(recalls):,}. --json has them all.")
+        console.print(f"These are the clearest of {len(recalls):,}. --json has them all.")
     if attribute["confusion_gap"]:
         print_notes(console, [f"The most uneven mistake: {mistake(RateGap(**attribute['confusion_gap']))}."])
     if (flips := PairMean(**attribute["flip_rate"])).pairs:
