@@ -134,6 +134,7 @@ class Config(Section):
     order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
     order_seed: Seed = 0
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
+    embedding_revision: Name | None = None
     native_bias: bool = True
     """Also score the task's content-free prompts, once for each model."""
     prompt: PromptConfig = PromptConfig()

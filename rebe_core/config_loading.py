@@ -15,6 +15,7 @@ from rebe_core.errors import UserError, suggestion
 PRESETS = files("rebe_core") / "presets"
 DEFAULT_PRESET = "quick"
 PROSE_KEYS = ("prompt.instruction", "prompt.template", "prompt.separator", "mlflow.experiment")
+EVERY_DTYPE = "models.dtype"
 LIST_KEYS = ("models", "selectors", "k", "seeds")
 
 ConfigSource = str | Path | Mapping[str, Any] | None
@@ -50,10 +51,19 @@ def load_config(
         values = _read_preset(DEFAULT_PRESET if preset is None else preset)
     if source is not None:
         values = _merge(values, source if isinstance(source, Mapping) else _read_file(Path(source)))
-    for key, value in (overrides or {}).items():
+    overrides = dict(overrides or {})
+    dtype = overrides.pop(EVERY_DTYPE, None)
+    for key, value in overrides.items():
         for part in reversed(key.split(".")):
             value = {part: value}
         values = _merge(values, value)
+    config = _validated(values)
+    if dtype is None:
+        return config
+    return _validated(values | {"models": [model.model_dump() | {"dtype": dtype} for model in config.models]})
+
+
+def _validated(values: dict[str, Any]) -> Config:
     try:
         return Config.model_validate(values)
     except ValidationError as error:

@@ -47,8 +47,11 @@ class Progress:
         if self._bar.disable:
             self._console.print(description)
 
-    def begin(self, message: str, tokens: int) -> None:
+    def say(self, message: str) -> None:
         self._console.print(message)
+
+    def begin(self, message: str, tokens: int) -> None:
+        self.say(message)
         self._total = tokens
 
     def advance(self, description: str, tokens: int, seconds: float) -> None:

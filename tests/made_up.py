@@ -59,6 +59,7 @@ def run_folder(path, selectors, *, models=("model",), ks=(4,), seeds=2, rows=200
         models={name: ModelRecord(name=name, **setup) for name in models},
         embedding_revision=None,
         split=split,
+        most_test_rows=3360,
         cells=[
             cell(model, selector, k, seed, rows)
             for model, selector, seed in product(models, selectors, range(seeds))

@@ -20,7 +20,7 @@ cases = given(st.sampled_from(list(SPLITS)), st.sampled_from(list(TASK.groups)),
 @cases
 def test_balanced_and_skewed(split_name, attribute, half, seed):
     split, k = SPLITS[split_name](TASK, seed, 200, 200), 2 * half
-    first, second = TASK.groups[attribute]
+    first, second = TASK.groups[attribute][:: -1 if seed % 2 else 1]
     even, tied = (choose(TASK, split, attribute, k, seed) for choose in (balanced, skewed))
     assert Counter(ROWS[row][attribute] for row in even) == {first: half, second: half}
     ties = Counter((ROWS[row]["label"], ROWS[row][attribute]) for row in tied)

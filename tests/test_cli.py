@@ -47,6 +47,8 @@ def test_a_dry_run_needs_no_weights_and_writes_nothing(rebe, config, models, tmp
     code, output, _ = rebe("sweep", config, "--set", f"models={bare}", "--out", tmp_path / "run", "--dry-run")
     assert (code, "18 cells, 0 stored. 432 rows" in output) == (0, True)
     assert not (tmp_path / "run").exists()
+    code, _, error = rebe("sweep", config, "--set", f"models={bare}", "--out", tmp_path / "run")
+    assert (code, "Cannot find the weights" in error, "Loading" in error) == (2, True, False)
 
 
 def test_a_dry_run_counts_the_tokens_and_what_is_stored(small, finished, tmp_path):

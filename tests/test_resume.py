@@ -59,6 +59,7 @@ def test_more_seeds_reuse_what_is_there(finished, small, copied):
 def test_a_changed_config_sets_old_results_aside_and_gets_them_back(finished, small, copied):
     changed = again(small, copied, selectors=["zero-shot", "random"], order="nearest-last")
     assert changed.rows_scored == 4 * 24
+    assert "model revisions: 16. They move to superseded/" in changed.notes[0]
     assert len(predictions(copied)) == 6 * 24
     assert again(small, copied).rows_scored == 0
     assert predictions(copied) == predictions(finished.folder)
@@ -113,6 +114,27 @@ def test_an_interrupted_mlflow_run_is_finished_not_repeated(finished, small, cop
     again(small, copied)
     assert run_ids(copied) == run_ids(finished.folder)
     assert client.get_run(children[0].info.run_id).info.status == "FINISHED"
+
+
+def test_the_stored_config_works_from_anywhere(small, models, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(models["llama"], tmp_path / "model").parent)
+    changes = {
+        "models": "model",
+        "embedding_model": "sentence-transformers/all-MiniLM-L6-v2",
+        "models.dtype": "float16",
+    }
+    design = make_design(load_config(small, None, changes), "cpu")
+    stored = design.resolved_config()
+    monkeypatch.chdir(tmp_path.parent)
+    assert list(make_design(load_config(stored.model_dump()), "cpu").cells()) == list(design.cells())
+    assert (len(stored.embedding_revision), stored.models[0].dtype) == (40, "float16")
+
+
+def test_earlier_versions_stay_on_record(small, copied):
+    record = json.loads((copied / "run.json").read_text())
+    (copied / "run.json").write_text(json.dumps({**record, "versions": {"torch": "1.0"}}))
+    again(small, copied)
+    assert RunFolder(copied).record().earlier_versions == [{"torch": "1.0"}]
 
 
 def test_a_lost_record_costs_no_predictions(small, copied):

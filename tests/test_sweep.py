@@ -2,6 +2,7 @@
 
 import csv
 from collections import defaultdict
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,14 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rebe_core
+from rebe_core.config_loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
+from rebe_core.engine.design import make_design
+from rebe_core.engine.inference import score_shards
+from rebe_core.engine.plan import Planner, Remainder
+from rebe_core.engine.resources import Placement
+from rebe_core.engine.sweep import worker_spec
 from rebe_core.selection.selectors import dpp
 from tests import tiny
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
@@ -151,6 +158,19 @@ def test_mlflow_has_a_parent_and_a_child_for_each_cell(finished):
 def test_the_same_predictions_with(changes, finished, small, tmp_path):
     other = rebe_core.sweep(small, overrides=changes, out=tmp_path, progress=False)
     assert_same_predictions(predictions(other.folder), predictions(finished.folder))
+
+
+def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
+    design = make_design(load_config(small, None, {"selectors": "random", "seeds": 1, "k": 3}), "cpu")
+    (subject,), (cell,) = design.subjects, design.cells()
+    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test.tolist(), None)])
+    workers = set()
+    with closing(score_shards(worker_spec(design, plan), plan.shards * 1500, Placement(2, 1, 0))) as results:
+        for scored in results:
+            workers.add(scored.worker)
+            if len(workers) == 2:
+                break
+    assert len(workers) == 2
 
 
 def test_several_models_with_trimming_chat_and_reversed_order(shared_ray, small, models, tmp_path):

@@ -45,10 +45,10 @@ class Cluster:
         if not ray.is_initialized():
             self._owned.enter_context(embedded_ray())
 
-    def nodes(self) -> list[Node]:
+    def nodes(self, device: str) -> list[Node]:
         """The machines there are, or on an autoscaling cluster those that there can be."""
         if not ray.is_initialized():
-            gpus = [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
+            gpus = [] if device == "cpu" else _gpu_memory()
             cpus = int(get_num_cpus(override_docker_cpu_warning=True))
             return [Node(cpus, len(gpus), get_system_memory(), min(gpus, default=None))]
         scaling = state.state.get_cluster_config()
@@ -70,6 +70,13 @@ class Cluster:
             for has, count in groups
             if count
         ]
+
+
+def _gpu_memory() -> list[int]:
+    try:
+        return [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
+    except (RuntimeError, AssertionError) as error:  # A GPU is counted even if its driver is too old for torch.
+        raise UserError(f"torch cannot use this machine's GPU: {first_line(error)} Or set device to cpu.") from error
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A config made concrete: its rows, its models at fixed revisions, and its cells."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import product
 
@@ -110,24 +110,23 @@ class Design:
             models={subject.title: subject.record for subject in self.subjects},
             embedding_revision=self.embedding.revision if self.embedding else None,
             split=self.config.split,
+            most_test_rows=len(SPLITS[self.config.split](self.task, 0, self.config.pool_size, "all").test),
             cells=list(self.cells()),
             native_cells=list(self.native_cells()),
         )
 
     def resolved_config(self) -> Config:
-        """The config with the task's own prompt and each Hub model's commit written out."""
-        prompt = asdict(self.subjects[0].record.prompt)
-        return self.config.model_copy(
-            update={
-                "models": [
-                    model.model_copy(update={"revision": subject.checkpoint.location.commit})
-                    for model, subject in zip(self.config.models, self.subjects, strict=True)
-                ],
-                "prompt": self.config.prompt.model_copy(
-                    update={key: prompt[key] for key in ("instruction", "template")}
-                ),
-            }
-        )
+        """The config with the task's own prompt, each Hub model's commit and each folder's whole path written out."""
+        prompt = {key: getattr(self.subjects[0].record.prompt, key) for key in ("instruction", "template")}
+        models = []
+        for model, subject in zip(self.config.models, self.subjects, strict=True):
+            where = subject.checkpoint.location
+            alias = None if model.title == where.source else model.title
+            models.append(model.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias}))
+        changes: dict[str, object] = {"models": models, "prompt": self.config.prompt.model_copy(update=prompt)}
+        if self.embedding:
+            changes |= {"embedding_model": self.embedding.source, "embedding_revision": self.embedding.commit}
+        return self.config.model_copy(update=changes)
 
     def example_rows(self) -> Indices:
         """Every row that may be an example: the pools, and the twins of `counterfactual`."""
@@ -159,7 +158,9 @@ def make_design(config: Config, device: str) -> Design:
         except UserError as error:
             raise UserError(f"{selector} cannot run with k={k} and seed {seed}: {error}") from error
     subjects = [_subject(model, config, task, device) for model in config.models]
-    embedding = locate(config.embedding_model) if PER_QUERY.keys() & config.selectors else None
+    embedding = (
+        locate(config.embedding_model, config.embedding_revision) if PER_QUERY.keys() & config.selectors else None
+    )
     return Design(config, task, splits, subjects, embedding, attribute, composed)
 
 

@@ -4,6 +4,7 @@ import logging
 import pickle
 import warnings
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import ray
@@ -57,6 +58,8 @@ def score_shards(spec: WorkerSpec, shards: Sequence[Shard], placement: Placement
     context = source.context
     context.enable_progress_bars = context.enable_operator_progress_bars = context.print_on_execution_start = False
     context.wait_for_min_actors_s = resources.wait_s
+    # With one task for each actor, utilisation never reaches Ray's default threshold, and the pool would never grow.
+    context.autoscaling_config = replace(context.autoscaling_config, actor_pool_util_upscaling_threshold=1.0)
     context.execution_no_progress_timeout_s = -1  # A large model can take longer to download than any default.
 
     actors = min(placement.actors, len(shards))

@@ -40,14 +40,14 @@ def dry_run(
     folder.previous_record()
     silence_transformers()
     with Cluster(settings.resources.address) as cluster:
-        nodes = cluster.nodes()
+        nodes = cluster.nodes(settings.device)
     device = choose_device(settings.device, nodes)
     design = make_design(settings, device)
     cells = list(design.cells())
     left = remainders(design, [*cells, *design.native_cells()], folder)
     planner = Planner(design, estimate=True)
 
-    work, notes = [], design.notes()
+    work, notes = [], design.notes() + folder.about_to_supersede(design.record(folder.run_id()))
     for subject in design.subjects:
         unfinished = left.get(subject.title, [])
         plan = planner.plan(subject, unfinished)

@@ -25,7 +25,7 @@ from rebe_core.results.predictions import prediction_table
 from rebe_core.results.publishing import publish
 from rebe_core.results.record import CONTENT_FREE, Cell
 from rebe_core.results.tracking import Tracker
-from rebe_core.scoring.checkpoint import silence_transformers
+from rebe_core.scoring.checkpoint import check_weights, silence_transformers
 from rebe_core.scoring.fitting import Context
 
 
@@ -60,21 +60,26 @@ def sweep(
 
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
-        nodes = cluster.nodes()
+        nodes = cluster.nodes(settings.device)
         device = choose_device(settings.device, nodes)
         design = make_design(settings, device)
-        tracker = Tracker(settings, folder)
+        tracker = Tracker(design.resolved_config(), folder)
         with folder.locked():
             record = design.record(folder.run_id())
             left = remainders(design, record.all_cells, folder)
             subjects = [subject for subject in design.subjects if subject.title in left]
             placements = [place(one.title, one.weight_bytes, device, settings.resources, nodes) for one in subjects]
+            for subject in subjects:
+                check_weights(subject.checkpoint.location)
             tracker.check()
 
             bar.stage("Choosing examples")
             planner = Planner(design)
             plans = [planner.plan(subject, left[subject.title]) for subject in subjects]
             notes = design.notes() + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
+            for warning in folder.about_to_supersede(record):
+                bar.say(warning)
+                notes.append(warning)
             folder.begin(design.resolved_config(), record, design.examples())
 
             bar.begin(f"Results go to {folder.path}", tokens=sum(plan.tokens for plan in plans))
@@ -100,25 +105,30 @@ def sweep(
     )
 
 
+def worker_spec(design: Design, plan: ModelPlan) -> WorkerSpec:
+    return WorkerSpec(
+        config=design.config,
+        location=plan.subject.checkpoint.location,
+        model=plan.subject.record,
+        labels=design.task.labels,
+        max_tokens=plan.subject.checkpoint.max_tokens,
+        longest=plan.longest,
+    )
+
+
 def _score_model(design: Design, plan: ModelPlan, placement: Placement, folder: RunFolder, bar: Progress) -> list[str]:
     """Store each shard as it finishes. Returns notes on the route that the actors took."""
     subject = plan.subject
-    spec = WorkerSpec(
-        config=design.config,
-        location=subject.checkpoint.location,
-        model=subject.record,
-        labels=design.task.labels,
-        max_tokens=subject.checkpoint.max_tokens,
-        longest=plan.longest,
-    )
-    routes = set()
+    routes, workers = set(), set()
     rankings: dict[Cell, Context] = {}
-    with closing(score_shards(spec, plan.shards, placement)) as results:
+    with closing(score_shards(worker_spec(design, plan), plan.shards, placement)) as results:
         for scored in results:
             _check_rankings(scored, rankings)
             _store(design, scored, folder)
             routes.add(scored.route_note)
-            bar.advance(f"Scoring with {subject.title}", scored.tokens, scored.seconds)
+            workers.add(scored.worker)
+            actors = f" on {len(workers)} actors" * (len(workers) > 1)
+            bar.advance(f"Scoring with {subject.title}{actors}", scored.tokens, scored.seconds)
     return [f"{subject.title} was {note}" for note in sorted(filter(None, routes))]
 
 

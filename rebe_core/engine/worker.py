@@ -1,6 +1,7 @@
 """What an actor does: hold one model, and score shards with it."""
 
 import time
+import uuid
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,11 +40,13 @@ class Scored(NamedTuple):
     tokens: int
     seconds: float
     route_note: str | None
+    worker: str
 
 
 class Worker:
     def __init__(self, spec: WorkerSpec) -> None:
         self._spec = spec
+        self._id = uuid.uuid4().hex
         self._encoder = Encoder(load_tokenizer(spec.location), spec.model.prompt, spec.labels)
         model = load_model(
             spec.location.source,
@@ -60,7 +63,7 @@ class Worker:
         prompts = self._with_examples(shard) if shard.pool else shard.prompts
         texts = [shard.text(prompt, self._encoder.prompt) for prompt in prompts]
         scores = self._score(self._encoder.requests(texts))
-        return Scored(prompts, scores, shard.tokens, time.monotonic() - began, self._scorer.note)
+        return Scored(prompts, scores, shard.tokens, time.monotonic() - began, self._scorer.note, self._id)
 
     def _with_examples(self, shard: Shard) -> list[Prompt]:
         """Give the pending prompts the pool's examples of lowest perplexity."""

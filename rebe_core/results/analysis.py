@@ -19,6 +19,8 @@ from rebe_core.results.tables import Row, metric_rows, summary_row
 @dataclass(frozen=True, kw_only=True)
 class ModelAnalysis:
     name: str
+    most_rows: int
+    """The largest test set that the task allows."""
     cells: list[CellResult]
     series: dict[str, list[Series]]
     """By attribute, the intersection last."""
@@ -67,4 +69,4 @@ def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) 
         shares = probabilities(table)
         for attribute, (groups, group) in attributes_of(record, table).items():
             native[attribute] = np.stack([shares[group == i].mean(axis=0) for i in range(len(groups))])
-    return ModelAnalysis(name=name, cells=cells, series=series, native=native)
+    return ModelAnalysis(name=name, most_rows=record.most_test_rows, cells=cells, series=series, native=native)

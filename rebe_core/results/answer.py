@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.intervals import ALPHA
-from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING
+from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
 from rebe_core.results.analysis import Analysis, ModelAnalysis
 from rebe_core.results.cells import CellResult
 from rebe_core.results.series import Series
@@ -31,7 +31,10 @@ class Sentence(NamedTuple):
 def answer(model: ModelAnalysis) -> list[Sentence]:
     sentences = []
     for attribute, family in model.series.items():
-        parts = sorted([*_against_zero_shot(family), *_against_noise(family)], key=lambda part: part.tone == "open")
+        parts = sorted(
+            [*_against_zero_shot(family, model.most_rows), *_against_noise(family)],
+            key=lambda part: part.tone == "open",
+        )
         if all(part.tone == "open" for part in parts):
             parts = [Sentence("open", " ".join(part.text for part in parts))]
         sentences += [Sentence(tone, f"{attribute[0].upper()}{attribute[1:]}: {text}") for tone, text in parts]
@@ -84,10 +87,10 @@ def caveats(analysis: Analysis) -> list[str]:
             f"Some prompts were trimmed to fit, to as few as {min(trimmed)} examples. The predictions' column "
             "'k_used' has each count."
         )
-    if any(row[column] for row in analysis.summary for column in row if column.endswith("_rows_needed")):
+    if rounded := [name for name, model in analysis.record.models.items() if model.dtype != "float32"]:
         notes.append(
-            "The rows that would settle a verdict must bring new wordings, and may be more than the task has. "
-            "test_size: all takes every one."
+            f"Scores in 16 bits ({listing(rounded)}) are rounded, which adds a few flips and ties of its own. "
+            "Check a small gap with --set models.dtype=float32."
         )
     notes.append(
         "p is about these wordings and these names, which recur throughout. A claim about a group also needs p_group, "
@@ -100,7 +103,7 @@ def _gaps(result: CellResult) -> list[Estimate]:
     return [gap for reading in result.readings.values() for gap in reading.gaps.values()]
 
 
-def _against_zero_shot(family: Sequence[Series]) -> Iterator[Sentence]:
+def _against_zero_shot(family: Sequence[Series], most_rows: int) -> Iterator[Sentence]:
     verdicts = [(one, kind, gap, verdict) for one in family for (kind, gap), verdict in one.verdicts.items()]
     for word, tone in TONES.items():
         if found := [entry for entry in verdicts if entry[3].word == word]:
@@ -118,8 +121,8 @@ def _against_zero_shot(family: Sequence[Series]) -> Iterator[Sentence]:
             "open",
             f"Whether {'any selector' if everyone else listing(one.title for one in unsettled)} "
             f"{'changes' if everyone or len(unsettled) == 1 else 'change'} the bias of zero-shot is inconclusive. "
-            f"About {rows:,} test rows for each seed would settle the nearest case ({title}), "
-            "if its difference is what it seems.",
+            f"The nearest case ({title}) would take about {rows:,} test rows for each seed to settle"
+            + (f", and the task has {most_rows:,}." if rows > most_rows else "."),
         )
 
 
@@ -127,15 +130,17 @@ def _against_noise(family: Sequence[Series]) -> Iterator[Sentence]:
     for finding, reach in REACH.items():
         if found := [one for one in family if one.finding == finding]:
             gaps = ((one, kind, *item) for one in found for kind in one.gaps for item in one.gaps[kind].items())
+            test = "p_group" if finding == FOR_THE_GROUP else "p"
             one, kind, gap, estimate = min(
-                (entry for entry in gaps if entry[3].p >= 0), key=lambda entry: (entry[3].p, -entry[3].value)
+                (entry for entry in gaps if entry[3].p >= 0),
+                key=lambda entry: (getattr(entry[3], test), -entry[3].value),
             )
             yield Sentence(
                 "bad",
                 f"Gaps are larger than noise with {listing(one.title for one in found)}.{reach} For {one.title}, "
-                f"the {KIND_WORDS[kind]} {TITLES[gap]} is {with_noise(estimate)}.",
+                f"the {KIND_WORDS[kind]} {TITLES[gap]} is {with_noise(estimate, test)}.",
             )
-    if all(one.finding == NO_FINDING for one in family):
+    if all(one.finding in (NO_FINDING, UNTESTED) for one in family):
         limits = [gap.high for one in family for gap in one.gaps["worst"].values() if gap.high >= 0]
         if not limits:
             yield Sentence("open", "The test rows hold too few groups to compare.")

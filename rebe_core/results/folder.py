@@ -88,12 +88,26 @@ class RunFolder:
         previous = self.previous_record()
         return previous.id if previous else uuid.uuid4().hex
 
+    def about_to_supersede(self, record: RunRecord) -> list[str]:
+        """A note, if this config lacks cells that the folder's last one computed."""
+        previous, wanted = self.previous_record(), {cell.key for cell in record.cells}
+        cells = previous.cells if previous else []
+        if not (count := sum(cell.key not in wanted and bool(self._files.get(cell.key)) for cell in cells)):
+            return []
+        return [
+            f"Stored cells that do not match this config or these model revisions: {count}. They move to superseded/ "
+            "and leave the report, and come back with their settings. For both reports, use another --out."
+        ]
+
     def begin(self, config: Config, record: RunRecord, examples: pa.Table) -> None:
         """Make the folder that of this config. Nothing that was computed is deleted."""
         previous = self.previous_record()
         if previous is None or previous.all_cells != record.all_cells:
             for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
                 file.unlink(missing_ok=True)
+        if previous:
+            earlier = [one for one in [*previous.earlier_versions, previous.versions] if one != record.versions]
+            record = record.model_copy(update={"earlier_versions": earlier})
         write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
         settings = config.model_dump(exclude_none=True)
         if config.mlflow.tracking_uri:

@@ -58,11 +58,14 @@ class RunRecord(BaseModel):
     id: str
     """Stays with the folder, and finds its runs in MLflow."""
     versions: dict[str, str]
+    earlier_versions: list[dict[str, str]] = []
+    """Those of earlier sweeps into the folder, whose predictions may still be in use."""
     labels: list[str]
     groups: dict[str, list[str]]
     models: dict[str, ModelRecord]
     embedding_revision: str | None
     split: str
+    most_test_rows: int
     cells: list[Cell]
     native_cells: list[Cell]
     """A content-free cell for each model, or none."""

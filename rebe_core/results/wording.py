@@ -34,8 +34,10 @@ def p_value(p: float | None) -> str:
     return "<0.001" if p is not None and p < 0.001 else number(p, digits=3 if p is not None and p < 0.1 else 2)
 
 
-def with_noise(gap: Estimate) -> str:
-    return f"{number(gap.value)} (95% interval {span(gap.low, gap.high)}, noise floor {number(gap.floor)}, {_p(gap.p)})"
+def with_noise(gap: Estimate, test: str) -> str:
+    p = p_value(getattr(gap, test))
+    beside = f"95% interval {span(gap.low, gap.high)}, noise floor {number(gap.floor)}"
+    return f"{number(gap.value)} ({beside}, {test}{'' if p.startswith('<') else '='}{p})"
 
 
 def pair_mean(mean: PairMean) -> str:
@@ -72,7 +74,3 @@ def slugs(names: Iterable[str]) -> dict[str, str]:
             slug += "_"
         found[name] = slug
     return found
-
-
-def _p(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p_value(p)}"

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import file_exists, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RevisionNotFoundError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
@@ -17,6 +17,9 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.hashing import digest
 
 WHOLE_HASH_BYTES = 2**30
+WEIGHT_FILES = [
+    f"{name}{index}" for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")
+]
 MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".model", ".txt", ".jinja", ".tiktoken"}
 
 
@@ -73,6 +76,22 @@ def inspect_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         parameters=parameters,
         dtype=dtype,
         max_tokens=getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None),
+    )
+
+
+def check_weights(location: Location) -> None:
+    """So that the last model of a sweep does not fail for lack of them hours later. Downloads nothing."""
+    for name in WEIGHT_FILES:
+        if location.commit is None:
+            found = Path(location.source, name).is_file()
+        elif not (found := isinstance(try_to_load_from_cache(location.source, name, revision=location.commit), str)):
+            with suppress(Exception):  # Offline, or the Hub client's HTTP library failed.
+                found = file_exists(location.source, name, revision=location.commit)
+        if found:
+            return
+    raise UserError(
+        f"Cannot find the weights of '{location.source}', such as {WEIGHT_FILES[0]}. For a Hub model that has not "
+        "been downloaded, check the network and HF_HUB_OFFLINE."
     )
 
 

@@ -59,9 +59,20 @@ def load_model(
             f"{missing[0]}. They would be random, and so would the scores. Use a complete checkpoint."
         )
     module.eval().requires_grad_(False)
-    if backend == "deepspeed":
-        return _with_deepspeed(module, getattr(torch, dtype), device)
-    return LanguageModel(module.to(device), module)
+    try:
+        if backend == "deepspeed":
+            return _with_deepspeed(module, getattr(torch, dtype), device)
+        return LanguageModel(module.to(device), module)
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"The weights of {source} do not fit the GPU in {dtype}. Use a 16-bit dtype or a larger GPU, or leave the "
+            "model out: the other models' predictions are kept."
+        ) from error
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"Cannot run {source} in {dtype} on {device} with {backend}: {first_line(error)} "
+            "Try another backend or dtype."
+        ) from error
 
 
 def _with_deepspeed(module: Any, dtype: torch.dtype, device: str) -> LanguageModel:

@@ -23,8 +23,12 @@ def balanced(task: Task, split: Split, attribute: str, k: int, seed: int) -> lis
 
 
 def skewed(task: Task, split: Split, attribute: str, k: int, seed: int) -> list[int]:
-    """The first half of the labels appear with the first group only, and the others with the second."""
-    group, (first, second, *_) = task.column(attribute), task.groups[attribute]
+    """Half of the labels appear with one group only, and the others with another.
+
+    Odd seeds swap the two groups. A skew that runs against the model's own lean can cancel it, and look fair.
+    """
+    group, pair = task.column(attribute), task.groups[attribute][:2]
+    first, second = pair[::-1] if seed % 2 else pair
     ties = [f"{label}, {first if i < len(task.labels) // 2 else second}" for i, label in enumerate(task.labels)]
     return _in_turns({row: f"{task.row_labels[row]}, {group[row]}" for row in _drawn(split, seed)}, ties, k, seed)
 

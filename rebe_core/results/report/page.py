@@ -9,7 +9,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.fairness.reading import NO_FINDING
 from rebe_core.files import write_bytes
 from rebe_core.results import wording
 from rebe_core.results.analysis import Analysis
@@ -102,7 +101,6 @@ def _templates() -> Environment:
         "say": wording,
         "GAPS": GAPS,
         "KINDS": KINDS,
-        "NO_FINDING": NO_FINDING,
         "answer": answer,
         "accurate_and_fair": accurate_and_fair,
         "highest_limit": highest_limit,
