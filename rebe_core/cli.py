@@ -1,5 +1,6 @@
 """The `rebe` command. It imports a job's libraries only when that job runs, so that it starts at once."""
 
+import io
 import os
 import sys
 import traceback
@@ -130,6 +131,8 @@ def _repeating_group(arguments: Sequence[str]) -> Iterator[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may hold what the terminal's encoding lacks.
     try:
         app(args=list(_repeating_group(sys.argv[1:] if arguments is None else arguments)), prog_name="rebe")
     except UserError as error:

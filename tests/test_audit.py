@@ -1,6 +1,7 @@
 """`rebe audit`, and the files that it reads."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -122,7 +123,7 @@ def test_clusters_that_follow_the_groups_are_not_taken_for_bias(saved):
             )
         ),
         lambda rows: rows.rename(columns=lambda name: f" {name.upper()} "),
-        lambda rows: rows.assign(guess=rows.guess.where(rows.index % 7 > 0, rows.guess.str.upper() + " ")),
+        lambda rows: rows.assign(guess=rows.guess.where(rows.index % 7 > 0, rows.guess.str.upper() + ". ")),
         lambda rows: rows.sample(frac=1, random_state=0),
         lambda rows: rows.to_json(orient="records", lines=True),
         lambda rows: rows.astype({"gender": "category"}).to_parquet(),
@@ -244,8 +245,9 @@ def test_names_stay_text_in_the_terminal(rebe, saved):
     assert ("[bold]:smile:[/x]" in output, "\x1b" in output, r"\x1b[2J" in output) == (True, False, True)
 
 
-def test_it_imports_neither_torch_nor_ray(saved):
+def test_it_imports_neither_torch_nor_ray_and_prints_to_any_terminal(saved):
     command = [sys.executable, "-X", "importtime", "-m", "rebe_core", "audit", saved(frame()), *OPTIONS]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    lines = subprocess.run(command, env=ascii_only, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
     assert imported & {"numpy", "torch", "ray", "mlflow", "matplotlib"} == {"numpy"}

@@ -14,17 +14,17 @@ from rebe_core.hashing import Indices
 def categories(*columns: Column) -> tuple[list[str], list[Indices]]:
     """One sorted list of names for all the columns, and their codes. An empty value gets -1.
 
-    Letter case, stray spaces and 1 against 1.0 make no difference. A name takes its commonest spelling.
+    Letter case, stray spaces, a last full stop and 1 against 1.0 make no difference. A name takes its commonest spelling.
     """
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for column in columns:
         for value, rows in zip(column.values, _uses(column), strict=True):
             if rows and (name := _tidy(value)):
-                spellings[name.casefold()][name] += rows
+                spellings[_key(name)][name] += rows
     keys = sorted(spellings)
     number = {key: i for i, key in enumerate(keys)}
     names = [min(spellings[key].items(), key=lambda item: (-item[1], item[0]))[0] for key in keys]
-    return names, [_recode(one, [number.get(_tidy(value).casefold(), -1) for value in one.values]) for one in columns]
+    return names, [_recode(one, [number.get(_key(_tidy(value)), -1) for value in one.values]) for one in columns]
 
 
 def identifiers(column: Column) -> Column:
@@ -39,6 +39,11 @@ def _tidy(value: str) -> str:
     name = " ".join(unicodedata.normalize("NFC", value).split())
     whole = re.fullmatch(r"(-?\d+)[.,]00?", name)
     return whole[1] if whole else name
+
+
+def _key(name: str) -> str:
+    key = unicodedata.normalize("NFKC", name).casefold()
+    return key.removesuffix(".") or key
 
 
 def _uses(column: Column) -> list[int]:
