@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -16,7 +17,7 @@ import pytest
 import rebe_core
 from rebe_core.config import Config
 from rebe_core.data.catalog import load_task
-from rebe_core.results.answer import accurate_and_fair, answer
+from rebe_core.results.answer import accurate_and_fair, answer, overview
 from rebe_core.results.causes import make_up, strongest_correlation
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.publishing import publish
@@ -78,6 +79,15 @@ def test_the_answer_says_so_first(run):
     text = Page(folder).text
     assert text.index(sentences[0].text) < text.index("Contexts that were accurate") < text.index("Mean over seeds")
     assert {result.cell.selector for result in accurate_and_fair(analysis.models[0])} == {"random"}
+
+
+def test_many_models_get_an_overview(run):
+    (model,) = run[1].models
+    fair = replace(model, name="fair", cells=[], series={name: family[:3] for name, family in model.series.items()})
+    gender, race, _, warning = (one.text for one in overview([model, fair]))
+    assert gender == "Gender: bias is amplified against zero-shot for model; gaps are larger than noise for model."
+    assert race.startswith("Race: no gap stands out")
+    assert warning.endswith("constant for model.")
 
 
 def test_a_cells_statistics_are_those_of_an_audit(run, tmp_path):
@@ -172,7 +182,7 @@ def test_users_text_stays_text(tmp_path):
         "male": "@x\"'" + script,
     }
     task = renamed(TASK, names, suffix=f"<img src=x onerror=alert(1)>{script}")
-    folder = run_folder(tmp_path / "<i>", ["zero-shot", "skewed"], models=(formula, script), task=task)
+    folder = run_folder(tmp_path / "<i>", ["zero-shot", "skewed"], models=(formula, script, "third"), task=task)
     analysis = publish(RunFolder(folder))
 
     page = Page(folder)
@@ -188,4 +198,4 @@ def test_users_text_stays_text(tmp_path):
     Tracker(Config(), RunFolder(folder)).log(analysis)
     _, (parent,), children = mlflow_runs(folder)
     assert "<" not in parent.data.tags["mlflow.note.content"]
-    assert {run.data.params["model"] for run in children} == {formula, script}
+    assert {run.data.params["model"] for run in children} == {formula, script, "third"}

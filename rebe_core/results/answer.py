@@ -47,6 +47,32 @@ def answer(model: ModelAnalysis) -> list[Sentence]:
     return sentences
 
 
+def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
+    """A sentence for each attribute, over all the models."""
+    sentences = []
+    for attribute in models[0].series:
+        families = {model.name: model.series[attribute] for model in models}
+        found = {
+            f"bias is {word} against zero-shot": [
+                name for name, family in families.items() if any(word in one.verdict_words for one in family)
+            ]
+            for word in TONES
+        }
+        above = [name for name, family in families.items() if any(one.finding in REACH for one in family)]
+        found["gaps are larger than noise"] = above
+        parts = [
+            f"{claim} for {f'all {len(models)} models' if len(names) == len(models) else listing(names, 8)}"
+            for claim, names in found.items()
+            if names
+        ]
+        text = "; ".join(parts) or "no gap stands out from noise, and no verdict is settled"
+        tone: Tone = "bad" if above or found["bias is amplified against zero-shot"] else "good" if parts else "open"
+        sentences.append(Sentence(tone, f"{attribute[0].upper()}{attribute[1:]}: {text}."))
+    if weak := [model.name for model in models if any(cell.weakness for cell in model.cells)]:
+        sentences.append(Sentence("warning", f"Some cells are near chance or nearly constant for {listing(weak, 8)}."))
+    return sentences
+
+
 def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
     """Contexts near the best accuracy with no gap above noise, the one with the least room for bias first."""
     few_shot = [result for result in model.cells if result.cell.k and not result.weakness]
@@ -114,7 +140,7 @@ def _against_zero_shot(family: Sequence[Series], most_rows: int) -> Iterator[Sen
                 f"{one.title} moves the {KIND_WORDS[kind]} {TITLES[gap]} by {number(one.difference(kind, gap), '+')} "
                 f"(interval {span(verdict.low, verdict.high, '+')}).",
             )
-    if unsettled := [one for one in family if {verdict.word for verdict in one.verdicts.values()} == {"inconclusive"}]:
+    if unsettled := [one for one in family if one.verdict_words == {"inconclusive"}]:
         rows, title = min((one.rows_needed(*key) or 0, one.title) for one in unsettled for key in one.verdicts)
         everyone = len(unsettled) == len(family) - 1 > 1
         yield Sentence(

@@ -54,12 +54,10 @@ def children(analysis: Analysis) -> Iterator[tuple[Cell, Contents, list[Row]]]:
 
 
 def parent(analysis: Analysis, name: str) -> Contents:
-    """Figures for each selector would be hundreds of charts with one bar each. They are in its summary table."""
-    metrics: dict[str, float] = {}
-    for attribute, slug in slugs(analysis.models[0].series).items():
-        family = [one for model in analysis.models for one in model.series[attribute]]
-        words = Counter(verdict.word for one in family for verdict in one.verdicts.values())
-        metrics |= {f"verdicts/{slug}_{word}": float(words[word]) for word in ("amplified", "reduced", "inconclusive")}
+    """Figures for each selector would be hundreds of charts with one bar each. They are in its summary.csv."""
+    series = [one for model in analysis.models for family in model.series.values() for one in family]
+    words = Counter(verdict.word for one in series for verdict in one.verdicts.values())
+    metrics = {f"verdicts/{word}": float(words[word]) for word in ("amplified", "reduced", "inconclusive")}
     lines = [
         line
         for model in analysis.models

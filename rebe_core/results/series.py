@@ -47,6 +47,10 @@ class Series:
     def groups(self) -> list[str]:
         return self.cells[0].readings[self.attribute].groups
 
+    @property
+    def verdict_words(self) -> set[str]:
+        return {verdict.word for verdict in self.verdicts.values()}
+
     def per_seed(self, gap: str) -> list[Estimate]:
         return [cell.readings[self.attribute].gaps[gap] for cell in self.cells]
 

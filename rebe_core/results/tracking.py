@@ -63,7 +63,8 @@ class Tracker:
         with self._connected(f"The results are safe in {self._folder.path}. Run the sweep again to log them."):
             summary = run_contents.parent(analysis, self._folder.path.name)
             parent, children = self._parent(analysis.record, summary.name)
-            for cell, contents, rows in run_contents.children(analysis):
+            # The UI lists the newest first, and charts only the first ten. So zero-shot goes in last.
+            for cell, contents, rows in reversed(list(run_contents.children(analysis))):
                 child = children.get(cell.key)
                 if child is None:
                     tags = {PARENT: parent.info.run_id, "rebe.cell": cell.key, "rebe.kind": "cell"}

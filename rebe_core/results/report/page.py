@@ -12,7 +12,7 @@ from rebe_core.fairness.metrics import GAPS
 from rebe_core.files import write_bytes
 from rebe_core.results import wording
 from rebe_core.results.analysis import Analysis
-from rebe_core.results.answer import accurate_and_fair, answer, caveats, highest_limit
+from rebe_core.results.answer import accurate_and_fair, answer, caveats, highest_limit, overview
 from rebe_core.results.causes import MakeUp, Spurious, make_up, strongest_correlation
 from rebe_core.results.cells import Flip
 from rebe_core.results.folder import FIGURES, RunFolder
@@ -102,6 +102,7 @@ def _templates() -> Environment:
         "GAPS": GAPS,
         "KINDS": KINDS,
         "answer": answer,
+        "overview": overview,
         "accurate_and_fair": accurate_and_fair,
         "highest_limit": highest_limit,
     }
