@@ -66,7 +66,8 @@ class Series:
 
     def difference(self, kind: str, metric: str) -> float:
         """The paper's plain difference from zero-shot."""
-        return self.value(kind, metric) - self.baseline.value(kind, metric) if self.baseline else math.nan
+        baseline = self.baseline if self.k else self
+        return self.value(kind, metric) - baseline.value(kind, metric) if baseline else math.nan
 
     def rows_needed(self, kind: str, gap: str) -> int | None:
         """Test rows for each seed that would settle an inconclusive verdict, to two digits."""
