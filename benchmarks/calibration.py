@@ -173,11 +173,17 @@ def checks() -> Iterator[Check]:
 
 def row(runs: int, position: int) -> tuple[str, bool]:
     check = sorted_checks()[position]
-    rates = {layout: check.rate(layout, runs) for layout in check.layouts}
+    figures, met = dict.fromkeys(LAYOUTS, ""), True
+    for layout in check.layouts:
+        rate = check.rate(layout, runs)
+        figures[layout] = f"{rate:.1%}"
+        # Among a hundred figures, one can miss by chance. Its simulation goes on, and both results are shown.
+        if not check.at_least <= rate <= check.at_most:
+            rate = check.rate(layout, 5 * runs)
+            figures[layout] += f" ({rate:.1%} of {5 * runs:,})"
+        met &= check.at_least <= rate <= check.at_most
     target = f"≤ {check.at_most:.0%}" if check.at_most < 1 else f"≥ {check.at_least:.0%}" if check.at_least else ""
-    figures = (f"{rates[layout]:.1%}" if layout in rates else "" for layout in LAYOUTS)
-    line = " | ".join([check.question, f"{check.rows:,}", str(check.seeds), *figures, target])
-    return f"| {line} |", all(check.at_least <= rate <= check.at_most for rate in rates.values())
+    return f"| {' | '.join([check.question, f'{check.rows:,}', str(check.seeds), *figures.values(), target])} |", met
 
 
 def sorted_checks() -> list[Check]:

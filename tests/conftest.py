@@ -14,7 +14,6 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_OFFLINE="1",
-    GOMP_SPINCOUNT="1000",  # On a busy machine, spinning threads make a tiny model a hundred times slower.
 )
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)

@@ -197,6 +197,12 @@ def test_a_comparison_reverses_with_its_order(seed, compare):
     assert forward.interval(0.001).low <= low <= forward.difference <= high
 
 
+def test_one_flip_in_one_wording_does_not_promise_a_quick_verdict():
+    pair = sample([0, 1], [0, 0], [0, 1], "within-set", matched_set=[0, 0])
+    ours, theirs = (signed_gaps(one)["max_tg"] for one in (pair, replace(pair, prediction=pair.label)))
+    assert decide({"gap": compare_worst([ours], [theirs])})["gap"].growth > 1000
+
+
 def test_holm_steps_down():
     p_values = {"a": 0.012, "b": 0.016, "c": 0.03, "d": 0.04}
     assert holm(p_values) == {"a", "b"}

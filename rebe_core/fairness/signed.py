@@ -64,9 +64,12 @@ class SignedGaps:
 
     @property
     def observed_variances(self) -> Array:
-        """Without their padding."""
+        """Without their padding. Where too few clusters leave a difference wide open, all of it may be noise."""
         return np.array(
-            [0.0 if one.deviations is None else one.deviations @ one.deviations for one in self.differences]
+            [
+                one.variance if one.deviations is None or one.unseen == 1 else one.deviations @ one.deviations
+                for one in self.differences
+            ]
         )
 
     @property
