@@ -14,7 +14,8 @@ from rebe_core.hashing import Indices
 def categories(*columns: Column) -> tuple[list[str], list[Indices]]:
     """One sorted list of names for all the columns, and their codes. An empty value gets -1.
 
-    Letter case, stray spaces, a last full stop and 1 against 1.0 make no difference. A name takes its commonest spelling.
+    Letter case, stray spaces, a last full stop and 1 against 1.0 make no difference.
+    A name takes its commonest spelling.
     """
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for column in columns:
