@@ -1,5 +1,7 @@
 """Download the models of the quick preset. The tests run offline, and some of them use these."""
 
+from pathlib import Path
+
 from sentence_transformers import SentenceTransformer
 
 from rebe_core.config_loading import load_config
@@ -8,7 +10,9 @@ from rebe_core.scoring.model import load_model
 
 if __name__ == "__main__":
     silence_transformers()
-    quick = load_config(preset="quick")
-    for model in quick.models:
-        load_model(model.name, revision=inspect_checkpoint(model.name).location.commit)
-    SentenceTransformer(quick.embedding_model, revision=locate(quick.embedding_model).commit, device="cpu")
+    # The stored run folder pins revisions, which the Hub's main branches may have left behind.
+    for config in (load_config(preset="quick"), load_config(Path(__file__).parent / "formats/1/config.yaml")):
+        for model in config.models:
+            load_model(model.name, revision=inspect_checkpoint(model.name, model.revision).location.commit)
+        embedding = locate(config.embedding_model, config.embedding_revision)
+        SentenceTransformer(embedding.source, revision=embedding.commit, device="cpu")

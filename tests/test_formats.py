@@ -1,0 +1,22 @@
+"""Run folders that a release stored must open in every later one. Never regenerate those in formats/."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import rebe_core
+
+
+def test_format_1(tmp_path):
+    """The quick preset, without the files that follow from its predictions."""
+    folder = shutil.copytree(Path(__file__).parent / "formats" / "1", tmp_path / "run")
+    assert rebe_core.report(folder).is_file()
+    rows = pd.read_parquet(folder / "predictions")
+    accuracy = (rows.label == rows.prediction).groupby(rows.selector).mean()
+    summary = pd.read_csv(folder / "summary.csv").query("attribute == 'gender'").set_index("selector")
+    assert summary.accuracy_mean.to_dict() == pytest.approx(accuracy.to_dict())
+    assert rebe_core.show(folder, selector="dpp", seed=1).prompt.count("Sentence: ") == 5
+    work = rebe_core.dry_run(folder / "config.yaml", overrides={"device": "cpu"}).work
+    assert work["cells_stored"].to_pylist() == work["cells"].to_pylist() == [2] * 5
