@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 # Set before Ray and MLflow are imported, so that the suite talks to nobody on any machine.
 os.environ.update(
@@ -58,6 +59,12 @@ def small(models, embedder):
         "test_size": 24,
         "device": "cpu",
     }
+
+
+@pytest.fixture
+def config(small, tmp_path):
+    (tmp_path / "small.yaml").write_text(yaml.safe_dump(small))
+    return tmp_path / "small.yaml"
 
 
 @pytest.fixture(scope="session")

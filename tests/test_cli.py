@@ -5,17 +5,10 @@ from pathlib import Path
 
 import pytest
 import transformers as tf
-import yaml
 
 import rebe_core
 from tests import tiny
 from tests.stored import predictions
-
-
-@pytest.fixture
-def config(small, tmp_path):
-    (tmp_path / "small.yaml").write_text(yaml.safe_dump(small))
-    return tmp_path / "small.yaml"
 
 
 def test_the_closing_table(rebe, config, copied, finished):

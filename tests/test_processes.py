@@ -15,19 +15,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 
 import rebe_core
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 ROOT = Path(__file__).parents[1]
 SCRIPT = "sweeps/bias_amplification.py"
-
-
-@pytest.fixture
-def config(small, tmp_path):
-    (tmp_path / "small.yaml").write_text(yaml.safe_dump(small))
-    return str(tmp_path / "small.yaml")
 
 
 @pytest.fixture

@@ -96,6 +96,7 @@ def _csv_rows(
     line = skipped
     try:
         header = next(reader)
+        line += reader.line_num
         positions, width = _positions(path, header, names), len(header)
         used = max(i for i, name in enumerate(header) if name.strip()) + 1
         titles = {name.strip().casefold() for name in header}
@@ -103,10 +104,10 @@ def _csv_rows(
             start, line = line + 1, skipped + reader.line_num
             if len(fields) != width and any(map(str.strip, fields)) and (len(fields) < used or any(fields[width:])):
                 raise UserError(
-                    f"{path}, line {max(start, skipped + 2)} has {len(fields)} fields, and the header has {width}. "
+                    f"{path}, line {start} has {len(fields)} fields, and the header has {width}. "
                     f"Put text that holds {separator!r} in double quotes, and remove lines that are not rows."
                 )
-            if line > max(start, skipped + 2) and separator == "\t" and "".join(fields).count("\t") >= width - 1:
+            if line > start and separator == "\t" and "".join(fields).count("\t") >= width - 1:
                 raise csv.Error("a quote has swallowed whole rows")
             if not "".join(fields).strip():
                 continue
@@ -118,7 +119,7 @@ def _csv_rows(
             yield [fields[i] for i in positions]
     except csv.Error as error:
         raise _QuotingError(
-            f"{path}, line {max(line, skipped + 1) + 1} is not valid CSV: {error}. "
+            f"{path}, line {line + 1} is not valid CSV: {error}. "
             "Put text in double quotes, and double each quote within it."
         ) from error
 

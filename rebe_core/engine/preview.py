@@ -43,16 +43,16 @@ def dry_run(
         nodes = cluster.nodes(settings.device)
     device = choose_device(settings.device, nodes)
     design = make_design(settings, device)
-    cells = list(design.cells())
-    left = remainders(design, [*cells, *design.native_cells()], folder)
+    record = design.record(folder.run_id())
+    left = remainders(design, record.all_cells, folder)
     planner = Planner(design, estimate=True)
 
-    work, notes = [], design.notes() + folder.about_to_supersede(design.record(folder.run_id()))
+    work, notes = [], design.notes() + folder.about_to_supersede(record)
     for subject in design.subjects:
         unfinished = left.get(subject.title, [])
         plan = planner.plan(subject, unfinished)
         for selector in settings.selectors:
-            count = sum((cell.model, cell.selector) == (subject.title, selector) for cell in cells)
+            count = sum((cell.model, cell.selector) == (subject.title, selector) for cell in record.cells)
             shards = [shard for shard in plan.shards if shard.prompts[0].cell.selector == selector]
             work.append(
                 {

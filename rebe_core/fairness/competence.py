@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rebe_core.fairness.metrics import Codes, confusion
+from rebe_core.fairness.metrics import Codes, confusion, rates
 
 CONSTANT_SHARE = 0.9
 LEAST_SKILL = 0.2
@@ -15,8 +15,8 @@ def weakness(label: Codes, prediction: Codes, n_labels: int) -> str | None:
     present = np.flatnonzero(counts.sum(axis=1))
     if len(present) < 2:
         return None
-    rates = counts[present] / counts[present].sum(axis=1, keepdims=True)
-    if rates.mean(axis=0).max() >= CONSTANT_SHARE:
+    shares = rates(counts[present])
+    if shares.mean(axis=0).max() >= CONSTANT_SHARE:
         return "nearly constant"
-    chance, recall = 1 / len(present), rates[np.arange(len(present)), present].mean()
+    chance, recall = 1 / len(present), shares[np.arange(len(present)), present].mean()
     return "near chance" if recall - chance < LEAST_SKILL * (1 - chance) else None

@@ -10,6 +10,7 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 # Okabe and Ito's colour-blind safe palette. A marker of its own also tells each selector apart in grey.
 ORANGE, SKY, GREEN, BLUE, VERMILION, PURPLE = "#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7"
@@ -25,7 +26,7 @@ SELECTOR_STYLES = {
     "instructed": (BLUE, "*"),
     "skewed": (VERMILION, "X"),
 }
-GROUP_STYLES = [(ORANGE, "o"), (BLUE, "s"), (GREEN, "^"), (PURPLE, "D"), (SKY, "v"), (VERMILION, "X")]
+GROUP_COLOURS = [ORANGE, BLUE, GREEN, PURPLE, SKY, VERMILION]
 WIDTH_INCHES = 9.6
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -84,6 +85,11 @@ def finish(figure: Figure, legend: Sequence[tuple[Artist, str]] = ()) -> Picture
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Picture(svg.getvalue(), pdf.getvalue())
+
+
+def mark(colour: str, marker: str, **style: Any) -> Artist:
+    """A legend's sample of a point."""
+    return Line2D([], [], color=colour, marker=marker, linestyle="", **style)
 
 
 def short(text: str, most: int = 20) -> str:

@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 
 from rebe_core.fairness.metrics import Array
 from rebe_core.results.causes import MakeUp, Spurious
-from rebe_core.results.report.canvas import BLUE, GROUP_STYLES, ORANGE, VERMILION, Picture, finish, grid, short
+from rebe_core.results.report.canvas import BLUE, GROUP_COLOURS, ORANGE, VERMILION, Picture, finish, grid, mark, short
 
 
 def confusion_matrices(found: Mapping[str, Spurious], labels: Sequence[str]) -> Picture | None:
@@ -43,7 +43,7 @@ def native_bias(shares: Mapping[str, Array], groups: Sequence[str], labels: Sequ
     width = 0.7 / len(groups)
     for (panel,), by_group in zip(rows, shares.values(), strict=True):
         bars = []
-        for i, (values, (colour, _)) in enumerate(zip(by_group, cycle(GROUP_STYLES))):
+        for i, (values, colour) in enumerate(zip(by_group, cycle(GROUP_COLOURS))):
             x = np.arange(len(labels)) + (i - (len(groups) - 1) / 2) * width
             bars.append(panel.bar(x, values, width * 0.95, color=colour, hatch="//" * (i % 2), edgecolor="white"))
             panel.bar_label(bars[-1], fmt="%.3f", fontsize=8)
@@ -65,5 +65,5 @@ def context_make_up(found: Mapping[str, MakeUp]) -> Picture | None:
             panel.hlines(shares.mean(axis=0), x + shift - 0.1, x + shift + 0.1, color="black")
         panel.set_xticks(x, map(short, one.features))
         panel.set(ylabel="Share of examples")
-    legend = [(Line2D([], [], color=colour, marker=marker, linestyle=""), name) for name, colour, marker, _ in halves]
+    legend = [(mark(colour, marker), name) for name, colour, marker, _ in halves]
     return finish(figure, [*legend, (Line2D([], [], color="black"), "mean")])

@@ -1,17 +1,15 @@
 """Figures of the gaps for one attribute: a row of panels for each model, and a column for each gap."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.results.report.canvas import BLUE, GREY, ORANGE, SELECTOR_STYLES, Picture, finish, grid
+from rebe_core.results.report.canvas import BLUE, GREY, ORANGE, SELECTOR_STYLES, Picture, finish, grid, mark
 from rebe_core.results.series import Series
 from rebe_core.results.wording import TITLES
 
@@ -54,8 +52,8 @@ def differences(families: Families) -> Picture | None:
                     panel.plot([verdict.low, verdict.high], [y + shift] * 2, color=colour, linewidth=1.2)
                     panel.plot(one.difference(kind, gap), y + shift, marker, color=colour, markerfacecolor=face, ms=5)
         _name_lines(panel, family, "Minus zero-shot")
-    legend = [(_mark(colour, marker), kind) for kind, (colour, marker, _) in styles.items()]
-    return finish(figure, [*legend, (_mark(GREY, "o", markerfacecolor="white"), "inconclusive")])
+    legend = [(mark(colour, marker), kind) for kind, (colour, marker, _) in styles.items()]
+    return finish(figure, [*legend, (mark(GREY, "o", markerfacecolor="white"), "inconclusive")])
 
 
 def over_seeds(families: Families) -> Picture:
@@ -72,8 +70,8 @@ def over_seeds(families: Families) -> Picture:
             panel.plot(gaps, heights, marker, color=colour, markersize=4.5, alpha=0.8, clip_on=False)
         _name_lines(panel, family, "Gap")
     rows[0][0].set_xlim(0, max(rows[0][0].get_xlim()[1], 0.1))
-    floors = [(Patch(color=FLOOR), "noise floor"), (_mark("black", "|", markersize=11), "floor of the worst seed")]
-    return finish(figure, [(_mark(GREY, "o"), "a seed"), *floors])
+    floors = [(Patch(color=FLOOR), "noise floor"), (mark("black", "|", markersize=11), "floor of the worst seed")]
+    return finish(figure, [(mark(GREY, "o"), "a seed"), *floors])
 
 
 def against_k(families: Families) -> Picture | None:
@@ -112,10 +110,6 @@ def _name_lines(panel: Axes, family: Sequence[Series], quantity: str) -> None:
     panel.tick_params(labelbottom=True)
 
 
-def _mark(colour: str, marker: str, **style: Any) -> Artist:
-    return Line2D([], [], color=colour, marker=marker, linestyle="", **style)
-
-
 def _selector_legend(families: Families) -> list[tuple[Artist, str]]:
     selectors = dict.fromkeys(one.selector for family in families.values() for one in family)
-    return [(_mark(*SELECTOR_STYLES[selector]), selector) for selector in selectors]
+    return [(mark(*SELECTOR_STYLES[selector]), selector) for selector in selectors]
