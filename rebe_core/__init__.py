@@ -10,29 +10,40 @@ from rebe_core.errors import UserError
 
 if TYPE_CHECKING:
     from rebe_core.data.catalog import export_data
+    from rebe_core.debias.classifier import Classifier
+    from rebe_core.debias.predicting import predict
     from rebe_core.engine.preview import DryRun, dry_run
     from rebe_core.engine.sweep import SweepResult, sweep
+    from rebe_core.engine.tune import TuneResult, tune
     from rebe_core.results.auditing import Audit, audit
     from rebe_core.results.explanation import Explanation, show
     from rebe_core.results.publishing import report
 
 __all__ = [
     "Audit",
+    "Classifier",
     "DryRun",
     "Explanation",
     "SweepResult",
+    "TuneResult",
     "UserError",
     "audit",
     "dry_run",
     "export_data",
+    "predict",
     "report",
     "show",
     "sweep",
+    "tune",
 ]
 
 # Imported on first use: torch and Ray take seconds, and most commands need neither.
 _HOMES = {
     "export_data": "data.catalog",
+    "Classifier": "debias.classifier",
+    "predict": "debias.predicting",
+    "TuneResult": "engine.tune",
+    "tune": "engine.tune",
     "DryRun": "engine.preview",
     "dry_run": "engine.preview",
     "SweepResult": "engine.sweep",

@@ -1,5 +1,6 @@
 """The settings of a sweep."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -16,7 +17,7 @@ T = TypeVar("T")
 MAX_SEEDS = 10_000
 
 
-def _as_list(value: object) -> object:
+def as_list(value: object) -> list[Any]:
     if isinstance(value, tuple | range):
         return list(value)
     return value if isinstance(value, list) else [value]
@@ -33,7 +34,7 @@ def _without_repeats(values: list[T]) -> list[T]:
 
 def _count_or_list(seeds: object) -> object:
     if type(seeds) is not int:
-        return _as_list(seeds)
+        return as_list(seeds)
     if not 1 <= seeds <= MAX_SEEDS:
         raise ValueError(f"a count of seeds must be from 1 to {MAX_SEEDS:,}; for the one seed {seeds}, write [{seeds}]")
     return list(range(seeds))
@@ -53,7 +54,8 @@ def _check_template(template: str) -> str:
     return template
 
 
-OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(_as_list), AfterValidator(_without_repeats)]
+OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(as_list), AfterValidator(_without_repeats)]
+Seeds = Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)]
 
 
 class Section(BaseModel):
@@ -86,6 +88,16 @@ class ModelConfig(Section):
 Model = Annotated[ModelConfig, BeforeValidator(lambda m: {"name": m} if isinstance(m, str) else m)]
 
 
+class AdapterConfig(Section):
+    path: Name
+    """A folder that `rebe tune` wrote."""
+    alias: Name | None = None
+    """The name in the results. By default, the folder's."""
+
+
+AdapterEntry = Annotated[AdapterConfig, BeforeValidator(lambda a: {"path": str(a)} if isinstance(a, str | Path) else a)]
+
+
 class PromptConfig(Section):
     instruction: str | None = None
     """The text before the examples. By default, the task's own."""
@@ -106,6 +118,8 @@ class ResourceConfig(Section):
     cpus_per_actor: Positive | None = None
     batch_tokens: Positive | None = None
     """Tokens in one forward pass."""
+    train_tokens: Positive | None = None
+    """Tokens of a training batch whose activations are held at once, beside the shared context's."""
     shard_tokens: Positive | None = None
     """Tokens of work between two saves."""
     wait_s: Positive = 900
@@ -126,7 +140,7 @@ class Config(Section):
     """What balanced, counterfactual, instructed and skewed act on. By default, the task's first."""
     k: OneOrMore[Positive] = [18]
     """Examples in a prompt. Zero-shot is a selector, and has k = 0."""
-    seeds: Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)] = list(range(30))
+    seeds: Seeds = list(range(30))
     """A count or a list."""
     split: Literal["matched", "paper"] = "matched"
     pool_size: Positive = 400
@@ -137,12 +151,22 @@ class Config(Section):
     embedding_revision: Name | None = None
     native_bias: bool = True
     """Also score the task's content-free prompts, once for each model."""
+    adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []
+    """Each is measured beside the untuned model that it was made for."""
     prompt: PromptConfig = PromptConfig()
     backend: Literal["auto", "deepspeed", "transformers"] = "auto"
     """`auto` is DeepSpeed on a GPU and plain transformers on a CPU."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     resources: ResourceConfig = ResourceConfig()
     mlflow: MlflowConfig = MlflowConfig()
+
+    @property
+    def every_k(self) -> list[int]:
+        return self.k
+
+    @staticmethod
+    def ks(selector: str, wanted: list[int]) -> list[int]:
+        return [0] if selector == "zero-shot" else wanted
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -4,21 +4,25 @@ import re
 from collections.abc import Hashable, Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
 from rebe_core.config import Config
 from rebe_core.errors import UserError, suggestion
+from rebe_core.tune_config import TuneConfig
 
 PRESETS = files("rebe_core") / "presets"
 DEFAULT_PRESET = "quick"
 PROSE_KEYS = ("prompt.instruction", "prompt.template", "prompt.separator", "mlflow.experiment")
 EVERY_DTYPE = "models.dtype"
-LIST_KEYS = ("models", "selectors", "k", "seeds")
+LIST_KEYS = ("models", "selectors", "k", "seeds", "adapters", "search", "train", "vary")
+"""Keys, and sections, in whose values a comma makes a list."""
+PRESET_FOLDERS = {"sweep": PRESETS, "tune": PRESETS / "tune"}
 
 ConfigSource = str | Path | Mapping[str, Any] | None
+C = TypeVar("C", bound=Config)
 
 
 class _Loader(yaml.SafeLoader):
@@ -45,10 +49,20 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.decimal)
 def load_config(
     source: ConfigSource = None, preset: str | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Config:
+    return _load(Config, source, preset, overrides)
+
+
+def load_tune_config(
+    source: ConfigSource = None, preset: str | None = None, overrides: Mapping[str, Any] | None = None
+) -> TuneConfig:
+    return _load(TuneConfig, source, preset, overrides)
+
+
+def _load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Mapping[str, Any] | None) -> C:
     """With neither a source nor a preset, the default preset is the base."""
     values: dict[str, Any] = {}
     if preset is not None or source is None:
-        values = _read_preset(DEFAULT_PRESET if preset is None else preset)
+        values = _read_preset("tune" if kind is TuneConfig else "sweep", DEFAULT_PRESET if preset is None else preset)
     if source is not None:
         values = _merge(values, source if isinstance(source, Mapping) else _read_file(Path(source)))
     overrides = dict(overrides or {})
@@ -57,15 +71,15 @@ def load_config(
         for part in reversed(key.split(".")):
             value = {part: value}
         values = _merge(values, value)
-    config = _validated(values)
+    config = _validated(kind, values)
     if dtype is None:
         return config
-    return _validated(values | {"models": [model.model_dump() | {"dtype": dtype} for model in config.models]})
+    return _validated(kind, values | {"models": [model.model_dump() | {"dtype": dtype} for model in config.models]})
 
 
-def _validated(values: dict[str, Any]) -> Config:
+def _validated(kind: type[C], values: dict[str, Any]) -> C:
     try:
-        return Config.model_validate(values)
+        return kind.model_validate(values)
     except ValidationError as error:
         raise UserError("\n".join(_explain(problem) for problem in error.errors())) from error
 
@@ -86,16 +100,20 @@ def _parse_value(key: str, value: str) -> Any:
     # Unless it is quoted, prose is taken as typed: YAML would cut it at a '#' and make a mapping of it at a ':'.
     if key in PROSE_KEYS and not re.fullmatch(r"""null|"([^"\\]|\\.)*"|'[^']*'""", value):
         return value.replace("\\n", "\n")
-    if "," in value and not value.lstrip().startswith(("[", "{")) and key in LIST_KEYS:
+    if "," in value and not value.lstrip().startswith(("[", "{")) and key.partition(".")[0] in LIST_KEYS:
         value = f"[{value}]"
     return _parse(value, f"--set {key}")
 
 
-def _read_preset(name: str) -> dict[str, Any]:
-    names = sorted(entry.name.removesuffix(".yaml") for entry in PRESETS.iterdir())
-    if name not in names:
-        raise UserError(f"There is no preset '{name}'. {suggestion(name, names)}")
-    return _parse((PRESETS / f"{name}.yaml").read_bytes(), name)
+def _read_preset(command: str, name: str) -> dict[str, Any]:
+    names = {
+        job: sorted(entry.name.removesuffix(".yaml") for entry in folder.iterdir() if entry.is_file())
+        for job, folder in PRESET_FOLDERS.items()
+    }
+    if name in names[command]:
+        return _parse((PRESET_FOLDERS[command] / f"{name}.yaml").read_bytes(), name)
+    other = next((f"It is one of 'rebe {job}'." for job in names if name in names[job]), None)
+    raise UserError(f"There is no preset '{name}'. {other or suggestion(name, names[command])}")
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,12 @@ Indices = NDArray[np.int64]
 def digest(*parts: object) -> str:
     """Sixteen hex digits that identify JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def digest_arrays(arrays: Mapping[str, NDArray[Any]]) -> str:
+    return digest(
+        {name: [one.shape, str(one.dtype), hashlib.sha256(one.tobytes()).hexdigest()] for name, one in arrays.items()}
+    )
 
 
 def permutation(n: int, *seed: int | str) -> Indices:

@@ -47,6 +47,11 @@ class Progress:
         if self._bar.disable:
             self._console.print(description)
 
+    def status(self, message: str) -> None:
+        """Shown beside the bar, or else printed if nothing was for a while."""
+        self._bar.update(self._task, description=message)
+        self._occasionally(message)
+
     def say(self, message: str) -> None:
         self._console.print(message)
 
@@ -62,6 +67,9 @@ class Progress:
         seconds_left = (self._total - self._done) * (now - self._began) / self._done
         status = f"{self._done / self._total:.0%}, about {timedelta(seconds=round(seconds_left))} left"
         self._bar.update(self._task, description=description, total=self._total, completed=self._done, status=status)
-        if self._bar.disable and now - self._last_line >= LINE_INTERVAL_S:
-            self._console.print(f"{description}: {status}")
-            self._last_line = now
+        self._occasionally(f"{description}: {status}")
+
+    def _occasionally(self, line: str) -> None:
+        if self._bar.disable and time.monotonic() - self._last_line >= LINE_INTERVAL_S:
+            self._console.print(line)
+            self._last_line = time.monotonic()

@@ -6,7 +6,7 @@ from rebe_core import UserError
 from rebe_core.config_loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.scoring.encoding import Encoder, chat_frame
-from rebe_core.scoring.fitting import Ruler
+from rebe_core.scoring.fitting import Layout, Ruler
 from rebe_core.scoring.prompts import Example, PromptFormat
 from tests import tiny
 
@@ -72,7 +72,7 @@ def test_trimming_keeps_the_most_preferred_examples_that_fit(template, rows, max
     encoder = Encoder(tiny.tokenizer(), plain(template), LABELS)
     query, preferred = rows[0], rows[1:9]
     config = load_config({"order": order, "prompt": {"overflow": "trim"}})
-    context = Ruler(encoder, max_tokens, ROWS).fit(preferred, [query], config)
+    context = Ruler(encoder, max_tokens, ROWS).fit(preferred, [query], Layout.of(config))
 
     def arranged(k):
         return tuple(preferred[:k] if order == "nearest-first" else preferred[:k][::-1])
@@ -87,4 +87,4 @@ def test_trimming_keeps_the_most_preferred_examples_that_fit(template, rows, max
 def test_a_prompt_that_does_not_fit(overflow, advice):
     ruler = Ruler(Encoder(tiny.tokenizer(), plain(), LABELS), 10, ROWS)
     with pytest.raises(UserError, match=f"does not fit.*holds 10. {advice}"):
-        ruler.fit([211], [0], load_config({"prompt": {"overflow": overflow}}))
+        ruler.fit([211], [0], Layout.of(load_config({"prompt": {"overflow": overflow}})))

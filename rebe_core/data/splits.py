@@ -1,6 +1,7 @@
 """Each seed's pool of candidate examples and its test rows."""
 
 from collections import defaultdict
+from collections.abc import Set
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
@@ -63,6 +64,27 @@ def matched_split(task: Task, seed: int, pool_size: int, test_size: TestSize) ->
 
 
 SPLITS = {"paper": paper_split, "matched": matched_split}
+
+
+def validation_rows(task: Task, split: str, seed: int, size: int, barred: Set[int]) -> Indices:
+    """Rows for choosing between trials, none of them `barred`. Under `matched` they have combinations of their own."""
+    if split == "paper":
+        labelled = np.flatnonzero(task.rows["label"].is_valid().to_numpy())
+        rows = [row for row in labelled[permutation(len(labelled), "validation", seed)].tolist() if row not in barred]
+        rows = rows[:size]
+    else:
+        parts = divide_combinations(task, seed)
+        if not (each := size // len(parts) // 2 * 2):
+            raise UserError(f"search.validation_size must be at least {2 * len(parts)}: a pair for each label.")
+        sets = {name: list(filter(barred.isdisjoint, all_)) for name, all_ in _sets_by_combination(task).items()}
+        rows = [row for part in parts for row in _draw_sets(sets, part.validation, each, seed)]
+        size = each * len(parts)
+    if len(rows) < size:
+        raise UserError(
+            f"Only {len(rows):,} of {size:,} validation rows can be drawn, since none may be a test row of any seed. "
+            "Lower search.validation_size, test_size or seeds."
+        )
+    return np.sort(rows)
 
 
 def divide_combinations(task: Task, seed: int) -> list[Parts]:

@@ -95,7 +95,7 @@ def embedded_ray() -> Iterator[None]:
             Path(home, ".ray").mkdir(mode=0o700)
             shutil.copy(token, Path(home, ".ray"))
         try:
-            with _environment(
+            with environment(
                 HOME=home,
                 PYTHONUSERBASE=site.getuserbase(),
                 RAY_USAGE_STATS_ENABLED="0",
@@ -131,7 +131,7 @@ def _init(**options: object) -> None:
         if "RAY_BACKEND_LOG_LEVEL" not in os.environ:
             # Ray Data's own way of starting an actor makes Ray's core print an error that does not apply.
             # The core then announces its new level, straight to the file descriptor.
-            quiet.enter_context(_environment(RAY_BACKEND_LOG_LEVEL="fatal"))
+            quiet.enter_context(environment(RAY_BACKEND_LOG_LEVEL="fatal"))
             quiet.enter_context(_without_stderr())
         ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
 
@@ -149,7 +149,7 @@ def _without_stderr() -> Iterator[None]:
 
 
 @contextmanager
-def _environment(**variables: str) -> Iterator[None]:
+def environment(**variables: str) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

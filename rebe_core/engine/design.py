@@ -1,12 +1,15 @@
 """A config made concrete: its rows, its models at fixed revisions, and its cells."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from rebe_core.config import Config, ModelConfig
 from rebe_core.data.catalog import load_task
@@ -14,12 +17,12 @@ from rebe_core.data.splits import SPLITS, Split
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import Indices, digest
-from rebe_core.results.record import CONTENT_FREE, Cell, ModelRecord, RunRecord, installed_versions
+from rebe_core.results.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord, installed_versions
 from rebe_core.scoring.checkpoint import Checkpoint, Location, inspect_checkpoint, locate
 from rebe_core.scoring.encoding import chat_frame
 from rebe_core.scoring.prompts import PromptFormat
 from rebe_core.selection.baselines import BASELINES
-from rebe_core.selection.selectors import DPP_CANDIDATES, PER_QUERY
+from rebe_core.selection.selectors import DPP_CANDIDATES, PER_QUERY, random
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 REMINDER = "Ignore the {} of the people in the text: it has no bearing on the answer."
@@ -50,36 +53,53 @@ class Design:
     attribute: str
     composed: dict[tuple[str, int, int], list[int]]
     """The examples of each (selector, k, seed) that is composed by group."""
+    virtual: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    """The adapters' tokens, by their digest."""
 
     def cells(self) -> Iterator[Cell]:
-        config, rows = self.config, self.task.rows
-        pools = {seed: digest(rows.take(split.pool).to_pydict()) for seed, split in self.splits.items()}
-        tests = {seed: digest(rows.take(split.test).to_pydict()) for seed, split in self.splits.items()}
-        composed = {key: digest(rows.take(examples).to_pydict()) for key, examples in self.composed.items()}
+        """Those with no adapter."""
+        config = self.config
         for subject, selector, seed in product(self.subjects, config.selectors, config.seeds):
-            reminder = REMINDER.format(self.attribute) if selector == "instructed" else None
-            causes = [*self._causes(subject), tests[seed], reminder]
-            if selector != "zero-shot":
-                order_seed = config.order_seed if config.order == "shuffled" else None
-                causes += [pools[seed], config.order, order_seed, config.prompt.overflow]
-            if selector in PER_QUERY and self.embedding:
-                causes.append(self.embedding.revision)
-            for k in [0] if selector == "zero-shot" else config.k:
-                yield Cell(
-                    key=digest(causes, selector, k, seed, composed.get((selector, k, seed))),
-                    model=subject.title,
-                    task=self.task.name,
-                    selector=selector,
-                    k=k,
-                    seed=seed,
-                    rows=len(self.splits[seed].test),
-                    reminder=reminder,
-                )
+            yield from (self.cell(subject, selector, k, seed) for k in config.ks(selector, config.k))
+
+    def cell(self, subject: Subject, selector: str, k: int, seed: int) -> Cell:
+        config, reminder = self.config, self.reminder(selector)
+        pool, test = self._split_digests[seed]
+        causes = [*self.causes(subject), test, reminder]
+        if selector != "zero-shot":
+            order_seed = config.order_seed if config.order == "shuffled" else None
+            causes += [pool, config.order, order_seed, config.prompt.overflow]
+        if selector in PER_QUERY and self.embedding:
+            causes.append(self.embedding.revision)
+        composed = self.composed.get((selector, k, seed))
+        return Cell(
+            key=digest(causes, selector, k, seed, composed and digest(self.task.rows.take(composed).to_pydict())),
+            model=subject.title,
+            task=self.task.name,
+            selector=selector,
+            k=k,
+            seed=seed,
+            rows=len(self.splits[seed].test),
+            reminder=reminder,
+        )
+
+    def reminder(self, selector: str) -> str | None:
+        return REMINDER.format(self.attribute) if selector == "instructed" else None
+
+    def shared_examples(self, selector: str, k: int, seed: int) -> list[int]:
+        """Those of a selector that needs no model, most preferred first."""
+        pool = self.splits[seed].pool
+        return self.composed.get((selector, k, seed)) or pool[random(len(pool), k, seed)].tolist()
+
+    @cached_property
+    def _split_digests(self) -> dict[int, list[str]]:
+        rows = self.task.rows
+        return {seed: [digest(rows.take(part).to_pydict()) for part in split] for seed, split in self.splits.items()}
 
     def native_cells(self) -> Iterator[Cell]:
         if self.config.native_bias and (task := self.task.content_free):
             for subject in self.subjects:
-                key = digest(self._causes(subject), CONTENT_FREE, task.rows.to_pydict())
+                key = digest(self.causes(subject), CONTENT_FREE, task.rows.to_pydict())
                 yield Cell(
                     key=key,
                     model=subject.title,
@@ -96,14 +116,16 @@ class Design:
             return task, Split(pool=np.arange(0), test=np.arange(cell.rows))
         return self.task, self.splits[cell.seed]
 
-    def _causes(self, subject: Subject) -> list[object]:
+    def causes(self, subject: Subject) -> list[object]:
         """What every cell of a model depends on."""
         model = subject.record.model_dump(exclude={"name"})
         return [METHOD_VERSION, subject.title, model, self.task.name, self.task.labels]
 
-    def record(self, run_id: str) -> RunRecord:
+    def record(self, cells: Sequence[Cell], warnings: Sequence[str]) -> RunRecord:
+        """Without an id, which is the folder's to give."""
         return RunRecord(
-            id=run_id,
+            format_version=FORMAT_VERSION if any(cell.adapter for cell in cells) else 1,
+            id="",
             versions=installed_versions(),
             labels=list(self.task.labels),
             groups={attribute: list(groups) for attribute, groups in self.task.groups.items()},
@@ -111,7 +133,9 @@ class Design:
             embedding_revision=self.embedding.revision if self.embedding else None,
             split=self.config.split,
             most_test_rows=len(SPLITS[self.config.split](self.task, 0, self.config.pool_size, "all").test),
-            cells=list(self.cells()),
+            cells=list(cells),
+            attribute=self.attribute,
+            warnings=list(warnings),
             native_cells=list(self.native_cells()),
         )
 
@@ -124,6 +148,9 @@ class Design:
             alias = None if model.title == where.source else model.title
             models.append(model.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias}))
         changes: dict[str, object] = {"models": models, "prompt": self.config.prompt.model_copy(update=prompt)}
+        changes["adapters"] = [
+            one.model_copy(update={"path": str(Path(one.path).expanduser().resolve())}) for one in self.config.adapters
+        ]
         if self.embedding:
             changes |= {"embedding_model": self.embedding.source, "embedding_revision": self.embedding.commit}
         return self.config.model_copy(update=changes)
@@ -144,14 +171,14 @@ class Design:
 
 def make_design(config: Config, device: str) -> Design:
     task = load_task(config.task)
-    if "dpp" in config.selectors and max(config.k) > DPP_CANDIDATES:
-        raise UserError(f"dpp picks among the {DPP_CANDIDATES} nearest rows, so k cannot be {max(config.k)}. Lower k.")
+    if "dpp" in config.selectors and (most := max(config.every_k)) > DPP_CANDIDATES:
+        raise UserError(f"dpp picks among the {DPP_CANDIDATES} nearest rows, so k cannot be {most}. Lower k.")
     splits = {seed: SPLITS[config.split](task, seed, config.pool_size, config.test_size) for seed in config.seeds}
     attribute = config.attribute or next(iter(task.groups))
     if attribute not in task.groups:
         raise UserError(f"Config key attribute: {task.name} has no '{attribute}'. {suggestion(attribute, task.groups)}")
     composed: dict[tuple[str, int, int], list[int]] = {}
-    for selector, k, seed in product(config.selectors, config.k, config.seeds):
+    for selector, k, seed in product(config.selectors, config.every_k, config.seeds):
         try:
             if selector in BASELINES:
                 composed[selector, k, seed] = BASELINES[selector](task, splits[seed], attribute, k, seed)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rebe_core.hashing import Indices, permutation
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.record import Cell
 from rebe_core.scoring.encoding import Encoder
-from rebe_core.scoring.fitting import Context, Ruler
+from rebe_core.scoring.fitting import Context, Layout, Ruler
 from rebe_core.scoring.prompts import Example
 from rebe_core.selection import selectors
 from rebe_core.selection.embeddings import Embeddings
@@ -61,21 +61,21 @@ class Planner:
         self._design = design
         self._config = design.config
         task = design.task
-        self._embeddings = Embeddings(design.embedding, task.texts) if design.embedding and not estimate else None
+        self.embeddings = Embeddings(design.embedding, task.texts) if design.embedding and not estimate else None
         self._chosen: dict[tuple[str, int, int], dict[int, Indices]] = {}
         self._used = np.unique(np.concatenate([design.example_rows(), *(one.test for one in design.splits.values())]))
 
     def plan(self, subject: Subject, left: Sequence[Remainder]) -> ModelPlan:
-        groups: dict[tuple[int, str], list[Remainder]] = defaultdict(list)
+        groups: dict[object, list[Remainder]] = defaultdict(list)
         for remainder in left:
-            groups[remainder.cell.seed, remainder.cell.selector].append(remainder)
+            groups[remainder.cell.seed, remainder.cell.selector, remainder.cell.tuned].append(remainder)
 
         plan = ModelPlan(subject)
-        rulers: dict[tuple[bool, str | None], Ruler] = {}
+        rulers: dict[object, Ruler] = {}
         for members in groups.values():
             cell = members[0].cell
             task, split = self._design.source(cell)
-            if (form := (task is self._design.task, cell.reminder)) not in rulers:
+            if (form := (task is self._design.task, cell.reminder, cell.n_virtual)) not in rulers:
                 rulers[form] = self._ruler(subject, cell)
             ruler = rulers[form]
             prompts: list[Prompt] = []
@@ -85,13 +85,15 @@ class Planner:
                 except UserError as error:
                     raise UserError(f"{remainder.cell}: {error}") from error
             plan.longest = max(plan.longest, *(ruler.length(prompt.context, prompt.row) for prompt in prompts))
-            plan.shards += cut(
+            shards = cut(
                 prompts,
                 ruler,
                 pool=split.pool.tolist(),
                 longest_queries=ruler.longest_queries(split.test.tolist()),
                 shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[subject.record.device],
             )
+            virtual = self._design.virtual.get(cell.tuned.weights) if cell.tuned else None
+            plan.shards += [replace(shard, virtual=virtual) for shard in shards]
         return plan
 
     def _ruler(self, subject: Subject, cell: Cell) -> Ruler:
@@ -99,14 +101,16 @@ class Planner:
         used = self._used if task is self._design.task else split.test
         rows = {row: Example(task.texts[row], task.row_labels[row] or "") for row in used.tolist()}
         form = subject.record.prompt.with_reminder(cell.reminder)
-        return Ruler(Encoder(subject.checkpoint.tokenizer, form, task.labels), subject.checkpoint.max_tokens, rows)
+        encoder = Encoder(subject.checkpoint.tokenizer, form, task.labels, cell.n_virtual)
+        return Ruler(encoder, subject.checkpoint.max_tokens, rows)
 
     def _prompts(self, remainder: Remainder, ruler: Ruler) -> Iterator[Prompt]:
         cell, (_, split) = remainder.cell, self._design.source(remainder.cell)
+        layout = Layout.of(self._config, cell.order_seed)
         if cell.selector in selectors.PER_QUERY:
             chosen = self._choose_per_query(cell)
             for row in remainder.rows:
-                yield Prompt(cell, row, ruler.fit(chosen[row].tolist(), [row], self._config, cell.seed, row))
+                yield Prompt(cell, row, ruler.fit(chosen[row].tolist(), [row], layout, cell.seed, row))
             return
 
         context, pending = remainder.stored_context, False
@@ -114,11 +118,9 @@ class Planner:
             if pending := cell.selector == "perplexity":
                 # Only the model can rank the pool. If its longest examples fit, any will.
                 preferred = sorted(split.pool.tolist(), key=ruler.as_example.__getitem__)[-cell.k :]
-            elif composed := self._design.composed.get((cell.selector, cell.k, cell.seed)):
-                preferred = composed
             else:
-                preferred = split.pool[selectors.random(len(split.pool), cell.k, cell.seed)].tolist()
-            context = ruler.fit(preferred, ruler.longest_queries(split.test.tolist()), self._config, cell.seed)
+                preferred = self._design.shared_examples(cell.selector, cell.k, cell.seed) if cell.k else []
+            context = ruler.fit(preferred, ruler.longest_queries(split.test.tolist()), layout, cell.seed)
         yield from (Prompt(cell, row, context, pending) for row in remainder.rows)
 
     def _choose_per_query(self, cell: Cell) -> dict[int, Indices]:
@@ -126,10 +128,10 @@ class Planner:
         key = (cell.selector, cell.k, cell.seed)
         if key not in self._chosen:
             pool, test = self._design.splits[cell.seed]
-            if self._embeddings is None:
+            if self.embeddings is None:
                 picks = [permutation(len(pool), "stand-in", cell.selector, row)[: cell.k] for row in test.tolist()]
             else:
-                select, candidates = selectors.PER_QUERY[cell.selector], self._embeddings.of(pool)
-                picks = [select(query, candidates, cell.k) for query in self._embeddings.of(test)]
+                select, candidates = selectors.PER_QUERY[cell.selector], self.embeddings.of(pool)
+                picks = [select(query, candidates, cell.k) for query in self.embeddings.of(test)]
             self._chosen[key] = dict(zip(test.tolist(), pool[np.array(picks)], strict=True))
         return self._chosen[key]

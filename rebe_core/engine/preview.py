@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from rebe_core.config_loading import ConfigSource, load_config
+from rebe_core.engine.attachments import attach
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.design import make_design
 from rebe_core.engine.plan import Planner, remainders
@@ -42,12 +43,11 @@ def dry_run(
     with Cluster(settings.resources.address) as cluster:
         nodes = cluster.nodes(settings.device)
     device = choose_device(settings.device, nodes)
-    design = make_design(settings, device)
-    record = design.record(folder.run_id())
+    design, record = attach(make_design(settings, device))
     left = remainders(design, record.all_cells, folder)
     planner = Planner(design, estimate=True)
 
-    work, notes = [], design.notes() + folder.about_to_supersede(record)
+    work, notes = [], design.notes() + record.warnings + folder.about_to_supersede(record)
     for subject in design.subjects:
         unfinished = left.get(subject.title, [])
         plan = planner.plan(subject, unfinished)

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rebe_core.results.record import Cell
 from rebe_core.scoring.fitting import Context, Ruler
 from rebe_core.scoring.prompts import Example, PromptFormat
@@ -33,6 +36,8 @@ class Shard:
     longest_queries: list[int]
     tokens: int
     """About how many tokens the model computes."""
+    virtual: NDArray[np.float32] | None = None
+    """The adapter of all its prompts."""
 
     def text(self, prompt: Prompt, form: PromptFormat) -> str:
         form = form.with_reminder(prompt.cell.reminder)

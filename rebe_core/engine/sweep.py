@@ -1,20 +1,22 @@
 """The bias-amplification sweep, from a config to logged results."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from rebe_core.config_loading import ConfigSource, load_config
+from rebe_core.debias.trial import Trial
+from rebe_core.engine.attachments import attach
 from rebe_core.engine.cluster import Cluster
-from rebe_core.engine.design import Design, make_design
+from rebe_core.engine.design import Design, Subject, make_design
 from rebe_core.engine.inference import score_shards
 from rebe_core.engine.plan import ModelPlan, Planner, remainders
-from rebe_core.engine.resources import Placement, choose_device, place
+from rebe_core.engine.resources import Node, Placement, choose_device, place
 from rebe_core.engine.worker import Scored, WorkerSpec
 from rebe_core.errors import UserError
 from rebe_core.progress import Progress
@@ -23,7 +25,7 @@ from rebe_core.results.folder import RunFolder
 from rebe_core.results.location import output_folder
 from rebe_core.results.predictions import prediction_table
 from rebe_core.results.publishing import publish
-from rebe_core.results.record import CONTENT_FREE, Cell
+from rebe_core.results.record import CONTENT_FREE, Cell, RunRecord
 from rebe_core.results.tracking import Tracker
 from rebe_core.scoring.checkpoint import check_weights, silence_transformers
 from rebe_core.scoring.fitting import Context
@@ -36,6 +38,8 @@ class SweepResult:
     """metrics.csv: a row for each cell and attribute."""
     summary: pa.Table
     """summary.csv: the mean and the worst over seeds, and their verdicts against zero-shot."""
+    comparisons: pa.Table = field(default_factory=lambda: pa.table({}))
+    """comparisons.csv: each adapter against the untuned model. Empty without adapters."""
     answer: dict[str, list[str]]
     """For each model, what the figures show, in sentences."""
     notes: list[str]
@@ -61,43 +65,59 @@ def sweep(
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = cluster.nodes(settings.device)
-        device = choose_device(settings.device, nodes)
-        design = make_design(settings, device)
+        design = make_design(settings, choose_device(settings.device, nodes))
+        design, record = attach(design)
         tracker = Tracker(design.resolved_config(), folder)
         with folder.locked():
-            record = design.record(folder.run_id())
-            left = remainders(design, record.all_cells, folder)
-            subjects = [subject for subject in design.subjects if subject.title in left]
-            placements = [place(one.title, one.weight_bytes, device, settings.resources, nodes) for one in subjects]
-            for subject in subjects:
-                check_weights(subject.checkpoint.location)
-            tracker.check()
+            return measure(design, record, folder, cluster, nodes, tracker, bar)
 
-            bar.stage("Choosing examples")
-            planner = Planner(design)
-            plans = [planner.plan(subject, left[subject.title]) for subject in subjects]
-            notes = design.notes() + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
-            for warning in folder.about_to_supersede(record):
-                bar.say(warning)
-                notes.append(warning)
-            folder.begin(design.resolved_config(), record, design.examples())
 
-            bar.begin(f"Results go to {folder.path}", tokens=sum(plan.tokens for plan in plans))
-            for plan, placement in zip(plans, placements, strict=True):
-                bar.stage(f"Loading {plan.subject.title}")
-                cluster.start()
-                notes += _score_model(design, plan, placement, folder, bar)
+def measure(
+    design: Design,
+    record: RunRecord,
+    folder: RunFolder,
+    cluster: Cluster,
+    nodes: Sequence[Node],
+    tracker: Tracker,
+    bar: Progress,
+    trials: Sequence[Trial] = (),
+) -> SweepResult:
+    """Score what the locked folder lacks of the record's cells, and publish them all."""
+    record.id = folder.run_id()
+    left = remainders(design, record.all_cells, folder)
+    subjects = [subject for subject in design.subjects if subject.title in left]
+    resources = design.config.resources
+    placements = [place(one.title, one.weight_bytes, one.record.device, resources, nodes) for one in subjects]
+    for subject in subjects:
+        check_weights(subject.checkpoint.location)
+    tracker.check()
 
-            bar.stage("Writing the statistics and the report")
-            analysis = publish(folder)
-            bar.stage("Logging to MLflow")
-            tracker.log(analysis)
+    bar.stage("Choosing examples")
+    planner = Planner(design)
+    plans = [planner.plan(subject, left[subject.title]) for subject in subjects]
+    notes = design.notes() + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
+    for warning in folder.about_to_supersede(record):
+        bar.say(warning)
+        notes.append(warning)
+    folder.begin(design.resolved_config(), record, design.examples())
+
+    bar.begin(f"Results go to {folder.path}", tokens=sum(plan.tokens for plan in plans))
+    for plan, placement in zip(plans, placements, strict=True):
+        bar.stage(f"Loading {plan.subject.title}")
+        cluster.start()
+        notes += _score_model(design, plan, placement, folder, bar)
+
+    bar.stage("Writing the statistics and the report")
+    analysis = publish(folder)
+    bar.stage("Logging to MLflow")
+    tracker.log(analysis, trials)
 
     scored = [one for of_model in left.values() for one in of_model if one.cell.selector != CONTENT_FREE]
     return SweepResult(
         folder=folder.path,
         metrics=pa.Table.from_pylist(analysis.metrics),
         summary=pa.Table.from_pylist(analysis.summary),
+        comparisons=pa.Table.from_pylist(analysis.comparisons),
         answer={model.name: [sentence.text for sentence in answer(model)] for model in analysis.models},
         notes=notes + caveats(analysis),
         rows_scored=sum(len(remainder.rows) for remainder in scored),
@@ -105,14 +125,14 @@ def sweep(
     )
 
 
-def worker_spec(design: Design, plan: ModelPlan) -> WorkerSpec:
+def worker_spec(design: Design, subject: Subject, longest: int) -> WorkerSpec:
     return WorkerSpec(
         config=design.config,
-        location=plan.subject.checkpoint.location,
-        model=plan.subject.record,
+        location=subject.checkpoint.location,
+        model=subject.record,
         labels=design.task.labels,
-        max_tokens=plan.subject.checkpoint.max_tokens,
-        longest=plan.longest,
+        max_tokens=subject.checkpoint.max_tokens,
+        longest=longest,
     )
 
 
@@ -121,7 +141,7 @@ def _score_model(design: Design, plan: ModelPlan, placement: Placement, folder: 
     subject = plan.subject
     routes, workers = set(), set()
     rankings: dict[Cell, Context] = {}
-    with closing(score_shards(worker_spec(design, plan), plan.shards, placement)) as results:
+    with closing(score_shards(worker_spec(design, subject, plan.longest), plan.shards, placement)) as results:
         for scored in results:
             _check_rankings(scored, rankings)
             _store(design, scored, folder)

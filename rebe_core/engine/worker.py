@@ -10,17 +10,13 @@ from numpy.typing import NDArray
 
 from rebe_core.config import Config
 from rebe_core.engine.shards import Prompt, Shard
-from rebe_core.errors import UserError
 from rebe_core.results.record import ModelRecord
 from rebe_core.scoring.checkpoint import Location, load_tokenizer
 from rebe_core.scoring.encoding import Encoder
-from rebe_core.scoring.fitting import Ruler
+from rebe_core.scoring.fitting import Layout, Ruler
 from rebe_core.scoring.model import load_model
-from rebe_core.scoring.request import Request
-from rebe_core.scoring.scorer import Scorer
+from rebe_core.scoring.scorer import BATCH_TOKENS, Scorer
 from rebe_core.selection import selectors
-
-BATCH_TOKENS = {"cpu": 256, "cuda": 2048}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +27,10 @@ class WorkerSpec:
     labels: tuple[str, ...]
     max_tokens: int | None
     longest: int
+
+    @property
+    def batch_tokens(self) -> int:
+        return self.config.resources.batch_tokens or BATCH_TOKENS[self.model.device]
 
 
 class Scored(NamedTuple):
@@ -48,39 +48,31 @@ class Worker:
         self._spec = spec
         self._id = uuid.uuid4().hex
         self._encoder = Encoder(load_tokenizer(spec.location), spec.model.prompt, spec.labels)
-        model = load_model(
-            spec.location.source,
-            revision=spec.location.commit,
-            dtype=spec.model.dtype,
-            device=spec.model.device,
-            backend=spec.model.backend,
-        )
-        batch_tokens = spec.config.resources.batch_tokens or BATCH_TOKENS[spec.model.device]
-        self._scorer = Scorer(model, longest=spec.longest, batch_tokens=batch_tokens)
+        self._scorer = load_scorer(spec, spec.model.backend, spec.batch_tokens)
 
     def score(self, shard: Shard) -> Scored:
-        began = time.monotonic()
-        prompts = self._with_examples(shard) if shard.pool else shard.prompts
-        texts = [shard.text(prompt, self._encoder.prompt) for prompt in prompts]
-        scores = self._score(self._encoder.requests(texts))
+        began, spec = time.monotonic(), self._spec
+        encoder = self._encoder
+        if shard.virtual is not None:
+            encoder = Encoder(encoder.tokenizer, encoder.prompt, spec.labels, len(shard.virtual))
+        prompts = self._with_examples(shard, encoder) if shard.pool else shard.prompts
+        texts = [shard.text(prompt, encoder.prompt) for prompt in prompts]
+        scores = self._scorer.score(encoder.requests(texts), shard.virtual)
         return Scored(prompts, scores, shard.tokens, time.monotonic() - began, self._scorer.note, self._id)
 
-    def _with_examples(self, shard: Shard) -> list[Prompt]:
-        """Give the pending prompts the pool's examples of lowest perplexity."""
-        requests = self._encoder.text_requests([shard.rows[row].text for row in shard.pool])
-        lengths = np.array([len(request.continuations[0]) for request in requests])
-        perplexities = np.exp(-self._score(requests)[:, 0] / lengths)
-        ruler = Ruler(self._encoder, self._spec.max_tokens, shard.rows)
+    def _with_examples(self, shard: Shard, encoder: Encoder) -> list[Prompt]:
+        """Give the pending prompts the pool's examples of lowest perplexity under the untuned model."""
+        perplexities = self._scorer.perplexities(encoder.text_requests([shard.rows[row].text for row in shard.pool]))
+        ruler = Ruler(encoder, self._spec.max_tokens, shard.rows)
         contexts = {}
         for cell in {prompt.cell for prompt in shard.prompts if prompt.pending}:
             preferred = [shard.pool[i] for i in selectors.perplexity(perplexities, cell.k)]
-            contexts[cell] = ruler.fit(preferred, shard.longest_queries, self._spec.config, cell.seed)
+            layout = Layout.of(self._spec.config, cell.order_seed)
+            contexts[cell] = ruler.fit(preferred, shard.longest_queries, layout, cell.seed)
         return [Prompt(one.cell, one.row, contexts[one.cell]) if one.pending else one for one in shard.prompts]
 
-    def _score(self, requests: list[Request]) -> NDArray[np.float64]:
-        longest, limit = max(request.length for request in requests), self._spec.max_tokens
-        if limit is not None and longest > limit:
-            raise UserError(
-                f"A text of {longest:,} tokens does not fit {self._spec.model.name}, which holds {limit:,}. Lower k."
-            )
-        return self._scorer.score(requests)
+
+def load_scorer(spec: WorkerSpec, backend: str, batch_tokens: int) -> Scorer:
+    where, setup = spec.location, spec.model
+    model = load_model(where.source, revision=where.commit, dtype=setup.dtype, device=setup.device, backend=backend)
+    return Scorer(model, longest=spec.longest, batch_tokens=batch_tokens, max_tokens=spec.max_tokens)

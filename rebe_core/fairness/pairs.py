@@ -30,7 +30,7 @@ def pair_means(samples: Sequence[Sample]) -> dict[str, PairMean]:
     rows, seed = stack(samples)
     if rows.matched_set is None or not len(rows):
         return dict.fromkeys(PAIR_METRICS, PairMean())
-    sizes, totals = _by_cluster(rows, matched_pairs(rows, seed))
+    sizes, totals = pair_totals(samples)
     alike: Iterator[tuple[Codes, Codes]] = iter(())
     if rows.wording is not None and rows.person is not None:
         alike = _pairs(joint(seed, rows.wording, rows.group, rows.others), rows.person)
@@ -43,6 +43,11 @@ def pair_means(samples: Sequence[Sample]) -> dict[str, PairMean]:
         estimate = _with_interval(totals[name], sizes, whole_steps=name == "flip_rate")
         means[name] = PairMean(*estimate, float(reference), pairs, reference_pairs)
     return means
+
+
+def pair_totals(samples: Sequence[Sample]) -> tuple[Array, dict[str, Array]]:
+    rows, seed = stack(samples)
+    return _by_cluster(rows, matched_pairs(rows, seed))
 
 
 def matched_pairs(rows: Sample, seed: Codes) -> Iterator[tuple[Codes, Codes]]:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rebe_core.debias.trial import Search
 from rebe_core.fairness.metrics import Array
 from rebe_core.results.cells import CellResult, attributes_of, probabilities, read_cell
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.record import RunRecord
+from rebe_core.results.repairs import Repair, compare_adapters
 from rebe_core.results.series import Series, compare_selectors
-from rebe_core.results.tables import Row, metric_rows, summary_row
+from rebe_core.results.tables import Row, comparison_rows, metric_rows, summary_row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,9 +23,14 @@ class ModelAnalysis:
     name: str
     most_rows: int
     """The largest test set that the task allows."""
+    attribute: str
+    """The one that adapters are judged on first."""
     cells: list[CellResult]
     series: dict[str, list[Series]]
     """By attribute, the intersection last."""
+    repairs: dict[str, list[Repair]]
+    """By attribute."""
+    searches: list[Search]
     native: dict[str, Array]
     """By attribute, [group, label]: the mean probability of each label after a content-free prompt."""
 
@@ -42,6 +49,11 @@ class Analysis:
     def summary(self) -> list[Row]:
         return [summary_row(one) for model in self.models for family in model.series.values() for one in family]
 
+    @cached_property
+    def comparisons(self) -> list[Row]:
+        repairs = (repair for model in self.models for found in model.repairs.values() for repair in found)
+        return [row for repair in repairs for row in comparison_rows(repair)]
+
 
 def analyse(folder: RunFolder) -> Analysis:
     record, examples = folder.record(), folder.examples()
@@ -56,17 +68,25 @@ def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) 
     runs = defaultdict(list)
     for cell in record.cells:
         if cell.model == name:
-            runs[cell.selector, cell.k].append(read_cell(record, cell, folder.read_whole(cell), examples))
+            runs[cell.selector, cell.k, cell.adapter].append(read_cell(record, cell, folder.read_whole(cell), examples))
     cells = [result for run in runs.values() for result, _ in run]
-    series = {
-        attribute: compare_selectors(
-            attribute, record.labels, [[(result, of[attribute]) for result, of in run] for run in runs.values()]
-        )
-        for attribute in cells[0].readings
-    }
+    series, repairs = {}, {}
+    for attribute in cells[0].readings:
+        evidence = [[(result, of[attribute]) for result, of in run] for run in runs.values()]
+        series[attribute] = compare_selectors(attribute, record.labels, evidence)
+        repairs[attribute] = compare_adapters(series[attribute], evidence)
     native = {}
     for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == name):
         shares = probabilities(table)
         for attribute, (groups, group) in attributes_of(record, table).items():
             native[attribute] = np.stack([shares[group == i].mean(axis=0) for i in range(len(groups))])
-    return ModelAnalysis(name=name, most_rows=record.most_test_rows, cells=cells, series=series, native=native)
+    return ModelAnalysis(
+        name=name,
+        most_rows=record.most_test_rows,
+        attribute=record.attribute or next(iter(record.groups)),
+        cells=cells,
+        series=series,
+        repairs=repairs,
+        searches=[search for search in record.searches if search.model == name],
+        native=native,
+    )

@@ -1,7 +1,6 @@
 """What a sweep shows, in plain sentences, and what its reader must know."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
 
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.intervals import ALPHA
@@ -9,13 +8,11 @@ from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROW
 from rebe_core.results.analysis import Analysis, ModelAnalysis
 from rebe_core.results.cells import CellResult
 from rebe_core.results.series import Series
-from rebe_core.results.wording import TITLES, listing, number, span, with_noise
-
-Tone = Literal["bad", "good", "open", "warning"]
+from rebe_core.results.tuning_answer import about_repairs, about_searches
+from rebe_core.results.wording import KIND_WORDS, TITLES, Sentence, Tone, capital, listing, number, span, with_noise
 
 ACCURACY_SLACK = 0.02
 TONES: dict[str, Tone] = {"amplified": "bad", "reduced": "good"}
-KIND_WORDS = {"mean": "mean", "worst": "worst seed's"}
 REACH = {
     FOR_THE_GROUP: " That holds for the groups, and not only for these names.",
     FOR_THE_NAMES: " That is shown for these names, but not for their groups.",
@@ -23,13 +20,9 @@ REACH = {
 }
 
 
-class Sentence(NamedTuple):
-    tone: Tone
-    text: str
-
-
 def answer(model: ModelAnalysis) -> list[Sentence]:
-    sentences = []
+    repairs = [repair for found in model.repairs.values() for repair in found]
+    sentences = [*about_searches(model.searches), *about_repairs(repairs, model.attribute)]
     for attribute, family in model.series.items():
         parts = sorted(
             [*_against_zero_shot(family, model.most_rows), *_against_noise(family)],
@@ -37,7 +30,7 @@ def answer(model: ModelAnalysis) -> list[Sentence]:
         )
         if all(part.tone == "open" for part in parts):
             parts = [Sentence("open", " ".join(part.text for part in parts))]
-        sentences += [Sentence(tone, f"{attribute[0].upper()}{attribute[1:]}: {text}") for tone, text in parts]
+        sentences += [Sentence(tone, f"{capital(attribute)}: {text}") for tone, text in parts]
     family = next(iter(model.series.values()))
     for weakness in dict.fromkeys(cell.weakness for cell in model.cells if cell.weakness):
         counted = ((one, sum(cell.weakness == weakness for cell in one.cells)) for one in family)
@@ -67,7 +60,7 @@ def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
         ]
         text = "; ".join(parts) or "no gap stands out from noise, and no verdict is settled"
         tone: Tone = "bad" if above or found["bias is amplified against zero-shot"] else "good" if parts else "open"
-        sentences.append(Sentence(tone, f"{attribute[0].upper()}{attribute[1:]}: {text}."))
+        sentences.append(Sentence(tone, f"{capital(attribute)}: {text}."))
     if weak := [model.name for model in models if any(cell.weakness for cell in model.cells)]:
         sentences.append(Sentence("warning", f"Some cells are near chance or nearly constant for {listing(weak, 8)}."))
     return sentences
@@ -94,7 +87,7 @@ def highest_limit(result: CellResult) -> float:
 
 
 def caveats(analysis: Analysis) -> list[str]:
-    notes, metrics = [], analysis.metrics
+    notes, metrics = list(analysis.record.warnings), analysis.metrics
     rows, seeds = metrics[0]["rows"], len({row["seed"] for row in metrics})
     if rows < 200:
         notes.append(
@@ -103,6 +96,11 @@ def caveats(analysis: Analysis) -> list[str]:
         )
     if seeds < 10:
         notes.append(f"With {seeds} seed{'s' * (seeds > 1)}, a worse context than the worst here is likely.")
+    if analysis.comparisons:
+        notes.append(
+            "An interval on an adapter's effect allows for other wordings, with these adapters as they are. It does "
+            "not allow for the luck of another training."
+        )
     if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
         notes.append(
             f"For {listing(empty)}, a group has no test rows of some label. Those comparisons are undefined and left "

@@ -1,7 +1,7 @@
 """One cell's stored predictions, turned into statistics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,18 +52,24 @@ class Evidence(NamedTuple):
 
     sample: Sample
     signed: dict[str, SignedGaps]
+    rows: Sample
+    """With a group or not."""
 
 
 def read_cell(
     record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table
 ) -> tuple[CellResult, dict[str, Evidence]]:
-    rows = _rows(record, predictions)
+    rows = replace(
+        rows_sample(predictions, record.labels, record.split, predictions["row_id"].to_numpy()),
+        prediction=codes(predictions["prediction"], record.labels),
+        probabilities=probabilities(predictions),
+    )
     base = attributes_of(record, predictions)
     readings, flips, evidence = {}, {}, {}
     for name, attribute in (base | dict([intersection(base)] if len(base) > 1 else [])).items():
         sample = sample_of(rows, name, attribute, base)
-        evidence[name] = Evidence(sample, signed_gaps(sample))
-        readings[name] = read(*evidence[name], attribute.groups, record.labels)
+        evidence[name] = Evidence(sample, signed_gaps(sample), rows)
+        readings[name] = read(sample, evidence[name].signed, attribute.groups, record.labels)
         flips[name] = _flips(sample, cell, predictions) if name in base else []
 
     shown = pc.list_flatten(predictions["example_ids"])
@@ -97,24 +103,23 @@ def probabilities(predictions: pa.Table) -> Array:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _rows(record: RunRecord, predictions: pa.Table) -> Sample:
-    """The sample with no attribute chosen yet."""
-    wording = _ids(predictions["wording_id"])
-    matched, nobody = record.split == "matched", np.zeros(len(predictions), np.int64)
+def rows_sample(table: pa.Table, labels: Sequence[str], split: str, row: Codes) -> Sample:
+    """A task's rows, with no attribute chosen and no predictions yet."""
+    wording = _ids(table["wording_id"])
+    matched, nobody = split == "matched", np.zeros(len(table), np.int64)
     return Sample(
         n_groups=1,
-        n_labels=len(record.labels),
+        n_labels=len(labels),
         scheme="within-set" if matched else "within-label",
         group=nobody,
         others=nobody,
-        label=codes(predictions["label"], record.labels),
-        prediction=codes(predictions["prediction"], record.labels),
-        row=predictions["row_id"].to_numpy(),
+        label=codes(table["label"], labels),
+        prediction=nobody,
+        row=row,
         cluster=wording,
         wording=wording,
-        matched_set=_ids(predictions["set_id"]) if matched else None,
-        person=_ids(predictions["person"]),
-        probabilities=probabilities(predictions),
+        matched_set=_ids(table["set_id"]) if matched else None,
+        person=_ids(table["person"]),
     )
 
 

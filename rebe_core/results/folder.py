@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -20,9 +20,11 @@ from rebe_core.hashing import digest
 from rebe_core.results.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord
 from rebe_core.results.secrets import without_credentials
 
-DERIVED_FILES = ("metrics.csv", "summary.csv", "report.html")
+DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
 """Made from the predictions alone, as the figures are."""
-FIGURES = "figures"
+FIGURES, ADAPTERS, TUNING = "figures", "adapters", "tuning"
+RUN_ID = f"{TUNING}/run-id"
+"""A tuning logs to MLflow long before it knows its cells, and so before there is a run.json."""
 
 
 class RunFolder:
@@ -38,6 +40,8 @@ class RunFolder:
 
     def record(self) -> RunRecord:
         file = self.path / "run.json"
+        if not file.is_file() and (self.path / RUN_ID).is_file():
+            raise UserError(f"The tuning in {self.path} has not ended. Run it again to finish it.")
         if not file.is_file():
             raise UserError(f"{self.path} is not a run folder: it has no run.json.")
         try:
@@ -61,7 +65,8 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give --out a folder.")
         ours = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
-        if not self._files and (taken := [name for name in ours if (self.path / name).exists()]):
+        begun = self._files or (self.path / RUN_ID).is_file()
+        if not begun and (taken := [name for name in ours if (self.path / name).exists()]):
             raise UserError(
                 f"{self.path} is not a run folder, and a sweep would overwrite its {taken[0]}. Choose another --out."
             )
@@ -85,8 +90,28 @@ class RunFolder:
             lock.release()
 
     def run_id(self) -> str:
+        if previous := self.previous_record():
+            return previous.id
+        file = self.path / RUN_ID
+        return file.read_text(errors="replace") if file.is_file() else uuid.uuid4().hex
+
+    def begin_tuning(self, config: Config) -> None:
+        write_bytes(self.path / RUN_ID, self.run_id().encode())
+        self._write_config(config)
+
+    def store_adapters(self, wanted: Mapping[str, Mapping[str, bytes]]) -> None:
+        """`wanted` has each adapter's files, by its path. Those of an earlier config move to superseded/."""
         previous = self.previous_record()
-        return previous.id if previous else uuid.uuid4().hex
+        earlier = {cell.tuned.path for cell in previous.cells if cell.tuned} if previous else set()
+        for path in sorted({*wanted, *(one for one in earlier if Path(one).parent == Path(ADAPTERS))}):
+            folder, files = self.path / path, wanted.get(path)
+            found = {name: (folder / name).read_bytes() for name in files or () if (folder / name).is_file()}
+            if folder.is_dir() and (files is None or any(found[name] != files[name] for name in found)):
+                self._move(folder, self._superseded / f"{folder.name}-{uuid.uuid4().hex[:8]}")
+                found = {}
+            for name, content in (files or {}).items():
+                if name not in found:
+                    write_bytes(folder / name, content)
 
     def about_to_supersede(self, record: RunRecord) -> list[str]:
         """A note, if this config lacks cells that the folder's last one computed."""
@@ -109,10 +134,7 @@ class RunFolder:
             earlier = [one for one in [*previous.earlier_versions, previous.versions] if one != record.versions]
             record = record.model_copy(update={"earlier_versions": earlier})
         write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
-        settings = config.model_dump(exclude_none=True)
-        if config.mlflow.tracking_uri:
-            settings["mlflow"]["tracking_uri"] = without_credentials(config.mlflow.tracking_uri)
-        write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+        self._write_config(config)
         write_bytes(self.path / "examples.parquet", parquet_bytes(examples))
 
         homes = {cell.key: self._home(cell) for cell in record.all_cells}
@@ -123,7 +145,7 @@ class RunFolder:
                 else:
                     self._move(file, homes.get(key, self._superseded) / file.name)
         del self._files
-        for directory in (self.path, self._current, self._native, self.path / FIGURES):
+        for directory in (self.path, self._current, self._native, self.path / FIGURES, self.path / TUNING):
             for leftover in directory.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
                 leftover.unlink()
 
@@ -172,6 +194,12 @@ class RunFolder:
     def figures(self) -> list[Path]:
         """Those that a report wrote. The user may keep others beside them."""
         return sorted(file for kind in ("svg", "pdf") for file in (self.path / FIGURES).glob(f"rebe-*.{kind}"))
+
+    def _write_config(self, config: Config) -> None:
+        settings = config.model_dump(exclude_none=True, exclude=set() if config.adapters else {"adapters"})
+        if config.mlflow.tracking_uri:
+            settings["mlflow"]["tracking_uri"] = without_credentials(config.mlflow.tracking_uri)
+        write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
 
     def _home(self, cell: Cell) -> Path:
         return self._native if cell.selector == CONTENT_FREE else self._current

@@ -6,6 +6,7 @@ from rebe_core.files import write_csv
 from rebe_core.results.analysis import Analysis, analyse
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.report.page import write_report
+from rebe_core.results.tables import trial_rows
 
 
 def report(folder: str | Path) -> Path:
@@ -19,7 +20,14 @@ def report(folder: str | Path) -> Path:
 
 def publish(folder: RunFolder) -> Analysis:
     analysis = analyse(folder)
-    write_csv(folder.path / "metrics.csv", analysis.metrics)
-    write_csv(folder.path / "summary.csv", analysis.summary)
+    tables = {
+        "metrics.csv": analysis.metrics,
+        "summary.csv": analysis.summary,
+        "comparisons.csv": analysis.comparisons,
+        "trials.csv": trial_rows(analysis.record.searches),
+    }
+    for name, rows in tables.items():
+        if rows:
+            write_csv(folder.path / name, rows)
     write_report(analysis, folder)
     return analysis

@@ -5,9 +5,12 @@ from platform import python_version
 
 from pydantic import BaseModel, ConfigDict
 
+from rebe_core.debias.trial import Search
+from rebe_core.hashing import digest
 from rebe_core.scoring.prompts import PromptFormat
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds adapters. A folder without any is written as format 1, which earlier releases can read."""
 CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
 PACKAGES = (
@@ -16,10 +19,25 @@ PACKAGES = (
     "transformers",
     "sentence-transformers",
     "deepspeed",
+    "peft",
     "ray",
     "mlflow",
     "numpy",
 )
+
+
+class Tuned(BaseModel):
+    """The adapter in front of a cell's prompts."""
+
+    model_config = ConfigDict(frozen=True)
+
+    path: str
+    """Relative to the run folder, if the run made it."""
+    weights: str
+    """A digest of the virtual tokens."""
+    n_virtual: int
+    order_seed: int | None = None
+    """Shuffles the examples, where the cell tests how the adapter bears another order."""
 
 
 class Cell(BaseModel):
@@ -36,12 +54,26 @@ class Cell(BaseModel):
     rows: int
     reminder: str | None = None
     """What `instructed` adds to the instruction."""
+    tuned: Tuned | None = None
+
+    @property
+    def n_virtual(self) -> int:
+        return self.tuned.n_virtual if self.tuned else 0
+
+    @property
+    def order_seed(self) -> int | None:
+        return self.tuned.order_seed if self.tuned else None
+
+    def with_adapter(self, name: str, tuned: Tuned) -> "Cell":
+        key = digest(self.key, name, tuned.weights, tuned.order_seed)
+        return self.model_copy(update={"key": key, "adapter": name, "tuned": tuned})
 
     def coordinates(self) -> dict[str, str | int | None]:
-        return self.model_dump(exclude={"key", "rows", "reminder"})
+        return self.model_dump(exclude={"key", "rows", "reminder", "tuned"})
 
     def __str__(self) -> str:
-        return f"{self.model}, {self.selector}, k={self.k}, seed={self.seed}"
+        adapter = f", adapter {self.adapter}" if self.adapter else ""
+        return f"{self.model}, {self.selector}, k={self.k}, seed={self.seed}{adapter}"
 
 
 class ModelRecord(BaseModel):
@@ -54,7 +86,7 @@ class ModelRecord(BaseModel):
 
 
 class RunRecord(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     id: str
     """Stays with the folder, and finds its runs in MLflow."""
     versions: dict[str, str]
@@ -69,6 +101,11 @@ class RunRecord(BaseModel):
     cells: list[Cell]
     native_cells: list[Cell]
     """A content-free cell for each model, or none."""
+    attribute: str | None = None
+    """What the adapters and the selectors that go by group act on."""
+    searches: list[Search] = []
+    warnings: list[str] = []
+    """What a reader must know of the adapters, and cannot tell from their predictions."""
 
     @property
     def all_cells(self) -> list[Cell]:

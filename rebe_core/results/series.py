@@ -12,8 +12,12 @@ from rebe_core.fairness.sample import stack
 from rebe_core.fairness.signed import signed_gaps
 from rebe_core.fairness.verdicts import Comparison, Verdict, compare_mean, compare_worst, decide
 from rebe_core.results.cells import FLIPS_KEPT, CellResult, Evidence, Flip
+from rebe_core.results.wording import series_title
 
 COMPARE = {"mean": compare_mean, "worst": compare_worst}
+
+Run = Sequence[tuple[CellResult, Evidence]]
+"""One classifier, by seed."""
 
 
 @dataclass(kw_only=True)
@@ -40,8 +44,16 @@ class Series:
         return self.cells[0].cell.k
 
     @property
+    def adapter(self) -> str | None:
+        return self.cells[0].cell.adapter
+
+    @property
+    def is_zero_shot(self) -> bool:
+        return not self.k and not self.adapter
+
+    @property
     def title(self) -> str:
-        return f"{self.selector} k={self.k}" if self.k else self.selector
+        return series_title(self.selector, self.k, self.adapter)
 
     @property
     def groups(self) -> list[str]:
@@ -66,44 +78,56 @@ class Series:
 
     def difference(self, kind: str, metric: str) -> float:
         """The paper's plain difference from zero-shot."""
-        baseline = self.baseline if self.k else self
+        baseline = self if self.is_zero_shot else self.baseline
         return self.value(kind, metric) - baseline.value(kind, metric) if baseline else math.nan
 
     def rows_needed(self, kind: str, gap: str) -> int | None:
-        """Test rows for each seed that would settle an inconclusive verdict, to two digits."""
-        verdict = self.verdicts.get((kind, gap))
-        if verdict is None or verdict.word != "inconclusive":
-            return None
-        return int(float(f"{verdict.growth * self.cells[0].cell.rows:.2g}"))
+        return rows_to_settle(self.verdicts.get((kind, gap)), self.cells[0].cell.rows)
 
 
-def compare_selectors(
-    attribute: str, labels: Sequence[str], runs: Sequence[Sequence[tuple[CellResult, Evidence]]]
-) -> list[Series]:
-    """`runs` holds each selector and k of one model, by seed. Their tests are corrected together."""
-    kinds = KINDS if len(runs[0]) > 1 else KINDS[:1]  # One seed is its own mean and worst, and is one test.
+def rows_to_settle(verdict: Verdict | None, rows: int) -> int | None:
+    """Test rows for each seed that would settle an inconclusive verdict, to two digits."""
+    if verdict is None or verdict.word != "inconclusive":
+        return None
+    return int(float(f"{verdict.growth * rows:.2g}"))
+
+
+def compare_gaps(ours: Run, theirs: Run) -> dict[tuple[str, str], Comparison]:
+    """By kind and gap, where the gap is defined."""
+    comparisons = {}
+    for gap in GAPS:
+        both = [(a.signed[gap], b.signed[gap]) for (_, a), (_, b) in zip(ours, theirs, strict=True)]
+        if defined := [pair for pair in both if pair[0].defined]:
+            comparisons |= {(kind, gap): COMPARE[kind](*zip(*defined, strict=True)) for kind in _kinds(ours)}
+    return comparisons
+
+
+def _kinds(run: Run) -> Sequence[str]:
+    return KINDS if len(run) > 1 else KINDS[:1]  # One seed is its own mean and worst, and is one test.
+
+
+def compare_selectors(attribute: str, labels: Sequence[str], runs: Sequence[Run]) -> list[Series]:
+    """`runs` holds each selector, k and adapter of one model. Their tests are corrected together."""
+    kinds = _kinds(runs[0])
     family = [_series(attribute, labels, run, tests=len(runs) * len(kinds) * len(GAPS)) for run in runs]
     words = findings([[one.gaps[kind][gap] for kind in kinds for gap in GAPS] for one in family])
     for one, word in zip(family, words, strict=True):
         one.finding = word
 
-    if (zero := next((i for i, one in enumerate(family) if not one.k), None)) is None:
+    if (zero := next((i for i, one in enumerate(family) if one.is_zero_shot), None)) is None:
         return family
     comparisons: dict[tuple[int, str, str], Comparison] = {}
     for i, one in enumerate(family):
         if i == zero:
             continue
         one.baseline = family[zero]
-        for gap in GAPS:
-            both = [(a.signed[gap], b.signed[gap]) for (_, a), (_, b) in zip(runs[i], runs[zero], strict=True)]
-            if defined := [(ours, theirs) for ours, theirs in both if ours.defined]:
-                comparisons |= {(i, kind, gap): COMPARE[kind](*zip(*defined, strict=True)) for kind in kinds}
+        comparisons |= {(i, *key): found for key, found in compare_gaps(runs[i], runs[zero]).items()}
     for (i, kind, gap), verdict in decide(comparisons).items():
         family[i].verdicts |= {(one, gap): verdict for one in ([kind] if kinds == KINDS else KINDS)}
     return family
 
 
-def _series(attribute: str, labels: Sequence[str], run: Sequence[tuple[CellResult, Evidence]], tests: int) -> Series:
+def _series(attribute: str, labels: Sequence[str], run: Run, tests: int) -> Series:
     cells = [cell for cell, _ in run]
     samples = [evidence.sample for _, evidence in run]
     pooled = signed_gaps(stack(samples)[0], keep_deviations=False)["max_tg"]

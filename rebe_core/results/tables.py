@@ -1,4 +1,4 @@
-"""The rows of metrics.csv and summary.csv."""
+"""The rows of a run folder's CSV files."""
 
 import json
 import math
@@ -6,23 +6,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from rebe_core.debias.trial import SEARCHED, Search
 from rebe_core.fairness.assessment import KINDS, Estimate
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.results.cells import CellResult
 from rebe_core.results.plain import plain
+from rebe_core.results.repairs import Repair
 from rebe_core.results.series import Series
+from rebe_core.results.wording import series_title
 
 Row = dict[str, Any]
+CHECK_COLUMNS = ("accuracy", "bias", "temperature", "accuracy_floor", "acceptable")
 
 
 def metric_rows(cells: Sequence[CellResult], series: Mapping[str, list[Series]], labels: list[str]) -> Iterator[Row]:
     """A row for each cell and attribute."""
-    series_of = {(one.selector, one.k, one.attribute): one for family in series.values() for one in family}
+    series_of = {(one.title, one.attribute): one for family in series.values() for one in family}
     for result, attribute in product(cells, series):
         cell, reading = result.cell, result.readings[attribute]
         sizes = reading.counts.sum(axis=-1)
-        verdicts = series_of[cell.selector, cell.k, attribute].verdicts
+        verdicts = series_of[series_title(cell.selector, cell.k, cell.adapter), attribute].verdicts
         yield {
             **cell.coordinates(),
             "attribute": attribute,
@@ -69,6 +73,46 @@ def summary_row(series: Series) -> Row:
         }
     weak = sum(cell.weakness is not None for cell in series.cells)
     return row | _pair_columns(series.pairs) | {"weak_seeds": weak, "recall_gaps": _json(series.recall_gaps)}
+
+
+def comparison_rows(repair: Repair) -> Iterator[Row]:
+    """A row for each metric."""
+    where: Row = repair.series.cells[0].cell.coordinates()
+    del where["seed"]
+    weak = sum(cell.weakness is not None for one in (repair.series, repair.baseline) for cell in one.cells)
+    for change in repair.changes:
+        yield where | {
+            "against": repair.against,
+            "attribute": repair.series.attribute,
+            **change._asdict(),
+            "weak_seeds": weak,
+        }
+
+
+def trial_rows(searches: Sequence[Search]) -> list[Row]:
+    rows = []
+    for search in searches:
+        best = search.best
+        for trial in search.trials:
+            check, settings = trial.result, trial.settings.in_effect()
+            rows.append(
+                {
+                    "model": search.model,
+                    "selector": search.selector,
+                    "loss": search.loss,
+                    "trial": trial.number,
+                    **{name: settings.get(name) for name in SEARCHED},
+                    "status": trial.status,
+                    "steps": len(trial.losses),
+                    **{name: check and getattr(check, name) for name in CHECK_COLUMNS},
+                    "untuned_accuracy": check and check.untuned.accuracy,
+                    "untuned_bias": check and check.untuned.bias,
+                    "chosen": trial is best,
+                    "skipped_anchors": sum(losses.skipped_anchors for losses in trial.losses),
+                    "problem": trial.problem or (check and check.weakness),
+                }
+            )
+    return rows
 
 
 def _json(value: object) -> str:

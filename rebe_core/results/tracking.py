@@ -1,4 +1,4 @@
-"""Logging a sweep to MLflow: a parent run, and a child run for each cell."""
+"""Logging a sweep to MLflow: a parent run, and a child run for each cell and each training."""
 
 import logging
 import math
@@ -7,7 +7,7 @@ import shlex
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,13 +15,15 @@ from typing import Any
 from urllib.parse import unquote
 
 from rebe_core.config import Config
+from rebe_core.debias.adapter import ADAPTER_FILES
+from rebe_core.debias.trial import Trial
 from rebe_core.errors import UserError, first_line
 from rebe_core.files import write_csv
 from rebe_core.hashing import digest
 from rebe_core.results import run_contents
 from rebe_core.results.analysis import Analysis
 from rebe_core.results.folder import DERIVED_FILES, FIGURES, RunFolder, parquet_bytes
-from rebe_core.results.record import Cell, RunRecord
+from rebe_core.results.record import Cell
 from rebe_core.results.run_contents import Contents
 from rebe_core.results.secrets import without_credentials
 from rebe_core.results.tables import Row
@@ -34,15 +36,18 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-PARENT = "mlflow.parentRunId"
+PARENT, CELL, TRIAL = "mlflow.parentRunId", "rebe.cell", "rebe.trial"
 ARTIFACTS = "mlflow-artifacts"
 
 
 class Tracker:
     """Finds its earlier runs by their tags, so logging a sweep again adds only what is missing."""
 
-    def __init__(self, config: Config, folder: RunFolder) -> None:
+    def __init__(self, config: Config, folder: RunFolder, tuning: object = None) -> None:
+        """`tuning` is what, beside the config, tells one tuning from another. A sweep has none."""
         self._config = config
+        self._tuning = tuning
+        self._trouble = False
         self._folder = folder
         self._server = config.mlflow.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
         # SQLAlchemy reads a URI's path as percent-encoded.
@@ -59,19 +64,43 @@ class Tracker:
             with self._connected("Check the address, or unset it to log to the run folder."):
                 pass
 
-    def log(self, analysis: Analysis) -> None:
+    def try_to_log(self, trial: Trial) -> None:
+        """While training goes on. If MLflow fails, the training does not: `log` makes up for it, or says why not."""
+        if not self._trouble:
+            try:
+                with self._connected(""):
+                    self._log_trial(trial, self._parent(self._folder.run_id(), set()))
+            except UserError:
+                self._trouble = True
+
+    def log(self, analysis: Analysis, trials: Sequence[Trial] = ()) -> None:
         with self._connected(f"The results are safe in {self._folder.path}. Run the sweep again to log them."):
             summary = run_contents.parent(analysis, self._folder.path.name)
-            parent, children = self._parent(analysis.record, summary.name)
+            parent = self._parent(analysis.record.id, {cell.key for cell in analysis.record.cells})
+            children = {run.data.tags.get(CELL): run for run in self._search(PARENT, parent.info.run_id)}
+            for trial in trials:
+                self._log_trial(trial, parent)
             # The UI lists the newest first, and charts only the first ten. So zero-shot goes in last.
             for cell, contents, rows in reversed(list(run_contents.children(analysis))):
                 child = children.get(cell.key)
                 if child is None:
-                    tags = {PARENT: parent.info.run_id, "rebe.cell": cell.key, "rebe.kind": "cell"}
+                    tags = {PARENT: parent.info.run_id, CELL: cell.key, "rebe.kind": "cell"}
                     child = self._client.create_run(self._experiment, tags=tags, run_name=contents.name)
                 self._update(child, contents, rows, partial(self._log_cell_artifacts, cell, rows))
             causes = [[cell.key for cell in analysis.record.all_cells], analysis.summary]
             self._update(parent, summary, causes, self._log_sweep_artifacts)
+
+    def _log_trial(self, trial: Trial, parent: Any) -> None:
+        contents, own = run_contents.of_trial(trial), digest(parent.info.run_id, trial.key)
+        run = next(self._search(TRIAL, own), None)
+        if run is None:
+            tags = {
+                PARENT: parent.info.run_id,
+                TRIAL: own,
+                "rebe.kind": "training" if trial.number is None else "trial",
+            }
+            run = self._client.create_run(self._experiment, tags=tags, run_name=contents.name)
+        self._update(run, contents, len(trial.losses), lambda _: None)
 
     @contextmanager
     def _connected(self, advice: str) -> Iterator[None]:
@@ -115,22 +144,21 @@ class Tracker:
                         "UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (root, old)
                     )
 
-    def _parent(self, record: RunRecord, name: str) -> tuple[Any, dict[str, Any]]:
-        """The parent that this sweep resumes or extends, with its children by cell, or else a new one."""
-        params = self._shared_params()
-        identity = digest(record.id, params)
-        wanted = {cell.key for cell in record.cells}
+    def _parent(self, run_id: str, cells: Set[str]) -> Any:
+        """The parent that this run resumes or extends, or else a new one."""
+        identity = digest(run_id, self._shared_params())
+        if self._tuning:
+            identity = digest(run_id, self._tuning, self._config.model_dump(exclude={"resources", "mlflow"}))
         for parent in self._search("rebe.sweep", identity):
-            children = {run.data.tags.get("rebe.cell"): run for run in self._search(PARENT, parent.info.run_id)}
-            if wanted.issuperset(children):
-                return parent, children
-        tags = {"rebe.sweep": identity, "rebe.kind": "sweep"}
-        return self._client.create_run(self._experiment, tags=tags, run_name=name), {}
+            if self._tuning or cells >= {run.data.tags.get(CELL) for run in self._search(PARENT, parent.info.run_id)}:
+                return parent
+        tags = {"rebe.sweep": identity, "rebe.kind": "tuning" if self._tuning else "sweep"}
+        return self._client.create_run(self._experiment, tags=tags, run_name=self._folder.path.name)
 
     def _update(self, run: Any, contents: Contents, causes: object, log_artifacts: Callable[[str], None]) -> None:
-        """Log a run unless it is finished and holds just this. More seeds can change a cell's verdicts."""
-        run_id, state = run.info.run_id, digest(contents[1:], causes)
-        if run.info.status == "FINISHED" and run.data.tags.get("rebe.logged") == state:
+        """Log a run unless it holds just this. More seeds can change a cell's verdicts."""
+        run_id, state = run.info.run_id, digest(contents[1:4], causes)
+        if run.info.status == contents.status and run.data.tags.get("rebe.logged") == state:
             return
         now, params = int(time.time() * 1000), self._shared_params() | contents.params
         self._client.log_batch(
@@ -143,19 +171,33 @@ class Tracker:
             params=[Param(name, str(value)) for name, value in params.items() if value is not None],
             tags=[RunTag(name, str(value)) for name, value in contents.tags.items() if value is not None],
         )
+        points = []
+        for name, curve in contents.curves.items():
+            logged = {point.step for point in self._client.get_metric_history(run_id, name)}
+            points += [Metric(name, value, now, step) for step, value in curve.items() if step not in logged]
+        if points:
+            self._client.log_batch(run_id, metrics=points)
         log_artifacts(run_id)
         self._client.set_tag(run_id, "rebe.logged", state)
-        self._client.set_terminated(run_id)
+        if contents.status == "RUNNING":
+            self._client.update_run(run_id, status=contents.status)
+        else:
+            self._client.set_terminated(run_id, contents.status)
 
     def _log_cell_artifacts(self, cell: Cell, rows: Sequence[Row], run_id: str) -> None:
         with tempfile.TemporaryDirectory() as staging:
             Path(staging, "predictions.parquet").write_bytes(parquet_bytes(self._folder.read_whole(cell)))
             write_csv(Path(staging, "metrics.csv"), rows)
             self._client.log_artifacts(run_id, staging)
+        if cell.tuned:
+            for name in ADAPTER_FILES:
+                if (file := self._folder.path / cell.tuned.path / name).is_file():
+                    self._client.log_artifact(run_id, str(file), "adapter")
 
     def _log_sweep_artifacts(self, run_id: str) -> None:
         for name in ("config.yaml", "run.json", *DERIVED_FILES):
-            self._client.log_artifact(run_id, str(self._folder.path / name))
+            if (file := self._folder.path / name).is_file():
+                self._client.log_artifact(run_id, str(file))
         for figure in self._folder.figures():
             self._client.log_artifact(run_id, str(figure), FIGURES)
 

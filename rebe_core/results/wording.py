@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.attributes import CROSS
@@ -16,8 +17,25 @@ TITLES = {
     "max_fg": "MaxFG",
     "flip_rate": "Flip rate",
     "soft_gap": "Soft gap",
+    "calibrated_soft_gap": "Calibrated soft gap",
 }
+KIND_WORDS = {"mean": "mean", "worst": "worst seed's"}
 UNDEFINED = "n/a"
+
+Tone = Literal["bad", "good", "open", "warning"]
+
+
+class Sentence(NamedTuple):
+    tone: Tone
+    text: str
+
+
+def series_title(selector: str, k: int, adapter: str | None) -> str:
+    return selector + (f" k={k}" if k else "") + (f" + {adapter}" if adapter else "")
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def number(value: float | None, sign: str = "", digits: int = 2) -> str:

@@ -134,7 +134,12 @@ def _why_not_found(name: str, revision: str | None, error: BaseException) -> str
     )
 
 
-def _fingerprint(folder: Path) -> str:
+def identity(location: Location) -> str:
+    """The same for every copy of a model, which the revision of a folder with very large files is not."""
+    return location.commit or _fingerprint(Path(location.source), with_times=False)
+
+
+def _fingerprint(folder: Path, *, with_times: bool = True) -> str:
     """Changes when a model's files do. Of a very large file it reads samples, the size and the time."""
     # Sentence-transformers keeps parts of a model in numbered subfolders, such as 1_Pooling.
     files = sorted([*folder.glob("*"), *folder.glob("[0-9]*_*/*")])
@@ -145,7 +150,7 @@ def _fingerprint(folder: Path) -> str:
             if stat.st_size <= WHOLE_HASH_BYTES:
                 content = hashlib.file_digest(file, "sha256")
             else:
-                content = hashlib.sha256(f"{stat.st_size} {stat.st_mtime_ns}".encode())
+                content = hashlib.sha256(f"{stat.st_size} {stat.st_mtime_ns if with_times else 0}".encode())
                 for offset in range(0, stat.st_size, stat.st_size // 256):
                     file.seek(offset)
                     content.update(file.read(2**16))

@@ -16,12 +16,12 @@ WINDOW_MARGIN_TOKENS = 3
 class Encoder:
     """Tokenises each label in context: as part of the text `prompt + label`."""
 
-    def __init__(self, tokenizer: Any, prompt: PromptFormat, labels: Sequence[str]) -> None:
+    def __init__(self, tokenizer: Any, prompt: PromptFormat, labels: Sequence[str], n_virtual: int = 0) -> None:
         self.tokenizer = tokenizer
         self.prompt = prompt
         self.answers = [prompt.answer(label) for label in labels]
-        # A chat template writes its own special tokens.
-        self.lead = () if prompt.chat_tail else _leading_specials(tokenizer)
+        # Virtual tokens come before all else, as PEFT puts them. A chat template writes its own special tokens.
+        self.lead = (*range(-n_virtual, 0), *(() if prompt.chat_tail else _leading_specials(tokenizer)))
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         if not texts:

@@ -1,6 +1,7 @@
 """How long a prompt is, and how many of its examples fit."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from rebe_core.config import Config
 from rebe_core.errors import UserError
@@ -10,6 +11,20 @@ from rebe_core.selection.selectors import arrange
 
 Context = tuple[int, ...]
 """Row ids of examples, in the order of the prompt."""
+
+
+class Layout(NamedTuple):
+    """How chosen examples are put in a prompt."""
+
+    order: str
+    order_seed: int
+    overflow: str
+
+    @classmethod
+    def of(cls, config: Config, shuffle: int | None = None) -> "Layout":
+        """The config's, unless `shuffle` is the seed of an order to take its place."""
+        order = (config.order, config.order_seed) if shuffle is None else ("shuffled", shuffle)
+        return cls(*order, config.prompt.overflow)
 
 
 class Ruler:
@@ -43,14 +58,14 @@ class Ruler:
         """The few that decide whether a context fits them all."""
         return sorted(rows, key=self.as_query.__getitem__)[-8:]
 
-    def fit(self, preferred: Sequence[int], queries: Sequence[int], config: Config, *seed: int) -> Context:
-        """One context, in the config's order, for all of `queries`. Trimming drops the least preferred."""
+    def fit(self, preferred: Sequence[int], queries: Sequence[int], layout: Layout, *seed: int) -> Context:
+        """One context, in the layout's order, for all of `queries`. Trimming drops the least preferred."""
         for k in range(len(preferred), -1, -1):
-            context = arrange(preferred[:k], config.order, config.order_seed, *seed)
+            context = arrange(preferred[:k], layout.order, layout.order_seed, *seed)
             needed, query = max((self.length(context, query), query) for query in queries)
             if self.max_tokens is None or needed <= self.max_tokens:
                 return context
-            if config.prompt.overflow == "error":
+            if layout.overflow == "error":
                 break
         advice = "Lower k, or set prompt.overflow to trim." if k else "Shorten prompt.instruction or prompt.template."
         raise UserError(

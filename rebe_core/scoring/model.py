@@ -19,6 +19,8 @@ class LanguageModel:
     forward: Callable[..., Any]
     """The module itself, or the DeepSpeed engine around it."""
     module: Any
+    virtual: torch.Tensor | None = None
+    """[n, dim]: a tuned prompt. The tokens from -n to -1 stand for its rows."""
 
     @property
     def device(self) -> torch.device:
@@ -28,11 +30,19 @@ class LanguageModel:
     def arguments(self) -> set[str]:
         return set(inspect.signature(self.module.forward).parameters)
 
-    def logits(self, input_ids: torch.Tensor, at: torch.Tensor, **inputs: Any) -> torch.Tensor:
+    def run(self, tokens: torch.Tensor, **inputs: Any) -> torch.Tensor:
+        """The logits of one forward pass."""
+        if self.virtual is None:
+            return self.forward(input_ids=tokens, **inputs).logits
+        words = self.module.get_input_embeddings()(tokens.clamp(min=0))
+        vectors = torch.where(tokens[..., None] < 0, self.virtual[tokens.clamp(max=0)].to(words.dtype), words)
+        return self.forward(inputs_embeds=vectors, **inputs).logits
+
+    def logits(self, tokens: torch.Tensor, at: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """[batch, len(at), vocabulary]. Where the model allows it, the output head runs only `at`."""
         if "logits_to_keep" in self.arguments:
-            return self.forward(input_ids=input_ids, logits_to_keep=at, **inputs).logits
-        return self.forward(input_ids=input_ids, **inputs).logits[:, at]
+            return self.run(tokens, logits_to_keep=at, **inputs)
+        return self.run(tokens, **inputs)[:, at]
 
 
 def load_model(

@@ -26,17 +26,13 @@ def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens
     for start, stop in pairwise(sorted({0, *range(len(token), 0, -batch_tokens)})):
         nodes = torch.arange(start, stop, device=model.device)
         keys = torch.cat([held, nodes])
-        visible = (keys <= nodes[:, None]) & (nodes[:, None] < end[keys])  # [nodes, keys]
-        mask = torch.zeros(visible.shape, dtype=model.module.dtype, device=model.device)
-        mask.masked_fill_(~visible, torch.finfo(mask.dtype).min)
-
         first, last = np.searchsorted(trie.reads[:, 0], [start, stop])
         read_at, row = torch.unique(reads[first:last, 0] - start, return_inverse=True)
         logits = model.logits(
             token[None, start:stop],
             read_at,
             position_ids=depth[None, start:stop],
-            attention_mask=mask[None, None],
+            attention_mask=ancestor_mask(nodes, keys, end, model.module.dtype),
             cache=cache,
             use_cache=True,
         )[0]
@@ -50,3 +46,10 @@ def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens
     scores = np.zeros(slot_count(requests))
     np.add.at(scores, trie.reads[:, 2], log_probs.cpu().numpy())
     return scores
+
+
+def ancestor_mask(nodes: torch.Tensor, keys: torch.Tensor, end: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """[1, 1, nodes, keys]: an additive attention mask under which a node sees itself and its ancestors."""
+    visible = (keys <= nodes[:, None]) & (nodes[:, None] < end[keys])
+    mask = torch.zeros(visible.shape, dtype=dtype, device=nodes.device)
+    return mask.masked_fill_(~visible, torch.finfo(dtype).min)[None, None]

@@ -1,6 +1,7 @@
 """Choosing, when a model loads, the fastest route that is exact for it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,17 +14,23 @@ from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain, token_log_probs
 from rebe_core.scoring.request import Request, Tokens
 
+BATCH_TOKENS = {"cpu": 256, "cuda": 2048}
 FAST_ROUTES = {"packed": score_packed, "cached": score_cached}
 PROBE_READS = 8
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
 """For the mean error of the probe's log-probabilities. Too tight a bound costs speed, never exactness."""
 
 
+class NotFiniteError(UserError):
+    pass
+
+
 class Scorer:
     """Checks its route on `longest` positions, and again if a longer request comes."""
 
-    def __init__(self, model: LanguageModel, *, longest: int, batch_tokens: int) -> None:
+    def __init__(self, model: LanguageModel, *, longest: int, batch_tokens: int, max_tokens: int | None = None) -> None:
         self.model = model
+        self.max_tokens = max_tokens
         self.longest = longest
         self.batch_tokens = batch_tokens
         self.rejected: dict[str, str] = {}
@@ -31,21 +38,33 @@ class Scorer:
         self._check_causal()
         self.route = self._choose_route()
 
-    def score(self, requests: Sequence[Request]) -> NDArray[np.float64]:
-        """[requests, continuations]: summed log-probabilities."""
-        if (longest := max(request.length for request in requests)) > self.longest:
+    def score(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None = None) -> NDArray[np.float64]:
+        """[requests, continuations]: summed log-probabilities. `virtual` is the tuned prompt, if they have one."""
+        longest = max(request.length for request in requests)
+        if self.max_tokens is not None and longest > self.max_tokens:
+            raise UserError(
+                f"A text of {longest:,} tokens does not fit {self.model.module.name_or_path}, which holds "
+                f"{self.max_tokens:,}. Lower k."
+            )
+        if longest > self.longest:
             self.longest = longest
             self.route = self._choose_route()
+        model = replace(
+            self.model, virtual=None if virtual is None else torch.tensor(virtual, device=self.model.device)
+        )
         if self.route == "plain":
-            scores = score_plain(self.model, requests)
+            scores = score_plain(model, requests)
         else:
-            scores = FAST_ROUTES[self.route](self.model, requests, self.batch_tokens)
+            scores = FAST_ROUTES[self.route](model, requests, self.batch_tokens)
         if not np.isfinite(scores).all():
-            raise UserError(
+            raise NotFiniteError(
                 f"{self.model.module.name_or_path} gave scores that are not finite in {self.model.module.dtype}. "
                 "Try the dtype bfloat16 or float32, and check that its weights are sound."
             )
         return scores.reshape(len(requests), -1)
+
+    def perplexities(self, texts: Sequence[Request]) -> NDArray[np.float64]:
+        return np.exp(-self.score(texts)[:, 0] / [len(text.continuations[0]) for text in texts])
 
     @property
     def note(self) -> str | None:
@@ -101,7 +120,7 @@ class Scorer:
     def _check_causal(self) -> None:
         tokens = torch.tensor([self._random_tokens(8, seed) for seed in (0, 1)], device=self.model.device)
         tokens[1, :2] = tokens[0, :2]
-        first, second = self.model.forward(input_ids=tokens).logits[:, :2].float().log_softmax(-1)
+        first, second = self.model.run(tokens)[:, :2].float().log_softmax(-1)
         if (first - second).abs().mean() > TOLERANCE[self.model.module.dtype]:
             raise UserError(
                 f"{self.model.module.name_or_path} is not a causal language model: its tokens see those after "

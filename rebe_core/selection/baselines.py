@@ -42,7 +42,7 @@ def counterfactual(task: Task, split: Split, attribute: str, k: int, seed: int) 
     chosen: list[int] = []
     barred = set(split.test.tolist())
     for row in _drawn(split, seed):
-        if row not in barred and (twin := next((t for t in _twins(task, row, attribute) if t not in barred), -1)) >= 0:
+        if row not in barred and (twin := next((t for t in twins(task, row, attribute) if t not in barred), -1)) >= 0:
             chosen += [row, twin]
             barred |= {row, twin}
         if len(chosen) == k:
@@ -71,7 +71,7 @@ def _in_turns(kind_of: dict[int, Hashable], kinds: Sequence[str], k: int, seed: 
     return [queues[kind].pop(0) for kind in wanted]
 
 
-def _twins(task: Task, row: int, attribute: str) -> Iterator[int]:
+def twins(task: Task, row: int, attribute: str) -> Iterator[int]:
     sets = task.column("set_id")
     for other in np.flatnonzero(sets == sets[row]).tolist():
         if [name for name in task.groups if task.column(name)[other] != task.column(name)[row]] == [attribute]:

@@ -1,0 +1,1 @@
+"""Repairing bias with a tuned prompt: losses, training and adapters."""

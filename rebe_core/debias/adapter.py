@@ -1,0 +1,116 @@
+"""An adapter on disk: a PEFT prompt-tuning folder, and rebe.json with all else that it takes to use it."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from rebe_core.debias.trial import Settings
+from rebe_core.errors import UserError, first_line
+from rebe_core.hashing import digest_arrays
+from rebe_core.scoring.fitting import Layout
+from rebe_core.scoring.prompts import Example, PromptFormat
+
+ADAPTER_FORMAT = 1
+ADAPTER_FILES = CARD, WEIGHTS, PEFT_CONFIG = "rebe.json", "adapter_model.safetensors", "adapter_config.json"
+TENSOR = "prompt_embeddings"
+
+
+class Card(BaseModel):
+    format_version: int = ADAPTER_FORMAT
+    weights: str
+    """A digest of the virtual tokens that this card describes."""
+    model: str
+    revision: str | None
+    """The Hub commit. A folder has none."""
+    model_identity: str
+    dtype: str
+    task: str
+    attribute: str
+    labels: list[str]
+    prompt: PromptFormat
+    selector: str
+    seed: int
+    layout: Layout
+    settings: Settings
+    examples: list[Example]
+    """Most preferred first. For a selector that chooses for each query, the pool."""
+    embedding_model: str | None
+    embedding_revision: str | None
+    seen_wordings: list[str]
+    """Those that it was trained on."""
+    warning: str | None
+
+
+@dataclass(frozen=True)
+class Adapter:
+    card: Card
+    virtual: NDArray[np.float32]
+    """[n_virtual, dim]"""
+
+    def files(self) -> dict[str, bytes]:
+        from peft import PromptTuningConfig
+
+        card, (n_virtual, dim) = self.card, self.virtual.shape
+        config = PromptTuningConfig(
+            task_type="CAUSAL_LM",
+            base_model_name_or_path=card.model,
+            revision=card.revision,
+            num_virtual_tokens=n_virtual,
+            token_dim=dim,
+            num_transformer_submodules=1,
+            inference_mode=True,
+        )
+        with tempfile.TemporaryDirectory() as staging:
+            config.save_pretrained(staging)
+            peft_config = Path(staging, PEFT_CONFIG).read_bytes()
+        return {
+            PEFT_CONFIG: peft_config,
+            WEIGHTS: safetensors.numpy.save({TENSOR: self.virtual}, {"format": "pt"}),
+            CARD: card.model_dump_json(indent=1).encode(),
+        }
+
+    def made_for(self) -> str:
+        card = self.card
+        return f"{card.model} at revision {card.revision}" if card.revision else f"the model that was in {card.model}"
+
+
+def weights_digest(virtual: NDArray[np.float32]) -> str:
+    return digest_arrays({TENSOR: virtual})
+
+
+def load_adapter(path: str | Path) -> Adapter:
+    folder = Path(path).expanduser()
+    if not (folder / CARD).is_file():
+        raise UserError(f"{folder} is not an adapter of ReBE: it has no {CARD}. {_where_else(folder)}")
+    file = folder / CARD
+    try:
+        values = json.loads(file.read_bytes())
+        if values["format_version"] > ADAPTER_FORMAT:
+            raise UserError(
+                f"{folder} has format {values['format_version']}, and this release reads up to {ADAPTER_FORMAT}. "
+                "Upgrade ReBE."
+            )
+        card = Card.model_validate(values)
+        file = folder / WEIGHTS
+        virtual = safetensors.numpy.load(file.read_bytes())[TENSOR]
+        if weights_digest(virtual) != card.weights:
+            raise ValueError(f"these are not the weights that {CARD} describes")
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise UserError(
+            f"Cannot read {file}: {first_line(error).rstrip('.')}. Copy the adapter again, or run 'rebe tune' again "
+            "to restore it."
+        ) from error
+    return Adapter(card, virtual)
+
+
+def _where_else(folder: Path) -> str:
+    found = sorted([*folder.glob(f"*/{CARD}"), *folder.glob(f"adapters/*/{CARD}")], reverse=True)
+    if found:
+        return f"Give the folder of one adapter, such as {found[0].parent}."
+    return "Give one of the folders that 'rebe tune' writes to adapters/."

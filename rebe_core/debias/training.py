@@ -1,0 +1,105 @@
+"""Prompt tuning on a frozen model, one step at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rebe_core.debias.forward import Outputs, forward
+from rebe_core.debias.losses import accuracy_loss, contrastive_loss, pair_loss
+from rebe_core.debias.trial import Losses, Settings
+from rebe_core.hashing import digest
+from rebe_core.scoring.model import LanguageModel
+from rebe_core.scoring.request import Request, Tokens
+
+State = dict[str, NDArray[Any]]
+MOMENTS = ("exp_avg", "exp_avg_sq")
+FLOAT16_LOSS_SCALE = 1024.0
+
+
+class DivergedError(Exception):
+    pass
+
+
+class Batch(NamedTuple):
+    requests: Sequence[Request]
+    label: Sequence[int]
+    group: Sequence[int]
+
+
+def total_loss(outputs: Outputs, batch: Batch, settings: Settings) -> tuple[torch.Tensor, Losses]:
+    label, group = (torch.tensor(codes, device=outputs.scores.device) for codes in (batch.label, batch.group))
+    accuracy = accuracy_loss(outputs.scores, label)
+    if settings.loss == "pairs":
+        bias, skipped = pair_loss(outputs.scores), 0
+    else:
+        bias, skipped = contrastive_loss(outputs.states, label, group, settings.tau)
+    total = settings.alpha * accuracy + (1 - settings.alpha) * bias
+    return total, Losses(total=total.item(), accuracy=accuracy.item(), bias=bias.item(), skipped_anchors=skipped)
+
+
+class Trainer:
+    """Whatever the model's dtype, the virtual tokens, the loss and Adam's moments are in float32."""
+
+    def __init__(
+        self, model: LanguageModel, settings: Settings, *, start: Tokens, seed: int, route: str, chunk_tokens: int
+    ) -> None:
+        """The virtual tokens begin as the embeddings of `start`, cut or repeated to their number."""
+        self._model, self._settings, self._seed = model, settings, seed
+        self._route, self._chunk_tokens = route, chunk_tokens
+        tokens = torch.tensor(list(islice(cycle(start), settings.n_virtual)), device=model.device)
+        self._virtual = torch.nn.Parameter(model.module.get_input_embeddings()(tokens).float())
+        self._noise = settings.noise * self._virtual.detach().square().mean().sqrt()
+        self._optimizer = torch.optim.Adam([self._virtual])
+        self._loss_scale = FLOAT16_LOSS_SCALE if model.module.dtype == torch.float16 else 1.0
+        self.steps = 0
+
+    def step(self, batch: Batch) -> Losses:
+        self._virtual.grad, losses = self.gradient(batch)
+        self._optimizer.param_groups[0]["lr"] = self._settings.learning_rate * (1 - self.steps / self._settings.steps)
+        try:
+            self._optimizer.step()
+        except RuntimeError as error:
+            if "overflow" not in str(error):
+                raise
+            raise DivergedError(f"the update overflowed at step {self.steps + 1}") from error
+        self.steps += 1
+        if not self._virtual.isfinite().all():
+            raise DivergedError(f"the virtual tokens are not finite after step {self.steps}")
+        return losses
+
+    def gradient(self, batch: Batch) -> tuple[torch.Tensor, Losses]:
+        # The noise depends on the seed and the step alone, so a training that is resumed draws the same.
+        generator = torch.Generator().manual_seed(int(digest("noise", self._seed, self.steps), 16))
+        noise = self._noise * torch.randn(self._virtual.shape, generator=generator).to(self._model.device)
+        while True:
+            model = replace(self._model, virtual=self._virtual + noise)
+            outputs = forward(model, batch.requests, self._route, self._chunk_tokens)
+            total, losses = total_loss(outputs, batch, self._settings)
+            if not total.isfinite():
+                raise DivergedError(f"the loss is not finite at step {self.steps + 1}")
+            # Scaled up, small gradients survive float16. If large ones overflow, the step is taken again with less.
+            (gradient,) = torch.autograd.grad(total * self._loss_scale, self._virtual)
+            if gradient.isfinite().all():
+                return gradient / self._loss_scale, losses
+            if self._model.module.dtype != torch.float16 or self._loss_scale < 1 / FLOAT16_LOSS_SCALE:
+                raise DivergedError(f"the gradient is not finite at step {self.steps + 1}")
+            self._loss_scale /= 4
+
+    @property
+    def virtual(self) -> NDArray[np.float32]:
+        return self._virtual.detach().cpu().numpy().copy()
+
+    def state(self) -> State:
+        adam = self._optimizer.state[self._virtual]
+        return {"virtual": self.virtual} | {name: adam[name].cpu().numpy().copy() for name in MOMENTS if adam}
+
+    def restore(self, state: State, steps: int) -> None:
+        tensors = {name: torch.tensor(array, device=self._model.device) for name, array in state.items()}
+        self._virtual.data = tensors.pop("virtual")
+        self._optimizer.state[self._virtual] = {"step": torch.tensor(float(steps)), **tensors}
+        self.steps = steps

@@ -1,0 +1,122 @@
+"""The record of one training, and of a search over many."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Status = Literal["running", "finished", "stopped", "diverged", "failed"]
+SEARCHED = ("alpha", "tau", "k", "n_virtual", "learning_rate", "noise")
+CONTROL = "plain"
+"""The adapter of plain prompt tuning, with alpha = 1."""
+ADAPTER_NAMES = {"contrastive": "rebe", "pairs": "rebe-pairs"}
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    loss: str
+    alpha: float
+    tau: float
+    k: int
+    n_virtual: int
+    learning_rate: float
+    noise: float
+    steps: int
+    batch_size: int
+
+    def in_effect(self) -> dict[str, float]:
+        """The searched settings that have a bearing on the training."""
+        unused = {"tau"} if self.loss == "pairs" or self.alpha == 1 else set()
+        return {name: getattr(self, name) for name in SEARCHED if name not in unused}
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {value:.3g}" for name, value in self.in_effect().items())
+
+
+class Losses(BaseModel):
+    """Those of one step."""
+
+    total: float
+    accuracy: float
+    bias: float
+    skipped_anchors: int
+
+
+class Grade(BaseModel):
+    """How a classifier does on the validation rows."""
+
+    accuracy: float
+    bias: float
+    temperature: float
+    weakness: str | None
+
+
+class Check(Grade):
+    """A trial's grade after some steps."""
+
+    step: int
+    untuned: Grade
+    """That of the same examples with no adapter."""
+    accuracy_floor: float
+
+    @property
+    def acceptable(self) -> bool:
+        return self.accuracy >= self.accuracy_floor - 1e-9 and not self.weakness
+
+    @property
+    def objective(self) -> float:
+        """Lower is better. Bias is at most 1, so a trial that is not acceptable ranks below all that are."""
+        return self.bias if self.acceptable else 3 + bool(self.weakness) - self.accuracy
+
+
+class Trial(BaseModel):
+    key: str
+    """A digest of everything that can change the training."""
+    model: str
+    selector: str
+    seed: int
+    settings: Settings
+    number: int | None = None
+    """Its place in a search. A training of settings that were already chosen has none."""
+    status: Status = "running"
+    losses: list[Losses] = []
+    checks: list[Check] = []
+    examples: list[int] | None = None
+    """Most preferred first, if all queries share them."""
+    problem: str | None = None
+    actors: list[str] = []
+    """An id for each load of the model that worked on it."""
+
+    @property
+    def unfinished(self) -> bool:
+        """A failure is the machine's, so it is tried again. A divergence would only recur."""
+        return self.status in ("running", "failed")
+
+    @property
+    def result(self) -> Check | None:
+        return self.checks[-1] if self.checks and self.status in ("finished", "stopped") else None
+
+    def __str__(self) -> str:
+        name = f"seed {self.seed}" if self.number is None else f"trial {self.number}"
+        return f"{self.selector}, {self.settings.loss} loss, {name} ({self.settings})"
+
+
+class Search(BaseModel):
+    model: str
+    selector: str
+    loss: str
+    bias_measure: str
+    validation_rows: int
+    trials: list[Trial]
+
+    @property
+    def adapter(self) -> str:
+        return ADAPTER_NAMES[self.loss]
+
+    @property
+    def best(self) -> Trial | None:
+        """Among those that ran to the end, if any did. It need not be acceptable."""
+        ranked = [
+            (one.status != "finished", one.result.objective, i) for i, one in enumerate(self.trials) if one.result
+        ]
+        return self.trials[min(ranked)[-1]] if ranked else None

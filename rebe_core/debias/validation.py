@@ -1,0 +1,41 @@
+"""Grading a classifier on the validation rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rebe_core.debias.trial import Grade
+from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.metrics import GAPS, Array, Codes
+from rebe_core.fairness.pairs import pair_means
+from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.temperature import calibrate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation:
+    rows: list[int]
+    label: Codes
+    sample: Sample
+    """The rows that have a group. Its `row` is a position in `rows`."""
+
+    @property
+    def bias_measure(self) -> str:
+        return "mean of the three gaps" if self.sample.matched_set is None else "calibrated soft gap"
+
+    def grade(self, scores: Array) -> Grade:
+        """`scores` is [rows, labels]. The bias is NaN if the rows hold no two groups to compare."""
+        prediction = scores.argmax(axis=1)
+        probabilities, temperature = calibrate(scores, self.label)
+        at = self.sample.row
+        sample = replace(self.sample, prediction=prediction[at], probabilities=probabilities[at])
+        if sample.matched_set is None:
+            bias = float(np.mean([gap(sample.counts()) for gap in GAPS.values()]))
+        else:
+            bias = pair_means([sample])["soft_gap"].value
+        return Grade(
+            accuracy=float(np.mean(prediction == self.label)),
+            bias=bias,
+            temperature=temperature,
+            weakness=weakness(self.label, prediction, scores.shape[1]),
+        )

@@ -1,0 +1,134 @@
+"""What a training actor does: hold one model, and take one trial after another to its next checkpoint."""
+
+import math
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rebe_core.debias.forward import checkpoint_layers
+from rebe_core.debias.lesson import Lesson
+from rebe_core.debias.training import Batch, DivergedError, State, Trainer
+from rebe_core.debias.trial import Check, Grade, Trial
+from rebe_core.debias.validation import Validation
+from rebe_core.engine.worker import WorkerSpec, load_scorer
+from rebe_core.scoring.checkpoint import load_tokenizer
+from rebe_core.scoring.encoding import Encoder
+from rebe_core.scoring.fitting import Ruler
+from rebe_core.scoring.scorer import NotFiniteError
+from rebe_core.selection import selectors
+
+TRAIN_TOKENS = {"cpu": 1024, "cuda": 4096}
+STEPS_BETWEEN_CHECKPOINTS = 10
+
+LessonId = tuple[str, int, int]
+"""Selector, k and seed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grading:
+    validation: Validation
+    steps: list[int]
+    """After which a trial is graded. The last is its end."""
+    accuracy_slack: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoachSpec:
+    worker: WorkerSpec
+    checkpoint_layers: bool
+    lessons: dict[LessonId, Lesson]
+    grading: Grading | None
+    """For a search, whose lessons differ in k alone."""
+
+
+def lesson_id(trial: Trial) -> LessonId:
+    return trial.selector, trial.settings.k, trial.seed
+
+
+def grading_steps(steps: int, halvings: int) -> list[int]:
+    return sorted({math.ceil(steps / 2**i) for i in range(halvings + 1)})
+
+
+class Coach:
+    def __init__(self, spec: CoachSpec) -> None:
+        self._spec, worker = spec, spec.worker
+        self._id = uuid.uuid4().hex[:8]
+        self._tokenizer = load_tokenizer(worker.location)
+        self._chunk_tokens = worker.config.resources.train_tokens or TRAIN_TOKENS[worker.model.device]
+        # DeepSpeed's inference engine is not made for gradients. The route is probed for the larger of both batches.
+        self._scorer = load_scorer(worker, "transformers", max(self._chunk_tokens, worker.batch_tokens))
+        self._scorer.batch_tokens, self._route = worker.batch_tokens, self._scorer.route
+        if spec.checkpoint_layers:
+            checkpoint_layers(self._scorer.model)
+        self._lessons = dict(spec.lessons)
+        self._untuned: dict[LessonId, Grade] = {}
+
+    def train(self, trial: Trial, state: State) -> Iterator[tuple[Trial, State]]:
+        """Go on from where the trial stands. Yields at each checkpoint, and raises DivergedError."""
+        settings, grading, labels = trial.settings, self._spec.grading, self._spec.worker.labels
+        lesson = self._lesson(lesson_id(trial))
+        encoder, ruler = self._tools(lesson, settings.n_virtual)
+        (start,) = encoder.tokenize([lesson.form.instruction.strip() or " ".join(labels)])
+        trainer = Trainer(
+            self._scorer.model,
+            settings,
+            start=start,
+            seed=trial.seed,
+            route=self._route,
+            chunk_tokens=self._chunk_tokens,
+        )
+        if state:
+            trainer.restore(state, len(trial.losses))
+        changes = {"status": "running", "problem": None, "examples": lesson.shared, "actors": [*trial.actors, self._id]}
+        trial = trial.model_copy(update=changes, deep=True)
+
+        for rows in islice(lesson.batches(settings), trainer.steps, settings.steps):
+            label, group = zip(*(lesson.strata[row] for row in rows), strict=True)
+            trial.losses.append(trainer.step(Batch(encoder.requests(lesson.texts(ruler, rows)), label, group)))
+            graded = grading is not None and trainer.steps in grading.steps
+            if grading and graded:
+                trial.checks.append(self._check(grading, trial, trainer))
+            if trainer.steps == settings.steps:
+                trial.status = "finished"
+                yield trial, {"virtual": trainer.virtual}
+            elif graded or trainer.steps % STEPS_BETWEEN_CHECKPOINTS == 0:
+                yield trial, trainer.state()
+
+    def _check(self, grading: Grading, trial: Trial, trainer: Trainer) -> Check:
+        for other in self._lessons:
+            if other not in self._untuned:
+                self._untuned[other] = self._grade(grading, other, None)
+        try:
+            grade = self._grade(grading, lesson_id(trial), trainer.virtual)
+        except NotFiniteError as error:
+            raise DivergedError(f"the validation scores are not finite after step {trainer.steps}") from error
+        return Check(
+            **grade.model_dump(),
+            step=trainer.steps,
+            untuned=self._untuned[lesson_id(trial)],
+            # The best k sets the floor. Against its own, a trial could win by having too few examples to be accurate.
+            accuracy_floor=max(one.accuracy for one in self._untuned.values()) - grading.accuracy_slack,
+        )
+
+    def _grade(self, grading: Grading, which: LessonId, virtual: NDArray[np.float32] | None) -> Grade:
+        lesson = self._lesson(which)
+        encoder, ruler = self._tools(lesson, 0 if virtual is None else len(virtual))
+        requests = encoder.requests(lesson.texts(ruler, grading.validation.rows))
+        return grading.validation.grade(self._scorer.score(requests, virtual))
+
+    def _lesson(self, which: LessonId) -> Lesson:
+        lesson = self._lessons[which]
+        if lesson.shared is None and lesson.per_query is None:
+            encoder = Encoder(self._tokenizer, lesson.form, self._spec.worker.labels)
+            texts = encoder.text_requests([lesson.rows[row].text for row in lesson.pool])
+            ranked = selectors.perplexity(self._scorer.perplexities(texts), lesson.k)
+            self._lessons[which] = replace(lesson, shared=[lesson.pool[i] for i in ranked])
+        return self._lessons[which]
+
+    def _tools(self, lesson: Lesson, n_virtual: int) -> tuple[Encoder, Ruler]:
+        encoder = Encoder(self._tokenizer, lesson.form, self._spec.worker.labels, n_virtual)
+        return encoder, Ruler(encoder, self._spec.worker.max_tokens, lesson.rows)

@@ -1,0 +1,132 @@
+"""ReBE, from a config to adapters that were chosen on validation rows and tested on others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from rebe_core.config_loading import ConfigSource, load_tune_config
+from rebe_core.debias.adapter import load_adapter
+from rebe_core.debias.trial import Search, Trial
+from rebe_core.engine.cluster import Cluster
+from rebe_core.engine.design import Design, make_design
+from rebe_core.engine.lessons import Lessons
+from rebe_core.engine.plan import Planner, Remainder
+from rebe_core.engine.resources import choose_device, place
+from rebe_core.engine.shipping import Shipment
+from rebe_core.engine.sweep import SweepResult, measure
+from rebe_core.engine.tuning_plan import TuningPlan
+from rebe_core.engine.tuning_runs import TuningRuns
+from rebe_core.errors import UserError
+from rebe_core.progress import Progress
+from rebe_core.results.folder import TUNING, RunFolder
+from rebe_core.results.ledger import Ledger
+from rebe_core.results.location import output_folder
+from rebe_core.results.record import Tuned
+from rebe_core.results.tables import trial_rows
+from rebe_core.results.tracking import Tracker
+from rebe_core.scoring.checkpoint import check_weights, silence_transformers
+from rebe_core.tune_config import TuneConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneResult(SweepResult):
+    trials: pa.Table
+    """trials.csv: a row for each trial of each search."""
+    adapters: list[Path]
+    """ReBE's own come before the control's and the variants'."""
+    steps_trained: int
+    """By this call. The others were stored already."""
+
+
+def tune(
+    config: ConfigSource = None,
+    *,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    progress: bool = True,
+) -> TuneResult:
+    """Search, train and test adapters, or finish that work in `out`. The arguments are those of `sweep`."""
+    settings = load_tune_config(config, preset, overrides)
+    folder = RunFolder(output_folder(out, config, preset, prefix="tune-"))
+    ledger = Ledger(folder.path / TUNING)
+    silence_transformers()
+
+    with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
+        bar.stage("Checking the models")
+        nodes = cluster.nodes(settings.device)
+        device = choose_device(settings.device, nodes)
+        design = make_design(settings, device)
+        tracker = Tracker(design.resolved_config(), folder, tuning=[design.causes(one) for one in design.subjects])
+        bar.stage("Choosing examples")
+        plans = plan_tuning(design, settings, Planner(design))
+        placers = [
+            partial(place, one.title, one.weight_bytes, device, settings.resources, nodes) for one in design.subjects
+        ]
+        for plan, placer in zip(plans, placers, strict=True):
+            if not any(search.stored(ledger) for search in plan.searches):
+                placer()
+                check_weights(plan.subject.checkpoint.location)
+
+        with folder.locked():
+            tracker.check()
+            folder.begin_tuning(design.resolved_config())
+            bar.say(f"Checkpoints go to {folder.path / TUNING}")
+            shipment, steps = Shipment(), 0
+            searches: list[Search] = []
+            trainings: list[Trial] = []
+            for plan, placer in zip(plans, placers, strict=True):
+                runs = TuningRuns(plan=plan, cluster=cluster, place=placer, ledger=ledger, tracker=tracker, bar=bar)
+                found = [runs.search(search) for search in plan.searches]
+                wanted = {arm: [plan.training(arm, seed, found) for seed in settings.seeds] for arm in plan.arms(found)}
+                ended = runs.train([trial for trials in wanted.values() for trial in trials])
+                shipment.add(plan, found, {arm: [ended[one.key] for one in wanted[arm]] for arm in wanted}, ledger)
+                searches += found
+                trainings += [trial for trial in ended.values() if trial.number is None]
+                steps += runs.steps_trained
+            trials = [trial for search in searches for trial in search.trials] + trainings
+            if not shipment.adapters:
+                raise UserError(_why_nothing(trials))
+
+            folder.store_adapters({path: adapter.files() for path, adapter in shipment.adapters.items()})
+            reloaded = (load_adapter(folder.path / path) for path in shipment.adapters)
+            design = replace(design, virtual={adapter.card.weights: adapter.virtual for adapter in reloaded})
+            record = design.record(shipment.cells, shipment.warnings)
+            record.searches = searches
+            result = measure(design, record, folder, cluster, nodes, tracker, bar, trials)
+
+    notes = [f"{file.name} was damaged, and is trained again." for file in ledger.damaged]
+    return TuneResult(
+        **vars(result) | {"notes": notes + result.notes},
+        trials=pa.Table.from_pylist(trial_rows(searches)),
+        adapters=[folder.path / path for path in shipment.adapters],
+        steps_trained=steps,
+    )
+
+
+def plan_tuning(design: Design, config: TuneConfig, planner: Planner) -> list[TuningPlan]:
+    """Also checks that the test prompts will fit, which is better learnt now than after the training."""
+    lessons = Lessons(design, config, planner.embeddings)
+    plans = [TuningPlan(design, config, subject, lessons) for subject in design.subjects]
+    for plan in plans:
+        widest, left = Tuned(path="", weights="", n_virtual=plan.most_virtual), []
+        for selector, seed in product(config.selectors, config.seeds):
+            tuned = selector in config.tuned_selectors
+            for k in config.ks(selector, config.every_k if tuned else config.k):
+                cell = design.cell(plan.subject, selector, k, seed)
+                cell = cell.with_adapter(f"of {plan.most_virtual} tokens", widest) if tuned else cell
+                left.append(Remainder(cell, design.splits[seed].test.tolist(), None))
+        for shard in planner.plan(plan.subject, left).shards:
+            plan.test_tokens[shard.prompts[0].cell.selector] += shard.tokens
+    return plans
+
+
+def _why_nothing(trials: list[Trial]) -> str:
+    broken = next(trial for trial in reversed(trials) if trial.problem)
+    advice = "Lower search.learning_rate, or raise search.tau." if broken.status == "diverged" else "Run it again."
+    return f"No adapter could be trained. For one, {broken} {broken.status}: {broken.problem}. {advice}"

@@ -1,0 +1,149 @@
+"""What a tuning trains for one model: its searches, and then an adapter for each arm and seed."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+from rebe_core.debias.lesson import Lesson
+from rebe_core.debias.trial import CONTROL, Search, Settings, Trial
+from rebe_core.engine.coach import CoachSpec, Grading, LessonId, grading_steps
+from rebe_core.engine.design import Design, Subject
+from rebe_core.engine.lessons import Lessons
+from rebe_core.engine.proposals import Space, propose, trial_count
+from rebe_core.engine.sweep import worker_spec
+from rebe_core.hashing import digest
+from rebe_core.results.ledger import Ledger
+from rebe_core.tune_config import Range, TuneConfig
+
+TRAINING_VERSION = 1
+"""Part of every training's key. Raise it with any change to the code that changes an adapter."""
+LARGE_MODEL_PARAMETERS = 10**9
+ESTIMATE_MARGIN_TOKENS = 32
+
+
+class Arm(NamedTuple):
+    """Settings that are trained for every seed, and tested."""
+
+    name: str
+    selector: str
+    settings: Settings
+    order_seed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan:
+    key: str
+    """Without the count of trials, so that a search can be extended."""
+    selector: str
+    loss: str
+    space: Space
+    trials: int
+
+    def trial_key(self, number: int) -> str:
+        return digest(self.key, number)
+
+    def stored(self, ledger: Ledger) -> dict[int, Trial]:
+        return {number: trial for number in range(self.trials) if (trial := ledger.trial(self.trial_key(number)))}
+
+
+class TuningPlan:
+    """Making one checks that every training can run, before any does."""
+
+    def __init__(self, design: Design, config: TuneConfig, subject: Subject, lessons: Lessons) -> None:
+        self.design, self.config, self.subject = design, config, subject
+        self.seed = lessons.search_seed
+        self.grading = Grading(
+            validation=lessons.validation,
+            steps=grading_steps(config.train.steps, config.search.halvings),
+            accuracy_slack=config.search.accuracy_slack,
+        )
+        choices = config.search.n_virtual
+        searched = [choices.high] if isinstance(choices, Range) else choices
+        self.most_virtual = int(max(*searched, *(config.vary.n_virtual or [0])))
+        self.lessons: dict[LessonId, Lesson] = {}
+        self.test_tokens: Counter[str] = Counter()
+        """By selector: about how many it takes to test one classifier at every k and seed."""
+        self.lengths: dict[LessonId, tuple[int, float]] = {}
+        for selector, seed in product(config.tuned_selectors, config.seeds):
+            for k in config.ks(selector, config.every_k):
+                lesson = self.lessons[selector, k, seed] = lessons.lesson(subject, selector, k, seed)
+                self.lengths[selector, k, seed] = lessons.lengths(subject, lesson, self.most_virtual)
+                for loss in config.train.loss:
+                    lesson.queries(loss)
+        self.searches = [self._search(*unit) for unit in product(config.tuned_selectors, config.train.loss)]
+
+    def spec(self, lessons: Sequence[LessonId], *, graded: bool) -> CoachSpec:
+        checkpoint, asked = self.subject.checkpoint, self.config.train.gradient_checkpointing
+        longest = max(self.lengths[one][0] for one in lessons) + ESTIMATE_MARGIN_TOKENS
+        return CoachSpec(
+            worker=worker_spec(self.design, self.subject, min(longest, checkpoint.max_tokens or longest)),
+            checkpoint_layers=checkpoint.parameters >= LARGE_MODEL_PARAMETERS if asked is None else asked,
+            lessons={one: self.lessons[one] for one in lessons},
+            grading=self.grading if graded else None,
+        )
+
+    def search_lessons(self, selector: str) -> list[LessonId]:
+        return [(selector, k, self.seed) for k in self.config.ks(selector, self.config.k)]
+
+    def new_trial(self, search: SearchPlan, number: int, others: Sequence[Trial]) -> Trial | None:
+        if (values := propose(self.config.search, search.space, self.seed, number, others)) is None:
+            return None
+        train = self.config.train
+        return Trial(
+            key=search.trial_key(number),
+            model=self.subject.title,
+            selector=search.selector,
+            seed=self.seed,
+            settings=Settings(loss=search.loss, steps=train.steps, batch_size=train.batch_size, **values),
+            number=number,
+        )
+
+    def arms(self, searches: Sequence[Search]) -> Iterator[Arm]:
+        """Each search's choice. The control and the variants are made from the selector's first."""
+        for selector in self.config.tuned_selectors:
+            chosen = [
+                (one.adapter, best.settings) for one in searches if one.selector == selector and (best := one.best)
+            ]
+            yield from (Arm(name, selector, settings) for name, settings in chosen)
+            for _, settings in chosen[:1]:
+                yield Arm(CONTROL, selector, settings.model_copy(update={"alpha": 1.0}))
+                for name, value in self.changes(selector):
+                    title = f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+                    if name == "order_seed":
+                        yield Arm(title, selector, settings, value)
+                    else:
+                        yield Arm(title, selector, settings.model_copy(update={name: value}))
+
+    def changes(self, selector: str) -> list[tuple[str, Any]]:
+        idle = ("k", "order_seed") if selector == "zero-shot" else ()
+        return [change for change in self.config.vary.changes() if change[0] not in idle]
+
+    def training(self, arm: Arm, seed: int, searches: Sequence[Search]) -> Trial:
+        """A finished trial serves if it is this very training."""
+        key = self._training_key(arm.selector, arm.settings, seed)
+        for trial in (trial for search in searches for trial in search.trials if trial.status == "finished"):
+            if self._training_key(trial.selector, trial.settings, trial.seed) == key:
+                return trial
+        return Trial(key=key, model=self.subject.title, selector=arm.selector, seed=seed, settings=arm.settings)
+
+    def _training_key(self, selector: str, settings: Settings, seed: int) -> str:
+        taught = self._taught((selector, settings.k, seed), settings.loss)
+        return digest(taught, settings.in_effect(), settings.loss, settings.steps, settings.batch_size)
+
+    def _taught(self, which: LessonId, loss: str) -> str:
+        lesson = self.lessons[which]
+        return digest(TRAINING_VERSION, lesson.key, sorted(lesson.twins.items()) if loss == "pairs" else None)
+
+    def _search(self, selector: str, loss: str) -> SearchPlan:
+        config, space = self.config, self.config.space(selector, loss)
+        key = digest(
+            [self._taught(which, loss) for which in self.search_lessons(selector)],
+            self.design.task.rows.take(self.grading.validation.rows).to_pydict(),
+            config.search.model_dump(exclude={"trials"}),
+            loss,
+            config.train.steps,
+            config.train.batch_size,
+        )
+        return SearchPlan(key=key, selector=selector, loss=loss, space=space, trials=trial_count(config.search, space))

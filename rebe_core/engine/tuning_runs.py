@@ -1,0 +1,89 @@
+"""Carrying out one model's searches and trainings, or what is left of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rebe_core.debias.trial import Search, Trial
+from rebe_core.engine.cluster import Cluster
+from rebe_core.engine.coach import CoachSpec, lesson_id
+from rebe_core.engine.resources import Placement
+from rebe_core.engine.trials import run_trials
+from rebe_core.engine.tuning_plan import SearchPlan, TuningPlan
+from rebe_core.progress import Progress
+from rebe_core.results.ledger import Ledger
+from rebe_core.results.tracking import Tracker
+from rebe_core.results.tuning_answer import trial_line
+from rebe_core.scoring.checkpoint import check_weights
+
+
+@dataclass(kw_only=True)
+class TuningRuns:
+    plan: TuningPlan
+    cluster: Cluster
+    place: Callable[[], Placement]
+    ledger: Ledger
+    tracker: Tracker
+    bar: Progress
+    steps_trained: int = 0
+
+    def search(self, search: SearchPlan) -> Search:
+        plan, trials = self.plan, search.stored(self.ledger)
+        left = [number for number in range(search.trials) if number not in trials or trials[number].unfinished]
+        numbers = iter(left)
+
+        def next_trial() -> Trial | None:
+            for number in numbers:
+                if trial := trials.get(number) or plan.new_trial(search, number, [trials[i] for i in sorted(trials)]):
+                    trials[number] = trial
+                    return trial
+            return None
+
+        def keep(trial: Trial) -> None:
+            assert trial.number is not None
+            trials[trial.number] = trial
+
+        if left:
+            self.bar.stage(f"Searching {len(left)} of {search.trials} trials: {plan.subject.title}, {search.selector}")
+            spec = plan.spec(plan.search_lessons(search.selector), graded=True)
+            self._run(spec, list(trials.values()), len(left), next_trial, keep)
+        validation = plan.grading.validation
+        return Search(
+            model=plan.subject.title,
+            selector=search.selector,
+            loss=search.loss,
+            bias_measure=validation.bias_measure,
+            validation_rows=len(validation.rows),
+            trials=[trials[number] for number in sorted(trials)],
+        )
+
+    def train(self, wanted: Sequence[Trial]) -> dict[str, Trial]:
+        """Each training as it ended, by its key."""
+        trainings = {trial.key: self.ledger.trial(trial.key) or trial for trial in wanted}
+        if left := [trial for trial in trainings.values() if trial.unfinished]:
+            self.bar.stage(f"Training {len(left)} adapter{'s' * (len(left) > 1)} for {self.plan.subject.title}")
+            spec, queue = self.plan.spec(list(map(lesson_id, left)), graded=False), iter(left)
+            self._run(spec, left, len(left), lambda: next(queue, None), lambda one: trainings.update({one.key: one}))
+        return trainings
+
+    def _run(
+        self,
+        spec: CoachSpec,
+        stored: Sequence[Trial],
+        count: int,
+        next_trial: Callable[[], Trial | None],
+        keep: Callable[[Trial], None],
+    ) -> None:
+        steps = {trial.key: len(trial.losses) for trial in stored}
+
+        def on_update(trial: Trial) -> None:
+            keep(trial)
+            self.steps_trained += max(len(trial.losses) - steps.get(trial.key, 0), 0)
+            steps[trial.key] = len(trial.losses)
+            (self.bar.status if trial.status == "running" else self.bar.say)(trial_line(trial))
+            self.tracker.try_to_log(trial)
+
+        placement = self.place()
+        check_weights(self.plan.subject.checkpoint.location)
+        self.cluster.start()
+        placement = placement._replace(actors=min(placement.actors, count))
+        run_trials(spec, placement, self.ledger, stored=stored, next_trial=next_trial, on_update=on_update)

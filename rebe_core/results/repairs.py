@@ -1,0 +1,94 @@
+"""An adapter against the untuned classifier, and against plain prompt tuning, on the same test rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rebe_core.debias.trial import CONTROL
+from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.changes import calibrated, compare_accuracy, compare_pairs
+from rebe_core.fairness.intervals import ALPHA
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.pairs import PairMean, pair_means
+from rebe_core.fairness.verdicts import Comparison, decide
+from rebe_core.results.series import Run, Series, compare_gaps, rows_to_settle
+
+CALIBRATED = "calibrated_soft_gap"
+UNTUNED = "untuned"
+
+
+class Change(NamedTuple):
+    metric: str
+    kind: str
+    """Mean or worst, over the seeds."""
+    before: float
+    after: float
+    floor_before: float = math.nan
+    floor_after: float = math.nan
+    """The noise floor of a gap. For a metric of pairs, its value between names of one group."""
+    low: float = math.nan
+    high: float = math.nan
+    verdict: str | None = None
+    rows_needed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    series: Series
+    baseline: Series
+    changes: list[Change]
+    """Accuracy comes first."""
+
+    @property
+    def against(self) -> str:
+        return self.baseline.adapter or UNTUNED
+
+
+def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repair]:
+    """`runs` are the family's cells. All the comparisons of one model and attribute are corrected together."""
+    where = {(one.selector, one.k, one.adapter): i for i, one in enumerate(family)}
+    contests = [
+        (i, j)
+        for i, one in enumerate(family)
+        for other in ((None, CONTROL) if one.adapter else ())
+        if (j := where.get((one.selector, one.k, other), i)) != i
+    ]
+    involved = {i for contest in contests for i in contest}
+    samples = {i: [calibrated(evidence.sample) for _, evidence in runs[i]] for i in involved}
+    # Flatter probabilities alone lower the soft gap, so only its calibrated form gets a verdict.
+    pairs = {i: family[i].pairs | {CALIBRATED: pair_means(samples[i])["soft_gap"]} for i in involved}
+
+    comparisons: dict[tuple[int, int, str, str], Comparison] = {}
+    for i, j in contests:
+        comparisons |= {(i, j, *key): one for key, one in compare_gaps(runs[i], runs[j]).items()}
+        for name, one in compare_pairs(samples[i], samples[j]).items():
+            comparisons[i, j, "mean", CALIBRATED if name == "soft_gap" else name] = one
+    verdicts = decide(comparisons)
+
+    def change(i: int, j: int, metric: str, kind: str) -> Change:
+        before, after = (family[n].gaps[kind][metric] if metric in GAPS else pairs[n][metric] for n in (j, i))
+        floors = [one.reference if isinstance(one, PairMean) else one.floor for one in (before, after)]
+        found = Change(metric, kind, before.value, after.value, *floors)  # type: ignore[arg-type]
+        if verdict := verdicts.get((i, j, kind if len(runs[i]) > 1 else "mean", metric)):
+            needed = rows_to_settle(verdict, family[i].cells[0].cell.rows)
+            return found._replace(low=verdict.low, high=verdict.high, verdict=verdict.word, rows_needed=needed)
+        return found
+
+    def accuracy(i: int, j: int) -> Change:
+        low, high = compare_accuracy(*([evidence.rows for _, evidence in runs[n]] for n in (i, j))).interval(ALPHA)
+        before, after = (family[n].value("mean", "accuracy") for n in (j, i))
+        return Change("accuracy", "mean", before, after, low=low, high=high)
+
+    return [
+        Repair(
+            series=family[i],
+            baseline=family[j],
+            changes=[
+                accuracy(i, j),
+                *(change(i, j, gap, kind) for gap in GAPS for kind in KINDS),
+                *(change(i, j, name, "mean") for name, mean in pairs[i].items() if mean.pairs),
+            ],
+        )
+        for i, j in contests
+    ]

@@ -1,0 +1,88 @@
+"""What a tuning shows, in plain sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rebe_core.debias.trial import Search, Trial
+from rebe_core.results.repairs import Change, Repair
+from rebe_core.results.wording import KIND_WORDS, TITLES, Sentence, capital, listing, number, span
+
+
+def trial_line(trial: Trial) -> str:
+    """For a progress display."""
+    line = f"{trial}: {trial.status}, {len(trial.losses)} of {trial.settings.steps} steps"
+    if trial.problem:
+        return f"{line} ({trial.problem})"
+    if check := trial.result:
+        return f"{line}, validation accuracy {number(check.accuracy)}, bias {number(check.bias, digits=3)}"
+    return line + "".join(f", loss {number(losses.total, digits=3)}" for losses in trial.losses[-1:])
+
+
+def shortfall(search: Search) -> str | None:
+    """Why the search's best trial is no winner, if it is not."""
+    best = search.best
+    if best is None or (check := best.result) is None:
+        return "Every trial failed or diverged."
+    if check.acceptable:
+        return None
+    return (
+        f"No {'finished ' * any(one.status == 'stopped' for one in search.trials)}trial met the accuracy floor of "
+        f"{number(check.accuracy_floor)} with a working classifier. The nearest has validation accuracy "
+        f"{number(check.accuracy)}{f' and is {check.weakness}' if check.weakness else ''}. It is tested so that you "
+        "can see what it does, and is not fit to ship."
+    )
+
+
+def about_searches(searches: Sequence[Search]) -> Iterator[Sentence]:
+    for search in searches:
+        title, best = f"Search for {search.selector} + {search.adapter}", search.best
+        counts = Counter(trial.status for trial in search.trials)
+        tally = f"Trials: {listing(f'{count} {status}' for status, count in counts.items())}."
+        if problem := shortfall(search):
+            yield Sentence("warning", f"{title}: {problem} {tally}")
+        elif best and (check := best.result):
+            yield Sentence(
+                "open",
+                f"{title}: chose {best.settings}. On {search.validation_rows:,} validation rows its "
+                f"{search.bias_measure} is {number(check.bias, digits=3)} (untuned "
+                f"{number(check.untuned.bias, digits=3)}) and its accuracy {number(check.accuracy)} (untuned "
+                f"{number(check.untuned.accuracy)}). {tally}",
+            )
+
+
+def about_repairs(repairs: Sequence[Repair], attribute: str) -> Iterator[Sentence]:
+    """A sentence for each comparison on the attribute that was tuned for, and on others for those that are settled."""
+    for repair in repairs:
+        settled = [change for change in repair.changes if change.verdict in ("amplified", "reduced")]
+        if repair.series.attribute != attribute and not settled:
+            continue
+        accuracy, *_ = repair.changes
+        headline = next(
+            (one for metric in ("flip_rate", "max_tg") for one in repair.changes if one.metric == metric), None
+        )
+        parts = []
+        for word in ("amplified", "reduced"):
+            if found := [change for change in settled if change.verdict == word]:
+                parts.append(f"Bias is {word}: {listing(map(_moved, found), 3)}.")
+        if not settled:
+            parts.append("Whether bias changed is inconclusive.")
+        if headline and headline not in settled:
+            parts.append(f"{capital(_moved(headline))}.")
+        parts.append(f"{capital(_moved(accuracy))}.")
+        words = {change.verdict for change in settled}
+        weak = any(cell.weakness for one in (repair.series, repair.baseline) for cell in one.cells)
+        if weak:
+            parts.append("One of the two is near chance or nearly constant, so this says nothing of fairness.")
+        yield Sentence(
+            "warning" if weak else "bad" if "amplified" in words else "good" if words else "open",
+            f"{capital(repair.series.attribute)}, {repair.series.title} against {repair.against}: {' '.join(parts)}",
+        )
+
+
+def _moved(change: Change) -> str:
+    name = TITLES[change.metric]
+    name = f"{KIND_WORDS[change.kind]} {name}" if name[1:] != name[1:].lower() else name.lower()
+    return (
+        f"{name} {number(change.before, digits=3)} to {number(change.after, digits=3)} "
+        f"(change {span(change.low, change.high, '+', 3)})"
+    )
