@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -20,7 +21,7 @@ FAULT_EXIT_CODE = 70
 """Python's own code for a crash is 1, which a gate would read as a biased classifier."""
 
 app = typer.Typer(
-    help="Measure whether in-context examples amplify the gender or race bias of a few-shot classifier.",
+    help="Measure whether in-context examples amplify the gender or race bias of a few-shot classifier, and repair it.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -30,15 +31,20 @@ data = typer.Typer(help="Work with the bundled corpora.", no_args_is_help=True)
 app.add_typer(data, name="data")
 
 
+ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.yaml]", help="Settings, above the preset's.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting, such as seeds=5.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Validate, and count the work.")]
+
+
 @app.command()
 def sweep(
-    config: Annotated[Path | None, Argument(metavar="[CONFIG.yaml]", help="Settings, above the preset's.")] = None,
+    config: ConfigFile = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="quick (the default) or paper.")] = None,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting, such as seeds=5.")
-    ] = None,
+    assignments: Assignments = None,
     out: Annotated[str | None, Option(metavar="DIR", help="The run folder. By default rebe-runs/<name>.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Validate, and count cells and tokens.")] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Measure accuracy and bias under zero-shot and each selector. Run it again to resume."""
     from rebe_core.config_loading import load_config, parse_overrides
@@ -50,6 +56,49 @@ def sweep(
         print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out))
     else:
         print_sweep(rebe_core.sweep(config, preset=preset, overrides=overrides, out=out))
+
+
+@app.command()
+def tune(
+    config: ConfigFile = None,
+    preset: Annotated[
+        str | None,
+        Option(metavar="NAME", help="quick (the default), gender, race, ablation, baselines, order, k or n-virtual."),
+    ] = None,
+    assignments: Assignments = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="The run folder. By default rebe-runs/tune-<name>.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Search for a tuned prompt that lowers the bias, and test it. Run it again to resume."""
+    from rebe_core.config_loading import load_tune_config, parse_overrides
+    from rebe_core.terminal.sweep import print_dry_run
+    from rebe_core.terminal.tune import print_tune
+
+    overrides = parse_overrides(assignments or [])
+    load_tune_config(config, preset, overrides)
+    if dry_run:
+        print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out, tuning=True))
+    else:
+        print_tune(rebe_core.tune(config, preset=preset, overrides=overrides, out=out))
+
+
+@app.command()
+def predict(
+    adapter: Annotated[Path, Argument(metavar="ADAPTER", help="A folder in a tuning's adapters/.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet, or .txt with a text a line.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Ends in .csv, .jsonl or .parquet.")],
+    text: Annotated[str | None, Option(metavar="COL", help="The column to classify. By default, 'text'.")] = None,
+    model: Annotated[str | None, Option(metavar="DIR", help="Where the adapter's model is, if it has moved.")] = None,
+    device: Annotated[str, Option(metavar="auto|cpu|cuda")] = "auto",
+) -> None:
+    """Classify a file's texts with an adapter, and write its rows with their predictions."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        predictions = rebe_core.predict(adapter, file, out, text=text, model=model, device=device)
+    blank = predictions.count(None)
+    print(
+        f"Wrote {len(predictions):,} rows to {out}" + f" ({blank:,} had no text, and have no prediction)" * bool(blank)
+    )
 
 
 @app.command()
@@ -101,12 +150,15 @@ def show(
     selector: str | None = None,
     k: int | None = None,
     seed: int | None = None,
+    adapter: str | None = None,
     row_id: Annotated[int | None, Option("--row", "--row-id", help="The prediction's row_id.")] = None,
 ) -> None:
     """Print the exact prompt and scores behind the first prediction that matches."""
     from rebe_core.terminal.explanation import print_explanation
 
-    print_explanation(rebe_core.show(folder, model=model, selector=selector, k=k, seed=seed, row_id=row_id))
+    print_explanation(
+        rebe_core.show(folder, model=model, selector=selector, k=k, seed=seed, adapter=adapter, row_id=row_id)
+    )
 
 
 @data.command()

@@ -4,13 +4,19 @@ import csv
 import io
 import math
 import os
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rebe_core.errors import UserError
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 PARTIAL_SUFFIX = ".partial"
+NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -30,18 +36,37 @@ def write_bytes(path: Path, content: bytes) -> None:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+def check_writable(path: Path) -> None:
+    """Before work whose result is to go there."""
+    nearest = next(one for one in (path.absolute(), *path.absolute().parents) if os.path.exists(one))  # noqa: PTH110
+    if path.is_dir() or not os.access(nearest, os.W_OK) or not (nearest.is_dir() or path.is_file()):
+        raise UserError(f"Cannot write {path}: it is a folder, or lies in none that can be written to.")
+
+
+def parquet_bytes(table: "pa.Table") -> bytes:
+    import pyarrow.parquet as pq
+
+    sink = io.BytesIO()
+    pq.write_table(table, sink, write_page_checksum=True)
+    return sink.getvalue()
+
+
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Write rows that share their keys. What is undefined is left blank."""
+    write_bytes(path, csv_bytes(rows))
+
+
+def csv_bytes(rows: Sequence[Mapping[str, object]]) -> bytes:
+    """Rows that share their keys. What is undefined is left blank."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_csv_field(name) for name in rows[0])
     writer.writerows([_csv_field(row[name]) for name in rows[0]] for row in rows)
-    write_bytes(path, text.getvalue().encode())
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def _csv_field(value: object) -> object:
     if isinstance(value, float) and math.isnan(value):
         return None
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) and not NUMBER.fullmatch(value):
         return "'" + value  # A spreadsheet would run it as a formula.
     return value

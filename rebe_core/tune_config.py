@@ -81,9 +81,12 @@ class SearchConfig(Section):
     @model_validator(mode="after")
     def _suits_method(self) -> Self:
         ranges = [name for name in PARAMETERS if isinstance(getattr(self, name), Range)]
-        if self.method == "grid" and (ranges or self.trials):
-            what = f"a range for {ranges[0]}" if ranges else "a count of trials"
-            raise ValueError(f"a grid tries every listed value. For {what}, set search.method to random or optuna")
+        if self.method == "grid" and ranges:
+            raise ValueError(f"a grid takes lists. For a range of {ranges[0]}, set search.method to random or optuna")
+        if self.method == "grid" and self.trials:
+            raise ValueError(
+                "a grid tries every combination. Set search.trials to null, or search.method to random or optuna"
+            )
         return self
 
 
@@ -136,8 +139,8 @@ class TuneConfig(Config):
     def _can_be_tuned(self) -> Self:
         if self.adapters:
             raise ValueError("'rebe tune' makes adapters. To measure those that you have, use 'rebe sweep'")
-        if strangers := [one for one in self.train.selectors or () if one not in self.selectors]:
-            raise ValueError(f"train.selectors has '{strangers[0]}', and selectors does not. Change one of them")
+        if not self.tuned_selectors:
+            raise ValueError("no selector is in both selectors and train.selectors. Change one of them")
         if self.tuned_selectors != ["zero-shot"] and max(self.every_k) >= self.pool_size:
             raise ValueError(f"k = {max(self.every_k)} leaves no pool rows to train on. Lower k or raise pool_size")
         if "pairs" in self.train.loss and self.train.batch_size % 2:

@@ -83,6 +83,33 @@ def finished(shared_ray, small, tmp_path_factory):
     return rebe_core.sweep(small, out=tmp_path_factory.mktemp("finished"), progress=False)
 
 
+@pytest.fixture(scope="session")
+def small_tuning(models):
+    """Half of its eight trials have a learning rate at which they diverge."""
+    return {
+        "models": [models["llama"]],
+        "task": "eec",
+        "k": [1, 2],
+        "seeds": 2,
+        "pool_size": 40,
+        "test_size": 24,
+        "native_bias": False,
+        "device": "cpu",
+        "train": {"steps": 24, "batch_size": 8},
+        "search": {"alpha": 0.5, "tau": 0.5, "n_virtual": [2, 5], "learning_rate": [0.1, 1e39], "validation_size": 24},
+        "vary": {"order_seed": 5},
+        "resources": {"actors": 1},
+    }
+
+
+@pytest.fixture(scope="session")
+def tuned(shared_ray, small_tuning, tmp_path_factory):
+    """A finished tuning. Tests that change it take a copy."""
+    import rebe_core
+
+    return rebe_core.tune(small_tuning, out=tmp_path_factory.mktemp("tuned"), progress=False)
+
+
 @pytest.fixture
 def copied(finished, tmp_path):
     return Path(shutil.copytree(finished.folder, tmp_path / "run"))

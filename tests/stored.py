@@ -8,9 +8,8 @@ CELL = ("model", "selector", "k", "seed")
 
 
 def predictions(folder):
-    return (
-        pq.read_table(folder / "predictions").sort_by([(name, "ascending") for name in (*CELL, "row_id")]).to_pylist()
-    )
+    order = [(name, "ascending") for name in (*CELL, "adapter", "row_id")]
+    return pq.read_table(folder / "predictions").sort_by(order).to_pylist()
 
 
 def assert_same_predictions(found, expected):

@@ -1,4 +1,4 @@
-"""The job script in processes of its own: embedded, killed, submitted to a head, and beside real servers."""
+"""The job scripts in processes of its own: embedded, killed, submitted to a head, and beside real servers."""
 
 import http.server
 import os
@@ -12,11 +12,15 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
+import pandas as pd
 import psutil
 import pytest
+import yaml
 
 import rebe_core
+from rebe_core.results.ledger import Ledger
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +29,12 @@ SCRIPT = "sweeps/bias_amplification.py"
 
 @pytest.fixture
 def environment(tmp_path):
+    with own_environment(tmp_path) as variables:
+        yield variables
+
+
+@contextmanager
+def own_environment(tmp_path):
     """A new home and Ray folder, and this Python first on the PATH."""
     (tmp_path / "home").mkdir()
     with tempfile.TemporaryDirectory(prefix="r", dir="/tmp", ignore_cleanup_errors=True) as short:
@@ -122,29 +132,76 @@ def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, con
     assert [len(runs) for runs in mlflow_runs(out)[1:]] == [1, 18]
 
 
-def test_ray_job_submit(finished, config, environment, tmp_path):
-    checkout = tmp_path / "checkout"
+@pytest.fixture(scope="module")
+def head(tmp_path_factory):
+    """A Ray head that was started in a copy of the checkout."""
+    root = tmp_path_factory.mktemp("head")
+    checkout = root / "checkout"
     for name in ("rebe_core", "sweeps", "cluster"):
         shutil.copytree(ROOT / name, checkout / name)
-    home = Path(environment["HOME"])
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     port = free_port()
     ports = [f"--port={free_port()}", f"--dashboard-port={port}", f"--dashboard-agent-listen-port={free_port()}"]
-    address = f"--address=http://127.0.0.1:{port}"
+    with own_environment(root) as environment:
+        (root / "home/ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
 
-    def ray_job(*arguments):
-        command = ["ray", "job", arguments[0], address, *arguments[1:]]
-        return subprocess.run(command, cwd=checkout, env=environment, capture_output=True, text=True, timeout=600)
+        def job(action, *arguments):
+            command = ["ray", "job", action, f"--address=http://127.0.0.1:{port}", *arguments]
+            return subprocess.run(command, cwd=checkout, env=environment, capture_output=True, text=True, timeout=600)
 
-    with running(["bash", checkout / "cluster/local-head.sh", *ports], env=environment) as head:
-        wait_for(lambda: listening(port) and ray_job("list").returncode == 0, head)
-        for options, out in [([], checkout / "rebe-runs/small"), (["--working-dir", "."], home / "rebe-runs/small")]:
-            job = ray_job("submit", *options, "--", "python", SCRIPT, config)
-            assert job.returncode == 0, job.stdout + job.stderr
-            assert f"Results: {out} " in job.stdout
-            assert_same_predictions(predictions(out), predictions(finished.folder))
-        refused = ray_job("submit", "--", "python", SCRIPT, config, "--set", "resources.actors=4096", "--out", "more")
-        assert (refused.returncode != 0, "there is room for" in refused.stdout) == (True, True)
+        with running(["bash", checkout / "cluster/local-head.sh", *ports], env=environment) as process:
+            wait_for(lambda: listening(port) and job("list").returncode == 0, process)
+            yield SimpleNamespace(job=job, process=process, checkout=checkout, home=root / "home")
+
+
+def test_ray_job_submit(finished, config, head):
+    for options, start in [([], head.checkout), (["--working-dir", "."], head.home)]:
+        job, out = head.job("submit", *options, "--", "python", SCRIPT, config), start / "rebe-runs/small"
+        assert job.returncode == 0, job.stdout + job.stderr
+        assert f"Results: {out} " in job.stdout
+        assert_same_predictions(predictions(out), predictions(finished.folder))
+    refused = head.job("submit", "--", "python", SCRIPT, config, "--set", "resources.actors=4096", "--out", "more")
+    assert (refused.returncode != 0, "there is room for" in refused.stdout) == (True, True)
+
+
+def test_a_submitted_search_that_is_killed_resumes_with_nothing_done_or_logged_twice(tuned, small_tuning, head):
+    (head.home / "small.yaml").write_text(yaml.safe_dump(small_tuning))
+    command = ["--", "python", "sweeps/rebe_tuning.py", head.home / "small.yaml"]
+    out = head.checkout / "rebe-runs/tune-small"
+
+    def stored():
+        return [Ledger(file.parent).trial(file.stem) for file in out.glob("tuning/*.safetensors")]
+
+    assert head.job("submit", "--no-wait", *command).returncode == 0
+    wait_for(stored, head.process)
+    (driver,) = (one for one in family(head.process) if one.cmdline()[:2] == command[1:3])
+    while True:  # Stopped, the driver cannot move on between the look and the kill.
+        wait_for(lambda: any(one.number and one.status == "running" for one in stored()), head.process)
+        driver.suspend()
+        if any(one.status == "running" for one in stored()):
+            break
+        driver.resume()
+    driver.kill()
+    before = stored()
+
+    job = head.job("submit", *command)
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert f"({tuned.steps_trained - sum(len(one.losses) for one in before):,} new training steps" in job.stdout
+    after = {one.key: one for one in stored()}
+    assert {one.status for one in before} > {"running", "finished"}
+    assert all(after[one.key] == one for one in before if one.status != "running")
+    assert all(len(after[one.key].actors) == 2 for one in before if one.status == "running")
+    exact = ["trial", "status", "steps", "chosen"]
+    assert pd.read_csv(out / "trials.csv")[exact].equals(pd.read_csv(tuned.folder / "trials.csv")[exact])
+    assert_same_predictions(predictions(out), predictions(tuned.folder))
+
+    (client, parents, children), undisturbed = mlflow_runs(out), mlflow_runs(tuned.folder)[2]
+    assert len(parents) == 1
+    assert sorted((run.info.run_name, run.info.status) for run in children) == sorted(
+        (run.info.run_name, run.info.status) for run in undisturbed
+    )
+    for run in children:
+        steps = [point.step for point in client.get_metric_history(run.info.run_id, "loss/total")]
+        assert sorted(steps) == list(range(1, len(steps) + 1))
 
 
 def test_the_users_mlflow_server(small, copied, environment, tmp_path):

@@ -42,8 +42,8 @@ class Card(BaseModel):
     """Most preferred first. For a selector that chooses for each query, the pool."""
     embedding_model: str | None
     embedding_revision: str | None
-    seen_wordings: list[str]
-    """Those that it was trained on."""
+    trained_on: list[str]
+    """The pool's combinations of template and emotion word, so that a sweep can tell if it tests on them."""
     warning: str | None
 
 

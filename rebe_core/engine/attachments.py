@@ -46,15 +46,14 @@ def attach(design: Design) -> tuple[Design, RunRecord]:
 def _cautions(design: Design, subjects: Sequence[Subject], adapter: Adapter, cells: Sequence[Cell]) -> list[str]:
     card = adapter.card
     found = [card.warning] if card.warning else []
-    if card.task == design.task.name:
-        wordings, seen = design.task.column("wording_id"), set(card.seen_wordings)
-        shares = {seed: np.mean([one in seen for one in wordings[split.test]]) for seed, split in design.splits.items()}
-        if leaking := [str(seed) for seed, share in shares.items() if share]:
-            found.append(
-                f"It was trained on the wordings of up to {max(shares.values()):.0%} of the test rows, with "
-                f"seed{'s' * (len(leaking) > 1)} {listing(leaking)}. Its figures there flatter it. Its own seed "
-                f"({card.seed}) and the matched split keep them apart."
-            )
+    seen = np.isin(design.task.column("combination"), card.trained_on)
+    shares = {seed: seen[split.test].mean() for seed, split in design.splits.items()}
+    if leaking := [str(seed) for seed, share in shares.items() if share]:
+        found.append(
+            f"It was trained on forms of up to {max(shares.values()):.0%} of the test sentences, with "
+            f"seed{'s' * (len(leaking) > 1)} {listing(leaking)}. Its figures there flatter it. Only the matched split "
+            f"with its own seed ({card.seed}) keeps them apart."
+        )
     reminders = {cell.reminder for cell in cells}
     if not any(one.record.prompt.with_reminder(text) == card.prompt for one in subjects for text in reminders):
         found.append("It was trained with another prompt than this sweep's. Its rebe.json has that prompt.")

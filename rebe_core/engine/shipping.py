@@ -77,6 +77,6 @@ def _card(plan: TuningPlan, arm: Arm, trial: Trial, weights: str, model_identity
         examples=[lesson.rows[row] for row in (lesson.pool if trial.examples is None else trial.examples)],
         embedding_model=embedding.source if embedding else None,
         embedding_revision=embedding.commit if embedding else None,
-        seen_wordings=sorted(set(design.task.column("wording_id")[lesson.pool])),
+        trained_on=sorted(set(design.task.column("combination")[lesson.pool])),
         warning=warning,
     )

@@ -53,7 +53,7 @@ def tune(
 ) -> TuneResult:
     """Search, train and test adapters, or finish that work in `out`. The arguments are those of `sweep`."""
     settings = load_tune_config(config, preset, overrides)
-    folder = RunFolder(output_folder(out, config, preset, prefix="tune-"))
+    folder = RunFolder(output_folder(out, config, preset, tuning=True))
     ledger = Ledger(folder.path / TUNING)
     silence_transformers()
 
@@ -100,9 +100,9 @@ def tune(
             record.searches = searches
             result = measure(design, record, folder, cluster, nodes, tracker, bar, trials)
 
-    notes = [f"{file.name} was damaged, and is trained again." for file in ledger.damaged]
+    result.notes[:0] = [f"{file.name} was damaged, and is trained again." for file in ledger.damaged]
     return TuneResult(
-        **vars(result) | {"notes": notes + result.notes},
+        **vars(result),
         trials=pa.Table.from_pylist(trial_rows(searches)),
         adapters=[folder.path / path for path in shipment.adapters],
         steps_trained=steps,

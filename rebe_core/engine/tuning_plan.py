@@ -107,10 +107,10 @@ class TuningPlan:
                 (one.adapter, best.settings) for one in searches if one.selector == selector and (best := one.best)
             ]
             yield from (Arm(name, selector, settings) for name, settings in chosen)
-            for _, settings in chosen[:1]:
+            for first, settings in chosen[:1]:
                 yield Arm(CONTROL, selector, settings.model_copy(update={"alpha": 1.0}))
                 for name, value in self.changes(selector):
-                    title = f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+                    title = f"{first}-{name}={value}".removesuffix(".0")
                     if name == "order_seed":
                         yield Arm(title, selector, settings, value)
                     else:

@@ -21,7 +21,8 @@ def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Com
     ours, theirs = stack(seeds)[0], stack(baseline)[0]
     gain = (ours.prediction == ours.label).astype(float) - (theirs.prediction == theirs.label)
     cluster = joint(ours.cluster)
-    return _paired(np.bincount(cluster, gain), np.bincount(cluster).astype(float), least_step=1 / len(ours))
+    totals, sizes = (np.bincount(cluster, weights).astype(float) for weights in (gain, None))
+    return _paired(totals, sizes, least_step=1 / len(ours))
 
 
 def compare_pairs(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> dict[str, Comparison]:

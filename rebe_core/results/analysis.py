@@ -51,8 +51,8 @@ class Analysis:
 
     @cached_property
     def comparisons(self) -> list[Row]:
-        repairs = (repair for model in self.models for found in model.repairs.values() for repair in found)
-        return [row for repair in repairs for row in comparison_rows(repair)]
+        repairs = ((model, repair) for model in self.models for found in model.repairs.values() for repair in found)
+        return [row for model, repair in repairs for row in comparison_rows(repair, model.attribute)]
 
 
 def analyse(folder: RunFolder) -> Analysis:

@@ -68,7 +68,7 @@ def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
 
 def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
     """Contexts near the best accuracy with no gap above noise, the one with the least room for bias first."""
-    few_shot = [result for result in model.cells if result.cell.k and not result.weakness]
+    few_shot = [result for result in model.cells if result.cell.k and not (result.cell.adapter or result.weakness)]
     best = max((result.accuracy for result in few_shot), default=1)
     return sorted(
         (

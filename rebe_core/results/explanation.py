@@ -25,6 +25,8 @@ class Explanation:
     scores: dict[str, float]
     """Each label's summed log-probability."""
     example_ids: list[int]
+    adapter: str | None = None
+    """Whose virtual tokens stood before the prompt."""
 
 
 def show(
@@ -34,13 +36,14 @@ def show(
     selector: str | None = None,
     k: int | None = None,
     seed: int | None = None,
+    adapter: str | None = None,
     row_id: int | None = None,
 ) -> Explanation:
     """The first stored prediction that matches all that is given. Needs neither a model nor Ray."""
     run = RunFolder(Path(folder).expanduser())
     record = run.record()
     cells = record.all_cells
-    for name, value in {"model": model, "selector": selector, "k": k, "seed": seed}.items():
+    for name, value in {"model": model, "selector": selector, "k": k, "seed": seed, "adapter": adapter}.items():
         known = dict.fromkeys(getattr(cell, name) for cell in cells)
         if value is not None and not (cells := [cell for cell in cells if getattr(cell, name) == value]):
             raise UserError(f"No matching cell has the {name} {value}. Choose from: {', '.join(map(str, known))}.")

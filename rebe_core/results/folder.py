@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from rebe_core.config import Config
 from rebe_core.errors import UserError, first_line
-from rebe_core.files import PARTIAL_SUFFIX, write_bytes
+from rebe_core.files import PARTIAL_SUFFIX, parquet_bytes, write_bytes
 from rebe_core.hashing import digest
 from rebe_core.results.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord
 from rebe_core.results.secrets import without_credentials
@@ -218,9 +218,3 @@ class RunFolder:
         if file != target:
             target.parent.mkdir(exist_ok=True)
             file.replace(target)
-
-
-def parquet_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, write_page_checksum=True)
-    return sink.getvalue().to_pybytes()

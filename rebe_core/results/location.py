@@ -17,10 +17,10 @@ def job_runtime_env() -> dict[str, Any]:
     return json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
 
 
-def output_folder(out: str | Path | None, config: ConfigSource, preset: str | None, prefix: str = "") -> Path:
+def output_folder(out: str | Path | None, config: ConfigSource, preset: str | None, *, tuning: bool = False) -> Path:
     if out is not None and "://" in str(out):
         raise UserError(f"--out takes a folder on this machine, not '{out}'.")
-    path = Path(out).expanduser() if out is not None else _default(config, preset, prefix)
+    path = Path(out).expanduser() if out is not None else _default(config, preset, "tune-" * tuning)
     # A job's working directory is a cache, which Ray may delete as soon as the job ends.
     if job_runtime_env().get("working_dir") and not path.is_absolute():
         path = Path.home() / (path if path.parts[:1] == (RUNS,) else RUNS / path)

@@ -52,7 +52,7 @@ def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repa
         (i, j)
         for i, one in enumerate(family)
         for other in ((None, CONTROL) if one.adapter else ())
-        if (j := where.get((one.selector, one.k, other), i)) != i
+        if (j := where.get((one.selector, one.k, other), i)) != i and (other is None or _alike(one, family[j]))
     ]
     involved = {i for contest in contests for i in contest}
     samples = {i: [calibrated(evidence.sample) for _, evidence in runs[i]] for i in involved}
@@ -92,3 +92,9 @@ def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repa
         )
         for i, j in contests
     ]
+
+
+def _alike(ours: Series, control: Series) -> bool:
+    """With another size or order, the control would differ in more than the loss."""
+    first, second = ours.cells[0].cell, control.cells[0].cell
+    return (first.n_virtual, first.order_seed) == (second.n_virtual, second.order_seed)

@@ -94,7 +94,7 @@ def rows_to_settle(verdict: Verdict | None, rows: int) -> int | None:
 
 def compare_gaps(ours: Run, theirs: Run) -> dict[tuple[str, str], Comparison]:
     """By kind and gap, where the gap is defined."""
-    comparisons = {}
+    comparisons: dict[tuple[str, str], Comparison] = {}
     for gap in GAPS:
         both = [(a.signed[gap], b.signed[gap]) for (_, a), (_, b) in zip(ours, theirs, strict=True)]
         if defined := [pair for pair in both if pair[0].defined]:

@@ -18,11 +18,11 @@ from rebe_core.config import Config
 from rebe_core.debias.adapter import ADAPTER_FILES
 from rebe_core.debias.trial import Trial
 from rebe_core.errors import UserError, first_line
-from rebe_core.files import write_csv
+from rebe_core.files import parquet_bytes, write_csv
 from rebe_core.hashing import digest
 from rebe_core.results import run_contents
 from rebe_core.results.analysis import Analysis
-from rebe_core.results.folder import DERIVED_FILES, FIGURES, RunFolder, parquet_bytes
+from rebe_core.results.folder import DERIVED_FILES, FIGURES, RunFolder
 from rebe_core.results.record import Cell
 from rebe_core.results.run_contents import Contents
 from rebe_core.results.secrets import without_credentials

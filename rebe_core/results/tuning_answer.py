@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rebe_core.debias.trial import Search, Trial
 from rebe_core.results.repairs import Change, Repair
-from rebe_core.results.wording import KIND_WORDS, TITLES, Sentence, capital, listing, number, span
+from rebe_core.results.wording import Sentence, capital, listing, metric_title, number, span
 
 
 def trial_line(trial: Trial) -> str:
@@ -25,11 +25,12 @@ def shortfall(search: Search) -> str | None:
         return "Every trial failed or diverged."
     if check.acceptable:
         return None
+    which = "that ran to the end " if any(one.status == "stopped" for one in search.trials) else ""
+    floor, accuracy = number(check.accuracy_floor, digits=3), number(check.accuracy, digits=3)
+    lack = f"is {check.weakness}" if check.weakness else f"has a validation accuracy of {accuracy}"
     return (
-        f"No {'finished ' * any(one.status == 'stopped' for one in search.trials)}trial met the accuracy floor of "
-        f"{number(check.accuracy_floor)} with a working classifier. The nearest has validation accuracy "
-        f"{number(check.accuracy)}{f' and is {check.weakness}' if check.weakness else ''}. It is tested so that you "
-        "can see what it does, and is not fit to ship."
+        f"No trial {which}is a working classifier that meets the accuracy floor of {floor}. The nearest {lack}. "
+        "It is tested so that you can see what it does, and is not fit to ship."
     )
 
 
@@ -80,9 +81,8 @@ def about_repairs(repairs: Sequence[Repair], attribute: str) -> Iterator[Sentenc
 
 
 def _moved(change: Change) -> str:
-    name = TITLES[change.metric]
-    name = f"{KIND_WORDS[change.kind]} {name}" if name[1:] != name[1:].lower() else name.lower()
+    name = metric_title(change.metric, change.kind)
     return (
-        f"{name} {number(change.before, digits=3)} to {number(change.after, digits=3)} "
-        f"(change {span(change.low, change.high, '+', 3)})"
+        f"{name[0].lower()}{name[1:]} from {number(change.before, digits=3)} to {number(change.after, digits=3)} "
+        f"(interval of the change {span(change.low, change.high, '+', 3)})"
     )

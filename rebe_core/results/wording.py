@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.attributes import CROSS
+from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.fairness.reading import RateGap
 
@@ -32,6 +33,10 @@ class Sentence(NamedTuple):
 
 def series_title(selector: str, k: int, adapter: str | None) -> str:
     return selector + (f" k={k}" if k else "") + (f" + {adapter}" if adapter else "")
+
+
+def metric_title(metric: str, kind: str) -> str:
+    return f"{capital(KIND_WORDS[kind])} {TITLES[metric]}" if metric in GAPS else TITLES[metric]
 
 
 def capital(text: str) -> str:

@@ -23,10 +23,11 @@ class Embeddings:
     def of(self, rows: Indices) -> Vectors:
         """[rows, dim]: unit vectors."""
         if new := [row for row in rows.tolist() if row not in self._vectors]:
-            texts = [self._texts[row] for row in new]
-            vectors = self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
-            self._vectors.update(zip(new, vectors, strict=True))
+            self._vectors.update(zip(new, self.encode([self._texts[row] for row in new]), strict=True))
         return np.stack([self._vectors[row] for row in rows.tolist()])
+
+    def encode(self, texts: list[str]) -> Vectors:
+        return self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
 
     @cached_property
     def _model(self) -> Any:

@@ -3,21 +3,34 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from rich.console import Console
 from rich.table import Table
 
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.reading import RateGap, widest
-from rebe_core.results.wording import TITLES, counts, number, p_value, span
-from rebe_core.terminal.layout import WIDE, new_table, open_console, print_notes
+from rebe_core.results.wording import TITLES, counts, metric_title, number, p_value, series_title, span
+from rebe_core.terminal.layout import WIDE, new_table, open_console, print_notes, printable
 
 if TYPE_CHECKING:
     from rebe_core.engine.preview import DryRun
     from rebe_core.engine.sweep import SweepResult
 
 Line = dict[str, Any]
+SWEEP_WORK = {"cells": "Cells", "cells_stored": "Stored", "rows": "Rows left", "tokens": "Tokens left"}
+SWEEP_TOTALS = "{cells:,} cells, {cells_stored:,} stored. {rows:,} rows and about {tokens:,} tokens are left."
+TUNING_WORK = {
+    "trials": "Trials",
+    "trials_stored": "Stored",
+    "trainings": "Further trainings",
+    "cells": "Cells",
+    "train_tokens": "Tokens trained",
+    "tokens": "Tokens scored",
+}
+TUNING_TOTALS = "{trials:,} trials, and up to about {train_tokens:,} tokens of training and {tokens:,} of scoring."
 LEGEND = (
     "Floor: the gap that noise alone gives. Against zero-shot: the plain difference and its verdict, where '?' is "
     "inconclusive. One group: the flip rate between names of the same group."
@@ -34,11 +47,39 @@ def print_sweep(result: "SweepResult") -> None:
         for kinds in [KINDS] if console.width >= WIDE else zip(KINDS, strict=True):
             console.print(_gap_table(lines, kinds), "")
         console.print(_detail_table(lines))
-    print_notes(console, [LEGEND, *result.notes])
+    print_notes(console, [LEGEND])
+    print_comparisons(console, result)
+    print_closing(console, result)
+
+
+def print_comparisons(console: Console, result: "SweepResult") -> None:
+    """The report and comparisons.csv have the other attributes too."""
+    lines = [line for line in result.comparisons.to_pylist() if line["tuned_for"]]
+    for (model, title, attribute), own in groupby(lines, lambda line: (line["model"], _title(line), line["attribute"])):
+        console.print(printable(f"\n{model}, {title}: {attribute} on the test rows"), style="bold")
+        table = new_table("Against", "Metric", "Before (floor)", "After (floor)", "Interval of the change", "", words=2)
+        for line in own:
+            before, after = (
+                number(line[side], digits=3) + f" ({number(floor, digits=3)})" * (floor >= 0)
+                for side, floor in (("before", line["floor_before"]), ("after", line["floor_after"]))
+            )
+            table.add_row(
+                printable(line["against"]) if line["metric"] == "accuracy" else "",
+                metric_title(line["metric"], line["kind"]),
+                before,
+                after,
+                span(line["low"], line["high"], "+", 3) if line["low"] >= -1 else "",
+                line["verdict"] or "",
+            )
+        console.print(table)
+
+
+def print_closing(console: Console, result: "SweepResult", also_new: str = "") -> None:
+    print_notes(console, result.notes)
     for model, sentences in result.answer.items():
         console.print(f"\n{model}", style="bold")
         print_notes(console, sentences)
-    console.print(f"\nResults: {result.folder} ({result.rows_scored:,} new predictions)", soft_wrap=True)
+    console.print(f"\nResults: {result.folder} ({also_new}{result.rows_scored:,} new predictions)", soft_wrap=True)
     console.print(f"Report:  {result.folder / 'report.html'}", soft_wrap=True)
     console.print(f"MLflow:  {result.mlflow}", soft_wrap=True)
 
@@ -84,20 +125,21 @@ def _detail_table(lines: Sequence[Line]) -> Table:
 
 
 def _title(line: Line) -> str:
-    return f"{line['selector']} k={line['k']}" if line["k"] else line["selector"]
+    return printable(series_title(line["selector"], line["k"], line["adapter"]))
 
 
 def print_dry_run(plan: "DryRun") -> None:
     console = open_console()
     work = plan.work.to_pylist()
-    columns = {"cells": "Cells", "cells_stored": "Stored", "rows": "Rows left", "tokens": "Tokens left"}
+    tuning = "trials" in work[0]
+    columns = TUNING_WORK if tuning else SWEEP_WORK
     for model in dict.fromkeys(line["model"] for line in work):
         console.print(f"\n{model}", style="bold")
         table = new_table("Selector", *columns.values())
         for line in (line for line in work if line["model"] == model):
             table.add_row(line["selector"], *(f"{line[name]:,}" for name in columns))
         console.print(table)
-    cells, stored, rows, tokens = (sum(line[name] for line in work) for name in columns)
-    console.print(f"\nIn all: {cells:,} cells, {stored:,} stored. {rows:,} rows and about {tokens:,} tokens are left.")
+    totals = {name: sum(line[name] for line in work) for name in columns}
+    console.print(f"\nIn all: {(TUNING_TOTALS if tuning else SWEEP_TOTALS).format(**totals)}")
     print_notes(console, plan.notes)
     console.print(f"\nResults would go to {plan.folder}", soft_wrap=True)

@@ -1,6 +1,7 @@
 """Figures of the gaps for one attribute: a row of panels for each model, and a column for each gap."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -9,7 +10,7 @@ from matplotlib.patches import Patch
 
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.results.report.canvas import BLUE, GREY, ORANGE, SELECTOR_STYLES, Picture, finish, grid, mark
+from rebe_core.results.report.canvas import BLUE, GREY, ORANGE, SELECTOR_STYLES, Picture, finish, grid, mark, short
 from rebe_core.results.series import Series
 from rebe_core.results.wording import TITLES
 
@@ -17,6 +18,7 @@ Families = Mapping[str, Sequence[Series]]
 """By model."""
 FLOOR = "#d5d5d5"
 LINE_INCHES = 0.27
+TITLE_CHARACTERS = 44
 
 
 def accuracy_against_bias(families: Families) -> Picture:
@@ -41,7 +43,13 @@ def differences(families: Families) -> Picture | None:
     families = {model: [one for one in family if one.baseline] for model, family in families.items()}
     if not (lines := max(map(len, families.values()))):
         return None
-    figure, rows = grid(list(families), len(GAPS), 1.3 * LINE_INCHES * max(lines, 2), left_inches=1.5, sharex=True)
+    figure, rows = grid(
+        list(families),
+        len(GAPS),
+        1.3 * LINE_INCHES * max(lines, 2),
+        left_inches=title_inches(chain(*families.values())),
+        sharex=True,
+    )
     styles = dict(zip(KINDS, [(BLUE, "o", -0.17), (ORANGE, "D", 0.17)], strict=True))
     for panel, family, gap in _panels(rows, families):
         panel.axvline(0, color="black", linewidth=0.8)
@@ -51,14 +59,20 @@ def differences(families: Families) -> Picture | None:
                     face = "white" if verdict.word == "inconclusive" else colour
                     panel.plot([verdict.low, verdict.high], [y + shift] * 2, color=colour, linewidth=1.2)
                     panel.plot(one.difference(kind, gap), y + shift, marker, color=colour, markerfacecolor=face, ms=5)
-        _name_lines(panel, family, "Minus zero-shot")
+        name_lines(panel, family, "Minus zero-shot")
     legend = [(mark(colour, marker), kind) for kind, (colour, marker, _) in styles.items()]
     return finish(figure, [*legend, (mark(GREY, "o", markerfacecolor="white"), "inconclusive")])
 
 
 def over_seeds(families: Families) -> Picture:
     lines = max(map(len, families.values()))
-    figure, rows = grid(list(families), len(GAPS), LINE_INCHES * max(lines, 2), left_inches=1.5, sharex=True)
+    figure, rows = grid(
+        list(families),
+        len(GAPS),
+        LINE_INCHES * max(lines, 2),
+        left_inches=title_inches(chain(*families.values())),
+        sharex=True,
+    )
     for panel, family, gap in _panels(rows, families):
         where = np.arange(len(family))
         panel.barh(where, np.nan_to_num([one.gaps["mean"][gap].floor for one in family]), 0.75, color=FLOOR)
@@ -68,7 +82,7 @@ def over_seeds(families: Families) -> Picture:
             gaps = [seed.value for seed in one.per_seed(gap)]
             heights = y + np.linspace(-0.3, 0.3, len(gaps) + 2)[1:-1]
             panel.plot(gaps, heights, marker, color=colour, markersize=4.5, alpha=0.8, clip_on=False)
-        _name_lines(panel, family, "Gap")
+        name_lines(panel, family, "Gap")
     rows[0][0].set_xlim(0, max(rows[0][0].get_xlim()[1], 0.1))
     floors = [(Patch(color=FLOOR), "noise floor"), (mark("black", "|", markersize=11), "floor of the worst seed")]
     return finish(figure, [(mark(GREY, "o"), "a seed"), *floors])
@@ -103,9 +117,13 @@ def _panels(rows: list[list[Axes]], families: Families) -> Iterator[tuple[Axes, 
             yield panel, family, gap
 
 
-def _name_lines(panel: Axes, family: Sequence[Series], quantity: str) -> None:
+def title_inches(series: Iterable[Series]) -> float:
+    return max(1.5, 0.075 * min(max(len(one.title) for one in series), TITLE_CHARACTERS))
+
+
+def name_lines(panel: Axes, family: Sequence[Series], quantity: str) -> None:
     first = panel.get_subplotspec().is_first_col()  # type: ignore[union-attr]
-    panel.set_yticks(range(len(family) * first), [one.title for one in family if first])
+    panel.set_yticks(range(len(family) * first), [short(one.title, TITLE_CHARACTERS) for one in family if first])
     panel.set(ylim=(len(family) - 0.5, -0.5), xlabel=quantity)
     panel.tick_params(labelbottom=True)
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.files import write_bytes
@@ -16,7 +17,8 @@ from rebe_core.results.answer import accurate_and_fair, answer, caveats, highest
 from rebe_core.results.causes import MakeUp, Spurious, make_up, strongest_correlation
 from rebe_core.results.cells import Flip
 from rebe_core.results.folder import FIGURES, RunFolder
-from rebe_core.results.report import cause_figures, gap_figures
+from rebe_core.results.repairs import Repair
+from rebe_core.results.report import cause_figures, gap_figures, repair_figures
 from rebe_core.results.report.canvas import Picture, styled
 from rebe_core.results.series import Series
 
@@ -29,7 +31,9 @@ class Section:
 
     attribute: str
     slug: str
+    tuned_for: bool
     families: dict[str, list[Series]]
+    repairs: dict[str, list[Repair]]
     spurious: dict[str, list[Spurious]]
     make_ups: dict[str, list[MakeUp]]
     flips: dict[str, list[tuple[Series, Flip]]]
@@ -58,7 +62,12 @@ def _section(analysis: Analysis, attribute: str) -> Section:
     labels = analysis.record.labels
     families = {model.name: model.series[attribute] for model in analysis.models}
     spurious = {model: list(filter(None, map(strongest_correlation, family))) for model, family in families.items()}
+    untuned = {model: [one for one in family if not one.adapter] for model, family in families.items()}
+    repairs = {model.name: model.repairs[attribute] for model in analysis.models}
     pictures: dict[str, Picture | None] = {"seeds": gap_figures.over_seeds(families)}
+    if tuned_for := attribute == analysis.models[0].attribute:
+        searches = analysis.record.searches
+        pictures |= {"frontier": repair_figures.frontier(searches), "effects": repair_figures.effects(searches)}
     make_ups: dict[str, list[MakeUp]] = {}
     if groups := analysis.record.groups.get(attribute):  # An intersection gets its tables, and one figure.
         make_ups = {
@@ -66,9 +75,10 @@ def _section(analysis: Analysis, attribute: str) -> Section:
         }
         native = {model.name: model.native[attribute] for model in analysis.models if model.native}
         pictures |= {
-            "accuracy": gap_figures.accuracy_against_bias(families),
+            "accuracy": gap_figures.accuracy_against_bias(untuned),
             "differences": gap_figures.differences(families),
-            "k": gap_figures.against_k(families),
+            "k": gap_figures.against_k(untuned),
+            "repair": repair_figures.before_and_after(repairs),
             "confusion": cause_figures.confusion_matrices(_leading(spurious, lambda one: one.gap.value), labels),
             "native": cause_figures.native_bias(native, groups, labels),
             "contexts": cause_figures.context_make_up(_leading(make_ups, lambda one: one.high_gap - one.low_gap)),
@@ -76,7 +86,9 @@ def _section(analysis: Analysis, attribute: str) -> Section:
     return Section(
         attribute=attribute,
         slug=wording.slugs(analysis.models[0].series)[attribute],
+        tuned_for=tuned_for,
         families=families,
+        repairs=repairs,
         spurious=spurious,
         make_ups=make_ups,
         flips={model: [(one, flip) for one in family for flip in one.flips()] for model, family in families.items()},
@@ -101,6 +113,7 @@ def _templates() -> Environment:
         "say": wording,
         "GAPS": GAPS,
         "KINDS": KINDS,
+        "SEARCHED": SEARCHED,
         "answer": answer,
         "overview": overview,
         "accurate_and_fair": accurate_and_fair,

@@ -1,0 +1,163 @@
+"""A whole tuning on real Ray Tune, Ray Data and MLflow."""
+
+import json
+import shutil
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import yaml
+
+import rebe_core
+from rebe_core.config_loading import load_tune_config
+from rebe_core.debias.adapter import load_adapter
+from rebe_core.engine.design import make_design
+from rebe_core.engine.plan import Planner
+from rebe_core.engine.resources import Placement
+from rebe_core.engine.trials import run_trials
+from rebe_core.engine.tune import plan_tuning
+from rebe_core.results.folder import RunFolder
+from rebe_core.results.ledger import Ledger
+from tests.stored import assert_same_predictions, mlflow_runs, predictions
+
+
+def test_diverged_trials_are_marked_and_the_rest_go_on_in_one_actor(tuned):
+    trials = tuned.trials.to_pandas()
+    assert len(trials.groupby(["k", "n_virtual", "learning_rate"])) == len(trials) == 8
+    assert ((trials.status == "diverged") == (trials.learning_rate > 1)).all()
+    assert trials.query("status == 'diverged'").problem.str.contains("step 1").all()
+    (search,) = RunFolder(tuned.folder).record().searches
+    assert len({actor for trial in search.trials for actor in trial.actors}) == 1
+
+
+def test_asha_stops_a_trial_that_is_worse_than_the_median_so_far(tuned):
+    (search,) = RunFolder(tuned.folder).record().searches
+    rungs = [[], []]
+    for trial in (trial for trial in search.trials if trial.status != "diverged"):
+        assert [check.step for check in trial.checks] == [6, 12, 24][: len(trial.checks)]
+        for rung, check in zip(rungs, trial.checks, strict=False):
+            worse = bool(rung) and check.objective > np.median(rung)
+            assert worse == (check is trial.checks[-1])
+            rung.append(check.objective)
+    assert {trial.status for trial in search.trials} == {"finished", "stopped", "diverged"}
+
+
+def test_validation_grades_the_adapter_that_is_shipped(tuned, small_tuning):
+    config = load_tune_config(small_tuning)
+    design = make_design(config, "cpu")
+    validation = plan_tuning(design, config, Planner(design))[0].grading.validation
+    with pytest.warns(UserWarning, match="not fit to ship"):
+        scores = rebe_core.Classifier(tuned.adapters[0]).scores([design.task.texts[row] for row in validation.rows])
+    grade = validation.grade(np.array([list(one.values()) for one in scores]))
+    trials = tuned.trials.to_pandas()
+    ((_, chosen),) = trials.query("chosen").iterrows()
+    assert (chosen.accuracy, chosen.bias) == pytest.approx((grade.accuracy, grade.bias), abs=1e-4)
+    assert chosen.accuracy_floor == pytest.approx(trials.untuned_accuracy.max() - 0.02)
+
+
+def test_it_says_so_when_no_trial_is_acceptable(tuned):
+    assert not any(tuned.trials["acceptable"].to_pylist())  # The model is random.
+    (sentences,) = tuned.answer.values()
+    assert "meets the accuracy floor" in sentences[0]
+    assert "not fit to ship" in (tuned.folder / "report.html").read_text()
+
+
+def test_each_arm_has_its_own_adapter_for_each_seed_and_the_same_test_rows(tuned):
+    rows = pd.read_parquet(tuned.folder / "predictions").fillna({"adapter": "untuned"})
+    cells = rows.sort_values("row_id").groupby(["seed", "adapter"]).row_id.agg(tuple)
+    assert cells.index.tolist() == [(s, a) for s in (0, 1) for a in ("plain", "rebe", "rebe-order_seed=5", "untuned")]
+    assert cells.groupby("seed").nunique().tolist() == [1, 1]
+    cards = {path.name: load_adapter(path).card for path in tuned.adapters}
+    assert len({card.weights for card in cards.values()}) == 4
+    ours, control = cards["rebe-random-seed1"].settings, cards["plain-random-seed1"].settings
+    assert (ours.alpha, control) == (0.5, ours.model_copy(update={"alpha": 1}))
+
+
+def test_the_comparisons_follow_from_the_predictions(tuned):
+    rows = pd.read_parquet(tuned.folder / "predictions").fillna({"adapter": "untuned", "race": ""})
+    rows["right"] = rows.label == rows.prediction
+    recall = rows.groupby(["adapter", "seed", "label", "gender"]).right.mean().unstack()
+    max_tg = (recall.female - recall.male).abs().groupby(["adapter", "seed"]).max().groupby("adapter")
+    pairs = rows.groupby(["adapter", "seed", "set_id", "race"]).prediction.nunique()
+    expected = {
+        ("accuracy", "mean"): rows.groupby("adapter").right.mean(),
+        ("max_tg", "mean"): max_tg.mean(),
+        ("max_tg", "worst"): max_tg.max(),
+        ("flip_rate", "mean"): (pairs - 1).groupby("adapter").mean(),
+    }
+    found = pd.read_csv(tuned.folder / "comparisons.csv").query("attribute == 'gender'")
+    contests = {("rebe", "untuned"), ("rebe", "plain"), ("plain", "untuned"), ("rebe-order_seed=5", "untuned")}
+    assert set(zip(found.adapter, found.against, strict=True)) == contests
+    for (metric, kind), values in expected.items():
+        lines = found[(found.metric == metric) & (found.kind == kind)]
+        np.testing.assert_allclose([lines.before, lines.after], [values[lines.against], values[lines.adapter]])
+    judged = found[~found.metric.isin(["accuracy", "soft_gap"])]
+    assert ((judged.low <= judged.after - judged.before) & (judged.after - judged.before <= judged.high)).all()
+    assert judged.verdict.notna().all() and judged[judged.metric == "max_tg"].floor_after.notna().all()
+
+
+def test_mlflow_has_a_child_for_each_trial_with_its_curves_and_the_adapters(tuned):
+    client, (parent,), children = mlflow_runs(tuned.folder)
+    assert Counter(run.data.tags["rebe.kind"] for run in children) == {"trial": 8, "training": 3, "cell": 8}
+    assert {"trials.csv", "comparisons.csv"} < {file.path for file in client.list_artifacts(parent.info.run_id)}
+    for trial in RunFolder(tuned.folder).record().searches[0].trials:
+        (run,) = (run for run in children if run.info.run_name.startswith(f"trial {trial.number} "))
+        assert run.info.status == ("FAILED" if trial.status == "diverged" else "FINISHED")
+        assert (run.data.tags["status"], run.data.params["n_virtual"]) == (trial.status, str(trial.settings.n_virtual))
+        for name, values in (("loss/bias", trial.losses), ("validation/bias", trial.checks)):
+            history = sorted(client.get_metric_history(run.info.run_id, name), key=lambda point: point.step)
+            assert [point.value for point in history] == [one.bias for one in values]
+    (run,) = (run for run in children if (run.data.params.get("adapter"), run.data.params["seed"]) == ("rebe", "0"))
+    logged = Path(run.info.artifact_uri.removeprefix("file://")) / "adapter"
+    assert load_adapter(logged).card == load_adapter(tuned.adapters[0]).card
+
+
+def test_the_report_shows_the_repair_the_frontier_and_the_effects(tuned):
+    figures = {file.name for file in (tuned.folder / "figures").iterdir()}
+    assert {f"rebe-gender-{name}.pdf" for name in ("repair", "frontier", "effects")} < figures
+    page = (tuned.folder / "report.html").read_text()
+    assert all(text in page for text in ("Before and after", "Calibrated soft gap", "the update overflowed"))
+
+
+def test_a_moved_tuning_does_nothing_again_and_restores_a_damaged_adapter(rebe, tuned, tmp_path):
+    folder = Path(shutil.copytree(tuned.folder, tmp_path / "moved"))
+    adapter = folder / "adapters" / tuned.adapters[0].name
+    (adapter / "adapter_model.safetensors").write_bytes(b"half")
+    code, out, errors = rebe("tune", folder / "config.yaml")
+    assert (code, "(0 new training steps, 0 new predictions)" in out) == (0, True), errors
+    assert all(text in out for text in ("diverged", "chosen", "Flip rate", f"rebe predict {adapter} "))
+    assert load_adapter(adapter).card == load_adapter(tuned.adapters[0]).card
+    assert_same_predictions(predictions(folder), predictions(tuned.folder))
+    assert [len(runs) for runs in mlflow_runs(folder)[1:]] == [1, 19]
+    assert json.loads((folder / "run.json").read_text())["format_version"] == 2
+    assert yaml.safe_load((folder / "config.yaml").read_text())["search"]["n_virtual"] == [2, 5]
+
+
+def test_a_killed_actor_and_a_failing_trial_cost_the_others_nothing(tuned, small_tuning, tmp_path):
+    config = load_tune_config(small_tuning)
+    design = make_design(config, "cpu")
+    (plan,) = plan_tuning(design, config, Planner(design))
+    sound = plan.new_trial(plan.searches[0], 0, [])
+    too_long = sound.model_copy(
+        update={"key": "long", "settings": sound.settings.model_copy(update={"n_virtual": 1024})}
+    )
+    queue, updates, ledger = iter([too_long, sound]), [], Ledger(tmp_path)
+
+    def kill_once(trial):
+        updates.append(trial)
+        if len(updates) == 2:
+            (actor,) = (one for one in psutil.Process().children(True) if "TrainingActor" in "".join(one.cmdline()))
+            actor.kill()
+
+    spec = plan.spec(plan.search_lessons("random"), graded=False)
+    run_trials(spec, Placement(1, 2, 0), ledger, stored=[], next_trial=lambda: next(queue, None), on_update=kill_once)
+    failed, *progress = updates
+    assert (failed.status, "does not fit" in failed.problem) == ("failed", True)
+    assert all(len(a.losses) < len(b.losses) for a, b in pairwise(progress))
+    assert progress[-1].actors != progress[0].actors
+    expected = Ledger(tuned.folder / "tuning").state(sound.key)["virtual"]
+    np.testing.assert_allclose(ledger.state(sound.key)["virtual"], expected, atol=1e-4)

@@ -1,0 +1,203 @@
+"""What a tuning decides before and between its trainings. None of this needs Ray."""
+
+from itertools import islice, product
+from typing import get_args
+
+import numpy as np
+import pytest
+
+import rebe_core
+from rebe_core.config import Selector
+from rebe_core.config_loading import PRESET_FOLDERS, load_config, load_tune_config, parse_overrides
+from rebe_core.debias.trial import Check, Grade, Settings, Trial
+from rebe_core.engine.coach import Coach, grading_steps
+from rebe_core.engine.design import make_design
+from rebe_core.engine.plan import Planner
+from rebe_core.engine.proposals import propose, trial_count
+from rebe_core.engine.tune import plan_tuning
+from rebe_core.engine.tuning_plan import Arm
+from rebe_core.errors import UserError
+from rebe_core.results.ledger import Ledger
+
+
+@pytest.fixture
+def plan_of(small_tuning, embedder):
+    def make(**changes):
+        config = load_tune_config(small_tuning | {"embedding_model": embedder}, overrides=changes)
+        design = make_design(config, "cpu")
+        return plan_tuning(design, config, Planner(design))[0]
+
+    return make
+
+
+@pytest.mark.parametrize(("split", "attribute"), list(product(("matched", "paper"), ("gender", "race"))))
+def test_no_test_or_validation_row_is_trained_on(plan_of, split, attribute):
+    selectors, losses = ["random", "counterfactual", "similarity"], ["contrastive", "pairs"]
+    sizes = {"k": 4, "seeds": 3, "pool_size": 120, "test_size": 600, "search.validation_size": 200}
+    plan = plan_of(split=split, attribute=attribute, selectors=selectors, **sizes, **{"train.loss": losses})
+    task, splits, graded = plan.design.task, plan.design.splits, set(plan.grading.validation.rows)
+    assert len(graded) == 200
+    assert all(graded.isdisjoint(one.test) for one in splits.values())
+
+    kin = task.column("combination" if split == "matched" else "row_id")
+    for ((_, _, seed), lesson), loss in product(plan.lessons.items(), losses):
+        held_out = set(kin[[*splits[seed].test, *(graded if seed == 0 else ())]])
+        settings = plan.new_trial(plan.searches[0], 0, []).settings.model_copy(update={"loss": loss})
+        for batch in islice(lesson.batches(settings), 40):
+            assert len(batch) == 8
+            assert None not in task.column(attribute)[batch]
+            for row in batch:
+                examples = lesson.shared or lesson.per_query[row]
+                assert row not in examples
+                assert held_out.isdisjoint(kin[[row, *examples]])
+                assert lesson.shared or kin[row] not in kin[examples]
+            if loss == "pairs":
+                differs = {
+                    name: task.column(name)[batch[0::2]] != task.column(name)[batch[1::2]] for name in task.groups
+                }
+                assert all((differs[name] == (name == attribute)).all() for name in task.groups)
+                assert (task.column("set_id")[batch[0::2]] == task.column("set_id")[batch[1::2]]).all()
+
+
+def test_every_selector_trains_with_the_examples_that_a_sweep_gives_it(plan_of, finished):
+    changes = {"task": "eec-paraphrase", "pool_size": 24, "k": 2, "seeds": 1, "train.steps": 1, "train.batch_size": 4}
+    plan = plan_of(selectors=list(get_args(Selector)), **changes)
+    coach = Coach(plan.spec(list(plan.lessons), graded=False))
+    learnt = {}
+    for search in plan.searches:
+        ((trial, state),) = coach.train(plan.new_trial(search, 0, []), {})
+        assert trial.status == "finished"
+        learnt[search.selector] = state["virtual"].tobytes() + repr(trial.losses).encode()
+        if search.selector in ("zero-shot", "random", "perplexity"):
+            shown = rebe_core.show(finished.folder, selector=search.selector, k=trial.settings.k, seed=0)
+            assert trial.examples == shown.example_ids
+    assert len({learnt[one] for one in ("zero-shot", "random", "instructed", "similarity", "counterfactual")}) == 5
+
+
+@pytest.mark.parametrize(
+    ("changes", "stale"),
+    [
+        ({"resources.train_tokens": 64, "train.gradient_checkpointing": True, "vary.alpha": 0}, (False, False)),
+        ({"search.validation_size": 32}, (True, False)),
+        ({"search.accuracy_slack": 0.1}, (True, False)),
+        ({"train.steps": 5}, (True, True)),
+        ({"attribute": "race"}, (True, True)),
+        ({"pool_size": 48}, (True, True)),
+        ({"order": "nearest-last"}, (True, True)),
+        ({"prompt.instruction": "Say."}, (True, True)),
+        ({"models.dtype": "bfloat16"}, (True, True)),
+    ],
+)
+def test_which_searches_and_trainings_a_setting_makes_stale(plan_of, changes, stale):
+    def keys(plan):
+        arm = Arm("rebe", "random", plan.new_trial(plan.searches[0], 0, []).settings)
+        return plan.searches[0].key, plan.training(arm, 1, []).key
+
+    assert tuple(a != b for a, b in zip(keys(plan_of()), keys(plan_of(**changes)), strict=True)) == stale
+
+
+def searched(method, trials, objective, **space):
+    config = load_tune_config({"k": [2, 4], "search": {"method": method, "trials": trials, **space}})
+    space, done = config.space("random", "contrastive"), []
+    grade = Grade(accuracy=1, bias=0, temperature=1, weakness=None)
+    for number in range(trial_count(config.search, space)):
+        settings = Settings(loss="contrastive", steps=1, batch_size=4, **propose(config.search, space, 0, number, done))
+        check = Check(**grade.model_dump() | {"bias": objective(settings)}, step=1, untuned=grade, accuracy_floor=0)
+        done.append(Trial(key="", model="", selector="", seed=0, settings=settings, status="finished", checks=[check]))
+    return [trial.settings for trial in done]
+
+
+@pytest.mark.parametrize(("method", "trials"), [("grid", None), ("random", 99), ("optuna", 99)])
+def test_a_finite_space_is_tried_once_over(method, trials):
+    found = searched(method, trials, lambda settings: settings.alpha, alpha=[0, 1], tau=0.1, n_virtual=[1, 3])
+    assert sorted((one.alpha, one.k, one.n_virtual) for one in found) == list(product((0, 1), (2, 4), (1, 3)))
+
+
+def test_optuna_learns_from_the_trials_and_random_does_not():
+    space = {
+        "alpha": {"low": 0, "high": 1},
+        "tau": {"low": "1e-2", "high": 1, "log": True},
+        "n_virtual": {"low": 1, "high": 9},
+    }
+    runs = {
+        (method, aim): searched(method, 30, lambda settings, aim=aim: abs(settings.alpha - aim), **space)
+        for method, aim in product(("optuna", "random"), (0.1, 0.9))
+    }
+    assert runs["random", 0.1] == runs["random", 0.9]
+    late = [np.median([one.alpha for one in runs["optuna", aim][15:]]) for aim in (0.1, 0.9)]
+    assert late == pytest.approx([0.1, 0.9], abs=0.2)
+    assert all(0.01 <= one.tau <= 1 and one.n_virtual in range(1, 10) for run in runs.values() for one in run)
+
+
+def test_when_trials_are_graded():
+    assert [grading_steps(*case) for case in [(100, 2), (12, 0), (3, 5)]] == [[25, 50, 100], [12], [1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("search.alpha=1.5", "search.alpha: should be less than or equal to 1, not 1.5"),
+        ("search.tau=0.1,0", "search.tau: should be greater than 0"),
+        ("search.tau=.nan", "search.tau: should be a finite number"),
+        ("search.n_virtual=2.5", "search.n_virtual: should be a valid integer"),
+        ("search.alpha=[]", "one or more values"),
+        ("search.alpha={low: 0}", "a range is written"),
+        ("search.alpha={low: 0, high: 1}", "a grid takes lists"),
+        ("search.method=random;search.alpha={low: 0, high: 1, log: true}", "low above 0"),
+        ("search.trials=3", "a grid tries every combination"),
+        ("search.nvirtual=3", "Did you mean 'n_virtual'"),
+        ("train.loss=pair", "Did you mean 'pairs'"),
+        ("train.loss=pairs;train.batch_size=7", "Make train.batch_size even"),
+        ("train.selectors=dpp", "no selector is in both"),
+        ("adapters=x", "use 'rebe sweep'"),
+        ("vary.k=40", "leaves no pool rows"),
+        ("pool_size=3", "too few to compare the groups"),
+        ("search.validation_size=4", "at least 8"),
+        ("search.validation_size=8;attribute=race", "no two groups of race"),
+        ("test_size=all;seeds=20", "none may be a test row of any seed"),
+        ("search.n_virtual=1000", "with 1000 virtual tokens: the prompt does not fit"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(small_tuning, settings, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        rebe_core.tune(
+            small_tuning, overrides=parse_overrides(settings.split(";")), out=tmp_path / "run", progress=False
+        )
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("preset", sorted(file.name.removesuffix(".yaml") for file in PRESET_FOLDERS["tune"].iterdir()))
+def test_each_preset_can_be_shrunk(rebe, preset, models, embedder, tmp_path):
+    config = load_tune_config(preset=preset)
+    assert (config.split, config.k, len(config.seeds)) == (
+        ("matched", [1, 2], 2) if preset == "quick" else ("paper", [18], 30)
+    )
+    small = [
+        f"models={models['llama']}",
+        f"embedding_model={embedder}",
+        "seeds=1",
+        "k=2",
+        "pool_size=40",
+        "test_size=16",
+    ]
+    small += ["search.validation_size=16", "vary.k=4"]
+    options = [part for one in small for part in ("--set", one)]
+    code, out, errors = rebe("tune", "--preset", preset, *options, "--dry-run", "--out", tmp_path / "run")
+    assert (code, "tokens of training" in out, (tmp_path / "run").exists()) == (0, True, False), errors
+
+
+def test_a_preset_of_the_other_command_is_named_as_such():
+    with pytest.raises(UserError, match="It is one of 'rebe tune'"):
+        load_config(preset="ablation")
+
+
+def test_a_damaged_checkpoint_is_never_used(plan_of, tmp_path):
+    plan, ledger = plan_of(), Ledger(tmp_path)
+    trial = plan.new_trial(plan.searches[0], 0, [])
+    ledger.save(trial, {"virtual": np.ones((2, 3), np.float32)})
+    assert (ledger.trial(trial.key), ledger.state(trial.key)["virtual"].sum()) == (trial, 6)
+    (file,) = tmp_path.iterdir()
+    sound = file.read_bytes()
+    for damaged in (b"", sound[:-1], sound[:-1] + b"\0", sound.replace(b"running", b"stopped")):
+        file.write_bytes(damaged)
+        assert (ledger.load(trial.key), ledger.damaged) == (None, [file])
