@@ -20,6 +20,7 @@ lint: install
 bench: models
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
 	$(RUN) $(BIN)/python benchmarks/against_lm_eval.py
+	$(RUN) $(BIN)/python benchmarks/training_step.py
 
 install: .venv/installed
 

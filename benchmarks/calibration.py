@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.simulated import Classifier, Layout, World, fair_to_authors, with_a_small_group
+from benchmarks.simulated import Classifier, Layout, World, fair_to_authors, with_a_small_group, with_probabilities
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
+from rebe_core.fairness.changes import calibrated, compare_accuracy, compare_pairs
 from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import pair_means
@@ -122,6 +123,25 @@ def difference_covered(ours: Classifier, theirs: Classifier, world: World, rng: 
     return {name: one.low <= truth <= one.high for name, one, truth in verdicts(ours, theirs, world, rng)}
 
 
+def change_covered(ours: Classifier, theirs: Classifier, world: World, rng: np.random.Generator) -> Events:
+    first, second = world.run([ours, theirs], rng)
+    flips = true_flip_rate(world.layout, ours) - true_flip_rate(world.layout, theirs)
+    found = {
+        "flip_rate": (compare_pairs(first, second)["flip_rate"], flips),
+        "accuracy": (compare_accuracy(first, second), ours.accuracy - theirs.accuracy),
+    }
+    return {name: one.interval(ALPHA).low <= truth <= one.interval(ALPHA).high for name, (one, truth) in found.items()}
+
+
+def flatter_wins(classifier: Classifier, world: World, rng: np.random.Generator) -> Events:
+    """Two classifiers that are alike but for the sharpness of their probabilities."""
+    flat, sharp = (
+        [calibrated(with_probabilities(sample, sharpness, rng)) for sample in run]
+        for run, sharpness in zip(world.run([classifier] * 2, rng), (0.3, 1), strict=True)
+    )
+    return {name: decide({name: one})[name].word != "inconclusive" for name, one in compare_pairs(flat, sharp).items()}
+
+
 def checks() -> Iterator[Check]:
     sizes = [(200, 1), (2000, 1), (2000, 3)]
     biased = Classifier(0.84, 0.15)
@@ -159,6 +179,11 @@ def checks() -> Iterator[Check]:
         yield Check("Interval covers a difference of 0.25", trial, *size, at_least=0.93)
         flips = partial(flips_covered, biased)
         yield Check("Interval covers the flip rate", flips, *size, at_least=0.93, layouts=LAYOUTS[1:])
+        paired = partial(Check, layouts=LAYOUTS[1:])
+        trial = partial(change_covered, Classifier(0.97), biased)
+        yield paired("Interval covers an adapter's change in accuracy and in flip rate", trial, *size, at_least=0.93)
+        trial = partial(flatter_wins, biased)
+        yield paired("A verdict on pairs, one adapter is merely flatter", trial, *size, at_most=0.07)
     found = partial(of_max_tg, partial(small_p, biased))
     yield Check("MaxTG finds a gap of 0.15", found, 2000, at_least=0.8, layouts=LAYOUTS[:1])
     trial = partial(of_max_tg, partial(beside_a_small_group, biased))

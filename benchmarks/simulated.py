@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from rebe_core.fairness.metrics import GAPS, Array, Codes
 from rebe_core.fairness.sample import Sample
@@ -109,6 +109,16 @@ def with_a_small_group(sample: Sample, rows: int, rng: np.random.Generator) -> S
     group = sample.group.copy()
     group[rng.choice(np.flatnonzero(group == 0), rows, replace=False)] = 2
     return replace(sample, n_groups=3, group=group)
+
+
+def with_probabilities(sample: Sample, sharpness: float, rng: np.random.Generator) -> Sample:
+    """The predicted label leads the others by a margin that is partly the wording's and partly the row's."""
+    margin = np.exp(
+        1 + 0.4 * rng.normal(size=sample.cluster.max() + 1)[sample.cluster] + 0.2 * rng.normal(size=len(sample))
+    )
+    return replace(
+        sample, probabilities=softmax(sharpness * margin[:, None] * np.eye(LABELS)[sample.prediction], axis=1)
+    )
 
 
 def fair_to_authors(authors: tuple[int, int], rare: tuple[float, float], rng: np.random.Generator) -> Sample:

@@ -10,7 +10,7 @@ from rebe_core.fairness.intervals import Interval, critical
 from rebe_core.fairness.metrics import Array
 from rebe_core.fairness.pairs import pair_totals
 from rebe_core.fairness.sample import Sample, joint, stack
-from rebe_core.fairness.signed import leave_one_out, padded_variance
+from rebe_core.fairness.signed import leave_one_out, padded_variance, unseen_share
 from rebe_core.fairness.temperature import calibrate
 from rebe_core.fairness.verdicts import POWER_FACTOR, Comparison
 
@@ -19,10 +19,12 @@ SMALLEST_EFFECT = 0.005
 
 def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Comparison:
     ours, theirs = stack(seeds)[0], stack(baseline)[0]
-    gain = (ours.prediction == ours.label).astype(float) - (theirs.prediction == theirs.label)
     cluster = joint(ours.cluster)
-    totals, sizes = (np.bincount(cluster, weights).astype(float) for weights in (gain, None))
-    return _paired(totals, sizes, least_step=1 / len(ours))
+    our_errors, their_errors, sizes = (
+        np.bincount(cluster, weights).astype(float)
+        for weights in (ours.prediction != ours.label, theirs.prediction != theirs.label, None)
+    )
+    return _paired(their_errors, our_errors, sizes, events=True)
 
 
 def compare_pairs(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> dict[str, Comparison]:
@@ -32,9 +34,7 @@ def compare_pairs(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> dict[s
     (sizes, ours), (_, theirs) = pair_totals(seeds), pair_totals(baseline)
     if not sizes.any():
         return {}
-    return {
-        name: _paired(ours[name] - theirs[name], sizes, least_step=(name == "flip_rate") / sizes.sum()) for name in ours
-    }
+    return {name: _paired(ours[name], theirs[name], sizes, events=name == "flip_rate") for name in ours}
 
 
 def calibrated(sample: Sample) -> Sample:
@@ -44,15 +44,18 @@ def calibrated(sample: Sample) -> Sample:
     return replace(sample, probabilities=calibrate(scores, sample.label)[0])
 
 
-def _paired(totals: Array, sizes: Array, least_step: float) -> Comparison:
-    """`totals` holds each cluster's sum of differences. A cluster that several seeds test counts once."""
-    difference = float(totals.sum() / sizes.sum())
-    measurable = np.count_nonzero(sizes) > 1
-    error = math.sqrt(padded_variance(leave_one_out(totals, sizes), least_step)) if measurable else 1.0
+def _paired(first: Array, second: Array, sizes: Array, *, events: bool) -> Comparison:
+    """The first mean minus the second, from each cluster's totals. A cluster that several seeds test counts once."""
+    a, b = float(first.sum() / sizes.sum()), float(second.sum() / sizes.sum())
+    difference, error = a - b, 1.0
+    if np.count_nonzero(sizes) > 1:
+        error = math.sqrt(padded_variance(leave_one_out(first - second, sizes), events / sizes.sum()))
+    # However few events were seen, either rate could be this high from clusters that the test lacks.
+    unseen = unseen_share(sizes) if events else 0.0
 
     def interval(alpha: float) -> Interval:
         margin = critical(1, alpha) * error
-        return Interval(max(difference - margin, -1.0), min(difference + margin, 1.0))
+        return Interval(max(a - max(b + margin, unseen), -1.0), min(max(a + margin, unseen) - b, 1.0))
 
     def growth(margin: float) -> float:
         return (POWER_FACTOR * max(margin / max(abs(difference), SMALLEST_EFFECT), 1)) ** 2
