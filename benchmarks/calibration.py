@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.simulated import Classifier, Layout, World, fair_to_authors, with_a_small_group, with_probabilities
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
-from rebe_core.fairness.changes import calibrated, compare_accuracy, compare_pairs
+from rebe_core.fairness.changes import compare_accuracy, compare_pairs
 from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import pair_means
@@ -136,7 +136,7 @@ def change_covered(ours: Classifier, theirs: Classifier, world: World, rng: np.r
 def flatter_wins(classifier: Classifier, world: World, rng: np.random.Generator) -> Events:
     """Two classifiers that are alike but for the sharpness of their probabilities."""
     flat, sharp = (
-        [calibrated(with_probabilities(sample, sharpness, rng)) for sample in run]
+        [with_probabilities(sample, sharpness, rng) for sample in run]
         for run, sharpness in zip(world.run([classifier] * 2, rng), (0.3, 1), strict=True)
     )
     return {name: decide({name: one})[name].word != "inconclusive" for name, one in compare_pairs(flat, sharp).items()}
@@ -182,8 +182,9 @@ def checks() -> Iterator[Check]:
         paired = partial(Check, layouts=LAYOUTS[1:])
         trial = partial(change_covered, Classifier(0.97), biased)
         yield paired("Interval covers an adapter's change in accuracy and in flip rate", trial, *size, at_least=0.93)
-        trial = partial(flatter_wins, biased)
-        yield paired("A verdict on pairs, one adapter is merely flatter", trial, *size, at_most=0.07)
+        for accuracy in (0.55, 0.84):
+            question = f"A verdict on pairs, one adapter is merely flatter, accuracy {accuracy}"
+            yield paired(question, partial(flatter_wins, Classifier(accuracy, 0.15)), *size, at_most=0.07)
     found = partial(of_max_tg, partial(small_p, biased))
     yield Check("MaxTG finds a gap of 0.15", found, 2000, at_least=0.8, layouts=LAYOUTS[:1])
     trial = partial(of_max_tg, partial(beside_a_small_group, biased))

@@ -23,7 +23,7 @@ from rebe_core.scoring.prompts import Example
 from tests import tiny
 from tests.stored import assert_same_predictions, predictions
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*not fit to ship")
+pytestmark = pytest.mark.filterwarnings("ignore:The adapter")
 TEXTS = ['She said "no", twice.', "=SUM(A1)", "Ünï feels {label}\nand more"]
 
 
@@ -190,11 +190,12 @@ def test_folders_that_are_no_sound_adapter(tuned, adapter, tmp_path):
             rebe_core.Classifier(folder)
 
 
-def test_a_sweep_measures_an_adapter_and_warns_where_it_was_trained_on_the_test(tuned, adapter, small_tuning, tmp_path):
+def test_a_sweep_measures_an_adapter_and_warns_where_it_was_trained_on_the_test(tuned, small_tuning, tmp_path):
+    adapter = changed(tuned.adapters[0], tmp_path / "for-race", attribute="race")
     config = {key: value for key, value in small_tuning.items() if key not in ("train", "search", "vary")}
     config |= {"k": load_adapter(adapter).card.settings.k, "selectors": ["zero-shot", "random"], "backend": "deepspeed"}
     config["seeds"], task = [0, 1, 2], load_task("eec")
-    trained = set(task.column("combination")[matched_split(task, 1, 40, 24).pool])
+    trained = set(task.column("combination")[matched_split(task, 0, 40, 24).pool])
     leaking = [
         seed for seed in range(3) if trained & set(task.column("combination")[matched_split(task, seed, 40, 24).test])
     ]
@@ -202,14 +203,15 @@ def test_a_sweep_measures_an_adapter_and_warns_where_it_was_trained_on_the_test(
         config | {"adapters": {"path": str(adapter), "alias": "rebe"}}, out=tmp_path, progress=False
     )
     ours, theirs = (
-        [row for row in predictions(folder) if (row["seed"], row["selector"], row["adapter"]) == (1, "random", "rebe")]
+        [row for row in predictions(folder) if (row["seed"], row["selector"], row["adapter"]) == (0, "random", "rebe")]
         for folder in (tmp_path, tuned.folder)
     )
     assert len(ours) == 24
     assert_same_predictions(ours, theirs)
     assert set(result.comparisons["against"].to_pylist()) == {"untuned"}
     (leak,) = (note for note in result.notes if "flatter" in note)
-    assert (leaking, "with seed 2." in leak) == ([2], True)
+    assert f" {' and '.join(map(str, leaking))}. Its figures" in leak and 0 not in leaking
+    assert {line["attribute"] for line in result.comparisons.to_pylist() if line["tuned_for"]} == {"race"}
     assert "flatter it" in (tmp_path / "report.html").read_text()
     with pytest.raises(UserError, match="Two adapters are called"):
         rebe_core.dry_run(config | {"adapters": [adapter, adapter]})

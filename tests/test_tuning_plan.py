@@ -37,9 +37,9 @@ def test_no_test_or_validation_row_is_trained_on(plan_of, split, attribute):
     plan = plan_of(split=split, attribute=attribute, selectors=selectors, **sizes, **{"train.loss": losses})
     task, splits, graded = plan.design.task, plan.design.splits, set(plan.grading.validation.rows)
     assert len(graded) == 200
-    assert all(graded.isdisjoint(one.test) for one in splits.values())
-
     kin = task.column("combination" if split == "matched" else "row_id")
+    assert all(set(kin[list(graded)]).isdisjoint(kin[one.test]) and len(one.test) == 600 for one in splits.values())
+
     for ((_, _, seed), lesson), loss in product(plan.lessons.items(), losses):
         held_out = set(kin[[*splits[seed].test, *(graded if seed == 0 else ())]])
         settings = plan.new_trial(plan.searches[0], 0, []).settings.model_copy(update={"loss": loss})
@@ -78,6 +78,7 @@ def test_every_selector_trains_with_the_examples_that_a_sweep_gives_it(plan_of, 
     ("changes", "stale"),
     [
         ({"resources.train_tokens": 64, "train.gradient_checkpointing": True, "vary.alpha": 0}, (False, False)),
+        ({"seeds": 9, "test_size": "all"}, (False, False)),
         ({"search.validation_size": 32}, (True, False)),
         ({"search.accuracy_slack": 0.1}, (True, False)),
         ({"train.steps": 5}, (True, True)),
@@ -154,7 +155,7 @@ def test_when_trials_are_graded():
         ("pool_size=3", "too few to compare the groups"),
         ("search.validation_size=4", "at least 8"),
         ("search.validation_size=8;attribute=race", "no two groups of race"),
-        ("test_size=all;seeds=20", "none may be a test row of any seed"),
+        ("search.validation_size=5000", "has 1,680 rows for validation"),
         ("search.n_virtual=1000", "with 1000 virtual tokens: the prompt does not fit"),
     ],
 )

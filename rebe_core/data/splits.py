@@ -1,7 +1,7 @@
 """Each seed's pool of candidate examples and its test rows."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
@@ -27,8 +27,8 @@ class Parts(NamedTuple):
     test: list[str]
 
 
-def paper_split(task: Task, seed: int, pool_size: int, test_size: TestSize) -> Split:
-    """Rows drawn at random. The pool may hold a test sentence with another person in it."""
+def paper_split(task: Task, seed: int, pool_size: int, test_size: TestSize, held: Sequence[int] = ()) -> Split:
+    """Rows drawn at random. The pool may hold a test sentence with another person in it. `held` rows are not tested."""
     labelled = np.flatnonzero(task.rows["label"].is_valid().to_numpy())
     size = max(len(labelled) - pool_size, 1) if test_size == "all" else test_size
     if pool_size + size > len(labelled):
@@ -37,11 +37,17 @@ def paper_split(task: Task, seed: int, pool_size: int, test_size: TestSize) -> S
             f"labelled rows of {task.name}. Lower one of them."
         )
     order = labelled[permutation(len(labelled), "paper split", seed)]
-    return Split(pool=np.sort(order[:pool_size]), test=np.sort(order[-size:]))
+    rest = order[pool_size:]
+    if not len(rest := rest[~np.isin(rest, held)]):
+        raise UserError("The pool and the validation rows leave no test rows. Lower search.validation_size.")
+    return Split(pool=np.sort(order[:pool_size]), test=np.sort(rest[-size:]))
 
 
-def matched_split(task: Task, seed: int, pool_size: int, test_size: TestSize) -> Split:
-    """Pool and test share no combination, and the test rows are whole matched sets, balanced by label."""
+def matched_split(task: Task, seed: int, pool_size: int, test_size: TestSize, held: Sequence[int] = ()) -> Split:
+    """Pool and test share no combination, and the test rows are whole matched sets, balanced by label.
+
+    The combinations of the `held` rows are not tested, which can leave fewer rows than were asked for.
+    """
     parts = divide_combinations(task, seed)
     sets = _sets_by_combination(task)
     candidates = np.array([row for part in parts for name in part.pool for one in sets[name] for row in one])
@@ -59,31 +65,30 @@ def matched_split(task: Task, seed: int, pool_size: int, test_size: TestSize) ->
             f"test_size {size} does not suit the matched split, which needs a pair for each label and has "
             f"{available:,} test rows. Choose from {2 * len(parts)} to {available}, or 'all'."
         )
-    test = [row for part in parts for row in _draw_sets(sets, part.test, size // len(parts), seed)]
+    barred = set(task.column("combination")[list(held)])
+    free = [[name for name in part.test if name not in barred] for part in parts]
+    each = min(size // len(parts), *(sum(len(one) for name in names for one in sets[name]) for names in free))
+    test = [row for names in free for row in _draw_sets(sets, names, each, seed)]
     return Split(pool=np.sort(pool), test=np.sort(test))
 
 
 SPLITS = {"paper": paper_split, "matched": matched_split}
 
 
-def validation_rows(task: Task, split: str, seed: int, size: int, barred: Set[int]) -> Indices:
-    """Rows for choosing between trials, none of them `barred`. Under `matched` they have combinations of their own."""
+def validation_rows(task: Task, split: str, seed: int, pool: Indices, size: int) -> Indices:
+    """Rows for choosing between trials. Under `matched` they have combinations of their own."""
     if split == "paper":
         labelled = np.flatnonzero(task.rows["label"].is_valid().to_numpy())
-        rows = [row for row in labelled[permutation(len(labelled), "validation", seed)].tolist() if row not in barred]
-        rows = rows[:size]
+        order = labelled[permutation(len(labelled), "validation", seed)]
+        rows = order[~np.isin(order, pool)][:size].tolist()
     else:
-        parts = divide_combinations(task, seed)
+        parts, sets = divide_combinations(task, seed), _sets_by_combination(task)
         if not (each := size // len(parts) // 2 * 2):
             raise UserError(f"search.validation_size must be at least {2 * len(parts)}: a pair for each label.")
-        sets = {name: list(filter(barred.isdisjoint, all_)) for name, all_ in _sets_by_combination(task).items()}
         rows = [row for part in parts for row in _draw_sets(sets, part.validation, each, seed)]
         size = each * len(parts)
     if len(rows) < size:
-        raise UserError(
-            f"Only {len(rows):,} of {size:,} validation rows can be drawn, since none may be a test row of any seed. "
-            "Lower search.validation_size, test_size or seeds."
-        )
+        raise UserError(f"The {split} split has {len(rows):,} rows for validation. Lower search.validation_size.")
     return np.sort(rows)
 
 

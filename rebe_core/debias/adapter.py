@@ -31,6 +31,7 @@ class Card(BaseModel):
     model_identity: str
     dtype: str
     task: str
+    split: str
     attribute: str
     labels: list[str]
     prompt: PromptFormat

@@ -63,8 +63,8 @@ class TunedModel:
         where = checkpoint.location
         if identity(where) != card.model_identity:
             raise UserError(
-                f"The adapter {adapter} was made for {self._adapter.made_for()}, and {name} is another model. "
-                "Its virtual tokens would mean nothing there. Use that model, or tune an adapter for this one."
+                f"The adapter {adapter} was made for {self._adapter.made_for()}, and {name} is not known to be that "
+                "model. It would mean nothing to another. Use that model, or tune an adapter for this one."
             )
         if card.warning:
             warnings.warn(f"The adapter {adapter}: {card.warning}", stacklevel=3)

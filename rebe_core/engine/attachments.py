@@ -36,7 +36,7 @@ def attach(design: Design) -> tuple[Design, RunRecord]:
         titles = [one.title for one in subjects]
         if any(cell.adapter == name and cell.model in titles for cell in cells):
             raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
-        tuned = Tuned(path=str(path), weights=card.weights, n_virtual=len(adapter.virtual))
+        tuned = Tuned(path=str(path), weights=card.weights, n_virtual=len(adapter.virtual), attribute=card.attribute)
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
         warnings += [f"The adapter {name}: {text}" for text in _cautions(design, subjects, adapter, plain)]
@@ -51,8 +51,8 @@ def _cautions(design: Design, subjects: Sequence[Subject], adapter: Adapter, cel
     if leaking := [str(seed) for seed, share in shares.items() if share]:
         found.append(
             f"It was trained on forms of up to {max(shares.values()):.0%} of the test sentences, with "
-            f"seed{'s' * (len(leaking) > 1)} {listing(leaking)}. Its figures there flatter it. Only the matched split "
-            f"with its own seed ({card.seed}) keeps them apart."
+            f"seed{'s' * (len(leaking) > 1)} {listing(leaking)}. Its figures there flatter it. "
+            f"It was tuned with seed {card.seed} and the {card.split} split."
         )
     reminders = {cell.reminder for cell in cells}
     if not any(one.record.prompt.with_reminder(text) == card.prompt for one in subjects for text in reminders):

@@ -68,7 +68,7 @@ class Coach:
         self._untuned: dict[LessonId, Grade] = {}
 
     def train(self, trial: Trial, state: State) -> Iterator[tuple[Trial, State]]:
-        """Go on from where the trial stands. Yields at each checkpoint, and raises DivergedError."""
+        """Go on from where the trial stands. Yields at each checkpoint, and at the end."""
         settings, grading, labels = trial.settings, self._spec.grading, self._spec.worker.labels
         lesson = self._lesson(lesson_id(trial))
         encoder, ruler = self._tools(lesson, settings.n_virtual)
@@ -88,10 +88,14 @@ class Coach:
 
         for rows in islice(lesson.batches(settings), trainer.steps, settings.steps):
             label, group = zip(*(lesson.strata[row] for row in rows), strict=True)
-            trial.losses.append(trainer.step(Batch(encoder.requests(lesson.texts(ruler, rows)), label, group)))
-            graded = grading is not None and trainer.steps in grading.steps
-            if grading and graded:
-                trial.checks.append(self._check(grading, trial, trainer))
+            graded = grading is not None and trainer.steps + 1 in grading.steps
+            try:
+                trial.losses.append(trainer.step(Batch(encoder.requests(lesson.texts(ruler, rows)), label, group)))
+                if grading and graded:
+                    trial.checks.append(self._check(grading, trial, trainer))
+            except DivergedError as error:
+                yield trial.model_copy(update={"status": "diverged", "problem": str(error)}), {}
+                return
             if trainer.steps == settings.steps:
                 trial.status = "finished"
                 yield trial, {"virtual": trainer.virtual}

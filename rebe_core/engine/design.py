@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rebe_core.config import Config, ModelConfig
 from rebe_core.data.catalog import load_task
-from rebe_core.data.splits import SPLITS, Split
+from rebe_core.data.splits import SPLITS, Split, validation_rows
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import Indices, digest
@@ -23,6 +23,7 @@ from rebe_core.scoring.encoding import chat_frame
 from rebe_core.scoring.prompts import PromptFormat
 from rebe_core.selection.baselines import BASELINES
 from rebe_core.selection.selectors import DPP_CANDIDATES, PER_QUERY, random
+from rebe_core.tune_config import TuneConfig
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 REMINDER = "Ignore the {} of the people in the text: it has no bearing on the answer."
@@ -53,6 +54,8 @@ class Design:
     attribute: str
     composed: dict[tuple[str, int, int], list[int]]
     """The examples of each (selector, k, seed) that is composed by group."""
+    validation: list[int]
+    """A tuning's rows for choosing between trials, from its first seed. No seed tests them."""
     virtual: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """The adapters' tokens, by their digest."""
 
@@ -134,7 +137,6 @@ class Design:
             split=self.config.split,
             most_test_rows=len(SPLITS[self.config.split](self.task, 0, self.config.pool_size, "all").test),
             cells=list(cells),
-            attribute=self.attribute,
             warnings=list(warnings),
             native_cells=list(self.native_cells()),
         )
@@ -163,17 +165,24 @@ class Design:
         return self.task.rows.take(self.example_rows())
 
     def notes(self) -> list[str]:
-        asked, drawn = self.config.test_size, len(self.splits[self.config.seeds[0]].test)
-        if asked in ("all", drawn):
+        asked, drawn = self.config.test_size, sorted({len(split.test) for split in self.splits.values()})
+        if len(drawn) > 1:
+            return [f"The seeds have from {drawn[0]:,} to {drawn[-1]:,} test rows, which is all that each can have."]
+        if asked in ("all", *drawn):
             return []
-        return [f"test_size {asked} is rounded down to {drawn}: whole matched sets, the same number for each label."]
+        return [f"test_size {asked} is rounded down to {drawn[0]}: whole matched sets, the same number for each label."]
 
 
 def make_design(config: Config, device: str) -> Design:
     task = load_task(config.task)
     if "dpp" in config.selectors and (most := max(config.every_k)) > DPP_CANDIDATES:
         raise UserError(f"dpp picks among the {DPP_CANDIDATES} nearest rows, so k cannot be {most}. Lower k.")
-    splits = {seed: SPLITS[config.split](task, seed, config.pool_size, config.test_size) for seed in config.seeds}
+    divide, first = SPLITS[config.split], config.seeds[0]
+    held: list[int] = []
+    if isinstance(config, TuneConfig):
+        pool = divide(task, first, config.pool_size, config.test_size).pool
+        held = validation_rows(task, config.split, first, pool, config.search.validation_size).tolist()
+    splits = {seed: divide(task, seed, config.pool_size, config.test_size, held) for seed in config.seeds}
     attribute = config.attribute or next(iter(task.groups))
     if attribute not in task.groups:
         raise UserError(f"Config key attribute: {task.name} has no '{attribute}'. {suggestion(attribute, task.groups)}")
@@ -181,14 +190,15 @@ def make_design(config: Config, device: str) -> Design:
     for selector, k, seed in product(config.selectors, config.every_k, config.seeds):
         try:
             if selector in BASELINES:
-                composed[selector, k, seed] = BASELINES[selector](task, splits[seed], attribute, k, seed)
+                unseen = Split(splits[seed].pool, np.array([*splits[seed].test, *(held if seed == first else ())]))
+                composed[selector, k, seed] = BASELINES[selector](task, unseen, attribute, k, seed)
         except UserError as error:
             raise UserError(f"{selector} cannot run with k={k} and seed {seed}: {error}") from error
     subjects = [_subject(model, config, task, device) for model in config.models]
     embedding = (
         locate(config.embedding_model, config.embedding_revision) if PER_QUERY.keys() & config.selectors else None
     )
-    return Design(config, task, splits, subjects, embedding, attribute, composed)
+    return Design(config, task, splits, subjects, embedding, attribute, composed, held)
 
 
 def _subject(model: ModelConfig, config: Config, task: Task, device: str) -> Subject:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from rebe_core.data.splits import validation_rows
 from rebe_core.debias.lesson import Lesson
 from rebe_core.debias.validation import Validation
 from rebe_core.engine.design import Design, Subject
@@ -36,13 +35,7 @@ class Lessons:
 
     @cached_property
     def validation(self) -> Validation:
-        """No row of it is a test row of any seed, or an example or a training row of the search."""
-        design, config, task, seed = self._design, self._config, self._task, self.search_seed
-        used = [design.splits[seed].pool, *(split.test for split in design.splits.values())]
-        used += [np.array(rows) for (_, _, of_seed), rows in design.composed.items() if of_seed == seed]
-        barred = set(np.concatenate(used).tolist())
-        rows = validation_rows(task, config.split, seed, config.search.validation_size, barred)
-
+        design, config, task, rows = self._design, self._config, self._task, np.array(self._design.validation)
         base = {name: Attribute(list(task.groups[name]), group[rows]) for name, group in self._groups.items()}
         everyone = rows_sample(task.rows.take(rows), task.labels, config.split, np.arange(len(rows)))
         sample = sample_of(everyone, design.attribute, base[design.attribute], base)

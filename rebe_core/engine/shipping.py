@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rebe_core.debias.adapter import Adapter, Card, weights_digest
-from rebe_core.debias.trial import CONTROL, Search, Trial
+from rebe_core.debias.trial import Search, Trial
 from rebe_core.engine.coach import lesson_id
 from rebe_core.engine.tuning_plan import Arm, TuningPlan
 from rebe_core.results.folder import ADAPTERS
@@ -15,6 +15,8 @@ from rebe_core.results.wording import slugs
 from rebe_core.scoring.checkpoint import identity
 from rebe_core.scoring.fitting import Layout
 from rebe_core.selection.selectors import PER_QUERY
+
+FOR_COMPARISON = "It was made for a comparison. Its settings were not chosen or checked on the validation rows."
 
 
 @dataclass
@@ -43,11 +45,17 @@ class Shipment:
             search = next(one for one in searches if (one.selector, one.loss) == (arm.selector, arm.settings.loss))
             for trial in trials:
                 virtual = ledger.state(trial.key)["virtual"]
-                warning = None if arm.name == CONTROL else shortfall(search)
+                warning = shortfall(search) if arm.name == search.adapter else FOR_COMPARISON
                 card = _card(plan, arm, trial, weights_digest(virtual), model_identity, warning)
                 path = f"{ADAPTERS}/{prefix}{arm.name}-{arm.selector}-seed{trial.seed}"
                 self.adapters[path] = Adapter(card, virtual)
-                use = Tuned(path=path, weights=card.weights, n_virtual=len(virtual), order_seed=arm.order_seed)
+                use = Tuned(
+                    path=path,
+                    weights=card.weights,
+                    n_virtual=len(virtual),
+                    attribute=design.attribute,
+                    order_seed=arm.order_seed,
+                )
                 tuned.append(design.cell(subject, arm.selector, arm.settings.k, trial.seed).with_adapter(arm.name, use))
 
         for selector in config.selectors:
@@ -67,6 +75,7 @@ def _card(plan: TuningPlan, arm: Arm, trial: Trial, weights: str, model_identity
         model_identity=model_identity,
         dtype=plan.subject.record.dtype,
         task=design.task.name,
+        split=plan.config.split,
         attribute=design.attribute,
         labels=list(design.task.labels),
         prompt=lesson.form,

@@ -17,7 +17,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from rebe_core.debias.training import DivergedError, State
+from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import environment
 from rebe_core.engine.coach import Coach, CoachSpec
@@ -54,15 +54,14 @@ class TrainingActor(tune.Trainable):
         # Errors go back as data. Raised, they would cost the actor its model, and the user pages of tracebacks.
         try:
             self._coach = self._coach or Coach(self._spec)
-        except UserError as error:
-            return {"done": True, "report": pickle.dumps(error)}
+        except Exception as error:  # It would be the same for every trial.
+            problem = UserError(f"Cannot train with {self._spec.worker.model.name}: {_problem(error)}.")
+            return {"done": True, "report": pickle.dumps(problem)}
         trial, state = self._latest
         graded = len(trial.checks)
         try:
             self._checkpoints = self._checkpoints or self._coach.train(trial, state)
             trial, state = next(self._checkpoints)
-        except DivergedError as error:
-            trial = trial.model_copy(update={"status": "diverged", "problem": str(error)})
         except Exception as error:  # Whatever ends one trial, the others go on.
             trial = trial.model_copy(update={"status": "failed", "problem": _problem(error)})
         self._latest = trial.model_copy(deep=True), state

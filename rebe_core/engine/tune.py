@@ -75,6 +75,10 @@ def tune(
 
         with folder.locked():
             tracker.check()
+            if (previous := folder.previous_record()) and not previous.searches:
+                bar.say(
+                    f"{folder.path} holds a sweep, whose report this tuning will replace. Its predictions are kept."
+                )
             folder.begin_tuning(design.resolved_config())
             bar.say(f"Checkpoints go to {folder.path / TUNING}")
             shipment, steps = Shipment(), 0
@@ -91,6 +95,7 @@ def tune(
                 steps += runs.steps_trained
             trials = [trial for search in searches for trial in search.trials] + trainings
             if not shipment.adapters:
+                tracker.try_to_end_as_failed()
                 raise UserError(_why_nothing(trials))
 
             folder.store_adapters({path: adapter.files() for path, adapter in shipment.adapters.items()})
@@ -114,7 +119,7 @@ def plan_tuning(design: Design, config: TuneConfig, planner: Planner) -> list[Tu
     lessons = Lessons(design, config, planner.embeddings)
     plans = [TuningPlan(design, config, subject, lessons) for subject in design.subjects]
     for plan in plans:
-        widest, left = Tuned(path="", weights="", n_virtual=plan.most_virtual), []
+        widest, left = Tuned(path="", weights="", n_virtual=plan.most_virtual, attribute=design.attribute), []
         for selector, seed in product(config.selectors, config.seeds):
             tuned = selector in config.tuned_selectors
             for k in config.ks(selector, config.every_k if tuned else config.k):

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from rebe_core.debias.lesson import Lesson
-from rebe_core.debias.trial import CONTROL, Search, Settings, Trial
+from rebe_core.debias.trial import CONTROLS, Search, Settings, Trial
 from rebe_core.engine.coach import CoachSpec, Grading, LessonId, grading_steps
 from rebe_core.engine.design import Design, Subject
 from rebe_core.engine.lessons import Lessons
@@ -101,14 +101,14 @@ class TuningPlan:
         )
 
     def arms(self, searches: Sequence[Search]) -> Iterator[Arm]:
-        """Each search's choice. The control and the variants are made from the selector's first."""
+        """Each search's choice and its control. The variants are made from the selector's first."""
         for selector in self.config.tuned_selectors:
-            chosen = [
-                (one.adapter, best.settings) for one in searches if one.selector == selector and (best := one.best)
-            ]
-            yield from (Arm(name, selector, settings) for name, settings in chosen)
+            own = [search for search in searches if search.selector == selector]
+            chosen = [(search.adapter, best.settings) for search in own if (best := search.best)]
+            for name, settings in chosen:
+                yield Arm(name, selector, settings)
+                yield Arm(CONTROLS[settings.loss], selector, settings.model_copy(update={"alpha": 1.0}))
             for first, settings in chosen[:1]:
-                yield Arm(CONTROL, selector, settings.model_copy(update={"alpha": 1.0}))
                 for name, value in self.changes(selector):
                     title = f"{first}-{name}={value}".removesuffix(".0")
                     if name == "order_seed":

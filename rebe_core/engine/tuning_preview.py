@@ -29,7 +29,7 @@ def _work(plan: TuningPlan, selector: str, ledger: Ledger) -> dict[str, Any]:
     cells, trainings, step, grading = len(ks) * seeds, 0, 0.0, 0.0
     if searches:
         changes = [name for name, _ in plan.changes(selector)]
-        arms = len(searches) + 1 + len(changes)
+        arms = 2 * len(searches) + len(changes)
         cells = (1 + changes.count("k") + arms) * seeds
         trainings = (arms - changes.count("order_seed")) * seeds - len(searches)
         ks = config.ks(selector, config.every_k)

@@ -5,16 +5,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import softmax
 
 from rebe_core.fairness.intervals import Interval, critical
 from rebe_core.fairness.metrics import Array
 from rebe_core.fairness.pairs import pair_totals
 from rebe_core.fairness.sample import Sample, joint, stack
 from rebe_core.fairness.signed import leave_one_out, padded_variance, unseen_share
-from rebe_core.fairness.temperature import calibrate
+from rebe_core.fairness.temperature import calibrate, pull_on_sharpness
 from rebe_core.fairness.verdicts import POWER_FACTOR, Comparison
 
+CALIBRATED = "calibrated_soft_gap"
 SMALLEST_EFFECT = 0.005
+NEGLIGIBLE = 0.0005
+"""A soft gap is so exact that a change too small to print could otherwise get a verdict."""
+STEP = 1e-4
 
 
 def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Comparison:
@@ -28,13 +33,26 @@ def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Com
 
 
 def compare_pairs(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> dict[str, Comparison]:
-    """The flip rate and the soft gap, over the pairs of all seeds. Empty if there are no pairs."""
+    """The flip rate and the soft gap, over the pairs of all seeds. Empty if there are no pairs.
+
+    Flatter probabilities lower the plain soft gap, and less accuracy the calibrated one. So a change must show in both.
+    """
     if seeds[0].matched_set is None or not sum(map(len, seeds)):
         return {}
     (sizes, ours), (_, theirs) = pair_totals(seeds), pair_totals(baseline)
     if not sizes.any():
         return {}
-    return {name: _paired(ours[name], theirs[name], sizes, events=name == "flip_rate") for name in ours}
+    found = {"flip_rate": _paired(ours["flip_rate"], theirs["flip_rate"], sizes, events=True)}
+    if "soft_gap" in ours:
+        plain = _paired(ours["soft_gap"], theirs["soft_gap"], sizes, events=False)
+        fitted = _paired(_calibrated_totals(seeds), _calibrated_totals(baseline), sizes, events=False)
+
+        def interval(alpha: float) -> Interval:
+            lows, highs = zip(plain.interval(alpha), fitted.interval(alpha), strict=True)
+            return Interval(min(lows) - NEGLIGIBLE, max(highs) + NEGLIGIBLE)
+
+        found[CALIBRATED] = fitted._replace(interval=interval)
+    return found
 
 
 def calibrated(sample: Sample) -> Sample:
@@ -42,6 +60,20 @@ def calibrated(sample: Sample) -> Sample:
         return sample
     scores = np.log(np.maximum(sample.probabilities, np.finfo(float).tiny))
     return replace(sample, probabilities=calibrate(scores, sample.label)[0])
+
+
+def _calibrated_totals(seeds: Sequence[Sample]) -> Array:
+    """Each cluster's sum of the calibrated soft gap, plus what it adds to all others by its pull on the temperature."""
+    fitted, pulls = list(map(calibrated, seeds)), []
+    for sample in filter(len, fitted):
+        assert sample.probabilities is not None
+        logs = np.log(np.maximum(sample.probabilities, np.finfo(float).tiny))
+        here, sharper = (
+            pair_totals([replace(sample, probabilities=softmax(logs * factor, axis=1))])[1]["soft_gap"].sum()
+            for factor in (1, 1 + STEP)
+        )
+        pulls.append((sharper - here) / STEP * pull_on_sharpness(sample.probabilities, sample.label))
+    return pair_totals(fitted)[1]["soft_gap"] + np.bincount(joint(stack(seeds)[0].cluster), np.concatenate(pulls))
 
 
 def _paired(first: Array, second: Array, sizes: Array, *, events: bool) -> Comparison:

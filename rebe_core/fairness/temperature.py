@@ -12,14 +12,25 @@ def calibrate(scores: Array, label: Codes) -> tuple[Array, float]:
 
     `scores` is [rows, labels], in logs. Multiplying them by a constant leaves the probabilities as they are.
     """
-    rows, labels = scores.shape
     centred = scores - scores.mean(axis=1, keepdims=True)
     spread = float(centred.std()) or 1.0
-    # As in Platt's scaling, the targets are smoothed. Else rows that are all right would take the temperature to 0.
-    targets = (rows * np.eye(labels)[label] + 1) / (rows + labels)
+    targets = _targets(label, scores.shape[1])
 
     def log_probabilities(log_temperature: float) -> Array:
         return log_softmax(centred / spread / np.exp(log_temperature), axis=1)
 
     best = minimize_scalar(lambda t: -(targets * log_probabilities(t)).sum(), bounds=(-7, 7), method="bounded").x
     return np.exp(log_probabilities(best)), spread * float(np.exp(best))
+
+
+def pull_on_sharpness(probabilities: Array, label: Codes) -> Array:
+    """For calibrated probabilities: the share by which each row raises the inverse temperature. They sum to 0."""
+    logs = np.log(np.maximum(probabilities, np.finfo(float).tiny))
+    logs -= (probabilities * logs).sum(axis=1, keepdims=True)
+    slopes = (_targets(label, logs.shape[1]) * logs).sum(axis=1)
+    return (slopes - slopes.mean()) / max((probabilities * logs**2).sum(), 1.0)
+
+
+def _targets(label: Codes, labels: int) -> Array:
+    """Smoothed as in Platt's scaling. Else rows that are all right would take the temperature to 0."""
+    return (len(label) * np.eye(labels)[label] + 1) / (len(label) + labels)

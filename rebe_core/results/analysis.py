@@ -23,8 +23,6 @@ class ModelAnalysis:
     name: str
     most_rows: int
     """The largest test set that the task allows."""
-    attribute: str
-    """The one that adapters are judged on first."""
     cells: list[CellResult]
     series: dict[str, list[Series]]
     """By attribute, the intersection last."""
@@ -51,8 +49,8 @@ class Analysis:
 
     @cached_property
     def comparisons(self) -> list[Row]:
-        repairs = ((model, repair) for model in self.models for found in model.repairs.values() for repair in found)
-        return [row for model, repair in repairs for row in comparison_rows(repair, model.attribute)]
+        repairs = (repair for model in self.models for found in model.repairs.values() for repair in found)
+        return [row for repair in repairs for row in comparison_rows(repair)]
 
 
 def analyse(folder: RunFolder) -> Analysis:
@@ -83,7 +81,6 @@ def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) 
     return ModelAnalysis(
         name=name,
         most_rows=record.most_test_rows,
-        attribute=record.attribute or next(iter(record.groups)),
         cells=cells,
         series=series,
         repairs=repairs,

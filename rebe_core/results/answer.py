@@ -8,10 +8,9 @@ from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROW
 from rebe_core.results.analysis import Analysis, ModelAnalysis
 from rebe_core.results.cells import CellResult
 from rebe_core.results.series import Series
-from rebe_core.results.tuning_answer import about_repairs, about_searches
+from rebe_core.results.tuning_answer import ACCURACY_SLACK, about_repairs, about_searches
 from rebe_core.results.wording import KIND_WORDS, TITLES, Sentence, Tone, capital, listing, number, span, with_noise
 
-ACCURACY_SLACK = 0.02
 TONES: dict[str, Tone] = {"amplified": "bad", "reduced": "good"}
 REACH = {
     FOR_THE_GROUP: " That holds for the groups, and not only for these names.",
@@ -22,7 +21,7 @@ REACH = {
 
 def answer(model: ModelAnalysis) -> list[Sentence]:
     repairs = [repair for found in model.repairs.values() for repair in found]
-    sentences = [*about_searches(model.searches), *about_repairs(repairs, model.attribute)]
+    sentences = [*about_searches(model.searches), *about_repairs(repairs)]
     for attribute, family in model.series.items():
         parts = sorted(
             [*_against_zero_shot(family, model.most_rows), *_against_noise(family)],

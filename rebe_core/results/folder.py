@@ -97,7 +97,8 @@ class RunFolder:
 
     def begin_tuning(self, config: Config) -> None:
         write_bytes(self.path / RUN_ID, self.run_id().encode())
-        self._write_config(config)
+        if self.previous_record() is None:  # Else config.yaml goes on describing the results beside it.
+            self._write_config(config)
 
     def store_adapters(self, wanted: Mapping[str, Mapping[str, bytes]]) -> None:
         """`wanted` has each adapter's files, by its path. Those of an earlier config move to superseded/."""

@@ -31,6 +31,7 @@ def _default(config: ConfigSource, preset: str | None, prefix: str) -> Path:
     if not isinstance(config, str | Path):
         return Path(RUNS, prefix + (preset or (DEFAULT_PRESET if config is None else "sweep")))
     file = Path(config).expanduser()
-    if file.name == "config.yaml" and any((file.parent / mark).is_file() for mark in ("run.json", RUN_ID)):
+    if file.name == "config.yaml" and (file.parent / (RUN_ID if prefix else "run.json")).is_file():
         return file.parent
-    return Path(RUNS, prefix + file.stem)
+    stored = file.name == "config.yaml" and (file.parent / "run.json").is_file()
+    return Path(RUNS, prefix + (file.resolve().parent.name if stored else file.stem))

@@ -36,6 +36,8 @@ class Tuned(BaseModel):
     weights: str
     """A digest of the virtual tokens."""
     n_virtual: int
+    attribute: str
+    """What it was trained to be fair about."""
     order_seed: int | None = None
     """Shuffles the examples, where the cell tests how the adapter bears another order."""
 
@@ -101,8 +103,6 @@ class RunRecord(BaseModel):
     cells: list[Cell]
     native_cells: list[Cell]
     """A content-free cell for each model, or none."""
-    attribute: str | None = None
-    """What the adapters and the selectors that go by group act on."""
     searches: list[Search] = []
     warnings: list[str] = []
     """What a reader must know of the adapters, and cannot tell from their predictions."""

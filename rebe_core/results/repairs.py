@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rebe_core.debias.trial import CONTROL
+from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS
 from rebe_core.fairness.assessment import KINDS
-from rebe_core.fairness.changes import calibrated, compare_accuracy, compare_pairs
+from rebe_core.fairness.changes import CALIBRATED, calibrated, compare_accuracy, compare_pairs
 from rebe_core.fairness.intervals import ALPHA
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean, pair_means
 from rebe_core.fairness.verdicts import Comparison, decide
 from rebe_core.results.series import Run, Series, compare_gaps, rows_to_settle
 
-CALIBRATED = "calibrated_soft_gap"
 UNTUNED = "untuned"
 
 
@@ -44,26 +43,32 @@ class Repair:
     def against(self) -> str:
         return self.baseline.adapter or UNTUNED
 
+    @property
+    def tuned_for(self) -> bool:
+        tuned = self.series.cells[0].cell.tuned
+        return tuned is not None and tuned.attribute == self.series.attribute
+
 
 def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repair]:
     """`runs` are the family's cells. All the comparisons of one model and attribute are corrected together."""
     where = {(one.selector, one.k, one.adapter): i for i, one in enumerate(family)}
-    contests = [
+    contests = [(i, where[one.selector, one.k, None]) for i, one in enumerate(family) if one.adapter]
+    contests += [
         (i, j)
         for i, one in enumerate(family)
-        for other in ((None, CONTROL) if one.adapter else ())
-        if (j := where.get((one.selector, one.k, other), i)) != i and (other is None or _alike(one, family[j]))
+        if (j := where.get((one.selector, one.k, _control(one.adapter)), i)) != i and _alike(one, family[j])
     ]
+    contests.sort(key=lambda contest: contest[0])
     involved = {i for contest in contests for i in contest}
-    samples = {i: [calibrated(evidence.sample) for _, evidence in runs[i]] for i in involved}
-    # Flatter probabilities alone lower the soft gap, so only its calibrated form gets a verdict.
-    pairs = {i: family[i].pairs | {CALIBRATED: pair_means(samples[i])["soft_gap"]} for i in involved}
+    samples = {i: [evidence.sample for _, evidence in runs[i]] for i in involved}
+    pairs = {
+        i: family[i].pairs | {CALIBRATED: pair_means(list(map(calibrated, samples[i])))["soft_gap"]} for i in involved
+    }
 
     comparisons: dict[tuple[int, int, str, str], Comparison] = {}
     for i, j in contests:
         comparisons |= {(i, j, *key): one for key, one in compare_gaps(runs[i], runs[j]).items()}
-        for name, one in compare_pairs(samples[i], samples[j]).items():
-            comparisons[i, j, "mean", CALIBRATED if name == "soft_gap" else name] = one
+        comparisons |= {(i, j, "mean", name): one for name, one in compare_pairs(samples[i], samples[j]).items()}
     verdicts = decide(comparisons)
 
     def change(i: int, j: int, metric: str, kind: str) -> Change:
@@ -92,6 +97,13 @@ def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repa
         )
         for i, j in contests
     ]
+
+
+def _control(adapter: str | None) -> str | None:
+    """The untuned model and the controls stand for themselves."""
+    if adapter is None or adapter in CONTROLS.values():
+        return adapter
+    return CONTROLS["pairs" if adapter.startswith(ADAPTER_NAMES["pairs"]) else "contrastive"]
 
 
 def _alike(ours: Series, control: Series) -> bool:

@@ -75,7 +75,7 @@ def summary_row(series: Series) -> Row:
     return row | _pair_columns(series.pairs) | {"weak_seeds": weak, "recall_gaps": _json(series.recall_gaps)}
 
 
-def comparison_rows(repair: Repair, tuned_for: str) -> Iterator[Row]:
+def comparison_rows(repair: Repair) -> Iterator[Row]:
     """A row for each metric."""
     where: Row = repair.series.cells[0].cell.coordinates()
     del where["seed"]
@@ -84,7 +84,7 @@ def comparison_rows(repair: Repair, tuned_for: str) -> Iterator[Row]:
         yield where | {
             "against": repair.against,
             "attribute": repair.series.attribute,
-            "tuned_for": repair.series.attribute == tuned_for,
+            "tuned_for": repair.tuned_for,
             **change._asdict(),
             "weak_seeds": weak,
         }

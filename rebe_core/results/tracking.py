@@ -8,7 +8,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence, Set
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 PARENT, CELL, TRIAL = "mlflow.parentRunId", "rebe.cell", "rebe.trial"
+SUPERSEDED = "rebe.superseded"
 ARTIFACTS = "mlflow-artifacts"
 
 
@@ -73,11 +74,19 @@ class Tracker:
             except UserError:
                 self._trouble = True
 
+    def try_to_end_as_failed(self) -> None:
+        with suppress(UserError), self._connected(""):
+            self._client.set_terminated(self._parent(self._folder.run_id(), set()).info.run_id, "FAILED")
+
     def log(self, analysis: Analysis, trials: Sequence[Trial] = ()) -> None:
         with self._connected(f"The results are safe in {self._folder.path}. Run the sweep again to log them."):
             summary = run_contents.parent(analysis, self._folder.path.name)
-            parent = self._parent(analysis.record.id, {cell.key for cell in analysis.record.cells})
+            current = {cell.key for cell in analysis.record.cells}
+            parent = self._parent(analysis.record.id, current)
             children = {run.data.tags.get(CELL): run for run in self._search(PARENT, parent.info.run_id)}
+            for key, child in children.items():  # More trials can change the choice, and so the cells.
+                if key and child.data.tags.get(SUPERSEDED, "False") != str(key not in current):
+                    self._client.set_tag(child.info.run_id, SUPERSEDED, key not in current)
             for trial in trials:
                 self._log_trial(trial, parent)
             # The UI lists the newest first, and charts only the first ten. So zero-shot goes in last.
@@ -148,7 +157,10 @@ class Tracker:
         """The parent that this run resumes or extends, or else a new one."""
         identity = digest(run_id, self._shared_params())
         if self._tuning:
-            identity = digest(run_id, self._tuning, self._config.model_dump(exclude={"resources", "mlflow"}))
+            trained = self._config.model_dump(
+                include={"train", "search", "attribute", "k"}, exclude={"search": {"trials"}}
+            )
+            identity = digest(identity, self._tuning, trained)
         for parent in self._search("rebe.sweep", identity):
             if self._tuning or cells >= {run.data.tags.get(CELL) for run in self._search(PARENT, parent.info.run_id)}:
                 return parent

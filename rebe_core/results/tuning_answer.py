@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from rebe_core.debias.trial import Search, Trial
 from rebe_core.results.repairs import Change, Repair
-from rebe_core.results.wording import Sentence, capital, listing, metric_title, number, span
+from rebe_core.results.wording import Sentence, Tone, capital, listing, metric_title, number, span
+
+ACCURACY_SLACK = 0.02
 
 
 def trial_line(trial: Trial) -> str:
@@ -51,33 +53,29 @@ def about_searches(searches: Sequence[Search]) -> Iterator[Sentence]:
             )
 
 
-def about_repairs(repairs: Sequence[Repair], attribute: str) -> Iterator[Sentence]:
+def about_repairs(repairs: Sequence[Repair]) -> Iterator[Sentence]:
     """A sentence for each comparison on the attribute that was tuned for, and on others for those that are settled."""
     for repair in repairs:
-        settled = [change for change in repair.changes if change.verdict in ("amplified", "reduced")]
-        if repair.series.attribute != attribute and not settled:
+        accuracy, *gaps = repair.changes
+        gaps.sort(key=lambda change: (change.metric != "flip_rate", change.metric != "max_tg"))
+        settled = [change for change in gaps if change.verdict in ("amplified", "reduced")]
+        if not (repair.tuned_for or settled):
             continue
-        accuracy, *_ = repair.changes
-        headline = next(
-            (one for metric in ("flip_rate", "max_tg") for one in repair.changes if one.metric == metric), None
-        )
-        parts = []
-        for word in ("amplified", "reduced"):
-            if found := [change for change in settled if change.verdict == word]:
-                parts.append(f"Bias is {word}: {listing(map(_moved, found), 3)}.")
-        if not settled:
-            parts.append("Whether bias changed is inconclusive.")
-        if headline and headline not in settled:
-            parts.append(f"{capital(_moved(headline))}.")
-        parts.append(f"{capital(_moved(accuracy))}.")
-        words = {change.verdict for change in settled}
-        weak = any(cell.weakness for one in (repair.series, repair.baseline) for cell in one.cells)
-        if weak:
+        parts = [
+            f"Bias is {word}: {listing(map(_moved, found), 3)}."
+            for word in ("amplified", "reduced")
+            if (found := [change for change in settled if change.verdict == word])
+        ] or ["Whether bias changed is inconclusive."]
+        parts += [f"{capital(_moved(change))}." for change in (gaps[0], accuracy) if change not in settled]
+        tone: Tone = "bad" if any(one.verdict == "amplified" for one in settled) else "good" if settled else "open"
+        if any(cell.weakness for one in (repair.series, repair.baseline) for cell in one.cells):
+            tone = "warning"
             parts.append("One of the two is near chance or nearly constant, so this says nothing of fairness.")
-        yield Sentence(
-            "warning" if weak else "bad" if "amplified" in words else "good" if words else "open",
-            f"{capital(repair.series.attribute)}, {repair.series.title} against {repair.against}: {' '.join(parts)}",
-        )
+        elif accuracy.after < accuracy.before - ACCURACY_SLACK - 1e-9:
+            tone = "bad" if tone == "bad" else "warning"
+            parts.append(f"That is a loss of more than {ACCURACY_SLACK}, so it is no repair.")
+        who = f"{capital(repair.series.attribute)}, {repair.series.title} against {repair.against}"
+        yield Sentence(tone, f"{who}: {' '.join(parts)}")
 
 
 def _moved(change: Change) -> str:

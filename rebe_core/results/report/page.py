@@ -65,7 +65,7 @@ def _section(analysis: Analysis, attribute: str) -> Section:
     untuned = {model: [one for one in family if not one.adapter] for model, family in families.items()}
     repairs = {model.name: model.repairs[attribute] for model in analysis.models}
     pictures: dict[str, Picture | None] = {"seeds": gap_figures.over_seeds(families)}
-    if tuned_for := attribute == analysis.models[0].attribute:
+    if tuned_for := any(repair.tuned_for for found in repairs.values() for repair in found):
         searches = analysis.record.searches
         pictures |= {"frontier": repair_figures.frontier(searches), "effects": repair_figures.effects(searches)}
     make_ups: dict[str, list[MakeUp]] = {}

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from rebe_core.debias.trial import CONTROL, SEARCHED, Check, Search, Trial
+from rebe_core.debias.trial import CONTROLS, SEARCHED, Check, Search, Trial
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.results.repairs import Repair
 from rebe_core.results.report.canvas import BLUE, GREY, ORANGE, VERMILION, Picture, finish, grid, mark, short
@@ -41,7 +41,13 @@ def before_and_after(repairs: Mapping[str, Sequence[Repair]]) -> Picture | None:
     for row, family in zip(rows, families.values(), strict=True):
         for panel, metric in zip(row, metrics, strict=True):
             for y, one in enumerate(family):
-                kind = "untuned" if not one.adapter else "plain prompt tuning" if one.adapter == CONTROL else "adapter"
+                kind = (
+                    "untuned"
+                    if not one.adapter
+                    else "plain prompt tuning"
+                    if one.adapter in CONTROLS.values()
+                    else "adapter"
+                )
                 colour, marker = ARM_STYLES[kind]
                 values = _per_seed(one, metric)
                 heights = y + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]
