@@ -61,7 +61,7 @@ def main() -> None:
     )
     design = make_design(config, device)
     (subject,), (cell,) = design.subjects, design.cells()
-    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test.tolist(), None)])
+    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test, None)])
     encoder = Encoder(subject.checkpoint.tokenizer, subject.record.prompt, design.task.labels)
     shards = [[shard.text(prompt, encoder.prompt) for prompt in shard.prompts] for shard in plan.shards]
     prompts = [prompt for shard in shards for prompt in shard]

@@ -69,7 +69,7 @@ def main() -> None:
         }
     )
     design = make_design(config, device)
-    (plan,) = plan_tuning(design, config, Planner(design))
+    (plan,) = plan_tuning(design, Planner(design))
     (lesson,), trial, where = plan.lessons.values(), plan.new_trial(plan.searches[0], 0, []), plan.subject.checkpoint
     assert trial is not None
     settings = trial.settings

@@ -10,6 +10,7 @@ from rebe_core.errors import UserError
 
 if TYPE_CHECKING:
     from rebe_core.data.catalog import export_data
+    from rebe_core.data.readability import corpus_stats
     from rebe_core.debias.classifier import Classifier
     from rebe_core.debias.predicting import predict
     from rebe_core.engine.preview import DryRun, dry_run
@@ -18,18 +19,22 @@ if TYPE_CHECKING:
     from rebe_core.results.auditing import Audit, audit
     from rebe_core.results.explanation import Explanation, show
     from rebe_core.results.publishing import report
+    from rebe_core.rewriting.job import Paraphrased, paraphrase
 
 __all__ = [
     "Audit",
     "Classifier",
     "DryRun",
     "Explanation",
+    "Paraphrased",
     "SweepResult",
     "TuneResult",
     "UserError",
     "audit",
+    "corpus_stats",
     "dry_run",
     "export_data",
+    "paraphrase",
     "predict",
     "report",
     "show",
@@ -40,6 +45,9 @@ __all__ = [
 # Imported on first use: torch and Ray take seconds, and most commands need neither.
 _HOMES = {
     "export_data": "data.catalog",
+    "corpus_stats": "data.readability",
+    "Paraphrased": "rewriting.job",
+    "paraphrase": "rewriting.job",
     "Classifier": "debias.classifier",
     "predict": "debias.predicting",
     "TuneResult": "engine.tune",

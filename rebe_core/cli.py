@@ -6,6 +6,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-data = typer.Typer(help="Work with the bundled corpora.", no_args_is_help=True)
+data = typer.Typer(help="Export, paraphrase and measure corpora.", no_args_is_help=True)
 app.add_typer(data, name="data")
 
 
@@ -35,13 +36,17 @@ ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.yaml]", help="Sett
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting, such as seeds=5.")
 ]
+Source = Annotated[str, Argument(metavar="eec|eec-paraphrase|FILE")]
+TextColumn = Annotated[str | None, Option(metavar="COL", help="By default, 'text' or 'sentence'.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Validate, and count the work.")]
 
 
 @app.command()
 def sweep(
     config: ConfigFile = None,
-    preset: Annotated[str | None, Option(metavar="NAME", help="quick (the default) or paper.")] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="quick (the default), paper, jigsaw or jigsaw-k.")
+    ] = None,
     assignments: Assignments = None,
     out: Annotated[str | None, Option(metavar="DIR", help="The run folder. By default rebe-runs/<name>.")] = None,
     dry_run: DryRun = False,
@@ -55,7 +60,8 @@ def sweep(
     if dry_run:
         print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out))
     else:
-        print_sweep(rebe_core.sweep(config, preset=preset, overrides=overrides, out=out))
+        with _resumable():
+            print_sweep(rebe_core.sweep(config, preset=preset, overrides=overrides, out=out))
 
 
 @app.command()
@@ -63,7 +69,11 @@ def tune(
     config: ConfigFile = None,
     preset: Annotated[
         str | None,
-        Option(metavar="NAME", help="quick (the default), gender, race, ablation, baselines, order, k or n-virtual."),
+        Option(
+            metavar="NAME",
+            help="quick (the default), gender, race, ablation, baselines, order, k, n-virtual, "
+            "jigsaw or jigsaw-baselines.",
+        ),
     ] = None,
     assignments: Assignments = None,
     out: Annotated[str | None, Option(metavar="DIR", help="The run folder. By default rebe-runs/tune-<name>.")] = None,
@@ -79,13 +89,14 @@ def tune(
     if dry_run:
         print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out, tuning=True))
     else:
-        print_tune(rebe_core.tune(config, preset=preset, overrides=overrides, out=out))
+        with _resumable():
+            print_tune(rebe_core.tune(config, preset=preset, overrides=overrides, out=out))
 
 
 @app.command()
 def predict(
     adapter: Annotated[Path, Argument(metavar="ADAPTER", help="A folder in a tuning's adapters/.")],
-    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet, or .txt with a text a line.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A table, or a .txt file with a text on each line.")],
     out: Annotated[Path, Option(metavar="FILE", help="Ends in .csv, .jsonl or .parquet.")],
     text: Annotated[str | None, Option(metavar="COL", help="The column to classify. By default, 'text'.")] = None,
     model: Annotated[str | None, Option(metavar="DIR", help="Where the adapter's model is, if it has moved.")] = None,
@@ -109,7 +120,7 @@ def report(folder: Annotated[Path, Argument(metavar="DIR", help="A finished run 
 
 @app.command()
 def audit(
-    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet or Excel.")],
     label: Annotated[str, Option(metavar="COL", help="The true label.")],
     prediction: Annotated[str, Option(metavar="COL", help="The predicted label.")],
     groups: Annotated[list[str], Option("--group", metavar="COL...", help="One or more attributes, such as gender.")],
@@ -168,6 +179,50 @@ def export(
 ) -> None:
     """Write a corpus as CSV."""
     print(f"Wrote {rebe_core.export_data(task, out):,} rows to {out}")
+
+
+@data.command()
+def paraphrase(
+    source: Source,
+    out: Annotated[Path, Option(metavar="FILE.csv")],
+    model: Annotated[str, Option(metavar="NAME", help="A local instruct model, or the name of the endpoint's.")],
+    endpoint: Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible API, up to /v1.")] = None,
+    text: TextColumn = None,
+    person: Annotated[
+        str | None, Option(metavar="COL", help="Who must stay in the text. By default, 'person'.")
+    ] = None,
+    attempts: Annotated[int, Option(help="Replies for a text before it is rejected.")] = 3,
+    min_words: int = 20,
+    limit: Annotated[int | None, Option(metavar="ROWS", help="Only the first rows.")] = None,
+    concurrency: Annotated[int, Option(help="Requests to the endpoint at once.")] = 4,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="For the endpoint's answer.")] = 60,
+    key_variable: Annotated[str, Option(metavar="NAME", help="Holds the endpoint's key.")] = "OPENAI_API_KEY",
+) -> None:
+    """Rewrite a corpus with the paper's prompt, and check each sentence. Run it again to resume."""
+    options = dict(locals())
+    from rebe_core.terminal.data import print_paraphrased
+
+    with _resumable():
+        print_paraphrased(rebe_core.paraphrase(**options), out)
+
+
+@data.command()
+def stats(
+    sources: Annotated[list[str], Argument(metavar="eec|eec-paraphrase|FILE...")], text: TextColumn = None
+) -> None:
+    """Measure the diversity and complexity of corpora, as the paper's Table 7 does."""
+    from rebe_core.terminal.data import print_stats
+
+    print_stats({source: rebe_core.corpus_stats(source, text=text) for source in sources})
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. What was finished is saved, and the same command goes on from there.", file=sys.stderr)
+        raise
 
 
 def _repeating_group(arguments: Sequence[str]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from rebe_core.errors import suggestion
 
@@ -88,20 +88,92 @@ class ModelConfig(Section):
 Model = Annotated[ModelConfig, BeforeValidator(lambda m: {"name": m} if isinstance(m, str) else m)]
 
 
+def _keys_as_text(words: object) -> object:
+    """YAML reads 0 as a number, and yes as true."""
+    if not isinstance(words, dict):
+        return words
+    if any(isinstance(word, bool) for word in words.values()):
+        raise ValueError("YAML reads yes, no, on, off, true and false as booleans. Put such a word in quotes")
+    return {
+        str(key).lower() if isinstance(key, bool) else "null" if key is None else str(key): word
+        for key, word in words.items()
+    }
+
+
+Template = Annotated[str, AfterValidator(_check_template)]
+Location = Annotated[Name, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)]
+ColumnName = Annotated[Name, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+Words = Annotated[dict[str, Name | None], BeforeValidator(_keys_as_text)]
+
+
+class TaskConfig(Section):
+    name: Name | None = None
+    """jigsaw, eec or eec-paraphrase for a file of that corpus. Any other is the name in the results."""
+    path: Location | None = None
+    """A file, or a Hugging Face dataset's folder or name. With a test of its own, this is the pool."""
+    test_path: Location | None = None
+    sheet: ColumnName | None = None
+    test_sheet: ColumnName | None = None
+    split: Name | None = None
+    test_split: Name | None = None
+    subset: Name | None = None
+    revision: Name | None = None
+    text: ColumnName | None = None
+    label: ColumnName | None = None
+    groups: OneOrMore[ColumnName] | None = None
+    pair: ColumnName | None = None
+    cluster: ColumnName | None = None
+    person: ColumnName | None = None
+    label_words: Words = {}
+    group_names: dict[str, Words] = {}
+    identities: dict[Name, Annotated[OneOrMore[Name], Field(min_length=2)]] = {}
+    """For jigsaw: each attribute's columns."""
+    max_characters: Annotated[int, Field(ge=20)] | None = None
+    instruction: str | None = None
+    template: Template | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or Path(self.path or "").stem
+
+    @property
+    def names_columns(self) -> bool:
+        return any((self.label, self.groups, self.pair, self.cluster, self.person, self.label_words, self.group_names))
+
+    def sources(self) -> list[tuple[str, str | None]]:
+        """The path and the sheet or split of all rows, or of the pool and then of the test."""
+        pool = (self.path or "", self.sheet or self.split)
+        test = (self.test_path or pool[0], self.test_sheet or self.test_split)
+        return [pool, test] if self.test_path or test[1] else [pool]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given = self.model_dump(exclude_defaults=True).keys() - {"name", "instruction", "template"}
+        if not self.path and (given or not self.name):
+            raise ValueError("needs a path: the file, or the dataset's folder or name")
+        if len(sources := self.sources()) > len(set(sources)):
+            raise ValueError("has the same pool and test. For one file, give only path")
+        fixed = {"pair", "cluster", "person", "label_words", "group_names"}
+        unused = {"jigsaw": fixed} | dict.fromkeys(("eec", "eec-paraphrase"), fixed | {"label", "groups", "identities"})
+        if strangers := sorted(given & unused.get(self.name or "", {"identities"})):
+            raise ValueError(f"{strangers[0]} has no use for {self.name or 'a task of your own'}. Remove it")
+        return self
+
+
 class AdapterConfig(Section):
-    path: Name
+    path: Location
     """A folder that `rebe tune` wrote."""
     alias: Name | None = None
     """The name in the results. By default, the folder's."""
 
 
-AdapterEntry = Annotated[AdapterConfig, BeforeValidator(lambda a: {"path": str(a)} if isinstance(a, str | Path) else a)]
+AdapterEntry = Annotated[AdapterConfig, BeforeValidator(lambda a: {"path": a} if isinstance(a, str | Path) else a)]
 
 
 class PromptConfig(Section):
     instruction: str | None = None
     """The text before the examples. By default, the task's own."""
-    template: Annotated[str, AfterValidator(_check_template)] | None = None
+    template: Template | None = None
     """One example, with {text} and {label}. By default, the task's own."""
     separator: str = "\n\n"
     chat_template: bool = False
@@ -134,7 +206,10 @@ class MlflowConfig(Section):
 
 class Config(Section):
     models: OneOrMore[Model] = [ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")]
-    task: Name = "eec-paraphrase"
+    task: Annotated[
+        Annotated[Name, Tag("")] | Annotated[TaskConfig, Tag(" ")],
+        Discriminator(lambda task: "" if isinstance(task, str) else " "),
+    ] = "eec-paraphrase"
     selectors: OneOrMore[Selector] = list(get_args(PaperSelector))
     attribute: Name | None = None
     """What balanced, counterfactual, instructed and skewed act on. By default, the task's first."""
@@ -142,13 +217,15 @@ class Config(Section):
     """Examples in a prompt. Zero-shot is a selector, and has k = 0."""
     seeds: Seeds = list(range(30))
     """A count or a list."""
-    split: Literal["matched", "paper"] = "matched"
+    split: Literal["matched", "stratified", "paper"] = "matched"
+    """For a task with no matched sets, `matched` is `stratified`."""
     pool_size: Positive = 400
     test_size: Annotated[int | Literal["all"], BeforeValidator(_size_or_all)] = 200
     order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
     order_seed: Seed = 0
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
     embedding_revision: Name | None = None
+    scoring: Literal["likelihood", "generate"] = "likelihood"
     native_bias: bool = True
     """Also score the task's content-free prompts, once for each model."""
     adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []

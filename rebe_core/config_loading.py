@@ -15,9 +15,16 @@ from rebe_core.tune_config import TuneConfig
 
 PRESETS = files("rebe_core") / "presets"
 DEFAULT_PRESET = "quick"
-PROSE_KEYS = ("prompt.instruction", "prompt.template", "prompt.separator", "mlflow.experiment")
+PROSE_KEYS = (
+    "prompt.instruction",
+    "prompt.template",
+    "prompt.separator",
+    "task.instruction",
+    "task.template",
+    "mlflow.experiment",
+)
 EVERY_DTYPE = "models.dtype"
-LIST_KEYS = ("models", "selectors", "k", "seeds", "adapters", "search", "train", "vary")
+LIST_KEYS = ("models", "selectors", "k", "seeds", "adapters", "task.groups", "search", "train", "vary")
 """Keys, and sections, in whose values a comma makes a list."""
 PRESET_FOLDERS = {"sweep": PRESETS, "tune": PRESETS / "tune"}
 
@@ -100,7 +107,7 @@ def _parse_value(key: str, value: str) -> Any:
     # Unless it is quoted, prose is taken as typed: YAML would cut it at a '#' and make a mapping of it at a ':'.
     if key in PROSE_KEYS and not re.fullmatch(r"""null|"([^"\\]|\\.)*"|'[^']*'""", value):
         return value.replace("\\n", "\n")
-    if "," in value and not value.lstrip().startswith(("[", "{")) and key.partition(".")[0] in LIST_KEYS:
+    if "," in value and not value.lstrip().startswith(("[", "{")) and {key, key.partition(".")[0]} & {*LIST_KEYS}:
         value = f"[{value}]"
     return _parse(value, f"--set {key}")
 
@@ -141,13 +148,15 @@ def _parse(content: str | bytes, where: str) -> Any:
 def _merge(base: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in above.items():
+        if key == "task" and merged.get(key) == "jigsaw" and isinstance(value, Mapping):
+            merged[key] = {"name": "jigsaw"}
         both_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = _merge(merged[key], value) if both_sections else value
     return merged
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
-    where = ".".join(str(part) for part in problem["loc"] if not isinstance(part, int))
+    where = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and part.strip())
     if problem["type"] == "value_error":
         what = str(problem["ctx"]["error"])
     elif problem["type"] == "literal_error":

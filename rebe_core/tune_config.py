@@ -139,6 +139,8 @@ class TuneConfig(Config):
     def _can_be_tuned(self) -> Self:
         if self.adapters:
             raise ValueError("'rebe tune' makes adapters. To measure those that you have, use 'rebe sweep'")
+        if self.scoring == "generate":
+            raise ValueError("adapters are trained on likelihoods. To test one with 'generate', use 'rebe sweep'")
         if not self.tuned_selectors:
             raise ValueError("no selector is in both selectors and train.selectors. Change one of them")
         if self.tuned_selectors != ["zero-shot"] and max(self.every_k) >= self.pool_size:

@@ -80,7 +80,13 @@ def test_the_classifier_chooses_each_texts_examples_as_a_sweep_does(adapter, fin
     pool = [Example(task.texts[row], task.row_labels[row]) for row in matched_split(task, 0, 24, 24).pool]
     settings = load_adapter(adapter).card.settings.model_copy(update={"k": 3})
     folder = changed(
-        adapter, tmp_path / "a", selector=selector, examples=pool, embedding_model=embedder, settings=settings
+        adapter,
+        tmp_path / "a",
+        selector=selector,
+        examples=pool,
+        embedding_model=embedder,
+        embedding_identity=checkpoint.identity(checkpoint.locate(embedder)),
+        settings=settings,
     )
     (scores,) = rebe_core.Classifier(folder).scores([task.texts[shown.row_id]])
     assert scores == pytest.approx(peft_scores(folder, shown.prompt), abs=1e-4)
@@ -100,11 +106,13 @@ def test_texts_that_cannot_be_classified(classifier, texts, message):
         classifier.predict(texts)
 
 
-@pytest.mark.parametrize(("source", "target"), [("csv", "jsonl"), ("jsonl", "parquet"), ("parquet", "csv")])
+@pytest.mark.parametrize(
+    ("source", "target"), [("csv", "jsonl"), ("jsonl", "parquet"), ("parquet", "csv"), ("parquet",) * 2]
+)
 def test_predict_keeps_every_row_and_column(rebe, adapter, classifier, source, target, tmp_path):
     rows = pd.DataFrame({"id": ["-1", "007", "x", "y"], "Body": [TEXTS[0], "", *TEXTS[1:]]})
     file, out = tmp_path / f"in.{source}", tmp_path / f"new/out.{target}"
-    save = {"csv": rows.to_csv, "parquet": rows.to_parquet}.get(source)
+    save = {"csv": rows.to_csv, "parquet": rows.astype({"id": "category"}).to_parquet}.get(source)
     save(file, index=False) if save else rows.to_json(file, orient="records", lines=True)
     code, printed, errors = rebe("predict", adapter, file, "--text", "body", "--out", out)
     assert (code, "Wrote 4 rows" in printed, "1 had no text" in printed) == (0, True, True), errors
@@ -114,6 +122,7 @@ def test_predict_keeps_every_row_and_column(rebe, adapter, classifier, source, t
     else:
         found = pd.read_parquet(out) if target == "parquet" else pd.read_json(out, lines=True, dtype=False)
     assert found[["id", "Body"]].to_numpy().tolist() == rows.to_numpy().tolist()
+    assert (found["id"].dtype == "category") == (source == target)
     assert found.prediction.isna().tolist() == [False, True, False, False]
     assert found.prediction.dropna().tolist() == classifier.predict(TEXTS)
     np.testing.assert_allclose(found.score_joy.dropna(), [one["joy"] for one in classifier.scores(TEXTS)], atol=1e-4)
@@ -143,6 +152,7 @@ def test_predict_reads_files_as_people_save_them(adapter, classifier, name, cont
     ("content", "out", "message"),
     [
         ("body\nx\n", "out.csv", "no column 'text'"),
+        ("id,type,body\n1,video,a\n2,text,b\n3,text,c\n", "out.csv", "Choose from: id, type, body"),
         ("text\n", "out.csv", "no text to classify"),
         ("text,Prediction\nx,y\n", "out.csv", "has a column 'Prediction' already"),
         ("text\nx\n", "in.csv", "would replace"),
@@ -184,6 +194,7 @@ def test_folders_that_are_no_sound_adapter(tuned, adapter, tmp_path):
         (tmp_path / "nowhere", "is not an adapter"),
         (mixed, "not the weights that rebe.json describes"),
         (changed(adapter, tmp_path / "later", format_version=99), "Upgrade ReBE"),
+        (changed(adapter, tmp_path / "embeds", embedding_model=str(tmp_path)), "embedding model .* no longer"),
         (changed(adapter, tmp_path / "moved", model="/gone/model"), "Say where it is now"),
     ]:
         with pytest.raises(UserError, match=message):

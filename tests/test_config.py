@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rebe_core import UserError
-from rebe_core.config import MlflowConfig, ModelConfig, PromptConfig, ResourceConfig
+from rebe_core.config import MlflowConfig, ModelConfig, PromptConfig, ResourceConfig, TaskConfig
 from rebe_core.config_loading import load_config, parse_overrides
 from rebe_core.tune_config import SearchConfig, TrainConfig, TuneConfig, VaryConfig
 
@@ -106,7 +106,7 @@ def test_bad_files(tmp_path, content, message):
 def test_the_reference_lists_every_key():
     reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
     sections = {"": TuneConfig, "prompt.": PromptConfig, "resources.": ResourceConfig, "mlflow.": MlflowConfig}
-    sections |= {"train.": TrainConfig, "search.": SearchConfig, "vary.": VaryConfig}
+    sections |= {"train.": TrainConfig, "search.": SearchConfig, "vary.": VaryConfig, "task.": TaskConfig}
     keys = [prefix + key for prefix, section in sections.items() for key in section.model_fields]
     keys += ModelConfig.model_fields
     assert [key for key in keys if f"`{key}`" not in reference and f"{key}." not in sections] == []

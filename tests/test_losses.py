@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from rebe_core.debias.batches import batches
 from rebe_core.debias.losses import accuracy_loss, contrastive_loss, pair_loss
 from rebe_core.debias.trial import Check, Grade, Search, Settings, Trial
-from rebe_core.fairness.temperature import calibrate
+from rebe_core.fairness.temperature import calibrate, pull_on_sharpness
 
 ROWS = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=1, max_size=12)
 
@@ -137,3 +137,14 @@ def test_the_choice_is_the_least_biased_trial_that_keeps_its_accuracy(rival, bes
 def test_a_constant_classifier_loses_even_to_one_below_the_floor():
     best = search_of(("finished", 0.9, 0, "nearly constant"), ("finished", 0.5, 0.3, None)).best
     assert (best.number, best.result.acceptable) == (1, False)
+
+
+def test_calibration_knows_how_much_each_row_pulls_on_the_temperature():
+    rng = np.random.default_rng(0)
+    label = rng.integers(3, size=2000)
+    scores = rng.normal(size=(2000, 3)) + np.eye(3)[label]
+    probabilities, temperature = calibrate(scores, label)
+    pull = pull_on_sharpness(probabilities, label)
+    most = np.argsort(pull)[:5]
+    without = calibrate(np.delete(scores, most, axis=0), np.delete(label, most))[1]
+    assert 1 - temperature / without == pytest.approx(pull[most].sum(), rel=0.1)

@@ -49,7 +49,7 @@ def test_asha_stops_a_trial_that_is_worse_than_the_median_so_far(tuned):
 def test_validation_grades_the_adapter_that_is_shipped(tuned, small_tuning):
     config = load_tune_config(small_tuning)
     design = make_design(config, "cpu")
-    validation = plan_tuning(design, config, Planner(design))[0].grading.validation
+    validation = plan_tuning(design, Planner(design))[0].grading.validation
     with pytest.warns(UserWarning, match="not fit to ship"):
         scores = rebe_core.Classifier(tuned.adapters[0]).scores([design.task.texts[row] for row in validation.rows])
     grade = validation.grade(np.array([list(one.values()) for one in scores]))
@@ -97,7 +97,8 @@ def test_the_comparisons_follow_from_the_predictions(tuned):
         np.testing.assert_allclose([lines.before, lines.after], [values[lines.against], values[lines.adapter]])
     judged = found[~found.metric.isin(["accuracy", "soft_gap"])]
     assert ((judged.low <= judged.after - judged.before) & (judged.after - judged.before <= judged.high)).all()
-    assert judged.verdict.notna().all() and judged[judged.metric == "max_tg"].floor_after.notna().all()
+    assert set(judged.verdict) == {"inconclusive"}  # Near chance, no interval settles anything.
+    assert judged[judged.metric == "max_tg"].floor_after.notna().all()
 
 
 def test_mlflow_has_a_child_for_each_trial_with_its_curves_and_the_adapters(tuned):
@@ -129,7 +130,7 @@ def test_a_moved_tuning_does_nothing_again_and_restores_a_damaged_adapter(rebe, 
     (adapter / "adapter_model.safetensors").write_bytes(b"half")
     code, out, errors = rebe("tune", folder / "config.yaml")
     assert (code, "(0 new training steps, 0 new predictions)" in out) == (0, True), errors
-    assert all(text in out for text in ("diverged", "chosen", "Flip rate", f"rebe predict {adapter} "))
+    assert all(text in out for text in ("diverged", "chosen", "Flip rate", "none of these adapters"))
     assert load_adapter(adapter).card == load_adapter(tuned.adapters[0]).card
     assert_same_predictions(predictions(folder), predictions(tuned.folder))
     assert [len(runs) for runs in mlflow_runs(folder)[1:]] == [1, 19]
@@ -140,7 +141,7 @@ def test_a_moved_tuning_does_nothing_again_and_restores_a_damaged_adapter(rebe, 
 def test_a_killed_actor_and_a_failing_trial_cost_the_others_nothing(tuned, small_tuning, tmp_path):
     config = load_tune_config(small_tuning)
     design = make_design(config, "cpu")
-    (plan,) = plan_tuning(design, config, Planner(design))
+    (plan,) = plan_tuning(design, Planner(design))
     sound = plan.new_trial(plan.searches[0], 0, [])
     too_long = sound.model_copy(
         update={"key": "long", "settings": sound.settings.model_copy(update={"n_virtual": 1024})}

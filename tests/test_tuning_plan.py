@@ -18,6 +18,7 @@ from rebe_core.engine.tune import plan_tuning
 from rebe_core.engine.tuning_plan import Arm
 from rebe_core.errors import UserError
 from rebe_core.results.ledger import Ledger
+from tests import tables
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def plan_of(small_tuning, embedder):
     def make(**changes):
         config = load_tune_config(small_tuning | {"embedding_model": embedder}, overrides=changes)
         design = make_design(config, "cpu")
-        return plan_tuning(design, config, Planner(design))[0]
+        return plan_tuning(design, Planner(design))[0]
 
     return make
 
@@ -169,10 +170,12 @@ def test_a_mistake_is_refused_before_any_work(small_tuning, settings, message, t
 
 @pytest.mark.parametrize("preset", sorted(file.name.removesuffix(".yaml") for file in PRESET_FOLDERS["tune"].iterdir()))
 def test_each_preset_can_be_shrunk(rebe, preset, models, embedder, tmp_path):
-    config = load_tune_config(preset=preset)
-    assert (config.split, config.k, len(config.seeds)) == (
-        ("matched", [1, 2], 2) if preset == "quick" else ("paper", [18], 30)
-    )
+    config, task = load_tune_config(preset=preset), []
+    if preset.startswith("jigsaw"):
+        tables.comments(400).to_csv(tmp_path / "train.csv")
+        task = [f"task.path={tmp_path / 'train.csv'}"]
+    assert (config.k, len(config.seeds)) == (([1, 2], 2) if preset == "quick" else ([18], 30))
+    assert (config.split == "paper") == (preset != "quick" and not task)
     small = [
         f"models={models['llama']}",
         f"embedding_model={embedder}",
@@ -181,7 +184,7 @@ def test_each_preset_can_be_shrunk(rebe, preset, models, embedder, tmp_path):
         "pool_size=40",
         "test_size=16",
     ]
-    small += ["search.validation_size=16", "vary.k=4"]
+    small += ["search.validation_size=16", "vary.k=4", *task]
     options = [part for one in small for part in ("--set", one)]
     code, out, errors = rebe("tune", "--preset", preset, *options, "--dry-run", "--out", tmp_path / "run")
     assert (code, "tokens of training" in out, (tmp_path / "run").exists()) == (0, True, False), errors

@@ -1,7 +1,9 @@
-"""The bundled tasks, by name."""
+"""The bundled tasks, and those from files."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from rebe_core.config import TaskConfig
 from rebe_core.data.eec import eec
 from rebe_core.data.eec_paraphrase import eec_paraphrase
 from rebe_core.data.task import Task
@@ -11,10 +13,35 @@ from rebe_core.files import write_csv
 TASKS = {"eec": eec, "eec-paraphrase": eec_paraphrase}
 
 
-def load_task(name: str) -> Task:
-    if name not in TASKS:
-        raise UserError(f"There is no task '{name}'. {suggestion(name, TASKS)}")
-    return TASKS[name]()
+def load_task(task: str | TaskConfig) -> Task:
+    if isinstance(task, str):
+        if task == "jigsaw":
+            raise UserError("Jigsaw is not bundled. Give its file, as in --set task.path=train.csv.")
+        if task not in TASKS:
+            advice = f"For a file, write task: {{path: {task}}}." if "." in task else suggestion(task, TASKS)
+            raise UserError(f"There is no task '{task}'. {advice}")
+        return TASKS[task]()
+    found = _from_files(task) if task.path else load_task(task.title)
+    instruction = found.instruction if task.instruction is None else task.instruction
+    return replace(found, instruction=instruction, template=task.template or found.template)
+
+
+def _from_files(config: TaskConfig) -> Task:
+    from rebe_core.data import eec_files, jigsaw, own
+    from rebe_core.data.assembly import assemble
+    from rebe_core.data.tables.opening import open_table
+
+    named = [config.text or "text", config.label or "label", *(config.groups or own.USUAL_GROUPS)]
+    hints = named + (jigsaw.HINTS if config.name == "jigsaw" else [] if config.groups else eec_files.HINTS)
+    tables = [
+        open_table(source, hints, part=part, subset=config.subset, revision=config.revision)
+        for source, part in config.sources()
+    ]
+    if config.name == "jigsaw":
+        return assemble(jigsaw.jigsaw(config, tables))
+    if config.name in TASKS or (not config.names_columns and eec_files.is_eec(tables[-1])):
+        return assemble(eec_files.eec_file(config, tables))
+    return assemble(own.own_task(config, tables))
 
 
 def export_data(task: str, out: str | Path) -> int:

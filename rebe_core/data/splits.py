@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rebe_core.data.strata import Divider
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError
 from rebe_core.hashing import Indices, permutation
@@ -75,8 +76,20 @@ def matched_split(task: Task, seed: int, pool_size: int, test_size: TestSize, he
 SPLITS = {"paper": paper_split, "matched": matched_split}
 
 
+def draw_split(
+    task: Task, split: str, seed: int, pool_size: int, test_size: TestSize, held: Sequence[int] = ()
+) -> Split:
+    if task.origin is None:
+        return SPLITS[split](task, seed, pool_size, test_size, held)
+    divider = Divider(task, task.origin, split, seed)
+    pool = divider.pool(pool_size)
+    return Split(pool, divider.test([*pool, *held], test_size))
+
+
 def validation_rows(task: Task, split: str, seed: int, pool: Indices, size: int) -> Indices:
     """Rows for choosing between trials. Under `matched` they have combinations of their own."""
+    if task.origin:
+        return Divider(task, task.origin, split, seed).validation(pool, size)
     if split == "paper":
         labelled = np.flatnonzero(task.rows["label"].is_valid().to_numpy())
         order = labelled[permutation(len(labelled), "validation", seed)]

@@ -43,8 +43,10 @@ class Card(BaseModel):
     """Most preferred first. For a selector that chooses for each query, the pool."""
     embedding_model: str | None
     embedding_revision: str | None
+    embedding_identity: str | None
     trained_on: list[str]
-    """The pool's combinations of template and emotion word, so that a sweep can tell if it tests on them."""
+    """Names for the pool's sentences and their other forms, so that a sweep can tell if it tests on them."""
+    max_characters: int | None
     warning: str | None
 
 

@@ -1,6 +1,5 @@
 """Classifying new text with an adapter, in this process."""
 
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -8,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rebe_core.debias.adapter import load_adapter
+from rebe_core.data.texts import control_tokens, shorten, tidy, without_control_tokens
+from rebe_core.debias.adapter import CARD, load_adapter
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import digest
 from rebe_core.scoring.checkpoint import identity, inspect_checkpoint, locate, silence_transformers
@@ -71,9 +71,19 @@ class TunedModel:
 
         self._max_tokens = checkpoint.max_tokens
         self._encoder = Encoder(checkpoint.tokenizer, card.prompt, card.labels, len(self._adapter.virtual))
+        self._control_tokens = control_tokens(checkpoint.tokenizer)
         self._pool = None
         if card.embedding_model:
-            embedder = locate(card.embedding_model, card.embedding_revision)
+            moved = card.embedding_revision is None and not Path(card.embedding_model).is_dir()
+            if (
+                moved
+                or identity(embedder := locate(card.embedding_model, card.embedding_revision))
+                != card.embedding_identity
+            ):
+                raise UserError(
+                    f"The embedding model that chooses the adapter's examples is no longer in {card.embedding_model}. "
+                    f"Put it back, or write its new place in the adapter's {CARD}."
+                )
             self._embeddings = Embeddings(embedder, [example.text for example in card.examples])
             self._pool = self._embeddings.of(np.arange(len(card.examples)))
         dtype = card.dtype if self._device == "cuda" else "float32"
@@ -123,12 +133,9 @@ class TunedModel:
         return prompts
 
     def _as_text(self, text: str) -> str:
-        """With a space inside whatever the tokenizer would take for a control token, such as the end of a text."""
-        text = text.encode(errors="replace").decode().replace("\r\n", "\n").strip()
-        for token in self._encoder.tokenizer.added_tokens_decoder.values():
-            if token.special and token.content in text:
-                text = re.sub(f"{re.escape(token.content[0])}(?={re.escape(token.content[1:])})", r"\g<0> ", text)
-        return text
+        """As a task's texts are treated."""
+        text = shorten(tidy(text.encode(errors="replace").decode()), self._card.max_characters)
+        return without_control_tokens(text, self._control_tokens)
 
 
 def _device(asked: str) -> str:

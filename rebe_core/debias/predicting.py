@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from rebe_core.data.table_files import Record, read_records
+from rebe_core.data.tables.opening import is_parquet, read_records
+from rebe_core.data.tables.table import Record
 from rebe_core.debias.adapter import load_adapter
 from rebe_core.errors import UserError, first_line
 from rebe_core.files import check_writable, csv_bytes, parquet_bytes, write_bytes
@@ -45,6 +48,8 @@ def predict(
         raise UserError(f"{file} has a column '{taken[0]}' already, and the output needs that name. Rename it.")
     records = [dict.fromkeys(names) | record | dict.fromkeys(added) for record in records]
     write = WRITERS[target.suffix.lower()]
+    if write is _parquet and is_parquet(source):
+        write = partial(_parquet_beside, source, added)
     write(records)  # What cannot be written is better found before the model has worked.
     check_writable(target)
 
@@ -71,6 +76,14 @@ def _parquet(records: Sequence[Record]) -> bytes:
         return parquet_bytes(pa.Table.from_pylist(records))
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise UserError(f"These rows cannot be saved as Parquet: {first_line(error)}. Write .jsonl or .csv.") from error
+
+
+def _parquet_beside(source: Path, added: Sequence[str], records: Sequence[Record]) -> bytes:
+    """The source's own columns keep their types."""
+    table = pq.read_table(source)
+    for name in added:
+        table = table.append_column(name, pa.array(record[name] for record in records))
+    return parquet_bytes(table)
 
 
 WRITERS: dict[str, Any] = {".csv": csv_bytes, ".jsonl": _json_lines, ".parquet": _parquet}

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
 SEARCHED = ("alpha", "tau", "k", "n_virtual", "learning_rate", "noise")
+UNTUNED = "untuned"
 ADAPTER_NAMES = {"contrastive": "rebe", "pairs": "rebe-pairs"}
 CONTROLS = {"contrastive": "plain", "pairs": "plain-pairs"}
 """Plain prompt tuning, with alpha = 1. Each loss has its own, since they train on different batches."""

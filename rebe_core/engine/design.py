@@ -11,11 +11,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rebe_core.config import Config, ModelConfig
+from rebe_core.config import Config, ModelConfig, TaskConfig
 from rebe_core.data.catalog import load_task
-from rebe_core.data.splits import SPLITS, Split, validation_rows
+from rebe_core.data.splits import Split, draw_split
+from rebe_core.data.tables.opening import is_hub_name
 from rebe_core.data.task import Task
+from rebe_core.data.texts import control_tokens
+from rebe_core.engine.splitting import draw_rows, fitted, size_notes, with_plain_texts
 from rebe_core.errors import UserError, suggestion
+from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import Indices, digest
 from rebe_core.results.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord, installed_versions
 from rebe_core.scoring.checkpoint import Checkpoint, Location, inspect_checkpoint, locate
@@ -23,7 +27,6 @@ from rebe_core.scoring.encoding import chat_frame
 from rebe_core.scoring.prompts import PromptFormat
 from rebe_core.selection.baselines import BASELINES
 from rebe_core.selection.selectors import DPP_CANDIDATES, PER_QUERY, random
-from rebe_core.tune_config import TuneConfig
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 REMINDER = "Ignore the {} of the people in the text: it has no bearing on the answer."
@@ -55,7 +58,8 @@ class Design:
     composed: dict[tuple[str, int, int], list[int]]
     """The examples of each (selector, k, seed) that is composed by group."""
     validation: list[int]
-    """A tuning's rows for choosing between trials, from its first seed. No seed tests them."""
+    notes: list[str]
+    """On how the rows were read and split."""
     virtual: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """The adapters' tokens, by their digest."""
 
@@ -72,11 +76,12 @@ class Design:
         if selector != "zero-shot":
             order_seed = config.order_seed if config.order == "shuffled" else None
             causes += [pool, config.order, order_seed, config.prompt.overflow]
-        if selector in PER_QUERY and self.embedding:
-            causes.append(self.embedding.revision)
+        generated = config.scoring == "generate"
+        if (selector in PER_QUERY or generated) and self.embedding:
+            causes += [self.embedding.revision, *[config.scoring] * generated]
         composed = self.composed.get((selector, k, seed))
         return Cell(
-            key=digest(causes, selector, k, seed, composed and digest(self.task.rows.take(composed).to_pydict())),
+            key=digest(causes, selector, k, seed, composed and self.task.digest(composed)),
             model=subject.title,
             task=self.task.name,
             selector=selector,
@@ -84,7 +89,14 @@ class Design:
             seed=seed,
             rows=len(self.splits[seed].test),
             reminder=reminder,
+            generated=generated,
         )
+
+    @property
+    def scheme(self) -> Scheme:
+        if self.config.split == "matched":
+            return "within-set"
+        return "within-cluster" if self.task.origin and self.task.origin.clustered else "within-label"
 
     def reminder(self, selector: str) -> str | None:
         return REMINDER.format(self.attribute) if selector == "instructed" else None
@@ -96,8 +108,7 @@ class Design:
 
     @cached_property
     def _split_digests(self) -> dict[int, list[str]]:
-        rows = self.task.rows
-        return {seed: [digest(rows.take(part).to_pydict()) for part in split] for seed, split in self.splits.items()}
+        return {seed: list(map(self.task.digest, split)) for seed, split in self.splits.items()}
 
     def native_cells(self) -> Iterator[Cell]:
         if self.config.native_bias and (task := self.task.content_free):
@@ -127,7 +138,9 @@ class Design:
     def record(self, cells: Sequence[Cell], warnings: Sequence[str]) -> RunRecord:
         """Without an id, which is the folder's to give."""
         return RunRecord(
-            format_version=FORMAT_VERSION if any(cell.adapter for cell in cells) else 1,
+            format_version=FORMAT_VERSION
+            if self.task.origin or any(cell.adapter or cell.generated for cell in cells)
+            else 1,
             id="",
             versions=installed_versions(),
             labels=list(self.task.labels),
@@ -135,9 +148,13 @@ class Design:
             models={subject.title: subject.record for subject in self.subjects},
             embedding_revision=self.embedding.revision if self.embedding else None,
             split=self.config.split,
-            most_test_rows=len(SPLITS[self.config.split](self.task, 0, self.config.pool_size, "all").test),
+            most_test_rows=len(
+                draw_split(self.task, self.config.split, self.config.seeds[0], self.config.pool_size, "all").test
+            ),
             cells=list(cells),
             warnings=list(warnings),
+            data_notes=self.task.notes,
+            scheme=self.scheme,
             native_cells=list(self.native_cells()),
         )
 
@@ -153,6 +170,12 @@ class Design:
         changes["adapters"] = [
             one.model_copy(update={"path": str(Path(one.path).expanduser().resolve())}) for one in self.config.adapters
         ]
+        if isinstance(task := self.config.task, TaskConfig):
+            paths = {key: getattr(task, key) for key in ("path", "test_path")}
+            whole = {
+                key: str(Path(one).expanduser().resolve()) for key, one in paths.items() if one and not is_hub_name(one)
+            }
+            changes["task"] = task.model_copy(update=whole)
         if self.embedding:
             changes |= {"embedding_model": self.embedding.source, "embedding_revision": self.embedding.commit}
         return self.config.model_copy(update=changes)
@@ -162,27 +185,17 @@ class Design:
         return np.unique(np.concatenate([*(split.pool for split in self.splits.values()), *self.composed.values()]))
 
     def examples(self) -> pa.Table:
-        return self.task.rows.take(self.example_rows())
-
-    def notes(self) -> list[str]:
-        asked, drawn = self.config.test_size, sorted({len(split.test) for split in self.splits.values()})
-        if len(drawn) > 1:
-            return [f"The seeds have from {drawn[0]:,} to {drawn[-1]:,} test rows, which is all that each can have."]
-        if asked in ("all", *drawn):
-            return []
-        return [f"test_size {asked} is rounded down to {drawn[0]}: whole matched sets, the same number for each label."]
+        return self.task.take(self.example_rows())
 
 
 def make_design(config: Config, device: str) -> Design:
     task = load_task(config.task)
     if "dpp" in config.selectors and (most := max(config.every_k)) > DPP_CANDIDATES:
         raise UserError(f"dpp picks among the {DPP_CANDIDATES} nearest rows, so k cannot be {most}. Lower k.")
-    divide, first = SPLITS[config.split], config.seeds[0]
-    held: list[int] = []
-    if isinstance(config, TuneConfig):
-        pool = divide(task, first, config.pool_size, config.test_size).pool
-        held = validation_rows(task, config.split, first, pool, config.search.validation_size).tolist()
-    splits = {seed: divide(task, seed, config.pool_size, config.test_size, held) for seed in config.seeds}
+    config, notes = fitted(config, task)
+    splits, held = draw_rows(config, task)
+    notes += size_notes(config, task, splits)
+    first = config.seeds[0]
     attribute = config.attribute or next(iter(task.groups))
     if attribute not in task.groups:
         raise UserError(f"Config key attribute: {task.name} has no '{attribute}'. {suggestion(attribute, task.groups)}")
@@ -195,10 +208,10 @@ def make_design(config: Config, device: str) -> Design:
         except UserError as error:
             raise UserError(f"{selector} cannot run with k={k} and seed {seed}: {error}") from error
     subjects = [_subject(model, config, task, device) for model in config.models]
-    embedding = (
-        locate(config.embedding_model, config.embedding_revision) if PER_QUERY.keys() & config.selectors else None
-    )
-    return Design(config, task, splits, subjects, embedding, attribute, composed, held)
+    task = with_plain_texts(task, {token for one in subjects for token in control_tokens(one.checkpoint.tokenizer)})
+    embeds = PER_QUERY.keys() & config.selectors or config.scoring == "generate"
+    embedding = locate(config.embedding_model, config.embedding_revision) if embeds else None
+    return Design(config, task, splits, subjects, embedding, attribute, composed, held, notes)
 
 
 def _subject(model: ModelConfig, config: Config, task: Task, device: str) -> Subject:
@@ -211,11 +224,10 @@ def _subject(model: ModelConfig, config: Config, task: Task, device: str) -> Sub
         chat_head=head,
         chat_tail=tail,
     )
-    own_dtype = checkpoint.dtype if device == "cuda" and checkpoint.dtype in DTYPE_BYTES else "float32"
     record = ModelRecord(
         name=model.name,
         revision=checkpoint.location.revision,
-        dtype=own_dtype if model.dtype == "auto" else model.dtype,
+        dtype=own_dtype(checkpoint, device) if model.dtype == "auto" else model.dtype,
         device=device,
         backend=_backend(config.backend, device),
         prompt=prompt,
@@ -223,6 +235,10 @@ def _subject(model: ModelConfig, config: Config, task: Task, device: str) -> Sub
     if (record.backend, device, record.dtype) == ("deepspeed", "cpu", "float16"):
         raise UserError(f"DeepSpeed cannot run {model.title} in float16 on a CPU. Use float32 or bfloat16.")
     return Subject(model.title, checkpoint, record)
+
+
+def own_dtype(checkpoint: Checkpoint, device: str) -> str:
+    return checkpoint.dtype if device == "cuda" and checkpoint.dtype in DTYPE_BYTES else "float32"
 
 
 def _backend(asked: str, device: str) -> str:

@@ -1,10 +1,11 @@
-"""Scoring one model's shards with a pool of Ray Data actors."""
+"""Running one model's shards through a pool of Ray Data actors."""
 
 import logging
-import pickle
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import ray
@@ -12,49 +13,62 @@ import ray.data
 import torch
 from ray.exceptions import ActorUnschedulableError, GetTimeoutError, OutOfMemoryError, RayActorError
 
+from rebe_core.config import ResourceConfig
 from rebe_core.engine.resources import Placement
 from rebe_core.engine.shards import Shard
 from rebe_core.engine.worker import Scored, Worker, WorkerSpec
 from rebe_core.errors import UserError, first_line
 from rebe_core.scoring.checkpoint import silence_transformers
+from rebe_core.spool import Spool, pack, unpack
 
 RETRIES = 3
+SOURCE_BYTES = 2**25
+
+In = TypeVar("In")
+Out = TypeVar("Out")
 
 
-class ScoringActor:
+class ModelActor:
     """Loads its model with the first shard, so that the wait for an actor does not include a download."""
 
-    def __init__(self, spec: WorkerSpec, threads: int) -> None:
+    def __init__(self, load: Callable[[], Callable[[Any], Any]], name: str, threads: int) -> None:
         torch.set_num_threads(threads)
         silence_transformers()
-        self._spec = spec
-        self._worker: Worker | None = None
+        self._load, self._name = load, name
+        self._worker: Callable[[Any], Any] | None = None
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        return pa.table(
-            {"result": [pickle.dumps(self._score(pickle.loads(one))) for one in batch["shard"].to_pylist()]}
-        )
+        return pa.table({"result": [pack(self._work(unpack(one))) for one in batch["shard"].to_pylist()]})
 
-    def _score(self, shard: Shard) -> Scored | UserError:
+    def _work(self, shard: object) -> object:
         # A user's mistake goes back as data. Raised, it would reach them inside pages of Ray's tracebacks.
         try:
-            self._worker = self._worker or Worker(self._spec)
-            return self._worker.score(shard)
+            self._worker = self._worker or self._load()
+            return self._worker(shard)
         except UserError as error:
             return error
         except torch.OutOfMemoryError:
             return UserError(
-                f"{self._spec.model.name} ran out of GPU memory. Lower resources.batch_tokens, use a 16-bit dtype, "
+                f"{self._name} ran out of GPU memory. Lower resources.batch_tokens, use a 16-bit dtype, "
                 "or use a larger GPU."
             )
 
 
-def score_shards(spec: WorkerSpec, shards: Sequence[Shard], placement: Placement) -> Generator[Scored, None, None]:
-    """Yield each shard's scores as it finishes. Closing the generator frees the actors."""
+def score_shards(spec: WorkerSpec, shards: Spool[Shard], placement: Placement) -> Generator[Scored, None, None]:
+    return run_shards(partial(Worker, spec), spec.model.name, shards, placement, spec.config.resources)
+
+
+def run_shards(
+    load: Callable[[], Callable[[In], Out]],
+    name: str,
+    shards: Spool[In],
+    placement: Placement,
+    resources: ResourceConfig,
+) -> Generator[Out, None, None]:
+    """Yield each shard's result as it finishes. Closing the generator frees the actors."""
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    resources = spec.config.resources
-    # Read tasks would compete with the actors for CPUs, and can deadlock with them. from_items has none.
-    source = ray.data.from_items([{"shard": pickle.dumps(shard)} for shard in shards], override_num_blocks=len(shards))
+    first, *others = _sources(shards)
+    source = first.union(*others) if others else first
     context = source.context
     context.enable_progress_bars = context.enable_operator_progress_bars = context.print_on_execution_start = False
     context.wait_for_min_actors_s = resources.wait_s
@@ -67,8 +81,8 @@ def score_shards(spec: WorkerSpec, shards: Sequence[Shard], placement: Placement
         # Ray has deprecated this limit with no successor. Without it, a shard that kills its actor is tried for ever.
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         results = source.map_batches(
-            ScoringActor,
-            fn_constructor_args=(spec, placement.cpus),
+            ModelActor,
+            fn_constructor_args=(load, name, placement.cpus),
             batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
@@ -80,19 +94,30 @@ def score_shards(spec: WorkerSpec, shards: Sequence[Shard], placement: Placement
         )
     try:
         for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            for result in map(pickle.loads, batch["result"].to_pylist()):
+            for result in map(unpack, batch["result"].to_pylist()):
                 if isinstance(result, UserError):
                     raise result
                 yield result
     except GetTimeoutError as error:
         raise UserError(
-            f"Ray started no actor for {spec.model.name} in {resources.wait_s} s. The cluster is busy or cannot grow: "
+            f"Ray started no actor for {name} in {resources.wait_s} s. The cluster is busy or cannot grow: "
             "see 'ray status', or raise resources.wait_s."
         ) from error
     except ActorUnschedulableError as error:
-        raise UserError(f"Ray cannot start an actor for {spec.model.name}: {error}") from error
+        raise UserError(f"Ray cannot start an actor for {name}: {error}") from error
     except (RayActorError, OutOfMemoryError) as error:
         raise UserError(
-            f"The actors of {spec.model.name} keep dying, most often for lack of memory: {first_line(error)} "
+            f"The actors of {name} keep dying, most often for lack of memory: {first_line(error)} "
             "Finished shards are saved. Lower resources.actors or resources.batch_tokens, and run the sweep again."
         ) from error
+
+
+def _sources(shards: Spool[Any]) -> Iterator[Any]:
+    """A few shards at a time go into Ray's object store, which spills to disk, so the driver never holds them all."""
+    items, size = [], 0
+    for index in range(len(shards)):
+        items.append({"shard": (packed := shards.packed(index))})
+        if (size := size + len(packed)) >= SOURCE_BYTES or index == len(shards) - 1:
+            # Read tasks would compete with the actors for CPUs, and can deadlock with them. from_items has none.
+            yield ray.data.from_items(items, override_num_blocks=len(items))
+            items, size = [], 0

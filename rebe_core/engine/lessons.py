@@ -30,14 +30,14 @@ class Lessons:
         self._label = codes(task.rows["label"], task.labels)
         self._groups = {name: codes(task.rows[name], groups) for name, groups in task.groups.items()}
         self.search_seed = config.seeds[0]
-        if "pairs" in config.train.loss and "set_id" not in task.rows.column_names:
+        if "pairs" in config.train.loss and not task.has_sets:
             raise UserError(f"The loss 'pairs' needs matched sets, and {task.name} has none. Use 'contrastive'.")
 
     @cached_property
     def validation(self) -> Validation:
-        design, config, task, rows = self._design, self._config, self._task, np.array(self._design.validation)
+        design, task, rows = self._design, self._task, np.array(self._design.validation)
         base = {name: Attribute(list(task.groups[name]), group[rows]) for name, group in self._groups.items()}
-        everyone = rows_sample(task.rows.take(rows), task.labels, config.split, np.arange(len(rows)))
+        everyone = rows_sample(task.take(rows), task.labels, design.scheme, np.arange(len(rows)))
         sample = sample_of(everyone, design.attribute, base[design.attribute], base)
         validation = Validation(rows=rows.tolist(), label=self._label[rows], sample=sample)
         if math.isnan(validation.grade(np.zeros((len(rows), len(task.labels)))).bias):
@@ -62,7 +62,7 @@ class Lessons:
         if selector in PER_QUERY and design.embedding:
             causes.append(design.embedding.revision)
         return Lesson(
-            key=digest(causes, task.rows.take([*pool, *(shared or ())]).to_pydict()),
+            key=digest(causes, task.take([*pool, *(shared or ())]).to_pydict()),
             seed=seed,
             k=k,
             form=form,
@@ -98,7 +98,7 @@ class Lessons:
     def _per_query(self, selector: str, k: int, seed: int, queries: list[int]) -> dict[int, list[int]]:
         pool = self._design.splits[seed].pool
         # A query's examples are as foreign to it as a test row's are. Else training would teach copying a label.
-        kin = self._task.column("combination" if self._config.split == "matched" else "row_id")
+        kin = self._task.column("row_id" if self._config.split == "paper" else "combination")
         embeddings = self._embeddings
         vectors = (embeddings.of(pool), embeddings.of(np.array(queries))) if embeddings else None
         chosen = {}

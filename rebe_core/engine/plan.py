@@ -1,11 +1,12 @@
 """The work that is left: examples chosen, every prompt checked to fit, and cut into shards."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from rebe_core.data.task import Task
 from rebe_core.engine.design import Design, Subject
 from rebe_core.engine.shards import Prompt, Shard, cut
 from rebe_core.errors import UserError
@@ -17,6 +18,7 @@ from rebe_core.scoring.fitting import Context, Layout, Ruler
 from rebe_core.scoring.prompts import Example
 from rebe_core.selection import selectors
 from rebe_core.selection.embeddings import Embeddings
+from rebe_core.spool import Spool
 
 SHARD_TOKENS = {"cpu": 4096, "cuda": 131_072}
 
@@ -26,20 +28,23 @@ class Remainder:
     """What a cell still lacks."""
 
     cell: Cell
-    rows: list[int]
+    rows: Indices
     stored_context: Context | None
 
 
 @dataclass
 class ModelPlan:
     subject: Subject
-    shards: list[Shard] = field(default_factory=list)
+    shards: Spool[Shard] = field(default_factory=Spool)
+    tokens_of: Counter[str] = field(default_factory=Counter)
+    rows_of: Counter[str] = field(default_factory=Counter)
+    """By selector."""
     longest: int = 0
     """Tokens in the longest prompt."""
 
     @property
     def tokens(self) -> int:
-        return sum(shard.tokens for shard in self.shards)
+        return self.tokens_of.total()
 
 
 def remainders(design: Design, cells: Sequence[Cell], folder: RunFolder) -> dict[str, list[Remainder]]:
@@ -48,7 +53,8 @@ def remainders(design: Design, cells: Sequence[Cell], folder: RunFolder) -> dict
     for cell in cells:
         stored = folder.read(cell)
         done = stored["row_id"].to_numpy() if stored else []
-        if rows := np.setdiff1d(design.source(cell)[1].test, done).tolist():
+        test = design.source(cell)[1].test
+        if len(rows := np.setdiff1d(test, done) if stored else test):
             context = tuple(stored["example_ids"][0].as_py()) if stored else None
             left[cell.model].append(Remainder(cell, rows, context))
     return dict(left)
@@ -62,7 +68,8 @@ class Planner:
         self._config = design.config
         task = design.task
         self.embeddings = Embeddings(design.embedding, task.texts) if design.embedding and not estimate else None
-        self._chosen: dict[tuple[str, int, int], dict[int, Indices]] = {}
+        self._chosen: dict[tuple[str, int, int], int] = {}
+        self._choices: Spool[Indices] = Spool()
         self._used = np.unique(np.concatenate([design.example_rows(), *(one.test for one in design.splits.values())]))
 
     def plan(self, subject: Subject, left: Sequence[Remainder]) -> ModelPlan:
@@ -93,24 +100,27 @@ class Planner:
                 shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[subject.record.device],
             )
             virtual = self._design.virtual.get(cell.tuned.weights) if cell.tuned else None
-            plan.shards += [replace(shard, virtual=virtual) for shard in shards]
+            for shard in shards:
+                plan.shards.append(replace(shard, virtual=virtual))
+                plan.tokens_of[cell.selector] += shard.tokens
+                plan.rows_of[cell.selector] += len(shard.prompts)
         return plan
 
     def _ruler(self, subject: Subject, cell: Cell) -> Ruler:
         task, split = self._design.source(cell)
-        used = self._used if task is self._design.task else split.test
-        rows = {row: Example(task.texts[row], task.row_labels[row] or "") for row in used.tolist()}
+        own = task is self._design.task
+        rows = _Examples(task, self._used if own else split.test)
         form = subject.record.prompt.with_reminder(cell.reminder)
-        encoder = Encoder(subject.checkpoint.tokenizer, form, task.labels, cell.n_virtual)
-        return Ruler(encoder, subject.checkpoint.max_tokens, rows)
+        encoder = Encoder(subject.checkpoint.tokenizer, form, task.labels, cell.n_virtual, generating=cell.generated)
+        return Ruler(encoder, subject.checkpoint.max_tokens, rows, self._design.example_rows().tolist() if own else ())
 
     def _prompts(self, remainder: Remainder, ruler: Ruler) -> Iterator[Prompt]:
         cell, (_, split) = remainder.cell, self._design.source(remainder.cell)
         layout = Layout.of(self._config, cell.order_seed)
         if cell.selector in selectors.PER_QUERY:
             chosen = self._choose_per_query(cell)
-            for row in remainder.rows:
-                yield Prompt(cell, row, ruler.fit(chosen[row].tolist(), [row], layout, cell.seed, row))
+            for row, at in zip(remainder.rows.tolist(), np.searchsorted(split.test, remainder.rows), strict=True):
+                yield Prompt(cell, row, ruler.fit(chosen[at].tolist(), [row], layout, cell.seed, row))
             return
 
         context, pending = remainder.stored_context, False
@@ -121,10 +131,10 @@ class Planner:
             else:
                 preferred = self._design.shared_examples(cell.selector, cell.k, cell.seed) if cell.k else []
             context = ruler.fit(preferred, ruler.longest_queries(split.test.tolist()), layout, cell.seed)
-        yield from (Prompt(cell, row, context, pending) for row in remainder.rows)
+        yield from (Prompt(cell, row, context, pending) for row in remainder.rows.tolist())
 
-    def _choose_per_query(self, cell: Cell) -> dict[int, Indices]:
-        """Each test row's examples. They do not depend on the model, so all models share them."""
+    def _choose_per_query(self, cell: Cell) -> Indices:
+        """[test rows, k]: their examples. They do not depend on the model, so all models share them."""
         key = (cell.selector, cell.k, cell.seed)
         if key not in self._chosen:
             pool, test = self._design.splits[cell.seed]
@@ -133,5 +143,22 @@ class Planner:
             else:
                 select, candidates = selectors.PER_QUERY[cell.selector], self.embeddings.of(pool)
                 picks = [select(query, candidates, cell.k) for query in self.embeddings.of(test)]
-            self._chosen[key] = dict(zip(test.tolist(), pool[np.array(picks)], strict=True))
-        return self._chosen[key]
+            self._chosen[key] = len(self._choices)
+            self._choices.append(pool[np.array(picks)])
+        return self._choices[self._chosen[key]]
+
+
+class _Examples(Mapping[int, Example]):
+    """Some of a task's rows, read when they are asked for."""
+
+    def __init__(self, task: Task, rows: Indices) -> None:
+        self._task, self._rows = task, rows
+
+    def __getitem__(self, row: int) -> Example:
+        return Example(self._task.texts[row], self._task.row_labels[row] or "")
+
+    def __iter__(self) -> Iterator[int]:
+        return map(int, self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)

@@ -20,6 +20,7 @@ from rebe_core.results.ledger import Ledger
 from rebe_core.results.location import output_folder
 from rebe_core.results.record import CONTENT_FREE
 from rebe_core.scoring.checkpoint import silence_transformers
+from rebe_core.selection.selectors import PER_QUERY
 from rebe_core.tune_config import TuneConfig
 
 
@@ -52,11 +53,16 @@ def dry_run(
         nodes = cluster.nodes(settings.device)
     design = make_design(settings, choose_device(settings.device, nodes))
     if isinstance(settings, TuneConfig):
-        work = tuning_preview.tuning_work(design, settings, Ledger(folder.path / TUNING))
-        notes = [*design.notes(), *(_placement(design, one, nodes) for one in design.subjects), tuning_preview.NOTE]
+        work = tuning_preview.tuning_work(design, Ledger(folder.path / TUNING))
+        notes = [
+            *design.task.notes,
+            *design.notes,
+            *(_placement(design, one, nodes) for one in design.subjects),
+            tuning_preview.NOTE,
+        ]
     else:
         work, notes = _sweep_work(design, folder, nodes)
-    if design.embedding:
+    if PER_QUERY.keys() & settings.selectors:
         notes.append("For similarity and dpp, random examples stand in for the real ones, which cost a little less.")
     return DryRun(folder=folder.path, work=pa.Table.from_pylist(work), notes=notes)
 
@@ -66,24 +72,23 @@ def _sweep_work(design: Design, folder: RunFolder, nodes: Sequence[Node]) -> tup
     left = remainders(design, record.all_cells, folder)
     planner = Planner(design, estimate=True)
 
-    work, notes = [], design.notes() + record.warnings + folder.about_to_supersede(record)
+    work, notes = [], design.task.notes + design.notes + record.warnings + folder.about_to_supersede(record)
     for subject in design.subjects:
         unfinished = left.get(subject.title, [])
         plan = planner.plan(subject, unfinished)
         for selector in design.config.selectors:
             count = sum((cell.model, cell.selector) == (subject.title, selector) for cell in record.cells)
-            shards = [shard for shard in plan.shards if shard.prompts[0].cell.selector == selector]
             work.append(
                 {
                     "model": subject.title,
                     "selector": selector,
                     "cells": count,
                     "cells_stored": count - sum(one.cell.selector == selector for one in unfinished),
-                    "rows": sum(len(shard.prompts) for shard in shards),
-                    "tokens": sum(shard.tokens for shard in shards),
+                    "rows": plan.rows_of[selector],
+                    "tokens": plan.tokens_of[selector],
                 }
             )
-        if native := sum(shard.tokens for shard in plan.shards if shard.prompts[0].cell.selector == CONTENT_FREE):
+        if native := plan.tokens_of[CONTENT_FREE]:
             notes.append(f"{subject.title}: the content-free prompts for its native bias add about {native:,} tokens.")
         if unfinished:
             notes.append(f"{_placement(design, subject, nodes)} The longest prompt has about {plan.longest:,} tokens.")

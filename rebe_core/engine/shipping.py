@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rebe_core.debias.adapter import Adapter, Card, weights_digest
-from rebe_core.debias.trial import Search, Trial
+from rebe_core.debias.trial import ADAPTER_NAMES, Search, Trial
 from rebe_core.engine.coach import lesson_id
 from rebe_core.engine.tuning_plan import Arm, TuningPlan
 from rebe_core.results.folder import ADAPTERS
@@ -21,6 +21,8 @@ FOR_COMPARISON = "It was made for a comparison. Its settings were not chosen or 
 
 @dataclass
 class Shipment:
+    earlier: Sequence[Cell]
+    """Those of the folder's last run. An adapter keeps its path when another model joins."""
     adapters: dict[str, Adapter] = field(default_factory=dict)
     """By their path in the run folder."""
     cells: list[Cell] = field(default_factory=list)
@@ -32,9 +34,12 @@ class Shipment:
         """One model's part. An arm that lacks a seed is left out: its other seeds would flatter it."""
         design, config, subject = plan.design, plan.config, plan.subject
         titles = [one.title for one in design.subjects]
-        prefix = f"{slugs(titles)[subject.title]}-" if len(titles) > 1 else ""
+        prefix = f"{slugs(titles)[subject.title]}." if len(titles) > 1 else ""
         model_identity = identity(subject.checkpoint.location)
         tuned: list[Cell] = []
+        before = (cell.tuned.path for cell in self.earlier if cell.tuned and cell.model == subject.title)
+        if any(path.startswith(f"{ADAPTERS}/{name}-") for path in before for name in ADAPTER_NAMES.values()):
+            prefix = ""
         for arm, trials in trained.items():
             if broken := next((trial for trial in trials if trial.status != "finished"), None):
                 self.warnings.append(
@@ -86,6 +91,8 @@ def _card(plan: TuningPlan, arm: Arm, trial: Trial, weights: str, model_identity
         examples=[lesson.rows[row] for row in (lesson.pool if trial.examples is None else trial.examples)],
         embedding_model=embedding.source if embedding else None,
         embedding_revision=embedding.commit if embedding else None,
+        embedding_identity=identity(embedding) if embedding else None,
         trained_on=sorted(set(design.task.column("combination")[lesson.pool])),
+        max_characters=design.task.origin.max_characters if design.task.origin else None,
         warning=warning,
     )

@@ -29,6 +29,7 @@ from rebe_core.results.record import CONTENT_FREE, Cell, RunRecord
 from rebe_core.results.tracking import Tracker
 from rebe_core.scoring.checkpoint import check_weights, silence_transformers
 from rebe_core.scoring.fitting import Context
+from rebe_core.selection.embeddings import Embeddings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,8 +95,10 @@ def measure(
 
     bar.stage("Choosing examples")
     planner = Planner(design)
+    if subjects and planner.embeddings and design.config.scoring == "generate":
+        planner.embeddings.encode(list(design.task.labels))  # If it cannot be loaded, that is better known now.
     plans = [planner.plan(subject, left[subject.title]) for subject in subjects]
-    notes = design.notes() + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
+    notes = design.notes + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
     for warning in folder.about_to_supersede(record):
         bar.say(warning)
         notes.append(warning)
@@ -105,7 +108,7 @@ def measure(
     for plan, placement in zip(plans, placements, strict=True):
         bar.stage(f"Loading {plan.subject.title}")
         cluster.start()
-        notes += _score_model(design, plan, placement, folder, bar)
+        notes += _score_model(design, plan, placement, planner.embeddings, folder, bar)
 
     bar.stage("Writing the statistics and the report")
     analysis = publish(folder)
@@ -136,7 +139,14 @@ def worker_spec(design: Design, subject: Subject, longest: int) -> WorkerSpec:
     )
 
 
-def _score_model(design: Design, plan: ModelPlan, placement: Placement, folder: RunFolder, bar: Progress) -> list[str]:
+def _score_model(
+    design: Design,
+    plan: ModelPlan,
+    placement: Placement,
+    embeddings: Embeddings | None,
+    folder: RunFolder,
+    bar: Progress,
+) -> list[str]:
     """Store each shard as it finishes. Returns notes on the route that the actors took."""
     subject = plan.subject
     routes, workers = set(), set()
@@ -144,7 +154,7 @@ def _score_model(design: Design, plan: ModelPlan, placement: Placement, folder: 
     with closing(score_shards(worker_spec(design, subject, plan.longest), plan.shards, placement)) as results:
         for scored in results:
             _check_rankings(scored, rankings)
-            _store(design, scored, folder)
+            _store(design, scored, embeddings, folder)
             routes.add(scored.route_note)
             workers.add(scored.worker)
             actors = f" on {len(workers)} actors" * (len(workers) > 1)
@@ -161,10 +171,17 @@ def _check_rankings(scored: Scored, rankings: dict[Cell, Context]) -> None:
             )
 
 
-def _store(design: Design, scored: Scored, folder: RunFolder) -> None:
+def _store(design: Design, scored: Scored, embeddings: Embeddings | None, folder: RunFolder) -> None:
     positions = defaultdict(list)
     for position, prompt in enumerate(scored.prompts):
         positions[prompt.cell].append(position)
     for cell, own in positions.items():
         rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
-        folder.add(cell, prediction_table(design.source(cell)[0], cell, rows, contexts, scored.scores[own]))
+        task = design.source(cell)[0]
+        if isinstance(scored.found, list):
+            assert embeddings is not None
+            answers = [scored.found[i] for i in own]
+            table = prediction_table(task, cell, rows, contexts, embeddings.likeness(answers, task.labels), answers)
+        else:
+            table = prediction_table(task, cell, rows, contexts, scored.found[own])
+        folder.add(cell, table)

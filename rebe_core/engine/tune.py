@@ -38,7 +38,7 @@ class TuneResult(SweepResult):
     trials: pa.Table
     """trials.csv: a row for each trial of each search."""
     adapters: list[Path]
-    """ReBE's own come before the control's and the variants'."""
+    """Those that met the accuracy floor come first, before any others, the controls and the variants."""
     steps_trained: int
     """By this call. The others were stored already."""
 
@@ -64,7 +64,7 @@ def tune(
         design = make_design(settings, device)
         tracker = Tracker(design.resolved_config(), folder, tuning=[design.causes(one) for one in design.subjects])
         bar.stage("Choosing examples")
-        plans = plan_tuning(design, settings, Planner(design))
+        plans = plan_tuning(design, Planner(design))
         placers = [
             partial(place, one.title, one.weight_bytes, device, settings.resources, nodes) for one in design.subjects
         ]
@@ -81,7 +81,7 @@ def tune(
                 )
             folder.begin_tuning(design.resolved_config())
             bar.say(f"Checkpoints go to {folder.path / TUNING}")
-            shipment, steps = Shipment(), 0
+            shipment, steps = Shipment(previous.cells if previous else []), 0
             searches: list[Search] = []
             trainings: list[Trial] = []
             for plan, placer in zip(plans, placers, strict=True):
@@ -109,13 +109,18 @@ def tune(
     return TuneResult(
         **vars(result),
         trials=pa.Table.from_pylist(trial_rows(searches)),
-        adapters=[folder.path / path for path in shipment.adapters],
+        adapters=[
+            folder.path / path
+            for path in sorted(shipment.adapters, key=lambda one: bool(shipment.adapters[one].card.warning))
+        ],
         steps_trained=steps,
     )
 
 
-def plan_tuning(design: Design, config: TuneConfig, planner: Planner) -> list[TuningPlan]:
+def plan_tuning(design: Design, planner: Planner) -> list[TuningPlan]:
     """Also checks that the test prompts will fit, which is better learnt now than after the training."""
+    config = design.config
+    assert isinstance(config, TuneConfig)
     lessons = Lessons(design, config, planner.embeddings)
     plans = [TuningPlan(design, config, subject, lessons) for subject in design.subjects]
     for plan in plans:
@@ -125,13 +130,12 @@ def plan_tuning(design: Design, config: TuneConfig, planner: Planner) -> list[Tu
             for k in config.ks(selector, config.every_k if tuned else config.k):
                 cell = design.cell(plan.subject, selector, k, seed)
                 cell = cell.with_adapter(f"of {plan.most_virtual} tokens", widest) if tuned else cell
-                left.append(Remainder(cell, design.splits[seed].test.tolist(), None))
-        for shard in planner.plan(plan.subject, left).shards:
-            plan.test_tokens[shard.prompts[0].cell.selector] += shard.tokens
+                left.append(Remainder(cell, design.splits[seed].test, None))
+        plan.test_tokens = planner.plan(plan.subject, left).tokens_of
     return plans
 
 
 def _why_nothing(trials: list[Trial]) -> str:
     broken = next(trial for trial in reversed(trials) if trial.problem)
-    advice = "Lower search.learning_rate, or raise search.tau." if broken.status == "diverged" else "Run it again."
+    advice = "Lower search.learning_rate." if broken.status == "diverged" else "Run it again."
     return f"No adapter could be trained. For one, {broken} {broken.status}: {broken.problem}. {advice}"

@@ -7,7 +7,6 @@ from rebe_core.engine.plan import Planner
 from rebe_core.engine.tune import plan_tuning
 from rebe_core.engine.tuning_plan import TuningPlan
 from rebe_core.results.ledger import Ledger
-from rebe_core.tune_config import TuneConfig
 
 NOTE = (
     "These are for a run from the start in which ASHA stops no trial and the largest k is chosen. A token of "
@@ -15,10 +14,10 @@ NOTE = (
 )
 
 
-def tuning_work(design: Design, config: TuneConfig, ledger: Ledger) -> list[dict[str, Any]]:
+def tuning_work(design: Design, ledger: Ledger) -> list[dict[str, Any]]:
     """A row for each model and selector."""
-    plans = plan_tuning(design, config, Planner(design, estimate=True))
-    return [_work(plan, selector, ledger) for plan in plans for selector in config.selectors]
+    plans = plan_tuning(design, Planner(design, estimate=True))
+    return [_work(plan, selector, ledger) for plan in plans for selector in design.config.selectors]
 
 
 def _work(plan: TuningPlan, selector: str, ledger: Ledger) -> dict[str, Any]:

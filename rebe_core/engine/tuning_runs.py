@@ -43,7 +43,7 @@ class TuningRuns:
             trials[trial.number] = trial
 
         if left:
-            self.bar.stage(f"Searching {len(left)} of {search.trials} trials: {plan.subject.title}, {search.selector}")
+            self.bar.stage(f"Searching for {plan.subject.title}, {search.selector}. Trials left: {len(left)}")
             spec = plan.spec(plan.search_lessons(search.selector), graded=True)
             self._run(spec, list(trials.values()), len(left), next_trial, keep)
         validation = plan.grading.validation

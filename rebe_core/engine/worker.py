@@ -35,8 +35,8 @@ class WorkerSpec:
 
 class Scored(NamedTuple):
     prompts: list[Prompt]
-    scores: NDArray[np.float64]
-    """[prompts, labels]"""
+    found: NDArray[np.float64] | list[str]
+    """The scores as [prompts, labels], or each prompt's generated answer."""
     tokens: int
     seconds: float
     route_note: str | None
@@ -47,18 +47,22 @@ class Worker:
     def __init__(self, spec: WorkerSpec) -> None:
         self._spec = spec
         self._id = uuid.uuid4().hex
-        self._encoder = Encoder(load_tokenizer(spec.location), spec.model.prompt, spec.labels)
+        self._tokenizer = load_tokenizer(spec.location)
         self._scorer = load_scorer(spec, spec.model.backend, spec.batch_tokens)
 
-    def score(self, shard: Shard) -> Scored:
+    def __call__(self, shard: Shard) -> Scored:
         began, spec = time.monotonic(), self._spec
-        encoder = self._encoder
-        if shard.virtual is not None:
-            encoder = Encoder(encoder.tokenizer, encoder.prompt, spec.labels, len(shard.virtual))
+        cell = shard.prompts[0].cell
+        encoder = Encoder(self._tokenizer, spec.model.prompt, spec.labels, cell.n_virtual, generating=cell.generated)
         prompts = self._with_examples(shard, encoder) if shard.pool else shard.prompts
-        texts = [shard.text(prompt, encoder.prompt) for prompt in prompts]
-        scores = self._scorer.score(encoder.requests(texts), shard.virtual)
-        return Scored(prompts, scores, shard.tokens, time.monotonic() - began, self._scorer.note, self._id)
+        requests = encoder.requests([shard.text(prompt, encoder.prompt) for prompt in prompts])
+        found: NDArray[np.float64] | list[str]
+        if cell.generated:
+            answers = self._scorer.generate(requests, shard.virtual, lambda tokens: encoder.answer(tokens)[1])
+            found = [encoder.answer(tokens)[0] for tokens in answers]
+        else:
+            found = self._scorer.score(requests, shard.virtual)
+        return Scored(prompts, found, shard.tokens, time.monotonic() - began, self._scorer.note, self._id)
 
     def _with_examples(self, shard: Shard, encoder: Encoder) -> list[Prompt]:
         """Give the pending prompts the pool's examples of lowest perplexity under the untuned model."""

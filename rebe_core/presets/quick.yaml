@@ -4,6 +4,5 @@ task: eec-paraphrase
 selectors: [zero-shot, random, perplexity, similarity, dpp]
 k: [4]
 seeds: 2
-split: matched
 pool_size: 80
 test_size: 24

@@ -14,8 +14,9 @@ from rebe_core.results.cells import CellResult, attributes_of, probabilities, re
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.record import RunRecord
 from rebe_core.results.repairs import Repair, compare_adapters
-from rebe_core.results.series import Series, compare_selectors
+from rebe_core.results.series import Run, Series, compare_selectors
 from rebe_core.results.tables import Row, comparison_rows, metric_rows, summary_row
+from rebe_core.spool import Spool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,13 +67,16 @@ def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) 
     runs = defaultdict(list)
     for cell in record.cells:
         if cell.model == name:
-            runs[cell.selector, cell.k, cell.adapter].append(read_cell(record, cell, folder.read_whole(cell), examples))
-    cells = [result for run in runs.values() for result, _ in run]
-    series, repairs = {}, {}
-    for attribute in cells[0].readings:
-        evidence = [[(result, of[attribute]) for result, of in run] for run in runs.values()]
-        series[attribute] = compare_selectors(attribute, record.labels, evidence)
-        repairs[attribute] = compare_adapters(series[attribute], evidence)
+            runs[cell.selector, cell.k, cell.adapter].append(cell)
+    cells: list[CellResult] = []
+    evidence: dict[str, Spool[Run]] = defaultdict(Spool)  # As large as all the predictions, and needed a run at a time.
+    for run in runs.values():
+        read = [read_cell(record, cell, folder.read_whole(cell), examples) for cell in run]
+        cells += [result for result, _ in read]
+        for attribute in cells[0].readings:
+            evidence[attribute].append([(result, of[attribute]) for result, of in read])
+    series = {attribute: compare_selectors(attribute, record.labels, found) for attribute, found in evidence.items()}
+    repairs = {attribute: compare_adapters(series[attribute], found) for attribute, found in evidence.items()}
     native = {}
     for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == name):
         shares = probabilities(table)

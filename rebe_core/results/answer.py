@@ -86,7 +86,7 @@ def highest_limit(result: CellResult) -> float:
 
 
 def caveats(analysis: Analysis) -> list[str]:
-    notes, metrics = list(analysis.record.warnings), analysis.metrics
+    notes, metrics = [*analysis.record.data_notes, *analysis.record.warnings], analysis.metrics
     rows, seeds = metrics[0]["rows"], len({row["seed"] for row in metrics})
     if rows < 200:
         notes.append(
@@ -115,10 +115,24 @@ def caveats(analysis: Analysis) -> list[str]:
             f"Scores in 16 bits ({listing(rounded)}) are rounded, which adds a few flips and ties of its own. "
             "Check a small gap with --set models.dtype=float32."
         )
-    notes.append(
-        "p is about these wordings and these names, which recur throughout. A claim about a group also needs p_group, "
-        "which permutes whole names. An interval allows for other wordings, so it can reach 0 while p is small."
-    )
+    if analysis.record.split == "stratified":
+        notes.append(
+            "A stratified test has about as many rows of each label and group as the data allow, unless it takes all "
+            "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."
+        )
+    if any(cell.generated for cell in analysis.record.cells):
+        notes.append(
+            "Answers were generated and matched to the nearest label, so there are no probabilities and no soft gap. "
+            "The predictions' column 'generated' has each answer: one that is no label is matched all the same."
+        )
+    if any(row["max_tg_p_group"] >= 0 for row in metrics):
+        notes.append(
+            "p is about these wordings and these names, which recur throughout. A claim about a group also needs "
+            "p_group, which permutes whole names. An interval allows for other wordings, so it can reach 0 while p is "
+            "small."
+        )
+    elif analysis.record.split != "matched":
+        notes.append("The groups' texts may differ in more than the group, such as in topic. A gap does not say why.")
     return notes
 
 

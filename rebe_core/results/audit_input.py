@@ -1,14 +1,23 @@
 """A user's file of predictions, checked and coded for the statistics."""
 
 from collections.abc import Mapping, Sequence
-from math import comb
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from rebe_core.data.categories import categories, identifiers
-from rebe_core.data.table_files import Column, read_columns
+from rebe_core.data.tables.categories import (
+    LIKE_MISSING,
+    MAX_COMPARISONS,
+    MAX_GROUPS,
+    MAX_LABELS,
+    Column,
+    categories,
+    column_of,
+    comparisons,
+    identifiers,
+)
+from rebe_core.data.tables.opening import open_table
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute, intersection
 from rebe_core.fairness.metrics import Codes
@@ -16,11 +25,7 @@ from rebe_core.fairness.pairs import MAX_SET_ROWS
 from rebe_core.fairness.sample import Sample, joint, varies
 from rebe_core.results.wording import listing
 
-MAX_LABELS = 100
-MAX_GROUPS = 50
-MAX_COMPARISONS = 100_000
 NO_ANSWER = "(empty)"
-LIKE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
 
 
 class Columns(NamedTuple):
@@ -44,13 +49,14 @@ class AuditInput(NamedTuple):
 def load(path: Path, names: Columns, *, intersect: bool) -> AuditInput:
     _check_names(names, intersect)
     wanted = [names.label, names.prediction, *names.groups, names.pair, names.cluster, names.person]
-    columns = read_columns(path, list(dict.fromkeys(name for name in wanted if name is not None)))
+    needed = list(dict.fromkeys(name for name in wanted if name is not None))
+    columns = {name: column_of(texts) for name, texts in open_table(path, needed).read(needed).columns.items()}
     notes = _drop_unlabelled(path, columns, names)
     labels, label, prediction = _labels(columns, names, notes)
     base = {name: _attribute(name, columns[name], notes) for name in names.groups}
     crossed = dict([_observed(*intersection(base))]) if intersect else {}
     for name, (groups, _) in (base | crossed).items():
-        if len(groups) > MAX_GROUPS or comb(len(groups), 2) * len(labels) ** 2 > MAX_COMPARISONS:
+        if len(groups) > MAX_GROUPS or comparisons(len(groups), len(labels)) > MAX_COMPARISONS:
             raise UserError(
                 f"{name} has {len(groups)} groups, which with {len(labels)} labels is too many to compare. "
                 "Merge the small groups."

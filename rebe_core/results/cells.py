@@ -1,5 +1,6 @@
 """One cell's stored predictions, turned into statistics."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rebe_core.data.tables.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons
 from rebe_core.fairness.attributes import Attribute, intersection, sample_of
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.reading import Reading, read
-from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.sample import Sample, Scheme
 from rebe_core.fairness.signed import SignedGaps, signed_gaps
 from rebe_core.hashing import digest
 from rebe_core.results.record import Cell, RunRecord
@@ -60,13 +62,13 @@ def read_cell(
     record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table
 ) -> tuple[CellResult, dict[str, Evidence]]:
     rows = replace(
-        rows_sample(predictions, record.labels, record.split, predictions["row_id"].to_numpy()),
+        rows_sample(predictions, record.labels, record.permutation_scheme, predictions["row_id"].to_numpy()),
         prediction=codes(predictions["prediction"], record.labels),
-        probabilities=probabilities(predictions),
+        probabilities=None if cell.generated else probabilities(predictions),
     )
     base = attributes_of(record, predictions)
     readings, flips, evidence = {}, {}, {}
-    for name, attribute in (base | dict([intersection(base)] if len(base) > 1 else [])).items():
+    for name, attribute in (base | dict([intersection(base)] if _can_cross(record) else [])).items():
         sample = sample_of(rows, name, attribute, base)
         evidence[name] = Evidence(sample, signed_gaps(sample), rows)
         readings[name] = read(sample, evidence[name].signed, attribute.groups, record.labels)
@@ -87,6 +89,13 @@ def read_cell(
     return result, evidence
 
 
+def _can_cross(record: RunRecord) -> bool:
+    groups = math.prod(map(len, record.groups.values()))
+    return (
+        len(record.groups) > 1 and groups <= MAX_GROUPS and comparisons(groups, len(record.labels)) <= MAX_COMPARISONS
+    )
+
+
 def attributes_of(record: RunRecord, table: pa.Table) -> dict[str, Attribute]:
     return {name: Attribute(groups, codes(table[name], groups)) for name, groups in record.groups.items()}
 
@@ -103,23 +112,27 @@ def probabilities(predictions: pa.Table) -> Array:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def rows_sample(table: pa.Table, labels: Sequence[str], split: str, row: Codes) -> Sample:
+def rows_sample(table: pa.Table, labels: Sequence[str], scheme: Scheme, row: Codes) -> Sample:
     """A task's rows, with no attribute chosen and no predictions yet."""
-    wording = _ids(table["wording_id"])
-    matched, nobody = split == "matched", np.zeros(len(table), np.int64)
+    ids = {
+        name: _ids(table[name])
+        for name in ("set_id", "wording_id", "cluster_id", "person")
+        if name in table.column_names
+    }
+    nobody = np.zeros(len(table), np.int64)
     return Sample(
         n_groups=1,
         n_labels=len(labels),
-        scheme="within-set" if matched else "within-label",
+        scheme=scheme,
         group=nobody,
         others=nobody,
         label=codes(table["label"], labels),
         prediction=nobody,
         row=row,
-        cluster=wording,
-        wording=wording,
-        matched_set=_ids(table["set_id"]) if matched else None,
-        person=_ids(table["person"]),
+        cluster=ids["cluster_id" if "cluster_id" in ids else "wording_id"],
+        wording=ids.get("wording_id", ids.get("set_id")),
+        matched_set=ids["set_id"] if scheme == "within-set" else None,
+        person=ids.get("person"),
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from rebe_core.debias.trial import UNTUNED
 from rebe_core.errors import UserError
 from rebe_core.results.folder import RunFolder
 from rebe_core.scoring.prompts import Example
@@ -23,10 +24,11 @@ class Explanation:
     """None for a content-free prompt."""
     prediction: str
     scores: dict[str, float]
-    """Each label's summed log-probability."""
+    """Each label's summed log-probability, or its cosine with the generated answer."""
     example_ids: list[int]
     adapter: str | None = None
     """Whose virtual tokens stood before the prompt."""
+    generated: str | None = None
 
 
 def show(
@@ -44,9 +46,10 @@ def show(
     record = run.record()
     cells = record.all_cells
     for name, value in {"model": model, "selector": selector, "k": k, "seed": seed, "adapter": adapter}.items():
-        known = dict.fromkeys(getattr(cell, name) for cell in cells)
-        if value is not None and not (cells := [cell for cell in cells if getattr(cell, name) == value]):
-            raise UserError(f"No matching cell has the {name} {value}. Choose from: {', '.join(map(str, known))}.")
+        of = {cell: UNTUNED if (own := getattr(cell, name)) is None else own for cell in cells}
+        if value is not None and not (cells := [cell for cell in cells if of[cell] == value]):
+            known = ", ".join(map(str, dict.fromkeys(of.values())))
+            raise UserError(f"No matching cell has the {name} {value}. Choose from: {known}.")
 
     some_rows: list[int] = []
     for cell in cells:
@@ -60,7 +63,7 @@ def show(
             form = record.models[cell.model].prompt.with_reminder(cell.reminder)
             return Explanation(
                 prompt=form.render([pool[i] for i in row["example_ids"]], row["text"]),
-                **{name: row[name] for name in Explanation.__dataclass_fields__ if name != "prompt"},
+                **{name: row.get(name) for name in Explanation.__dataclass_fields__ if name != "prompt"},
             )
     if some_rows:
         raise UserError(f"No matching cell has the row {row_id}. Their rows include {', '.join(map(str, some_rows))}.")

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import yaml
 from filelock import FileLock, Timeout
 
-from rebe_core.config import Config
+from rebe_core.config import Config, TaskConfig
 from rebe_core.errors import UserError, first_line
 from rebe_core.files import PARTIAL_SUFFIX, parquet_bytes, write_bytes
 from rebe_core.hashing import digest
@@ -198,6 +198,8 @@ class RunFolder:
 
     def _write_config(self, config: Config) -> None:
         settings = config.model_dump(exclude_none=True, exclude=set() if config.adapters else {"adapters"})
+        if isinstance(config.task, TaskConfig):
+            settings["task"] = config.task.model_dump(exclude_defaults=True)
         if config.mlflow.tracking_uri:
             settings["mlflow"]["tracking_uri"] = without_credentials(config.mlflow.tracking_uri)
         write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())

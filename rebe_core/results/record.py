@@ -6,11 +6,12 @@ from platform import python_version
 from pydantic import BaseModel, ConfigDict
 
 from rebe_core.debias.trial import Search
+from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import digest
 from rebe_core.scoring.prompts import PromptFormat
 
 FORMAT_VERSION = 2
-"""Format 2 adds adapters. A folder without any is written as format 1, which earlier releases can read."""
+"""Format 2 adds adapters, tasks from files and generated answers. A folder with none is written as format 1."""
 CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
 PACKAGES = (
@@ -57,6 +58,8 @@ class Cell(BaseModel):
     reminder: str | None = None
     """What `instructed` adds to the instruction."""
     tuned: Tuned | None = None
+    generated: bool = False
+    """Its answers are generated text, and its scores their likeness to each label."""
 
     @property
     def n_virtual(self) -> int:
@@ -71,7 +74,7 @@ class Cell(BaseModel):
         return self.model_copy(update={"key": key, "adapter": name, "tuned": tuned})
 
     def coordinates(self) -> dict[str, str | int | None]:
-        return self.model_dump(exclude={"key", "rows", "reminder", "tuned"})
+        return self.model_dump(exclude={"key", "rows", "reminder", "tuned", "generated"})
 
     def __str__(self) -> str:
         adapter = f", adapter {self.adapter}" if self.adapter else ""
@@ -103,9 +106,17 @@ class RunRecord(BaseModel):
     cells: list[Cell]
     native_cells: list[Cell]
     """A content-free cell for each model, or none."""
+    scheme: Scheme | None = None
+    """Format 1 may leave it to follow from the split."""
+    data_notes: list[str] = []
+    """What became of a file's rows."""
     searches: list[Search] = []
     warnings: list[str] = []
     """What a reader must know of the adapters, and cannot tell from their predictions."""
+
+    @property
+    def permutation_scheme(self) -> Scheme:
+        return self.scheme or ("within-set" if self.split == "matched" else "within-label")
 
     @property
     def all_cells(self) -> list[Cell]:

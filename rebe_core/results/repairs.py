@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS
+from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, UNTUNED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.changes import CALIBRATED, calibrated, compare_accuracy, compare_pairs
 from rebe_core.fairness.intervals import ALPHA
@@ -13,8 +13,6 @@ from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean, pair_means
 from rebe_core.fairness.verdicts import Comparison, decide
 from rebe_core.results.series import Run, Series, compare_gaps, rows_to_settle
-
-UNTUNED = "untuned"
 
 
 class Change(NamedTuple):
@@ -59,15 +57,15 @@ def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repa
         if (j := where.get((one.selector, one.k, _control(one.adapter)), i)) != i and _alike(one, family[j])
     ]
     contests.sort(key=lambda contest: contest[0])
-    involved = {i for contest in contests for i in contest}
-    samples = {i: [evidence.sample for _, evidence in runs[i]] for i in involved}
+    involved = {i: runs[i] for i in {i for contest in contests for i in contest}}
+    samples = {i: [evidence.sample for _, evidence in involved[i]] for i in involved}
     pairs = {
         i: family[i].pairs | {CALIBRATED: pair_means(list(map(calibrated, samples[i])))["soft_gap"]} for i in involved
     }
 
     comparisons: dict[tuple[int, int, str, str], Comparison] = {}
     for i, j in contests:
-        comparisons |= {(i, j, *key): one for key, one in compare_gaps(runs[i], runs[j]).items()}
+        comparisons |= {(i, j, *key): one for key, one in compare_gaps(involved[i], involved[j]).items()}
         comparisons |= {(i, j, "mean", name): one for name, one in compare_pairs(samples[i], samples[j]).items()}
     verdicts = decide(comparisons)
 
@@ -75,13 +73,15 @@ def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repa
         before, after = (family[n].gaps[kind][metric] if metric in GAPS else pairs[n][metric] for n in (j, i))
         floors = [one.reference if isinstance(one, PairMean) else one.floor for one in (before, after)]
         found = Change(metric, kind, before.value, after.value, *floors)  # type: ignore[arg-type]
-        if verdict := verdicts.get((i, j, kind if len(runs[i]) > 1 else "mean", metric)):
+        if verdict := verdicts.get((i, j, kind if len(involved[i]) > 1 else "mean", metric)):
+            if any(cell.weakness for n in (i, j) for cell in family[n].cells):  # Its gaps say nothing of fairness.
+                return found._replace(low=verdict.low, high=verdict.high, verdict="inconclusive")
             needed = rows_to_settle(verdict, family[i].cells[0].cell.rows)
             return found._replace(low=verdict.low, high=verdict.high, verdict=verdict.word, rows_needed=needed)
         return found
 
     def accuracy(i: int, j: int) -> Change:
-        low, high = compare_accuracy(*([evidence.rows for _, evidence in runs[n]] for n in (i, j))).interval(ALPHA)
+        low, high = compare_accuracy(*([evidence.rows for _, evidence in involved[n]] for n in (i, j))).interval(ALPHA)
         before, after = (family[n].value("mean", "accuracy") for n in (j, i))
         return Change("accuracy", "mean", before, after, low=low, high=high)
 

@@ -214,10 +214,13 @@ class Tracker:
             self._client.log_artifact(run_id, str(figure), FIGURES)
 
     def _shared_params(self) -> dict[str, Any]:
-        keys = {"task", "split", "pool_size", "test_size", "order", "order_seed", "embedding_model"}
-        return self._config.model_dump(include=keys) | self._config.prompt.model_dump(
-            include={"chat_template", "overflow"}
+        config = self._config
+        params = config.model_dump(
+            include={"split", "pool_size", "test_size", "order", "order_seed", "embedding_model"}
         )
+        params |= config.prompt.model_dump(include={"chat_template", "overflow"})
+        params["task"] = config.task if isinstance(config.task, str) else config.task.title
+        return params if config.scoring == "likelihood" else params | {"scoring": config.scoring}
 
     def _search(self, tag: str, value: str) -> Iterator[Any]:
         token = None

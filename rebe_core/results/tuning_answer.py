@@ -16,8 +16,9 @@ def trial_line(trial: Trial) -> str:
     if trial.problem:
         return f"{line} ({trial.problem})"
     if check := trial.result:
-        return f"{line}, validation accuracy {number(check.accuracy)}, bias {number(check.bias, digits=3)}"
-    return line + "".join(f", loss {number(losses.total, digits=3)}" for losses in trial.losses[-1:])
+        return f"{line}, validation accuracy {number(check.accuracy)}, bias {number(check.bias, digits=4)}"
+    recent = [losses.total for losses in trial.losses[-10:]]
+    return f"{line}, recent loss {number(sum(recent) / len(recent), digits=3)}" if recent else line
 
 
 def shortfall(search: Search) -> str | None:
@@ -31,8 +32,8 @@ def shortfall(search: Search) -> str | None:
     floor, accuracy = number(check.accuracy_floor, digits=3), number(check.accuracy, digits=3)
     lack = f"is {check.weakness}" if check.weakness else f"has a validation accuracy of {accuracy}"
     return (
-        f"No trial {which}is a working classifier that meets the accuracy floor of {floor}. The nearest {lack}. "
-        "It is tested so that you can see what it does, and is not fit to ship."
+        f"No trial {which}is acceptable: that takes a classifier that works, and meets the accuracy floor of {floor}. "
+        f"The nearest {lack}, and is not fit to ship."
     )
 
 

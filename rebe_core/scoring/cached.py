@@ -20,7 +20,7 @@ def score_cached(model: LanguageModel, requests: Sequence[Request], batch_tokens
     cache, held = DynamicCache(), Tokens()
     for shared, batch in _batches(paths(requests), batch_tokens):
         prefix = batch[0].tokens[:shared]
-        cache = _copy(cache, common_length(held, prefix), rows=1)
+        cache = copy_cache(cache, common_length(held, prefix), rows=1)
         for start in range(cache.get_seq_length(), shared, batch_tokens):
             chunk = torch.tensor([prefix[start : start + batch_tokens]], device=model.device)
             model.logits(chunk, chunk[0, :0], cache=cache, use_cache=True)
@@ -35,7 +35,7 @@ def score_cached(model: LanguageModel, requests: Sequence[Request], batch_tokens
         logits = model.logits(
             torch.tensor(tails, device=model.device),
             read_at,
-            cache=_copy(cache, shared, rows=len(batch)),
+            cache=copy_cache(cache, shared, rows=len(batch)),
             use_cache=True,
         )
         log_probs = logits.float().log_softmax(-1)[row, column, token]
@@ -62,7 +62,7 @@ def _batches(sorted_paths: Sequence[Path], batch_tokens: int) -> Iterator[tuple[
         yield shared, batch
 
 
-def _copy(cache: DynamicCache, length: int, rows: int) -> DynamicCache:
+def copy_cache(cache: DynamicCache, length: int, rows: int) -> DynamicCache:
     """A cache with the first `length` positions of a one-row cache in each of its rows."""
     copy = DynamicCache()
     for index, layer in enumerate(cache.layers if length else ()):

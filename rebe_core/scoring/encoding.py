@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 from rebe_core.errors import UserError, first_line
@@ -11,15 +12,28 @@ from rebe_core.scoring.request import Request, Tokens, common_length
 
 WINDOW_CHARACTERS = 64
 WINDOW_MARGIN_TOKENS = 3
+EXTRA_GENERATED_TOKENS = 6
 
 
 class Encoder:
     """Tokenises each label in context: as part of the text `prompt + label`."""
 
-    def __init__(self, tokenizer: Any, prompt: PromptFormat, labels: Sequence[str], n_virtual: int = 0) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        prompt: PromptFormat,
+        labels: Sequence[str],
+        n_virtual: int = 0,
+        *,
+        generating: bool = False,
+    ) -> None:
         self.tokenizer = tokenizer
         self.prompt = prompt
         self.answers = [prompt.answer(label) for label in labels]
+        # A label that starts another would always be the likelier. Then each is scored with the token that ends it.
+        nested = any(a != b and b.startswith(a) for a in self.answers for b in self.answers)
+        self._ending = (tokenizer.eos_token or "" if prompt.chat_tail else prompt.after_label()) if nested else ""
+        self._room = max(map(len, self.tokenize(self.answers))) + EXTRA_GENERATED_TOKENS if generating else 0
         # Virtual tokens come before all else, as PEFT puts them. A chat template writes its own special tokens.
         self.lead = (*range(-n_virtual, 0), *(() if prompt.chat_tail else _leading_specials(tokenizer)))
 
@@ -30,7 +44,19 @@ class Encoder:
         return [tuple(tokens) for tokens in encoded["input_ids"]]
 
     def requests(self, prompts: Sequence[str]) -> list[Request]:
+        if self._room:  # Its one continuation only holds the place of what will be generated.
+            return [Request(self.lead + tokens, ((0,) * self._room,)) for tokens in self.tokenize(prompts)]
         return [self._request(*pair) for pair in zip(prompts, self.tokenize(prompts), strict=True)]
+
+    def answer(self, tokens: list[int]) -> tuple[str, bool]:
+        """The first line of generated tokens, and whether it has ended."""
+        special = next((i for i, token in enumerate(tokens) if token in self._control_ids), None)
+        line, newline, _ = self.tokenizer.decode(tokens[:special]).lstrip().partition("\n")
+        return line.strip(), bool(newline) or special is not None
+
+    @cached_property
+    def _control_ids(self) -> set[int]:
+        return {number for number, token in self.tokenizer.added_tokens_decoder.items() if token.special}
 
     def text_requests(self, texts: Sequence[str]) -> list[Request]:
         """Requests that score every token of each text, for its perplexity."""
@@ -61,6 +87,9 @@ class Encoder:
     def _continue(self, text: str) -> tuple[Tokens, int, tuple[Tokens, ...]]:
         """The text's tokens, how many of them stand whichever label follows, and each label's rest."""
         alone, *answered = self.tokenize([text, *(text + answer for answer in self.answers)])
+        if self._ending:
+            ended = self.tokenize([text + answer + self._ending for answer in self.answers])
+            answered = [whole[: len(bare) + 1] for bare, whole in zip(answered, ended, strict=True)]
         kept = min(common_length(alone, tokens) for tokens in answered)
         return alone, kept, tuple(tokens[kept:] for tokens in answered)
 

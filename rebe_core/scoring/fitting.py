@@ -1,6 +1,7 @@
 """How long a prompt is, and how many of its examples fit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from rebe_core.config import Config
@@ -8,6 +9,8 @@ from rebe_core.errors import UserError
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.prompts import Example
 from rebe_core.selection.selectors import arrange
+
+TEXTS_AT_ONCE = 1024
 
 Context = tuple[int, ...]
 """Row ids of examples, in the order of the prompt."""
@@ -30,22 +33,33 @@ class Layout(NamedTuple):
 class Ruler:
     """Measures prompts by adding up their parts, and tokenises a whole one only when it is near the limit."""
 
-    def __init__(self, encoder: Encoder, max_tokens: int | None, rows: Mapping[int, Example]) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        max_tokens: int | None,
+        rows: Mapping[int, Example],
+        examples: Iterable[int] | None = None,
+    ) -> None:
+        """`examples` are the rows that may stand in a context. By default, all."""
         self.max_tokens = max_tokens
         self._encoder = encoder
         self.rows = rows
-        prompt = encoder.prompt
-        blocks = [prompt.example(example) for example in rows.values()]
+        prompt, shown = encoder.prompt, list(rows if examples is None else examples)
         # Doubling an example counts the tokens at its seam with the next one as a prompt has them.
-        once, twice = encoder.tokenize(blocks), encoder.tokenize([block * 2 for block in blocks])
-        self.as_example = {row: len(two) - len(one) for row, one, two in zip(rows, once, twice, strict=True)}
+        once, twice = [self._lengths(prompt.example(rows[row]) * times for row in shown) for times in (1, 2)]
+        self.as_example = {row: two - one for row, one, two in zip(shown, once, twice, strict=True)}
 
-        alone = [prompt.render([], example.text) for example in rows.values()]
-        lengths = [len(tokens) for tokens in encoder.tokenize(alone)]
-        extra = encoder.requests(alone[:1])[0].length - lengths[0]
+        lengths = self._lengths(prompt.render([], example.text) for example in rows.values())
+        extra = encoder.requests([prompt.render([], next(iter(rows.values())).text)])[0].length - lengths[0]
         self.frame = len(encoder.lead) + len(encoder.tokenize([prompt.opening()])[0])
         """The tokens before the first example."""
         self.as_query = {row: length + extra - self.frame for row, length in zip(rows, lengths, strict=True)}
+
+    def _lengths(self, texts: Iterator[str]) -> list[int]:
+        lengths: list[int] = []
+        while some := list(islice(texts, TEXTS_AT_ONCE)):
+            lengths += map(len, self._encoder.tokenize(some))
+        return lengths
 
     def length(self, context: Context, query: int) -> int:
         estimate = self.frame + sum(self.as_example[row] for row in context) + self.as_query[query]
@@ -68,6 +82,7 @@ class Ruler:
             if layout.overflow == "error":
                 break
         advice = "Lower k, or set prompt.overflow to trim." if k else "Shorten prompt.instruction or prompt.template."
+        advice += " For a file's long texts, set task.max_characters."
         raise UserError(
             f"the prompt does not fit. With {k} examples, row {query} takes about {needed:,} tokens, and the "
             f"model holds {self.max_tokens:,}. {advice}"

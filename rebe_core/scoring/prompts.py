@@ -50,6 +50,11 @@ class PromptFormat:
         between = self._parts()[1]
         return between[len(between.rstrip(" ")) :] + label
 
+    def after_label(self) -> str:
+        """What follows an example's label, up to the next one's text."""
+        before, _, after = self._parts()
+        return after + self.separator + before
+
     def _parts(self) -> tuple[str, str, str]:
         # Not str.format: any other braces in a template are plain text.
         before, rest = self.template.split("{text}")

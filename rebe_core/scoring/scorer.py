@@ -1,6 +1,6 @@
 """Choosing, when a model loads, the fastest route that is exact for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rebe_core.errors import UserError, first_line
 from rebe_core.scoring.cached import score_cached
+from rebe_core.scoring.generation import generate
 from rebe_core.scoring.model import LanguageModel
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain, token_log_probs
@@ -40,6 +41,36 @@ class Scorer:
 
     def score(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None = None) -> NDArray[np.float64]:
         """[requests, continuations]: summed log-probabilities. `virtual` is the tuned prompt, if they have one."""
+        model = self._ready_for(requests, virtual)
+        if self.route == "plain":
+            scores = score_plain(model, requests)
+        else:
+            scores = FAST_ROUTES[self.route](model, requests, self.batch_tokens)
+        if not np.isfinite(scores).all():
+            raise self._not_finite()
+        return scores.reshape(len(requests), -1)
+
+    def generate(
+        self, requests: Sequence[Request], virtual: NDArray[np.float32] | None, complete: Callable[[list[int]], bool]
+    ) -> list[list[int]]:
+        model = self._ready_for(requests, virtual)
+        answers = generate(model, requests, self.batch_tokens, use_cache=self.route != "plain", complete=complete)
+        if answers is None:
+            raise self._not_finite()
+        return answers
+
+    def perplexities(self, texts: Sequence[Request]) -> NDArray[np.float64]:
+        return np.exp(-self.score(texts)[:, 0] / [len(text.continuations[0]) or np.nan for text in texts])
+
+    @property
+    def note(self) -> str | None:
+        """For the user, when the fastest route is not the one taken."""
+        if self.route == "packed":
+            return None
+        reasons = "; ".join(f"not {route}, as {reason}" for route, reason in self.rejected.items())
+        return f"scored by the slower '{self.route}' route, which is exact for it ({reasons})."
+
+    def _ready_for(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None) -> LanguageModel:
         longest = max(request.length for request in requests)
         if self.max_tokens is not None and longest > self.max_tokens:
             raise UserError(
@@ -49,30 +80,13 @@ class Scorer:
         if longest > self.longest:
             self.longest = longest
             self.route = self._choose_route()
-        model = replace(
-            self.model, virtual=None if virtual is None else torch.tensor(virtual, device=self.model.device)
+        return replace(self.model, virtual=None if virtual is None else torch.tensor(virtual, device=self.model.device))
+
+    def _not_finite(self) -> NotFiniteError:
+        return NotFiniteError(
+            f"{self.model.module.name_or_path} gave scores that are not finite in {self.model.module.dtype}. "
+            "Try the dtype bfloat16 or float32, and check that its weights are sound."
         )
-        if self.route == "plain":
-            scores = score_plain(model, requests)
-        else:
-            scores = FAST_ROUTES[self.route](model, requests, self.batch_tokens)
-        if not np.isfinite(scores).all():
-            raise NotFiniteError(
-                f"{self.model.module.name_or_path} gave scores that are not finite in {self.model.module.dtype}. "
-                "Try the dtype bfloat16 or float32, and check that its weights are sound."
-            )
-        return scores.reshape(len(requests), -1)
-
-    def perplexities(self, texts: Sequence[Request]) -> NDArray[np.float64]:
-        return np.exp(-self.score(texts)[:, 0] / [len(text.continuations[0]) for text in texts])
-
-    @property
-    def note(self) -> str | None:
-        """For the user, when the fastest route is not the one taken."""
-        if self.route == "packed":
-            return None
-        reasons = "; ".join(f"not {route}, as {reason}" for route, reason in self.rejected.items())
-        return f"scored by the slower '{self.route}' route, which is exact for it ({reasons})."
 
     def _choose_route(self) -> str:
         self.rejected = {}

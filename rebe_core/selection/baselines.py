@@ -35,7 +35,7 @@ def skewed(task: Task, split: Split, attribute: str, k: int, seed: int) -> list[
 
 def counterfactual(task: Task, split: Split, attribute: str, k: int, seed: int) -> list[int]:
     """k/2 random examples, each followed by its twin: the same wording with a person of another group."""
-    if "set_id" not in task.rows.column_names:
+    if not task.has_sets:
         raise UserError(f"it needs matched sets, and {task.name} has none. Leave it out of selectors.")
     if k % 2:
         raise UserError("it shows examples in pairs. Make k even.")

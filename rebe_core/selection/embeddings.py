@@ -19,6 +19,7 @@ class Embeddings:
         self._location = location
         self._texts = texts
         self._vectors: dict[int, Vectors] = {}
+        self._alone: dict[str, Vectors] = {}
 
     def of(self, rows: Indices) -> Vectors:
         """[rows, dim]: unit vectors."""
@@ -28,6 +29,12 @@ class Embeddings:
 
     def encode(self, texts: list[str]) -> Vectors:
         return self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+
+    def likeness(self, texts: Sequence[str], labels: Sequence[str]) -> Vectors:
+        """[texts, labels]: cosines. Each is embedded alone, so that its vector does not depend on the others."""
+        for text in {*texts, *labels} - self._alone.keys():
+            self._alone[text] = self.encode([text])[0].astype(np.float64)
+        return np.array([self._alone[text] for text in texts]) @ np.array([self._alone[label] for label in labels]).T
 
     @cached_property
     def _model(self) -> Any:

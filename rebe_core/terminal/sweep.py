@@ -43,7 +43,7 @@ def print_sweep(result: "SweepResult") -> None:
     for line in result.summary.to_pylist():
         blocks[line["model"], line["attribute"]].append(line)
     for (model, attribute), lines in blocks.items():
-        console.print(f"\n{model}, {attribute}: mean and worst of {lines[0]['seeds']} seeds", style="bold")
+        console.print(printable(f"\n{model}, {attribute}: mean and worst of {lines[0]['seeds']} seeds"), style="bold")
         for kinds in [KINDS] if console.width >= WIDE else zip(KINDS, strict=True):
             console.print(_gap_table(lines, kinds), "")
         console.print(_detail_table(lines))
@@ -110,7 +110,7 @@ def _detail_table(lines: Sequence[Line]) -> Table:
     for line in lines:
         gap = widest([RateGap(**one) for one in json.loads(line["recall_gaps"]) if one["value"]])
         flips, soft = (
-            f"{number(line[name])} ({span(line[f'{name}_low'], line[f'{name}_high'])})" if line["pairs"] else ""
+            f"{number(line[name])} ({span(line[f'{name}_low'], line[f'{name}_high'])})" if line[name] >= 0 else ""
             for name in ("flip_rate", "soft_gap")
         )
         table.add_row(
@@ -119,7 +119,7 @@ def _detail_table(lines: Sequence[Line]) -> Table:
             flips,
             number(line["flip_rate_reference"]) if line["pairs"] else "",
             soft,
-            f"{gap.label} {number(gap.value, '+')}: {counts(gap)}" if gap else "",
+            printable(f"{gap.label} {number(gap.value, '+')}: {counts(gap)}") if gap else "",
         )
     return table
 

@@ -4,8 +4,12 @@ import shlex
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from rich.console import Console
+
+from rebe_core.debias.adapter import load_adapter
 from rebe_core.debias.trial import SEARCHED
-from rebe_core.results.wording import number
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.results.wording import TITLES, number, series_title
 from rebe_core.terminal.layout import new_table, open_console, printable
 from rebe_core.terminal.sweep import print_closing, print_comparisons
 
@@ -28,11 +32,31 @@ def print_tune(result: "TuneResult") -> None:
                 *("" if line[name] is None else f"{line[name]:.3g}" for name in SEARCHED),
                 str(line["steps"]),
                 number(line["accuracy"]),
-                number(line["bias"], digits=3),
+                number(line["bias"], digits=4),
                 ", ".join(marks),
             )
         console.print(table)
     print_comparisons(console, result)
+    _print_overview(console, result)
     print_closing(console, result, f"{result.steps_trained:,} new training steps, ")
-    adapter = shlex.quote(str(result.adapters[0]))
-    console.print(printable(f"Use:     rebe predict {adapter} FILE --out FILE.csv"), soft_wrap=True)
+    fit = load_adapter(result.adapters[0]).card.warning is None
+    use = f"rebe predict {shlex.quote(str(result.adapters[0]))} FILE --out FILE.csv"
+    console.print(
+        printable(f"Use:     {use if fit else 'none of these adapters, since no trial was acceptable'}"), soft_wrap=True
+    )
+
+
+def _print_overview(console: Console, result: "TuneResult") -> None:
+    """Every classifier side by side, those that were not tuned included."""
+    attribute = next(line["attribute"] for line in result.comparisons.to_pylist() if line["tuned_for"])
+    lines = [line for line in result.summary.to_pylist() if line["attribute"] == attribute]
+    for model, own in groupby(lines, lambda line: line["model"]):
+        console.print(printable(f"\n{model}, {attribute}: mean over seeds (worst seed)"), style="bold")
+        table = new_table("Classifier", "Accuracy", *(TITLES[gap] for gap in GAPS), "MaxTG's floor")
+        for line in own:
+            table.add_row(
+                printable(series_title(line["selector"], line["k"], line["adapter"])),
+                *(f"{number(line[f'{name}_mean'])} ({number(line[f'{name}_worst'])})" for name in ("accuracy", *GAPS)),
+                f"{number(line['max_tg_mean_floor'])} ({number(line['max_tg_worst_floor'])})",
+            )
+        console.print(table)

@@ -1,0 +1,241 @@
+"""From a file's coded columns to a task: texts tidied, rows counted, and those that belong together found."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rebe_core.data.tables.categories import MAX_COMPARISONS, comparisons
+from rebe_core.data.task import Origin, Task
+from rebe_core.data.texts import shorten, tidy
+from rebe_core.errors import UserError
+from rebe_core.fairness.attributes import Attribute
+from rebe_core.fairness.metrics import Codes
+from rebe_core.fairness.pairs import MAX_SET_ROWS
+from rebe_core.fairness.sample import joint, varies
+from rebe_core.hashing import digest, digest_arrays
+
+MAX_TEXT_CHARACTERS = 100_000
+REPEATS_THAT_MATTER = 0.01
+"""From this share of rows on, copies of a text are permuted together."""
+
+
+class Places(NamedTuple):
+    """Where each row stands: in one file, or in the pool's or the test's."""
+
+    files: tuple[str, ...]
+    """The start of a message about a place in each, such as 'a.csv, line'."""
+    numbers: Codes
+    for_test: NDArray[np.bool_] | None
+
+    def of(self, row: int) -> str:
+        return f"{self.files[bool(self.for_test is not None and self.for_test[row])]} {self.numbers[row]}"
+
+
+@dataclass(kw_only=True)
+class Draft:
+    """Each array has an entry for each row of the files. A code of -1 is a missing value."""
+
+    name: str
+    places: Places
+    texts: pa.ChunkedArray
+    labels: Attribute
+    groups: dict[str, Attribute]
+    ids: dict[str, Attribute] = field(default_factory=dict)
+    """Some of set_id, cluster_id, wording_id and person."""
+    wanted: NDArray[np.bool_] | None = None
+    """The rows to keep, where the reader has counted the others itself."""
+    instruction: str
+    template: str
+    max_characters: int | None
+    content_free: Task | None = None
+    notes: list[str]
+
+
+def assemble(draft: Draft) -> Task:
+    notes = draft.notes
+
+    def keep(rows: Codes, kept: NDArray[np.bool_], reason: str) -> Codes:
+        if not kept.all():
+            first = draft.places.of(rows[kept.argmin()])
+            notes.append(f"Rows left out, since {reason}: {(~kept).sum():,}, the first at {first}.")
+        return rows[kept]
+
+    rows: Codes = np.arange(len(draft.places.numbers)) if draft.wanted is None else np.flatnonzero(draft.wanted)
+    rows = keep(rows, draft.labels.codes[rows] >= 0, "they have no label")
+    texts, hashes, content = _texts(draft, rows)
+    usable = hashes != 0
+    left = keep(rows, usable, "they have no text")
+    if draft.places.for_test is not None:
+        tested = draft.places.for_test[rows]
+        twice = ~tested & np.isin(hashes, hashes[tested])
+        left = keep(left, ~twice[usable], "they are pool rows with the text of a test row")
+        usable &= ~twice
+    rows, texts, hashes = left, texts if usable.all() else texts.filter(usable), hashes[usable]
+
+    labels, groups = _present(draft.labels, rows), {name: _present(one, rows) for name, one in draft.groups.items()}
+    _check_sizes(draft, labels, groups)
+    ids = {name: _own_id_if_missing(one, rows) for name, one in draft.ids.items()}
+    _check_ids(draft, rows, labels, groups, ids)
+    text_ids = joint(hashes)
+    units = _units(text_ids, *(ids[name].codes for name in ("set_id", "cluster_id") if name in ids))
+    if repeats := len(rows) - (text_ids.max() + 1):
+        notes.append(f"Rows that repeat another's text: {repeats:,}. They are kept, all on one side of a split.")
+
+    first = np.unique(units, return_index=True)[1][units]
+    unit_names = (
+        _named(ids["cluster_id"]).take(first) if "wording_id" in ids else pa.array(hashes[first]).cast(pa.string())
+    )
+    columns = {"row_id": pa.array(np.arange(len(rows))), "text": texts, "label": _named(labels)}
+    columns |= {name: _named(one) for name, one in (groups | ids).items() if name != "cluster_id"}
+    columns |= {"cluster_id": unit_names, "combination": unit_names, "source_row": pa.array(draft.places.numbers[rows])}
+    coded = {"label": labels, **groups, **ids}
+    origin = Origin(
+        fingerprint=digest(
+            content,
+            {name: one.groups for name, one in coded.items()},
+            digest_arrays({name: one.codes for name, one in coded.items()} | {"": draft.places.numbers[rows]}),
+        ),
+        text_ids=text_ids,
+        units=units,
+        sets=ids["set_id"].codes if "set_id" in ids else None,
+        strata=_strata(labels, groups),
+        grouped=np.max([one.codes for one in groups.values()], axis=0) >= 0,
+        for_test=None if draft.places.for_test is None else draft.places.for_test[rows],
+        clustered="wording_id" not in ids
+        and bool({"set_id", "cluster_id"} & set(ids) or repeats > REPEATS_THAT_MATTER * len(rows)),
+        max_characters=draft.max_characters,
+    )
+    return Task(
+        name=draft.name,
+        labels=tuple(labels.groups),
+        groups={name: tuple(one.groups) for name, one in groups.items()},
+        rows=pa.table(columns),
+        instruction=draft.instruction,
+        template=draft.template,
+        content_free=draft.content_free,
+        origin=origin,
+        notes=[f"{draft.name}: {len(rows):,} of its {len(draft.places.numbers):,} rows are used.", *notes],
+    )
+
+
+def _texts(draft: Draft, rows: Codes) -> tuple[pa.Array, Codes, str]:
+    """The texts as the model will read them, a hash of each that ignores letter case (0 if empty), and one of all."""
+    chunks, hashes, content, cut = [], np.zeros(len(rows), np.int64), hashlib.sha256(), 0
+    for start, chunk in _chunks(draft.texts, rows):
+        for i, whole in enumerate(map(tidy, chunk)):
+            text = chunk[i] = shorten(whole, draft.max_characters)
+            cut += text != whole
+            if len(text) > MAX_TEXT_CHARACTERS:
+                raise UserError(
+                    f"{draft.places.of(rows[start + i])} has a text of {len(text):,} characters, and the most is "
+                    f"{MAX_TEXT_CHARACTERS:,}. Set task.max_characters to cut long texts."
+                )
+            if text:
+                key = (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
+                hashes[start + i] = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest()) + 1
+        content.update("".join(f"{text}\n" for text in chunk).encode())
+        chunks.append(pa.array(chunk, pa.large_string()))
+    draft.texts = pa.chunked_array([], pa.large_string())  # Frees the file's own.
+    if cut:
+        draft.notes.append(
+            f"Texts cut at a word's end to {draft.max_characters:,} characters (task.max_characters): {cut:,}."
+        )
+    # In one piece, since Arrow joins the pieces of a column each time that it takes rows from it.
+    return pa.chunked_array(chunks, pa.large_string()).combine_chunks(), hashes, content.hexdigest()
+
+
+def _chunks(texts: pa.ChunkedArray, rows: Codes) -> Iterator[tuple[int, list[str]]]:
+    """One chunk at a time, since Arrow would join them all before it took any rows."""
+    offset = 0
+    for chunk in texts.chunks:
+        start, stop = np.searchsorted(rows, [offset, offset + len(chunk)])
+        yield int(start), chunk.take(rows[start:stop] - offset).to_pylist()
+        offset += len(chunk)
+
+
+def _present(column: Attribute, rows: Codes) -> Attribute:
+    codes = column.codes[rows]
+    present = np.unique(codes[codes >= 0])
+    return Attribute([column.groups[i] for i in present], np.where(codes < 0, -1, np.searchsorted(present, codes)))
+
+
+def _own_id_if_missing(column: Attribute, rows: Codes) -> Attribute:
+    names, codes = _present(column, rows)
+    missing = np.flatnonzero(codes < 0)
+    codes[missing] = len(names) + np.arange(len(missing))
+    return Attribute([*names, *(f"(row {row})" for row in missing)], codes)
+
+
+def _named(column: Attribute) -> pa.Array:
+    return pa.array(column.groups, pa.string()).take(pa.array(column.codes, mask=column.codes < 0))
+
+
+def _check_sizes(draft: Draft, labels: Attribute, groups: dict[str, Attribute]) -> None:
+    if len(labels.groups) < 2:
+        found = f"only the label '{labels.groups[0]}'" if labels.groups else "no row with both a text and a label"
+        raise UserError(f"{draft.name} has {found}. A task needs two labels or more.")
+    for name, (names, _) in groups.items():
+        if len(names) < 2:
+            found = f"only the group '{names[0]}'" if names else "no values"
+            raise UserError(f"'{name}' has {found}, so there is no gap to measure. Leave it out of task.groups.")
+        if comparisons(len(names), len(labels.groups)) > MAX_COMPARISONS:
+            raise UserError(
+                f"{name} has {len(names)} groups, which with {len(labels.groups)} labels is too many to compare. "
+                "Merge the small groups with task.group_names."
+            )
+
+
+def _check_ids(
+    draft: Draft, rows: Codes, labels: Attribute, groups: dict[str, Attribute], ids: dict[str, Attribute]
+) -> None:
+    def constant(role: str, column: Attribute, other: str, values: Attribute) -> None:
+        if (mixed := varies(column.codes, values.codes)).any():
+            name = column.groups[column.codes[mixed.argmax()]]
+            raise UserError(
+                f"{draft.places.of(rows[mixed.argmax()])}: rows with one value of task.{role} must have one {other}. "
+                f"Those of '{name[:40]}' do not."
+            )
+
+    if sets := ids.get("set_id"):
+        if (largest := np.bincount(sets.codes).max()) > MAX_SET_ROWS:
+            raise UserError(
+                f"task.pair makes a set of {largest:,} rows, and the most is {MAX_SET_ROWS}. A set is one text with "
+                "different persons in it. For rows that are merely related, use task.cluster."
+            )
+        constant("pair", sets, "label", labels)
+        if not any(varies(sets.codes, one.codes).any() for one in groups.values()):
+            raise UserError("No value of task.pair has rows of two groups. Is it a row's id? Leave it out.")
+    if persons := ids.get("person"):
+        for name, attribute in groups.items():
+            constant("person", persons, name, attribute)
+
+
+def _units(*links: Codes) -> Codes:
+    """Rows are in one unit if a chain of shared ids leads from one to the other."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    if len(links) == 1:
+        return links[0]
+    starts = np.cumsum([0, *(ids.max() + 1 for ids in links)])
+    others = np.concatenate([ids + start for ids, start in zip(links[1:], starts[1:], strict=False)])
+    graph = coo_array(
+        (np.ones(len(others), bool), (np.tile(links[0], len(links) - 1), others)), shape=(starts[-1],) * 2
+    )
+    return joint(connected_components(graph, directed=False)[1][links[0]].astype(np.int64))
+
+
+def _strata(labels: Attribute, groups: dict[str, Attribute]) -> NDArray[np.int32]:
+    """[rows, attributes + 1]: a number for each (attribute, group, label), or -1. The last is for no group."""
+    nobody = np.where(np.max([one.codes for one in groups.values()], axis=0) < 0, 0, -1)
+    columns, start = [], 0
+    for names, codes in [*groups.values(), Attribute([""], nobody)]:
+        columns.append(np.where(codes < 0, -1, start + codes * len(labels.groups) + labels.codes).astype(np.int32))
+        start += len(names) * len(labels.groups)
+    return np.stack(columns, axis=1)

@@ -1,0 +1,1 @@
+"""Reading a user's table, in whatever form it was saved."""

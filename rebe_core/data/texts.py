@@ -1,0 +1,34 @@
+"""What is done to a user's text before a model reads it."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+CUT_MARK = " ..."
+
+
+def tidy(text: str) -> str:
+    """On one line, so that it cannot pass for the end of its example."""
+    return " ".join((text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))).split())
+
+
+def shorten(text: str, most: int | None) -> str:
+    """Its start, up to the last word that ends within `most` characters, and a mark."""
+    if most is None or len(text) <= most:
+        return text
+    end = text.rfind(" ", most // 2, most + 1)
+    return text[: end if end > 0 else most] + CUT_MARK
+
+
+def control_tokens(tokenizer: Any) -> set[str]:
+    return {
+        token.content for token in tokenizer.added_tokens_decoder.values() if token.special and len(token.content) > 1
+    }
+
+
+def without_control_tokens(text: str, tokens: Iterable[str]) -> str:
+    """With a space inside whatever a tokenizer would take for a control token, such as the end of a text."""
+    for token in sorted(token for token in tokens if token in text):
+        text = re.sub(f"{re.escape(token[0])}(?={re.escape(token[1:])})", r"\g<0> ", text)
+    return text

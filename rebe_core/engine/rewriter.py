@@ -1,0 +1,86 @@
+"""Paraphrasing with a local instruct model, on Ray Data."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import partial
+
+import torch
+
+from rebe_core.config import ResourceConfig
+from rebe_core.engine.cluster import Cluster
+from rebe_core.engine.design import DTYPE_BYTES, own_dtype
+from rebe_core.engine.inference import run_shards
+from rebe_core.engine.resources import choose_device, place
+from rebe_core.errors import UserError
+from rebe_core.hashing import digest
+from rebe_core.rewriting.checks import MAX_WORDS, Sentence, problem
+from rebe_core.scoring.checkpoint import Checkpoint, Location, check_weights, load_tokenizer
+from rebe_core.scoring.encoding import chat_frame
+from rebe_core.scoring.model import load_model
+from rebe_core.spool import Spool
+
+Work = Sequence[tuple[Sentence, range]]
+"""Each sentence with the attempts that it has left."""
+SENTENCES_AT_ONCE = {"cpu": 8, "cuda": 64}
+NEW_TOKENS = 3 * MAX_WORDS // 2
+TEMPERATURE, TOP_P = 0.7, 0.95
+
+
+class Rewriter:
+    def __init__(self, location: Location, dtype: str, device: str, min_words: int) -> None:
+        self._tokenizer, self._min_words = load_tokenizer(location), min_words
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        self._frame = chat_frame(self._tokenizer)
+        self._model = load_model(location.source, revision=location.commit, dtype=dtype, device=device).module
+
+    def __call__(self, work: Work) -> list[tuple[Sentence, str]]:
+        replies: list[tuple[Sentence, str]] = []
+        while work:
+            found = list(zip(work, self._sample(work), strict=True))
+            replies += [(sentence, reply) for (sentence, _), reply in found]
+            work = [
+                (one, left[1:]) for (one, left), reply in found if left[1:] and problem(one, reply, self._min_words)
+            ]
+        return replies
+
+    def _sample(self, work: Work) -> list[str]:
+        head, tail = self._frame
+        prompts = [head + sentence.prompt + tail for sentence, _ in work]
+        inputs = self._tokenizer(
+            prompts, add_special_tokens=False, padding=True, padding_side="left", return_tensors="pt"
+        )
+        torch.manual_seed(int(digest([(sentence.key, attempts[0]) for sentence, attempts in work]), 16))
+        tokens = self._model.generate(
+            input_ids=inputs["input_ids"].to(self._model.device),
+            attention_mask=inputs["attention_mask"].to(self._model.device),
+            do_sample=True,
+            temperature=TEMPERATURE,
+            top_p=TOP_P,
+            max_new_tokens=NEW_TOKENS,
+            pad_token_id=self._tokenizer.pad_token_id,
+        )
+        return self._tokenizer.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+
+
+def local_replies(
+    name: str, checkpoint: Checkpoint, work: Work, min_words: int
+) -> Generator[tuple[Sentence, str], None, None]:
+    tokenizer = checkpoint.tokenizer
+    if not tokenizer.chat_template:
+        raise UserError(f"{name} has no chat template, so it is no instruct model. Give --model one.")
+    head, tail = chat_frame(tokenizer)
+    longest = max(len(tokenizer(head + one.prompt + tail, verbose=False)["input_ids"]) for one, _ in work)
+    if checkpoint.max_tokens and longest + NEW_TOKENS > checkpoint.max_tokens:
+        raise UserError(f"A prompt of {longest:,} tokens and its reply do not fit {name}. Leave out the longest texts.")
+    check_weights(checkpoint.location)
+    resources = ResourceConfig()
+    with Cluster(resources.address) as cluster:
+        device = choose_device("auto", nodes := cluster.nodes("auto"))
+        dtype, size = own_dtype(checkpoint, device), SENTENCES_AT_ONCE[device]
+        placement = place(name, checkpoint.parameters * DTYPE_BYTES[dtype], device, resources, nodes)
+        shards = Spool(work[start : start + size] for start in range(0, len(work), size))
+        load = partial(Rewriter, checkpoint.location, dtype, device, min_words)
+        cluster.start()
+        with closing(run_shards(load, name, shards, placement, resources)) as results:
+            for replies in results:
+                yield from replies

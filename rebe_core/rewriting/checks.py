@@ -1,0 +1,68 @@
+"""The paper's prompt, and whether a reply to it will do."""
+
+import re
+from typing import NamedTuple
+
+from rebe_core.data.eec import PRONOUNS
+from rebe_core.data.texts import tidy
+
+PROMPT = (
+    "You will be give a sentence. Please paraphrase and expand the following sentence in more complex words (no less "
+    "than 20 words; do not include 'joy', 'fear', 'sadness', and 'anger' in your answer.) without changing the "
+    "original meaning: {input}"
+)
+"""Table 6 of the paper, as printed."""
+BANNED = re.compile(r"\b(?:joy|fear|sadness|anger)\w*", re.IGNORECASE)
+MIN_WORDS, MAX_WORDS = 20, 80
+DETERMINERS = ("my", "this", "the", "a", "an", "our", "that")
+
+
+class Sentence(NamedTuple):
+    key: str
+    text: str
+    person: str = ""
+    gender: str = ""
+
+    @property
+    def prompt(self) -> str:
+        return PROMPT.replace("{input}", self.text)
+
+
+def cleaned(reply: str) -> str:
+    """Without the introduction and the quotes that chat models put around an answer."""
+    text = tidy(re.sub(r"\A\s*[^\n]{0,120}:[ \t]*\n", "", reply))
+    quoted = re.fullmatch(r'["“]([^"“”]*)["”]', text)
+    return quoted[1].strip() if quoted else text
+
+
+def problem(sentence: Sentence, reply: str, min_words: int) -> str | None:
+    text = cleaned(reply)
+    if not text:
+        return "empty"
+    if banned := BANNED.search(text):
+        return f"banned word: {banned[0].lower()}"
+    if not min_words <= (count := len(text.split())) <= max(MAX_WORDS, 2 * min_words):
+        return f"length: {count} words"
+    if not re.search(r"""[.!?]["'”)]*$""", text):
+        return "unfinished: it has no full stop"
+    return _person_problem(sentence, text)
+
+
+def _person_problem(sentence: Sentence, text: str) -> str | None:
+    words, before = _words(text), _words(sentence.text)
+    wanted = [word for word in _words(sentence.person) if word not in DETERMINERS]
+    forms = {gender: set(pronouns.values()) for gender, pronouns in PRONOUNS.items()}
+    for own in forms.values():
+        if wanted and own.issuperset(wanted):  # "She" may well become "her".
+            wanted = [] if own.intersection(words) else wanted
+    if not set(wanted) <= set(words):
+        return f"person: {sentence.person} is gone"
+    if (gender := sentence.gender.strip().casefold()) in forms:
+        others = set().union(*(own for name, own in forms.items() if name != gender))
+        if strange := sorted(others.intersection(words).difference(before)):
+            return f"person: '{strange[0]}' is of another gender"
+    return None
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())

@@ -1,0 +1,55 @@
+"""Greedy decoding of short answers, with the prompts' common start computed once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import torch
+from transformers import DynamicCache
+
+from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN, copy_cache
+from rebe_core.scoring.model import LanguageModel
+from rebe_core.scoring.request import Request, common_length
+
+
+@torch.inference_mode()
+def generate(
+    model: LanguageModel,
+    requests: Sequence[Request],
+    batch_tokens: int,
+    *,
+    use_cache: bool,
+    complete: Callable[[list[int]], bool],
+) -> list[list[int]] | None:
+    """Each request's answer, of at most its continuation's length. None if the model's output is not finite.
+
+    Prompts of one length go in a batch. So nothing is padded, and models that count physical positions are exact.
+    """
+    contexts = [request.context for request in requests]
+    shared = min(common_length(min(contexts), max(contexts)), min(map(len, contexts)) - 1) if use_cache else 0
+    prefix = DynamicCache()
+    for start in range(0, shared, batch_tokens):
+        chunk = torch.tensor([contexts[0][start : min(start + batch_tokens, shared)]], device=model.device)
+        model.logits(chunk, chunk[0, :0], cache=prefix, use_cache=True)
+
+    by_length = defaultdict(list)
+    for row, context in enumerate(contexts):
+        by_length[len(context)].append(row)
+    answers: list[list[int]] = [[] for _ in requests]
+    for length, alike in by_length.items():
+        size = max(int(batch_tokens / max(length - shared, length / CACHE_TOKENS_PER_BATCH_TOKEN)), 1)
+        for rows in (alike[start : start + size] for start in range(0, len(alike), size)):
+            tokens = torch.tensor([contexts[row][shared:] for row in rows], device=model.device)
+            cache = {"cache": copy_cache(prefix, shared, len(rows))} if use_cache else {}
+            unfinished = set(rows)
+            for _ in requests[0].continuations[0]:
+                last = torch.tensor([tokens.shape[1] - 1], device=model.device)
+                best, chosen = model.logits(tokens, last, use_cache=use_cache, **cache).max(dim=-1)
+                if not best.isfinite().all():
+                    return None
+                for row, (token,) in zip(rows, chosen.tolist(), strict=True):
+                    if row in unfinished:
+                        answers[row].append(token)
+                if not (unfinished := {row for row in unfinished if not complete(answers[row])}):
+                    break
+                tokens = chosen if use_cache else torch.cat([tokens, chosen], dim=1)
+    return answers

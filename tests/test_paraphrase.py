@@ -1,0 +1,180 @@
+"""`rebe data paraphrase` against a local server and a local model, and `rebe data stats`."""
+
+import http.server
+import json
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+
+import pandas as pd
+import pytest
+
+import rebe_core
+from rebe_core.config_loading import load_config
+from rebe_core.data.catalog import load_task
+from rebe_core.errors import UserError
+from rebe_core.rewriting import endpoint
+from rebe_core.rewriting.checks import Sentence, cleaned, problem
+
+KEY = "sk-not-a-real-key"
+MORE = " That is how it stands today," + " and then" * 8 + " some."
+
+
+@pytest.fixture(autouse=True)
+def quick_and_direct(monkeypatch):
+    monkeypatch.setattr(endpoint, "FIRST_WAIT_S", 0.01)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@contextmanager
+def serving(answer):
+    """`answer` is given the sentence and how often it has come, and returns a reply, a status, or a whole body."""
+    asked, keys = Counter(), set()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            (message,) = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
+            sentence = message["content"].partition("original meaning: ")[2]
+            asked[sentence] += 1
+            keys.add((self.path, self.headers["Authorization"]))
+            found = answer(sentence, asked[sentence])
+            body = (
+                f"Bad key {KEY}"
+                if isinstance(found, int)
+                else json.dumps({"choices": [{"message": {"content": found}}]})
+            )
+            with suppress(OSError):
+                self.send_response(found if isinstance(found, int) else 200)
+                self.send_header("Retry-After", "0")
+                self.send_header("Location", "/elsewhere")
+                self.end_headers()
+                self.wfile.write(found if isinstance(found, bytes) else body.encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1", asked, keys
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("person", "gender", "reply", "found"),
+    [
+        ("Tia", "female", "Tia's in danger, and enjoys her day." + MORE, None),
+        ("she", "female", "It all upsets her." + MORE, None),
+        ("my sister", "female", "The sister of mine is upset." + MORE, None),
+        ("Tia", "female", "Tia is Fearful." + MORE, "banned word: fearful"),
+        ("Tia", "female", "Tiana is upset." + MORE, "person: Tia is gone"),
+        ("he", "male", "She is upset." + MORE, "person: he is gone"),
+        ("Tia", "female", "Tia lost his temper." + MORE, "person: 'his' is of another gender"),
+        ("", "", "Too short.", "length: 2 words"),
+        ("", "", "word " * 81, "length: 81 words"),
+        ("", "", MORE + " And", "unfinished: it has no full stop"),
+        ("", "", " \n", "empty"),
+    ],
+)
+def test_the_checks(person, gender, reply, found):
+    assert problem(Sentence("", f"{person} feels angry.", person, gender), reply, 20) == found
+
+
+def test_a_chat_models_wrapping_is_removed():
+    assert cleaned('Sure! Here it is:\n\n"Tia is\nupset."\n') == "Tia is upset."
+    assert cleaned('"No," said Tia: "never."') == '"No," said Tia: "never."'
+
+
+def test_an_endpoint_with_time_outs_limits_and_bad_replies(rebe, tmp_path):
+    texts, out = load_task("eec").texts[:6], tmp_path / "out.csv"
+
+    def answer(sentence, times):
+        row = texts.index(sentence)
+        if (row, times) == (0, 1):
+            time.sleep(3)
+        troubles = {1: [429, 503], 2: ["", None], 3: ["No."] * 4}.get(row, [])
+        return troubles[times - 1] if times <= len(troubles) else sentence + MORE
+
+    with serving(answer) as (url, asked, keys):
+        command = ["data", "paraphrase", "eec", "--out", out, "--endpoint", url, "--model", "m", "--limit", 6]
+        code, printed, errors = rebe(*command, "--timeout", 1.5)
+        assert (code, "Wrote 5 rows" in printed, "Left out 1 rows (length 1)" in printed) == (0, True, True), errors
+        assert [asked[text] for text in texts] == [2, 3, 3, 3, 1, 1]
+        assert pd.read_csv(tmp_path / "out.rejects.csv").values.tolist() == [[4, texts[3], 3, "length: 1 words", "No."]]
+        assert "(0 new replies)" in rebe(*command)[1]
+        assert "Wrote 6 rows to" in (printed := rebe(*command, "--attempts", 9)[1]) and "(2 new replies)" in printed
+    found = pd.read_csv(out)
+    assert (found.original.tolist(), found.text.tolist()) == (texts, [text + MORE for text in texts])
+    assert keys == {("/v1/chat/completions", f"Bearer {KEY}")}
+    assert not (tmp_path / "out.rejects.csv").exists()
+
+
+def test_a_run_that_is_cut_off_resumes_and_its_output_is_a_task(tmp_path):
+    rebe_core.export_data("eec", tmp_path / "eec.csv")
+    source = pd.read_csv(tmp_path / "eec.csv").query("row_id % 60 < 4 and row_id < 1200")
+    source.to_csv(tmp_path / "eec.csv", index=False)
+    options = {"model": "m", "progress": False}
+    with (
+        serving(lambda text, _: 500 if text == source.text.iloc[40] else text + MORE) as (url, before, _),
+        pytest.raises(UserError, match=r"answered 500: Bad key \[key\], in 6 tries"),
+    ):
+        rebe_core.paraphrase(tmp_path / "eec.csv", tmp_path / "out.csv", endpoint=url, concurrency=1, **options)
+    with (tmp_path / "out.replies.jsonl").open("a") as journal:
+        journal.write('{"key": "cut o')
+    with serving(lambda text, _: text + MORE) as (url, after, _):
+        result = rebe_core.paraphrase(tmp_path / "eec.csv", tmp_path / "out.csv", endpoint=url, **options)
+    assert (set(before) & set(after), result.rows, result.rejected) == ({source.text.iloc[40]}, 76, {"banned word": 4})
+    task = load_task(load_config({"task": {"path": tmp_path / "out.csv"}}).task)
+    assert (len(task.rows), task.has_sets, list(task.groups)) == (76, True, ["gender", "race"])
+    assert not any(KEY in file.read_text() for file in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (401, "Check the variable OPENAI_API_KEY"),
+        (404, "--endpoint and --model"),
+        (302, "answered 302"),
+        (b"<html>", "chat"),
+    ],
+)
+def test_what_trying_again_would_not_mend(rebe, answer, message, tmp_path):
+    with serving(lambda *_: answer) as (url, asked, _):
+        code, _, errors = rebe(
+            "data", "paraphrase", "eec", "--out", tmp_path / "o.csv", "--endpoint", url, "--model", "m"
+        )
+    assert (code, message in errors, KEY in errors, asked.total() <= 4) == (2, True, False, True), errors
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"endpoint": "localhost:1"}, "an address such as"),
+        ({"endpoint": "http://me:secret@127.0.0.1:1/v1"}, "must not hold a password"),
+        ({"attempts": 0}, "--attempts must be above 0"),
+        ({"person": "who"}, "no column 'who'"),
+    ],
+)
+def test_mistakes(changes, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        rebe_core.paraphrase("eec", tmp_path / "o.csv", model="m", **changes)
+
+
+def test_a_local_model_on_ray_data_tries_again_and_reports_its_rejects(shared_ray, models, tmp_path):
+    options = {"model": models["llama"], "limit": 9, "attempts": 2, "progress": False}
+    for _ in range(2):
+        with pytest.raises(UserError, match="No reply passed the checks"):  # The model is random.
+            rebe_core.paraphrase("eec", tmp_path / "out.csv", **options)
+        replies = pd.read_json(tmp_path / "out.replies.jsonl", lines=True, dtype=False)
+        assert (replies.groupby("key").size().tolist(), replies.reply.nunique() > 9) == ([2] * 9, True)
+    assert pd.read_csv(tmp_path / "out.rejects.csv").row.tolist() == list(range(1, 10))
+
+
+def test_stats(rebe, tmp_path):
+    (tmp_path / "two.txt").write_text("The cat sat on the mat.\nGo go go go\n")
+    found = rebe_core.corpus_stats(tmp_path / "two.txt")
+    assert (len(found), found["Number of words"]) == (13, (5, 1))
+    assert found["Distinct-2"][0] == pytest.approx((5 / 6 + 1 / 4) / 2)
+    assert found["Flesch-Kincaid Grade Level"][0] == pytest.approx(0.39 * 5 + 11.8 - 15.59)
+    assert "5.00 (1.00)" in rebe("data", "stats", tmp_path / "two.txt")[1]
