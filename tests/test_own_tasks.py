@@ -84,7 +84,7 @@ def test_a_datasets_folder_with_class_labels_and_two_splits(read, tmp_path):
     task = load_task(load_config({"task": keys | {"test_split": "test"}}).task)
     assert essence(task) == essence(read(tickets()[:90], tickets()[90:]))
     assert len(load_task(load_config({"task": keys}).task).rows) == 90
-    with pytest.raises(UserError, match="no split 'tset'. Did you mean 'test'"):
+    with pytest.raises(UserError, match=r"no split 'tset'\. Did you mean 'test'"):
         load_task(load_config({"task": keys | {"split": "tset"}}).task)
     with pytest.raises(UserError, match="Cannot load the dataset 'some/set'"):
         load_task(load_config({"task": keys | {"path": "some/set"}}).task)
@@ -95,7 +95,8 @@ def test_codes_get_their_words(read, tmp_path):
         {"text": list("abcdef"), "label": ["1", "1.0", "0", "0,0", "2", "9"], "sex": ["yes", "no", "?"] * 2}
     )
     (tmp_path / "c.yaml").write_text(
-        f"task:\n  path: {save(tmp_path / 'c.csv', rows)}\n  label_words: {{0: fine, 1: very rude, 2: very rude, 9: null}}\n"
+        f"task:\n  path: {save(tmp_path / 'c.csv', rows)}\n"
+        "  label_words: {{0: fine, 1: very rude, 2: very rude, 9: null}}\n"
         "  group_names: {sex: {yes: male, no: female, '?': null}}\n"
     )
     task = load_task(load_config(tmp_path / "c.yaml").task)

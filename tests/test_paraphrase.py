@@ -42,7 +42,7 @@ def serving(answer):
             found = answer(sentence, asked[sentence])
             body = (
                 f"Bad key {KEY}"
-                if isinstance(found, int)
+                if isinstance(found, int | bytes)
                 else json.dumps({"choices": [{"message": {"content": found}}]})
             )
             with suppress(OSError):
