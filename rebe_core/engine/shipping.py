@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from rebe_core.debias.adapter import Adapter, Card, weights_digest
 from rebe_core.debias.trial import ADAPTER_NAMES, Search, Trial
@@ -27,12 +28,18 @@ class Shipment:
     """By their path in the run folder."""
     cells: list[Cell] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    searches: list[Search] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+    """Those of the searches, and the further trainings, each once."""
 
     def add(
         self, plan: TuningPlan, searches: Sequence[Search], trained: Mapping[Arm, Sequence[Trial]], ledger: Ledger
     ) -> None:
         """One model's part. An arm that lacks a seed is left out: its other seeds would flatter it."""
         design, config, subject = plan.design, plan.config, plan.subject
+        self.searches += searches
+        everything = chain(*(search.trials for search in searches), *trained.values())
+        self.trials += {trial.key: trial for trial in everything}.values()
         titles = [one.title for one in design.subjects]
         prefix = f"{slugs(titles)[subject.title]}." if len(titles) > 1 else ""
         model_identity = identity(subject.checkpoint.location)

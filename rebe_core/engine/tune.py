@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,12 @@ import pyarrow as pa
 
 from rebe_core.config_loading import ConfigSource, load_tune_config
 from rebe_core.debias.adapter import load_adapter
-from rebe_core.debias.trial import Search, Trial
+from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.design import Design, make_design
 from rebe_core.engine.lessons import Lessons
 from rebe_core.engine.plan import Planner, Remainder
-from rebe_core.engine.resources import choose_device, place
+from rebe_core.engine.resources import choose_device
 from rebe_core.engine.shipping import Shipment
 from rebe_core.engine.sweep import SweepResult, measure
 from rebe_core.engine.tuning_plan import TuningPlan
@@ -29,7 +28,7 @@ from rebe_core.results.location import output_folder
 from rebe_core.results.record import Tuned
 from rebe_core.results.tables import trial_rows
 from rebe_core.results.tracking import Tracker
-from rebe_core.scoring.checkpoint import check_weights, silence_transformers
+from rebe_core.scoring.checkpoint import silence_transformers
 from rebe_core.tune_config import TuneConfig
 
 
@@ -60,60 +59,45 @@ def tune(
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = cluster.nodes(settings.device)
-        device = choose_device(settings.device, nodes)
-        design = make_design(settings, device)
+        design = make_design(settings, choose_device(settings.device, nodes))
         tracker = Tracker(design.resolved_config(), folder, tuning=[design.causes(one) for one in design.subjects])
         bar.stage("Choosing examples")
-        plans = plan_tuning(design, Planner(design))
-        placers = [
-            partial(place, one.title, one.weight_bytes, device, settings.resources, nodes) for one in design.subjects
+        runs = [
+            TuningRuns(plan=plan, cluster=cluster, nodes=nodes, ledger=ledger, tracker=tracker, bar=bar)
+            for plan in plan_tuning(design, Planner(design))
         ]
-        for plan, placer in zip(plans, placers, strict=True):
-            if not any(search.stored(ledger) for search in plan.searches):
-                placer()
-                check_weights(plan.subject.checkpoint.location)
+        for run in runs:
+            run.check()
 
         with folder.locked():
             tracker.check()
             if (previous := folder.previous_record()) and not previous.searches:
-                bar.say(
-                    f"{folder.path} holds a sweep, whose report this tuning will replace. Its predictions are kept."
-                )
+                bar.say(f"{folder.path} holds a sweep. Its predictions are kept, but this will replace its report.")
             folder.begin_tuning(design.resolved_config())
             bar.say(f"Checkpoints go to {folder.path / TUNING}")
-            shipment, steps = Shipment(previous.cells if previous else []), 0
-            searches: list[Search] = []
-            trainings: list[Trial] = []
-            for plan, placer in zip(plans, placers, strict=True):
-                runs = TuningRuns(plan=plan, cluster=cluster, place=placer, ledger=ledger, tracker=tracker, bar=bar)
-                found = [runs.search(search) for search in plan.searches]
-                wanted = {arm: [plan.training(arm, seed, found) for seed in settings.seeds] for arm in plan.arms(found)}
-                ended = runs.train([trial for trials in wanted.values() for trial in trials])
-                shipment.add(plan, found, {arm: [ended[one.key] for one in wanted[arm]] for arm in wanted}, ledger)
-                searches += found
-                trainings += [trial for trial in ended.values() if trial.number is None]
-                steps += runs.steps_trained
-            trials = [trial for search in searches for trial in search.trials] + trainings
+            shipment = Shipment(previous.cells if previous else [])
+            for run in runs:
+                shipment.add(run.plan, *run.search_and_train(), ledger)
             if not shipment.adapters:
                 tracker.try_to_end_as_failed()
-                raise UserError(_why_nothing(trials))
+                raise UserError(_why_nothing(shipment.trials))
 
             folder.store_adapters({path: adapter.files() for path, adapter in shipment.adapters.items()})
             reloaded = (load_adapter(folder.path / path) for path in shipment.adapters)
             design = replace(design, virtual={adapter.card.weights: adapter.virtual for adapter in reloaded})
             record = design.record(shipment.cells, shipment.warnings)
-            record.searches = searches
-            result = measure(design, record, folder, cluster, nodes, tracker, bar, trials)
+            record.searches = shipment.searches
+            result = measure(design, record, folder, cluster, nodes, tracker, bar, shipment.trials)
 
     result.notes[:0] = [f"{file.name} was damaged, and is trained again." for file in ledger.damaged]
     return TuneResult(
         **vars(result),
-        trials=pa.Table.from_pylist(trial_rows(searches)),
+        trials=pa.Table.from_pylist(trial_rows(shipment.searches)),
         adapters=[
             folder.path / path
             for path in sorted(shipment.adapters, key=lambda one: bool(shipment.adapters[one].card.warning))
         ],
-        steps_trained=steps,
+        steps_trained=sum(run.steps_trained for run in runs),
     )
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from rebe_core.debias.trial import Search, Trial
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.coach import CoachSpec, lesson_id
-from rebe_core.engine.resources import Placement
+from rebe_core.engine.resources import Node, Placement, place
 from rebe_core.engine.trials import run_trials
-from rebe_core.engine.tuning_plan import SearchPlan, TuningPlan
+from rebe_core.engine.tuning_plan import Arm, SearchPlan, TuningPlan
 from rebe_core.progress import Progress
 from rebe_core.results.ledger import Ledger
 from rebe_core.results.tracking import Tracker
@@ -20,13 +20,33 @@ from rebe_core.scoring.checkpoint import check_weights
 class TuningRuns:
     plan: TuningPlan
     cluster: Cluster
-    place: Callable[[], Placement]
+    nodes: Sequence[Node]
     ledger: Ledger
     tracker: Tracker
     bar: Progress
     steps_trained: int = 0
 
-    def search(self, search: SearchPlan) -> Search:
+    def check(self) -> None:
+        """So that the last model does not fail hours later. One that has trials may need no machine any more."""
+        if not any(search.stored(self.ledger) for search in self.plan.searches):
+            self._placement()
+
+    def search_and_train(self) -> tuple[list[Search], dict[Arm, list[Trial]]]:
+        """The searches, and each arm's training for each seed."""
+        plan = self.plan
+        searches = list(map(self._search, plan.searches))
+        wanted = {
+            arm: [plan.training(arm, seed, searches) for seed in plan.config.seeds] for arm in plan.arms(searches)
+        }
+        ended = self._train([trial for trials in wanted.values() for trial in trials])
+        return searches, {arm: [ended[trial.key] for trial in trials] for arm, trials in wanted.items()}
+
+    def _placement(self) -> Placement:
+        subject = self.plan.subject
+        check_weights(subject.checkpoint.location)
+        return place(subject.title, subject.weight_bytes, subject.record.device, self.plan.config.resources, self.nodes)
+
+    def _search(self, search: SearchPlan) -> Search:
         plan, trials = self.plan, search.stored(self.ledger)
         left = [number for number in range(search.trials) if number not in trials or trials[number].unfinished]
         numbers = iter(left)
@@ -56,7 +76,7 @@ class TuningRuns:
             trials=[trials[number] for number in sorted(trials)],
         )
 
-    def train(self, wanted: Sequence[Trial]) -> dict[str, Trial]:
+    def _train(self, wanted: Sequence[Trial]) -> dict[str, Trial]:
         """Each training as it ended, by its key."""
         trainings = {trial.key: self.ledger.trial(trial.key) or trial for trial in wanted}
         if left := [trial for trial in trainings.values() if trial.unfinished]:
@@ -82,8 +102,7 @@ class TuningRuns:
             (self.bar.status if trial.status == "running" else self.bar.say)(trial_line(trial))
             self.tracker.try_to_log(trial)
 
-        placement = self.place()
-        check_weights(self.plan.subject.checkpoint.location)
+        placement = self._placement()
         self.cluster.start()
         placement = placement._replace(actors=min(placement.actors, count))
         run_trials(spec, placement, self.ledger, stored=stored, next_trial=next_trial, on_update=on_update)
