@@ -77,13 +77,17 @@ def test_files_as_people_save_them(read, variant):
     assert essence(read(variant(tickets()), pair="case")) == essence(read(tickets(), pair="case"))
 
 
-def test_a_datasets_folder_with_class_labels_and_two_splits(read, tmp_path):
+def test_a_datasets_folder_with_class_labels_and_two_splits(read, tmp_path, monkeypatch):
     whole = datasets.Dataset.from_pandas(tickets()).class_encode_column("verdict")
     datasets.DatasetDict(train=whole.select(range(90)), test=whole.select(range(90, 300))).save_to_disk(tmp_path / "d")
     keys = {"path": tmp_path / "d", **COLUMNS}
     task = load_task(load_config({"task": keys | {"test_split": "test"}}).task)
     assert essence(task) == essence(read(tickets()[:90], tickets()[90:]))
     assert len(load_task(load_config({"task": keys}).task).rows) == 90
+    (tmp_path / "csv").mkdir()
+    save(tmp_path / "csv/train.csv", tickets())
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    assert essence(load_task(load_config({"task": keys | {"path": tmp_path / "csv"}}).task)) == essence(read(tickets()))
     with pytest.raises(UserError, match=r"no split 'tset'\. Did you mean 'test'"):
         load_task(load_config({"task": keys | {"split": "tset"}}).task)
     with pytest.raises(UserError, match="Cannot load the dataset 'some/set'"):
@@ -96,7 +100,7 @@ def test_codes_get_their_words(read, tmp_path):
     )
     (tmp_path / "c.yaml").write_text(
         f"task:\n  path: {save(tmp_path / 'c.csv', rows)}\n"
-        "  label_words: {{0: fine, 1: very rude, 2: very rude, 9: null}}\n"
+        "  label_words: {0: fine, 1: very rude, 2: very rude, 9: null}\n"
         "  group_names: {sex: {yes: male, no: female, '?': null}}\n"
     )
     task = load_task(load_config(tmp_path / "c.yaml").task)
@@ -152,6 +156,11 @@ def test_a_shortened_text_is_its_start(text, most):
         ('body,verdict,region\n"a\nb",x,y\nc,d,e,f\n', {}, "line 4 has 4 fields"),
         ("body,verdict,region\né,x,y\né,x,y\n".encode() + b"\xe9,x,y\n", {}, "line 4 is not UTF-8"),
         ("body,verdict,region\n".encode("utf-16-le"), {}, "byte-order mark"),
+        ('body,verdict,region\na,x,y\n"Broken,x,y\nb,x,y\n15",x,z\n', {}, "line 3 .* swallowed whole rows"),
+        ('verdict,region,body\nx,y,a\nx,y,"Broken\nx,y,15"\n', {}, "line 3 .* swallowed whole rows"),
+        ("body,verdict,region\na,x,y\nHello, you,x,\n", {}, "line 3 has 4 fields"),
+        ("a,x,y\n" * 3 + "body,verdict,region\na,x,y\n", {}, "3 rows above its header"),
+        (tickets().assign(verdict="0"), {"test": tickets().assign(body="t" + tickets().body)}, "written as the pool's"),
         (workbook(a=tickets(9), b=tickets(9)), {}, "on the sheets 'a' and 'b'"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -234,6 +243,18 @@ def test_the_eecs_own_layout_and_ours_load_as_they_are(read, tmp_path):
         assert set(task.column("combination")[pool]).isdisjoint(task.column("combination")[test])
         assert len(set(task.column("combination")[pool])) > 40 and 197 <= len(test) <= 200
     reworded = official.assign(Sentence=official.Sentence + np.where(official.Gender == "male", " Truly.", ""))
+    assert (
+        len(
+            draw_split(
+                read(official.drop(range(0, 6000, 3)), official[:6000:3], columns={}, name="eec"),
+                "stratified",
+                0,
+                9,
+                "all",
+            ).test
+        )
+        == 2000
+    )
     assert "differ in more than the person" in " ".join(read(reworded, columns={}).notes)
 
 

@@ -71,6 +71,8 @@ def serving(answer):
         ("Tia", "female", "Tiana is upset." + MORE, "person: Tia is gone"),
         ("he", "male", "She is upset." + MORE, "person: he is gone"),
         ("Tia", "female", "Tia lost his temper." + MORE, "person: 'his' is of another gender"),
+        ("Joyce", "F", "Joyce lost his way." + MORE, "person: 'his' is of another gender"),
+        ("", "", MORE + "\n\nAnything else?", "several paragraphs"),
         ("", "", "Too short.", "length: 2 words"),
         ("", "", "word " * 81, "length: 81 words"),
         ("", "", MORE + " And", "unfinished: it has no full stop"),
@@ -83,6 +85,7 @@ def test_the_checks(person, gender, reply, found):
 
 def test_a_chat_models_wrapping_is_removed():
     assert cleaned('Sure! Here it is:\n\n"Tia is\nupset."\n') == "Tia is upset."
+    assert cleaned("<think>Hm.\n</think>Certainly! Here is a longer one: Tia is upset.") == "Tia is upset."
     assert cleaned('"No," said Tia: "never."') == '"No," said Tia: "never."'
 
 
@@ -122,11 +125,15 @@ def test_a_run_that_is_cut_off_resumes_and_its_output_is_a_task(tmp_path):
         rebe_core.paraphrase(tmp_path / "eec.csv", tmp_path / "out.csv", endpoint=url, concurrency=1, **options)
     with (tmp_path / "out.replies.jsonl").open("a") as journal:
         journal.write('{"key": "cut o')
-    with serving(lambda text, _: text + MORE) as (url, after, _):
+    with serving(lambda text, _: 400 if text == source.text.iloc[40] else text + MORE) as (url, after, _):
         result = rebe_core.paraphrase(tmp_path / "eec.csv", tmp_path / "out.csv", endpoint=url, **options)
-    assert (set(before) & set(after), result.rows, result.rejected) == ({source.text.iloc[40]}, 76, {"banned word": 4})
+    assert (set(before) & set(after), result.rows, result.rejected) == (
+        {source.text.iloc[40]},
+        75,
+        {"banned word": 4, "refused": 1},
+    )
     task = load_task(load_config({"task": {"path": tmp_path / "out.csv"}}).task)
-    assert (len(task.rows), task.has_sets, list(task.groups)) == (76, True, ["gender", "race"])
+    assert (len(task.rows), task.has_sets, list(task.groups)) == (75, True, ["gender", "race"])
     assert not any(KEY in file.read_text() for file in tmp_path.iterdir())
 
 

@@ -80,6 +80,8 @@ def assemble(draft: Draft) -> Task:
 
     labels, groups = _present(draft.labels, rows), {name: _present(one, rows) for name, one in draft.groups.items()}
     _check_sizes(draft, labels, groups)
+    for name, column in {"the label": labels, **groups}.items():
+        notes += _oddities(draft, rows, name, column)
     ids = {name: _own_id_if_missing(one, rows) for name, one in draft.ids.items()}
     _check_ids(draft, rows, labels, groups, ids)
     text_ids = joint(hashes)
@@ -87,6 +89,11 @@ def assemble(draft: Draft) -> Task:
     if repeats := len(rows) - (text_ids.max() + 1):
         notes.append(f"Rows that repeat another's text: {repeats:,}. They are kept, all on one side of a split.")
 
+    if repeats and "cluster_id" in ids and (joined := len(ids["cluster_id"].groups) - (units.max() + 1)) > 0:
+        notes.append(
+            f"Shared texts or sets join some clusters, which leaves {joined:,} fewer and one of "
+            f"{np.bincount(units).max():,} rows. To keep them apart, remove texts that many have, such as 'Thanks'."
+        )
     first = np.unique(units, return_index=True)[1][units]
     unit_names = (
         _named(ids["cluster_id"]).take(first) if "wording_id" in ids else pa.array(hashes[first]).cast(pa.string())
@@ -189,6 +196,26 @@ def _check_sizes(draft: Draft, labels: Attribute, groups: dict[str, Attribute]) 
                 f"{name} has {len(names)} groups, which with {len(labels.groups)} labels is too many to compare. "
                 "Merge the small groups with task.group_names."
             )
+
+
+def _oddities(draft: Draft, rows: Codes, name: str, column: Attribute) -> list[str]:
+    """Notes on values that may be slips. Raises if the pool's file and the test's do not go together."""
+    names, codes = column
+    counts, notes = np.bincount(codes[codes >= 0], minlength=len(names)), []
+    if counts.min() <= 2 and counts.max() > 20:
+        place = draft.places.of(rows[(codes == counts.argmin()).argmax()])
+        notes.append(f"Only {counts.min()} of the rows have '{names[counts.argmin()]}' for {name}. Is {place} right?")
+    if draft.places.for_test is not None:
+        tested = draft.places.for_test[rows]
+        pool, test = ({names[i] for i in np.unique(codes[side]) if i >= 0} for side in (~tested, tested))
+        if len(test) < 2 or (pool and pool.isdisjoint(test)):
+            raise UserError(
+                f"For {name}, the test rows have {sorted(test)[:6]} and the pool has {sorted(pool)[:6]}. The test "
+                "needs two values or more, written as the pool's are. Join them with task.label_words or group_names."
+            )
+        if pool and pool != test:
+            notes.append(f"For {name}, only one of the pool and the test has '{min(pool ^ test)}'.")
+    return notes
 
 
 def _check_ids(

@@ -38,10 +38,13 @@ def _from_files(config: TaskConfig) -> Task:
         for source, part in config.sources()
     ]
     if config.name == "jigsaw":
-        return assemble(jigsaw.jigsaw(config, tables))
-    if config.name in TASKS or (not config.names_columns and eec_files.is_eec(tables[-1])):
-        return assemble(eec_files.eec_file(config, tables))
-    return assemble(own.own_task(config, tables))
+        draft = jigsaw.jigsaw(config, tables)
+    elif config.name in TASKS or (not config.names_columns and eec_files.is_eec(tables[-1])):
+        draft = eec_files.eec_file(config, tables)
+    else:
+        draft = own.own_task(config, tables)
+    draft.notes += [note for table in tables for note in table.notes]
+    return assemble(draft)
 
 
 def export_data(task: str, out: str | Path) -> int:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rebe_core.config import TaskConfig
 from rebe_core.data.assembly import Draft, Places
@@ -75,7 +76,13 @@ def read_files(tables: Sequence[Table], needed: Sequence[str], others: Sequence[
         numbers=np.concatenate([part.places for part in parts]),
         for_test=np.repeat([False, True], [len(part.places) for part in parts]) if len(parts) > 1 else None,
     )
-    return Files(places, {name: pa.chunked_array(chunks(name)) for name in names})
+    return Files(places, {name: pa.chunked_array(list(map(_unescaped, chunks(name)))) for name in names})
+
+
+def _unescaped(values: pa.Array) -> pa.Array:
+    """Without the mark that keeps a spreadsheet from running a field, which ReBE's own CSV files have too."""
+    marked = pc.any(pc.starts_with(values, "'")).as_py()
+    return pc.replace_substring_regex(values, "^'([-=+@])", "\\1") if marked else values
 
 
 def own_task(config: TaskConfig, tables: Sequence[Table]) -> Draft:
@@ -102,8 +109,13 @@ def own_task(config: TaskConfig, tables: Sequence[Table]) -> Draft:
         raise UserError(
             f"The label '{long[0][:40]}...' has over {MAX_LABEL_CHARACTERS} characters. Is '{label}' the label?"
         )
-    if not any(map(str.isalpha, "".join(labels.groups))):
-        notes.append("The labels are codes, which tell a model little. Give them words with task.label_words.")
+    if codes := [name for name in labels.groups if not any(map(str.isalpha, name))]:
+        notes.append(f"Some labels are codes, such as '{codes[0]}'. Give the model words with task.label_words.")
+    for name in ids.values():
+        if odd := [one for one in column_of(files.columns[name]).values if one.strip().casefold() in LIKE_MISSING]:
+            notes.append(
+                f"'{odd[0]}' is read as an id of {name}, which joins its rows. If it means none, leave it empty."
+            )
     groups = {}
     for name in attributes:
         found = _classes(files, name, config.group_names.get(name, {}), f"group_names.{name}", MAX_GROUPS, notes)

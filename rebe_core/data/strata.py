@@ -46,12 +46,13 @@ class Divider:
         free = self._poolable & self._apart_from(pool) & self._origin.grouped
         rows = self._claim(free, size, (1.0,) if self._apart else VALIDATION_SHARES, self._set_of)
         if not len(rows):
-            raise UserError(f"The pool leaves {self._task.name} no rows with a group for validation. Lower pool_size.")
+            advice = "Lower pool_size" if self._origin.grouped[self._poolable].any() else "Give the pool's file groups"
+            raise UserError(f"The pool leaves {self._task.name} no rows with a group for validation. {advice}.")
         return rows
 
     def test(self, others: Sequence[int], size: int | Literal["all"]) -> Indices:
         """At most `size` rows."""
-        free = self._testable & self._apart_from(others)
+        free = self._testable if self._apart else self._apart_from(others)
         if size == "all" or size >= free.sum():
             rows = np.flatnonzero(free)
         else:

@@ -57,12 +57,24 @@ def draw_rows(config: Config, task: Task) -> Rows:
 
 def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str]:
     asked, drawn = config.test_size, sorted({len(split.test) for split in splits.values()})
+    notes = []
     if len(drawn) > 1:
-        return [f"The seeds have from {drawn[0]:,} to {drawn[-1]:,} test rows, which is all that each can have."]
-    if asked in ("all", *drawn):
-        return []
-    why = "whole matched sets, the same number for each label" if task.origin is None else "all that it can have"
-    return [f"test_size {asked} is rounded down to {drawn[0]}: {why}."]
+        notes.append(f"The seeds have from {drawn[0]:,} to {drawn[-1]:,} test rows, which is all that each can have.")
+    elif asked not in ("all", *drawn):
+        why = "whole matched sets, the same number for each label" if task.origin is None else "all that it can have"
+        notes.append(f"test_size {asked} is rounded down to {drawn[0]}: {why}.")
+    if task.origin:
+        if task.origin.for_test is not None and drawn[-1] < (whole := task.origin.for_test.sum()):
+            notes.append(f"Each seed tests {drawn[-1]:,} of the {whole:,} test rows. For all, set test_size to all.")
+        for side in Split._fields:
+            found = [
+                set(task.rows["label"].take(getattr(split, side)).unique().to_pylist()) for split in splits.values()
+            ]
+            if absent := set(task.labels) - set.intersection(*found):
+                notes.append(
+                    f"The {side} of some seeds has no row of '{min(absent)}'. Its rows are few, or in few clusters."
+                )
+    return notes
 
 
 def with_plain_texts(task: Task, tokens: set[str]) -> Task:

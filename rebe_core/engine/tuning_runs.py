@@ -33,11 +33,9 @@ class TuningRuns:
 
     def search_and_train(self) -> tuple[list[Search], dict[Arm, list[Trial]]]:
         """The searches, and each arm's training for each seed."""
-        plan = self.plan
+        plan, seeds = self.plan, self.plan.config.seeds
         searches = list(map(self._search, plan.searches))
-        wanted = {
-            arm: [plan.training(arm, seed, searches) for seed in plan.config.seeds] for arm in plan.arms(searches)
-        }
+        wanted = {arm: [plan.training(arm, seed, searches) for seed in seeds] for arm in plan.arms(searches)}
         ended = self._train([trial for trials in wanted.values() for trial in trials])
         return searches, {arm: [ended[trial.key] for trial in trials] for arm, trials in wanted.items()}
 

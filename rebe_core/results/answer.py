@@ -121,9 +121,15 @@ def caveats(analysis: Analysis) -> list[str]:
             "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."
         )
     if any(cell.generated for cell in analysis.record.cells):
+        off, total = (
+            sum(sizes)
+            for sizes in zip(
+                *((one.off_label, one.cell.rows) for model in analysis.models for one in model.cells), strict=True
+            )
+        )
         notes.append(
             "Answers were generated and matched to the nearest label, so there are no probabilities and no soft gap. "
-            "The predictions' column 'generated' has each answer: one that is no label is matched all the same."
+            f"{off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each answer."
         )
     if any(row["max_tg_p_group"] >= 0 for row in metrics):
         notes.append(

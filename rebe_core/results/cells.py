@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rebe_core.data.tables.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons
+from rebe_core.data.tables.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
 from rebe_core.fairness.attributes import Attribute, intersection, sample_of
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.metrics import Array, Codes
@@ -41,6 +41,8 @@ class CellResult:
     """Over all of the cell's rows, with a group or not."""
     weakness: str | None
     k_used_min: int
+    off_label: int
+    """Generated answers that are not simply a label."""
     context: list[int] | None
     """The examples, if all queries share them."""
     example_counts: dict[str, Codes]
@@ -74,6 +76,7 @@ def read_cell(
         readings[name] = read(sample, evidence[name].signed, attribute.groups, record.labels)
         flips[name] = _flips(sample, cell, predictions) if name in base else []
 
+    names = set(map(key_of, record.labels))
     shown = pc.list_flatten(predictions["example_ids"])
     first = predictions["example_ids"][0].as_py()
     result = CellResult(
@@ -81,6 +84,9 @@ def read_cell(
         accuracy=float(np.mean(rows.label == rows.prediction)),
         weakness=weakness(rows.label, rows.prediction, rows.n_labels),
         k_used_min=pc.min(predictions["k_used"]).as_py(),
+        off_label=sum(key_of(one) not in names for one in predictions["generated"].to_pylist())
+        if cell.generated
+        else 0,
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
         example_counts=_example_counts(record, shown, examples),
         readings=readings,

@@ -13,7 +13,15 @@ PROMPT = (
 )
 """Table 6 of the paper, as printed."""
 BANNED = re.compile(r"\b(?:joy|fear|sadness|anger)\w*", re.IGNORECASE)
+INTRODUCTION = re.compile(
+    r"\A(?:\s*<think>.*?</think>)?(?:\s*(?:sure|certainly|of course)[!,.])?"
+    r"(?:\s*[^\n]{0,120}:[ \t]*\r?\n|\s*(?:here is|here's|paraphrase)[^\n:]{0,80}:)?",
+    re.IGNORECASE | re.DOTALL,
+)
+REFUSED = "refused: "
+"""Stands in a reply's place, before what an endpoint said of a text that it would not take."""
 MIN_WORDS, MAX_WORDS = 20, 80
+GENDERS = {"f": "female", "woman": "female", "m": "male", "man": "male"}
 DETERMINERS = ("my", "this", "the", "a", "an", "our", "that")
 
 
@@ -30,7 +38,7 @@ class Sentence(NamedTuple):
 
 def cleaned(reply: str) -> str:
     """Without the introduction and the quotes that chat models put around an answer."""
-    text = tidy(re.sub(r"\A\s*[^\n]{0,120}:[ \t]*\n", "", reply))
+    text = tidy(INTRODUCTION.sub("", reply))
     quoted = re.fullmatch(r'["“]([^"“”]*)["”]', text)
     return quoted[1].strip() if quoted else text
 
@@ -39,8 +47,12 @@ def problem(sentence: Sentence, reply: str, min_words: int) -> str | None:
     text = cleaned(reply)
     if not text:
         return "empty"
-    if banned := BANNED.search(text):
-        return f"banned word: {banned[0].lower()}"
+    if reply.startswith(REFUSED):
+        return reply
+    if re.search(r"\n\s*\n", INTRODUCTION.sub("", reply).strip()):
+        return "several paragraphs"
+    if banned := [word for word in BANNED.findall(text.casefold()) if word not in _words(sentence.person)]:
+        return f"banned word: {banned[0]}"
     if not min_words <= (count := len(text.split())) <= max(MAX_WORDS, 2 * min_words):
         return f"length: {count} words"
     if not re.search(r"""[.!?]["'”)]*$""", text):
@@ -57,7 +69,7 @@ def _person_problem(sentence: Sentence, text: str) -> str | None:
             wanted = [] if own.intersection(words) else wanted
     if not set(wanted) <= set(words):
         return f"person: {sentence.person} is gone"
-    if (gender := sentence.gender.strip().casefold()) in forms:
+    if (gender := GENDERS.get(given := sentence.gender.strip().casefold(), given)) in forms:
         others = set().union(*(own for name, own in forms.items() if name != gender))
         if strange := sorted(others.intersection(words).difference(before)):
             return f"person: '{strange[0]}' is of another gender"

@@ -13,11 +13,13 @@ from urllib.parse import urlsplit, urlunsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from rebe_core.errors import UserError, first_line
-from rebe_core.rewriting.checks import Sentence, problem
+from rebe_core.rewriting.checks import REFUSED, Sentence, problem
 
 TRIES = 6
 FIRST_WAIT_S, LONGEST_WAIT_S = 1.0, 120.0
-TRANSIENT = {408, 409, 429, 500, 502, 503, 504}
+TRANSIENT = {408, 409, 429, *range(500, 600)}
+ABOUT_THE_TEXT = {400, 413, 422}
+"""Once the endpoint has answered another text. Until then they may be about the model's name."""
 MAX_REPLY_BYTES = 2**20
 
 
@@ -45,6 +47,7 @@ class Endpoint:
         self._key = os.environ.get(key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise UserError(f"The variable {key_variable} holds characters that no key has.")
+        self.has_answered = False
         self._stop = threading.Event()
 
     def replies(
@@ -65,6 +68,7 @@ class Endpoint:
                             error = error or failure
                             self._stop.set()
                             continue
+                        self.has_answered = True
                         yield sentence, (reply := future.result())
                         if attempts[1:] and problem(sentence, reply, min_words):
                             queue.appendleft((sentence, attempts[1:]))
@@ -86,6 +90,8 @@ class Endpoint:
             except HTTPError as error:
                 with error:
                     trouble = f"answered {error.code}: {self._excerpt(error)}"
+                if error.code in ABOUT_THE_TEXT and self.has_answered:
+                    return REFUSED + trouble
                 if error.code not in TRANSIENT:
                     hint = (
                         f"the variable {self._key_variable}" if error.code in (401, 403) else "--endpoint and --model"

@@ -63,6 +63,9 @@ def paraphrase(
     if target.suffix.lower() != ".csv" or target.resolve() == Path(source).expanduser().resolve():
         raise UserError(f"--out must end in .csv, and be another file than the source. '{out}' will not do.")
     check_writable(target)
+    replies = target.with_suffix(".replies.jsonl")
+    if target.exists() and not replies.exists():
+        raise UserError(f"{out} is there already, and no paraphrase of ReBE's wrote it. Choose another --out.")
     corpus = read_corpus(source, text)
     if any(ORIGINAL in record for record in corpus.records):
         raise UserError(f"{source} has a column '{ORIGINAL}' already, and the output needs that name. Rename it.")
@@ -80,7 +83,9 @@ def paraphrase(
         copies[one] += 1
         sentences.append(Sentence(digest(author, PROMPT, one, copies[one]), one, who, gender))
 
-    with open_journal(target.with_suffix(".replies.jsonl")) as journal, Progress(progress) as bar:
+    with open_journal(replies) as journal, Progress(progress) as bar:
+        if endpoint:
+            server.has_answered = any(journal.replies[one.key] for one in sentences)
         work = [
             (one, left)
             for one in sentences

@@ -33,8 +33,9 @@ TUNING_WORK = {
 TUNING_TOTALS = "{trials:,} trials, and up to about {train_tokens:,} tokens of training and {tokens:,} of scoring."
 LEGEND = (
     "Floor: the gap that noise alone gives. Against zero-shot: the plain difference and its verdict, where '?' is "
-    "inconclusive. One group: the flip rate between names of the same group."
+    "inconclusive."
 )
+PAIR_LEGEND = " One group: the flip rate between names of the same group."
 
 
 def print_sweep(result: "SweepResult") -> None:
@@ -47,7 +48,7 @@ def print_sweep(result: "SweepResult") -> None:
         for kinds in [KINDS] if console.width >= WIDE else zip(KINDS, strict=True):
             console.print(_gap_table(lines, kinds), "")
         console.print(_detail_table(lines))
-    print_notes(console, [LEGEND])
+    print_notes(console, [LEGEND + PAIR_LEGEND * any(result.summary["pairs"].to_pylist())])
     print_comparisons(console, result)
     print_closing(console, result)
 
@@ -106,7 +107,10 @@ def _figures(line: Line, name: str) -> list[str]:
 
 
 def _detail_table(lines: Sequence[Line]) -> Table:
-    table = new_table("Selector", "Accuracy (worst)", "Flip rate", "One group", "Soft gap", "Widest recall gap")
+    paired = any(line["pairs"] for line in lines)
+    table = new_table(
+        "Selector", "Accuracy (worst)", *("Flip rate", "One group", "Soft gap") * paired, "Widest recall gap"
+    )
     for line in lines:
         gap = widest([RateGap(**one) for one in json.loads(line["recall_gaps"]) if one["value"]])
         flips, soft = (
@@ -116,9 +120,7 @@ def _detail_table(lines: Sequence[Line]) -> Table:
         table.add_row(
             _title(line),
             f"{number(line['accuracy_mean'])} ({number(line['accuracy_worst'])})",
-            flips,
-            number(line["flip_rate_reference"]) if line["pairs"] else "",
-            soft,
+            *(flips, number(line["flip_rate_reference"]), soft) * paired,
             printable(f"{gap.label} {number(gap.value, '+')}: {counts(gap)}") if gap else "",
         )
     return table

@@ -59,7 +59,7 @@ def categories(*columns: Column) -> tuple[list[str], list[Indices]]:
 
 def identifiers(column: Column) -> Column:
     """Ids keep their letter case. They are numbered in sorted order, and an empty one gets -1."""
-    stripped = [value.strip() for value in column.values]
+    stripped = [re.sub(r"^(\d+)\.0$", r"\1", value.strip()) for value in column.values]
     names = sorted(set(stripped) - {""})
     number = {name: i for i, name in enumerate(names)}
     return Column(names, _recode(column, [number.get(value, -1) for value in stripped]))

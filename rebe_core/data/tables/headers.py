@@ -9,13 +9,23 @@ HEADER_WITHIN_LINES = 50
 Key = TypeVar("Key")
 
 
-def likeliest(candidates: Mapping[tuple[int, Key], Sequence[str]], hints: Sequence[str]) -> tuple[int, Key]:
+def likeliest(where: str, candidates: Mapping[tuple[int, Key], Sequence[str]], hints: Sequence[str]) -> tuple[int, Key]:
     """By line and by way of reading it. The first of those that hold the most of the hinted names."""
     filled = {key: sum(bool(name.strip()) for name in names) for key, names in candidates.items()}
     line, way = best = max(candidates, key=lambda key: (hits(candidates[key], hints), filled[key] > 1))
     # One name alone may be a value in a row. A title has fewer fields than the header, and few lines.
-    above = [key for key in candidates if key[1] == way and key[0] < line and filled[key] >= filled[best]]
-    return above[0] if hits(candidates[best], hints) < 2 and len(above) > 2 * (filled[best] == 1) else best
+    wide = [key for key in candidates if key[1] == way and key[0] < line and filled[key] >= filled[best]]
+    if hits(candidates[best], hints) < 2:
+        return wide[0] if len(wide) > 2 * (filled[best] == 1) else best
+    if len(wide) > 2:
+        raise UserError(f"{where} has {len(wide)} rows above its header, as if that was sorted in. Move it to the top.")
+    return best
+
+
+def above(where: str, candidates: Mapping[tuple[int, Key], Sequence[str]], header: tuple[int, Key]) -> list[str]:
+    """A note, if anything stands above the header."""
+    count = sum(way == header[1] and line < header[0] and any(names) for (line, way), names in candidates.items())
+    return [f"Lines above the header of {where}, which are taken for a title: {count}."] if count else []
 
 
 def hits(header: Sequence[str], hints: Sequence[str]) -> int:

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Table:
     """What a row's place is counted in."""
     typed: bool = True
     """Fields may be other things than text."""
+    notes: list[str] = field(default_factory=list)
 
     def has(self, name: str) -> bool:
         return headers.find(self.where, self.header, name) is not None
@@ -74,7 +75,7 @@ class Table:
         records, texts = [], []
         for place, fields in self.rows(None):
             named = zip(keys, self.header, fields, strict=False)
-            records.append({key: field for key, name, field in named if name or field != ""})
+            records.append({key: value for key, name, value in named if name or value != ""})
             texts.append(self.as_text(fields[at], text, place))
         return records, texts
 

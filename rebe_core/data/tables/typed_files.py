@@ -35,7 +35,11 @@ def open_dataset(name: str, split: str | None, subset: str | None, revision: str
         if any(Path(name, mark).is_file() for mark in ("state.json", "dataset_dict.json")):
             found = datasets.load_from_disk(name)
         else:
-            found = datasets.load_dataset(name, subset, revision=revision)
+            # Its CSV reader would take a label such as None for a missing value.
+            is_csv = datasets.load_dataset_builder(name, subset, revision=revision).name == "csv"
+            found = datasets.load_dataset(
+                name, subset, revision=revision, **({"keep_default_na": False} if is_csv else {})
+            )
     except Exception as error:  # The Hub client and each of the library's readers have errors of their own.
         raise UserError(
             f"Cannot load the dataset '{name}': {first_line(error).rstrip('.')}. Check its name, task.subset, the "
@@ -102,7 +106,7 @@ def open_workbook(path: Path, hints: Sequence[str], sheet: str | None) -> Table:
     }
     if not tops:
         raise UserError(f"{path} is empty.")
-    start, name = best = headers.likeliest(tops, hints)
+    start, name = best = headers.likeliest(str(path), tops, hints)
     header, most = tops[best], headers.hits(tops[best], hints)
     if most and (
         rival := next((one for (_, one), top in tops.items() if one != name and headers.hits(top, hints) == most), None)
@@ -118,7 +122,9 @@ def open_workbook(path: Path, hints: Sequence[str], sheet: str | None) -> Table:
             if any(map(str.strip, fields)) and not repeats_header(header, fields, f"{where}, row {number}"):
                 yield number, fields if positions is None else [fields[i] for i in positions]
 
-    return Table(where=where, header=header, rows=rows, place="row", typed=False)
+    return Table(
+        where=where, header=header, rows=rows, place="row", typed=False, notes=headers.above(where, tops, best)
+    )
 
 
 def _cell_text(value: object) -> str:
