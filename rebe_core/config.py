@@ -150,7 +150,7 @@ class TaskConfig(Section):
     def _consistent(self) -> Self:
         given = self.model_dump(exclude_defaults=True).keys() - {"name", "instruction", "template"}
         if not self.path and (given or not self.name):
-            raise ValueError("needs a path: the file, or the dataset's folder or name")
+            raise ValueError("needs a path to a file or a dataset, as in --set task.path=train.csv")
         if len(sources := self.sources()) > len(set(sources)):
             raise ValueError("has the same pool and test. For one file, give only path")
         fixed = {"pair", "cluster", "person", "label_words", "group_names"}

@@ -109,7 +109,7 @@ def test_export(rebe, tmp_path):
     with (tmp_path / "new" / "corpus.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert list(rows[0])[:8] == ["row_id", "text", "label", "gender", "race", "set_id", "wording_id", "person"]
-    assert [row["text"] for row in rows] == PARAPHRASE.texts
+    assert [row["text"] for row in rows] == PARAPHRASE.texts[:]
     assert (rows[-1]["label"], rows[-1]["race"]) == ("", "")
 
 

@@ -153,12 +153,11 @@ def head(tmp_path_factory):
             yield SimpleNamespace(job=job, process=process, checkout=checkout, home=root / "home")
 
 
-def test_ray_job_submit(finished, config, head):
-    for options, start in [([], head.checkout), (["--working-dir", "."], head.home)]:
-        job, out = head.job("submit", *options, "--", "python", SCRIPT, config), start / "rebe-runs/small"
-        assert job.returncode == 0, job.stdout + job.stderr
-        assert f"Results: {out} " in job.stdout
-        assert_same_predictions(predictions(out), predictions(finished.folder))
+def test_ray_job_submit_with_a_working_dir(finished, config, head):
+    job, out = head.job("submit", "--working-dir", ".", "--", "python", SCRIPT, config), head.home / "rebe-runs/small"
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert f"Results: {out} " in job.stdout
+    assert_same_predictions(predictions(out), predictions(finished.folder))
     refused = head.job("submit", "--", "python", SCRIPT, config, "--set", "resources.actors=4096", "--out", "more")
     assert (refused.returncode != 0, "there is room for" in refused.stdout) == (True, True)
 

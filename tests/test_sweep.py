@@ -163,7 +163,7 @@ def test_the_same_predictions_with(changes, finished, small, tmp_path):
 def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
     design = make_design(load_config(small, None, {"selectors": "random", "seeds": 1, "k": 3}), "cpu")
     (subject,), (cell,) = design.subjects, design.cells()
-    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test.tolist(), None)])
+    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test, None)])
     workers = set()
     with closing(score_shards(worker_spec(design, plan), plan.shards * 1500, Placement(2, 1, 0))) as results:
         for scored in results:

@@ -170,10 +170,11 @@ def test_a_mistake_is_refused_before_any_work(small_tuning, settings, message, t
 
 @pytest.mark.parametrize("preset", sorted(file.name.removesuffix(".yaml") for file in PRESET_FOLDERS["tune"].iterdir()))
 def test_each_preset_can_be_shrunk(rebe, preset, models, embedder, tmp_path):
-    config, task = load_tune_config(preset=preset), []
+    task = []
     if preset.startswith("jigsaw"):
         tables.comments(400).to_csv(tmp_path / "train.csv")
         task = [f"task.path={tmp_path / 'train.csv'}"]
+    config = load_tune_config(preset=preset, overrides=parse_overrides(task))
     assert (config.k, len(config.seeds)) == (([1, 2], 2) if preset == "quick" else ([18], 30))
     assert (config.split == "paper") == (preset != "quick" and not task)
     small = [
