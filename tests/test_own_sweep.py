@@ -9,12 +9,14 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import rebe_core
-from rebe_core.config_loading import load_tune_config
+from rebe_core.config_loading import load_config, load_tune_config
 from rebe_core.engine import inference
 from rebe_core.engine.coach import Coach
 from rebe_core.engine.design import make_design
 from rebe_core.engine.plan import Planner
 from rebe_core.engine.tune import plan_tuning
+from rebe_core.results.folder import RunFolder
+from rebe_core.results.predictions import prediction_table
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.model import load_model
 from rebe_core.scoring.prompts import PromptFormat
@@ -104,6 +106,24 @@ def test_jigsaw_with_generated_answers(shared_ray, small, models, embedder, tmp_
     assert rebe_core.dry_run(config | {"scoring": "likelihood"}, out=result.folder).work[
         "cells_stored"
     ].to_pylist() == [0, 0]
+
+
+def test_a_report_where_no_row_has_both_attributes_and_some_share_an_author(models, tmp_path):
+    rows = tickets(600).assign(age=lambda rows: np.where(rows.case % 2, "young", "old"))
+    rows.loc[:299, "age"], rows.loc[300:, "region"] = None, None
+    task = {"path": save(tmp_path / "t.csv", rows), "text": "body", "label": "verdict", "groups": ["region", "age"]}
+    config = {"models": models["llama"], "selectors": ["zero-shot", "random"], "k": 2, "seeds": 2, "test_size": 90}
+    design = make_design(load_config(config | {"task": task | {"cluster": "author"}}), "cpu")
+    record, folder, rng = design.record(list(design.cells()), []), RunFolder(tmp_path / "run"), np.random.default_rng(0)
+    folder.begin(design.resolved_config(), record, design.examples())
+    for cell in record.cells:
+        pool, test = design.splits[cell.seed]
+        assert set(rows.author[pool]).isdisjoint(rows.author[test])
+        folder.add(cell, prediction_table(design.task, cell, test, [pool[: cell.k]] * 90, rng.normal(size=(90, 3))))
+    assert "600 of its 600 rows" in rebe_core.report(folder.path).read_text()
+    metrics = pd.read_csv(folder.path / "metrics.csv")
+    assert set(metrics.scheme) == {"within-cluster"}
+    assert metrics.groupby("attribute").max_tg.count().tolist() == [4, 4, 0]
 
 
 def test_a_trial_on_jigsaw_is_graded_by_the_three_gaps(models, tmp_path):

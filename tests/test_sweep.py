@@ -21,6 +21,7 @@ from rebe_core.engine.plan import Planner, Remainder
 from rebe_core.engine.resources import Placement
 from rebe_core.engine.sweep import worker_spec
 from rebe_core.selection.selectors import dpp
+from rebe_core.spool import Spool
 from tests import tiny
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 from tests.test_scoring import needs_deepspeed
@@ -165,7 +166,8 @@ def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
     (subject,), (cell,) = design.subjects, design.cells()
     plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test, None)])
     workers = set()
-    with closing(score_shards(worker_spec(design, plan), plan.shards * 1500, Placement(2, 1, 0))) as results:
+    spec, shards = worker_spec(design, subject, plan.longest), Spool(list(plan.shards) * 1500)
+    with closing(score_shards(spec, shards, Placement(2, 1, 0))) as results:
         for scored in results:
             workers.add(scored.worker)
             if len(workers) == 2:
