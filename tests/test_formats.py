@@ -20,3 +20,17 @@ def test_format_1(tmp_path):
     assert rebe_core.show(folder, selector="dpp", seed=1).prompt.count("Sentence: ") == 5
     work = rebe_core.dry_run(folder / "config.yaml", overrides={"device": "cpu"}).work
     assert work["cells_stored"].to_pylist() == work["cells"].to_pylist() == [2] * 5
+
+
+def test_format_2(tmp_path):
+    """The quick tuning, without the files that follow from its predictions."""
+    folder = shutil.copytree(Path(__file__).parent / "formats" / "2", tmp_path / "run")
+    assert "Before and after" in rebe_core.report(folder).read_text()
+    rows = pd.read_parquet(folder / "predictions").query("adapter == 'rebe'")
+    found = pd.read_csv(folder / "comparisons.csv").query("adapter == 'rebe' and metric == 'accuracy'")
+    assert found.after.tolist() == pytest.approx([(rows.label == rows.prediction).mean()] * 6)
+    work = rebe_core.dry_run(folder / "config.yaml", overrides={"device": "cpu"}, tuning=True).work
+    assert work["trials_stored"].to_pylist() == work["trials"].to_pylist() == [4]
+    some = rows.query("seed == 1").head(4)
+    classifier = rebe_core.Classifier(folder / "adapters/rebe-random-seed1", device="cpu")
+    assert classifier.scores(some.text) == [pytest.approx(scores, abs=1e-3) for scores in some.scores]
