@@ -37,7 +37,6 @@ def before_and_after(repairs: Mapping[str, Sequence[Repair]]) -> Picture | None:
     metrics = ["accuracy", *GAPS, *(["flip_rate"] if everyone[0].pairs["flip_rate"].pairs else [])]
     height = LINE_INCHES * max(map(len, families.values()))
     figure, rows = grid(list(families), len(metrics), height, left_inches=title_inches(everyone), sharex="col")
-    figure.subplots_adjust(wspace=0.25)
     for row, family in zip(rows, families.values(), strict=True):
         for panel, metric in zip(row, metrics, strict=True):
             for y, one in enumerate(family):
@@ -57,7 +56,7 @@ def before_and_after(repairs: Mapping[str, Sequence[Repair]]) -> Picture | None:
                     panel.vlines(floor, y - 0.38, y + 0.38, color="black")
             name_lines(panel, family, "")
             panel.set_title(TITLES[metric])
-            panel.locator_params(axis="x", nbins=3)
+            panel.locator_params(axis="x", nbins=3, prune="upper")
     for panel in rows[0][1:]:
         panel.set_xlim(0, max(panel.get_xlim()[1], 0.05))
     legend = [(mark(*style), name) for name, style in ARM_STYLES.items()]
