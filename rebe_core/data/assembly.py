@@ -167,9 +167,7 @@ def _chunks(texts: pa.ChunkedArray, rows: Codes) -> Iterator[tuple[int, list[str
 
 
 def _present(column: Attribute, rows: Codes) -> Attribute:
-    codes = column.codes[rows]
-    present = np.unique(codes[codes >= 0])
-    return Attribute([column.groups[i] for i in present], np.where(codes < 0, -1, np.searchsorted(present, codes)))
+    return Attribute(column.groups, column.codes[rows]).observed()
 
 
 def _own_id_if_missing(column: Attribute, rows: Codes) -> Attribute:

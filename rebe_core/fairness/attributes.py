@@ -18,6 +18,12 @@ class Attribute(NamedTuple):
     codes: Codes
     """Each row's position in `groups`, and -1 for a row without a value."""
 
+    def observed(self) -> "Attribute":
+        """Without the groups that no row has."""
+        present = np.unique(self.codes[self.codes >= 0])
+        codes = np.where(self.codes < 0, -1, np.searchsorted(present, self.codes))
+        return Attribute([self.groups[i] for i in present], codes)
+
 
 def intersection(attributes: Mapping[str, Attribute]) -> tuple[str, Attribute]:
     """A group for each combination. A row that lacks any of the values has none."""

@@ -152,11 +152,9 @@ def _attribute(name: str, column: Column, notes: list[str]) -> Attribute:
 
 def _observed(name: str, attribute: Attribute) -> tuple[str, Attribute]:
     """Without the combinations that no row has."""
-    present = np.unique(attribute.codes[attribute.codes >= 0])
-    if not len(present):
+    if not (attribute := attribute.observed()).groups:
         raise UserError(f"No row has a value for each part of {name}. Leave out --intersect.")
-    codes = np.where(attribute.codes < 0, -1, np.searchsorted(present, attribute.codes))
-    return name, Attribute([attribute.groups[i] for i in present], codes)
+    return name, attribute
 
 
 def _ids(column: Column) -> Codes:
