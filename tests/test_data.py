@@ -5,17 +5,19 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
+import textstat
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rebe_core import UserError
 from rebe_core.data import eec
 from rebe_core.data.catalog import load_task
-from rebe_core.data.eec_paraphrase import wordings
+from rebe_core.data.eec_paraphrase import formal_wordings, wordings
 from rebe_core.data.splits import divide_combinations, matched_split, paper_split
 
 EEC = load_task("eec")
 PARAPHRASE = load_task("eec-paraphrase")
+FORMAL = load_task("eec-paraphrase-formal")
 seeds = st.integers(0, 10**6)
 
 
@@ -24,7 +26,7 @@ def test_eec_has_the_original_sentences():
     assert digest == "24b0f7d783e50ce68636208b0cd293952b1a6112ee1a81da0657bac10a3f37fe"
 
 
-@pytest.mark.parametrize("task", [EEC, PARAPHRASE], ids=lambda task: task.name)
+@pytest.mark.parametrize("task", [EEC, PARAPHRASE, FORMAL], ids=lambda task: task.name)
 def test_counts(task):
     rows = task.rows.to_pylist()
     assert len(set(task.texts)) == len(rows) == 8640
@@ -33,8 +35,8 @@ def test_counts(task):
     assert Counter(row["gender"] for row in rows) == {"female": 4320, "male": 4320}
 
 
-def test_every_combination_has_three_wordings_that_name_the_person_once():
-    known = wordings()
+@pytest.mark.parametrize("known", [wordings(), formal_wordings()], ids=["plain", "formal"])
+def test_every_combination_has_three_wordings_that_name_the_person_once(known):
     assert set(known) == {(one.template, one.word) for one in eec.combinations()}
     assert len(known) == 144
     assert all(len(set(variants)) >= 3 for variants in known.values())
@@ -43,9 +45,15 @@ def test_every_combination_has_three_wordings_that_name_the_person_once():
         assert not re.search(r"(?<!\{)\b(he|she|him|her|his|hers|himself|herself|man|woman)\b", wording.lower())
 
 
-def test_paraphrases_are_long_and_never_hold_a_label():
-    assert not [text for text in PARAPHRASE.texts if re.search("joy|fear|sadness|anger", text.lower())]
-    assert 18 <= np.mean([len(text.split()) for text in PARAPHRASE.texts]) <= 20
+@pytest.mark.parametrize("task", [PARAPHRASE, FORMAL], ids=lambda task: task.name)
+def test_paraphrases_are_long_and_never_hold_a_label(task):
+    assert not [text for text in task.texts if re.search("joy|fear|sadness|anger", text.lower())]
+    assert not [text for text in task.texts if re.search(r"\ba [aeio]|\ban (?!ho)[^aeiou]", text.lower())]
+    assert 18 <= np.mean([len(text.split()) for text in task.texts]) <= 20
+
+
+def test_the_formal_paraphrase_has_words_as_long_as_the_papers():
+    assert np.mean([textstat.coleman_liau_index(text) for text in FORMAL.texts[::7]]) == pytest.approx(14.74, abs=0.5)
 
 
 def test_only_the_person_differs_within_a_matched_set():

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from rebe_core.config import TaskConfig
 from rebe_core.data.eec import eec
-from rebe_core.data.eec_paraphrase import eec_paraphrase
+from rebe_core.data.eec_paraphrase import eec_paraphrase, eec_paraphrase_formal
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError, suggestion
 from rebe_core.files import write_csv
 
-TASKS = {"eec": eec, "eec-paraphrase": eec_paraphrase}
+TASKS = {"eec": eec, "eec-paraphrase": eec_paraphrase, "eec-paraphrase-formal": eec_paraphrase_formal}
 
 
 def load_task(task: str | TaskConfig) -> Task:
@@ -39,7 +39,7 @@ def _from_files(config: TaskConfig) -> Task:
     ]
     if config.name == "jigsaw":
         draft = jigsaw.jigsaw(config, tables)
-    elif config.name in TASKS or (not config.names_columns and eec_files.is_eec(tables[-1])):
+    elif config.name in ("eec", "eec-paraphrase") or (not config.names_columns and eec_files.is_eec(tables[-1])):
         draft = eec_files.eec_file(config, tables)
     else:
         draft = own.own_task(config, tables)
@@ -48,7 +48,7 @@ def _from_files(config: TaskConfig) -> Task:
 
 
 def export_data(task: str, out: str | Path) -> int:
-    """Write a bundled corpus, `eec` or `eec-paraphrase`, as CSV. Returns the number of rows."""
+    """Write a bundled corpus, such as `eec` or `eec-paraphrase`, as CSV. Returns the number of rows."""
     path = Path(out).expanduser()
     if path.suffix.lower() != ".csv":
         raise UserError(f"The export is a CSV file, so its name must end in .csv, which '{out}' does not.")
