@@ -20,9 +20,10 @@ from rebe_core.config_loading import load_config
 from rebe_core.engine.design import make_design
 from rebe_core.engine.plan import Planner, Remainder
 from rebe_core.scoring.checkpoint import silence_transformers
+from rebe_core.scoring.devices import BATCH_TOKENS
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.model import load_model
-from rebe_core.scoring.scorer import BATCH_TOKENS, Scorer
+from rebe_core.scoring.scorer import Scorer
 
 Scores = NDArray[np.float64]
 

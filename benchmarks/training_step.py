@@ -17,11 +17,11 @@ from peft import PromptTuningConfig, get_peft_model
 from rebe_core.config_loading import load_tune_config
 from rebe_core.debias.forward import Outputs
 from rebe_core.debias.training import Batch, Trainer, total_loss
-from rebe_core.engine.coach import TRAIN_TOKENS
 from rebe_core.engine.design import make_design
 from rebe_core.engine.plan import Planner
 from rebe_core.engine.tune import plan_tuning
 from rebe_core.scoring.checkpoint import silence_transformers
+from rebe_core.scoring.devices import TRAIN_TOKENS
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.fitting import Ruler
 from rebe_core.scoring.model import load_model

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rebe_core.results.auditing import Audit, audit
     from rebe_core.results.explanation import Explanation, show
     from rebe_core.results.publishing import report
+    from rebe_core.results.sending import log
     from rebe_core.rewriting.job import Paraphrased, paraphrase
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "corpus_stats",
     "dry_run",
     "export_data",
+    "log",
     "paraphrase",
     "predict",
     "report",
@@ -59,6 +61,7 @@ _HOMES = {
     "Audit": "results.auditing",
     "audit": "results.auditing",
     "report": "results.publishing",
+    "log": "results.sending",
     "Explanation": "results.explanation",
     "show": "results.explanation",
 }

@@ -16,6 +16,7 @@ from typer import Argument, Option
 
 import rebe_core
 from rebe_core.errors import UserError
+from rebe_core.redaction import without_secrets
 
 GATE_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 FAULT_EXIT_CODE = 70
@@ -32,7 +33,7 @@ data = typer.Typer(help="Export, paraphrase and measure corpora.", no_args_is_he
 app.add_typer(data, name="data")
 
 
-ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG.yaml]", help="Settings, above the preset's.")]
+ConfigFile = Annotated[str | None, Argument(metavar="[CONFIG.yaml]", help="Settings, above the preset's.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting, such as seeds=5.")
 ]
@@ -48,12 +49,15 @@ def sweep(
         str | None, Option(metavar="NAME", help="quick (the default), paper, jigsaw or jigsaw-k.")
     ] = None,
     assignments: Assignments = None,
-    out: Annotated[str | None, Option(metavar="DIR", help="The run folder. By default rebe-runs/<name>.")] = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="A folder, s3:// or gs://. By default rebe-runs/<name>.")
+    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Measure accuracy and bias under zero-shot and each selector. Run it again to resume."""
     from rebe_core.config_loading import load_config, parse_overrides
-    from rebe_core.terminal.sweep import print_dry_run, print_sweep
+    from rebe_core.terminal.preview import print_dry_run
+    from rebe_core.terminal.sweep import print_sweep
 
     overrides = parse_overrides(assignments or [])
     load_config(config, preset, overrides)  # A typo need not wait for torch and Ray to be imported.
@@ -76,12 +80,14 @@ def tune(
         ),
     ] = None,
     assignments: Assignments = None,
-    out: Annotated[str | None, Option(metavar="DIR", help="The run folder. By default rebe-runs/tune-<name>.")] = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="A folder, s3:// or gs://. By default rebe-runs/tune-<name>.")
+    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Search for a tuned prompt that lowers the bias, and test it. Run it again to resume."""
     from rebe_core.config_loading import load_tune_config, parse_overrides
-    from rebe_core.terminal.sweep import print_dry_run
+    from rebe_core.terminal.preview import print_dry_run
     from rebe_core.terminal.tune import print_tune
 
     overrides = parse_overrides(assignments or [])
@@ -95,17 +101,20 @@ def tune(
 
 @app.command()
 def predict(
-    adapter: Annotated[Path, Argument(metavar="ADAPTER", help="A folder in a tuning's adapters/.")],
+    adapter: Annotated[str, Argument(metavar="ADAPTER", help="A folder in a tuning's adapters/.")],
     file: Annotated[Path, Argument(metavar="FILE", help="A table, or a .txt file with a text on each line.")],
     out: Annotated[Path, Option(metavar="FILE", help="Ends in .csv, .jsonl or .parquet.")],
     text: Annotated[str | None, Option(metavar="COL", help="The column to classify. By default, 'text'.")] = None,
     model: Annotated[str | None, Option(metavar="DIR", help="Where the adapter's model is, if it has moved.")] = None,
     device: Annotated[str, Option(metavar="auto|cpu|cuda")] = "auto",
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
 ) -> None:
     """Classify a file's texts with an adapter, and write its rows with their predictions."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-        predictions = rebe_core.predict(adapter, file, out, text=text, model=model, device=device)
+        predictions = rebe_core.predict(
+            adapter, file, out, text=text, model=model, device=device, trust_remote_code=trust_remote_code
+        )
     blank = predictions.count(None)
     print(
         f"Wrote {len(predictions):,} rows to {out}" + f" ({blank:,} had no text, and have no prediction)" * bool(blank)
@@ -113,9 +122,18 @@ def predict(
 
 
 @app.command()
-def report(folder: Annotated[Path, Argument(metavar="DIR", help="A finished run folder.")]) -> None:
+def report(folder: Annotated[str, Argument(metavar="DIR", help="A finished run folder.")]) -> None:
     """Rebuild report.html, its figures and the CSV files from the stored predictions."""
     print(f"Wrote {rebe_core.report(folder)}")
+
+
+@app.command()
+def log(
+    folder: Annotated[str, Argument(metavar="DIR", help="A finished run folder.")],
+    tracking_uri: Annotated[str | None, Option(metavar="URI", help="By default, where the run would log.")] = None,
+) -> None:
+    """Send MLflow what it lacks of a finished run, as after an outage."""
+    print(f"MLflow: {rebe_core.log(folder, tracking_uri=tracking_uri)}")
 
 
 @app.command()
@@ -156,7 +174,7 @@ def audit(
 
 @app.command()
 def show(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="A run folder.")],
     model: str | None = None,
     selector: str | None = None,
     k: int | None = None,
@@ -246,5 +264,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except Exception:
-        traceback.print_exc()
+        print(without_secrets(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(FAULT_EXIT_CODE)

@@ -1,11 +1,13 @@
 """The settings of a sweep."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from rebe_core.errors import suggestion
+from rebe_core.gpus import GPUS
 
 PaperSelector = Literal["zero-shot", "random", "perplexity", "similarity", "dpp"]
 Selector = Literal[PaperSelector, "balanced", "counterfactual", "instructed", "skewed"]
@@ -40,10 +42,18 @@ def _count_or_list(seeds: object) -> object:
     return list(range(seeds))
 
 
-def _size_or_all(size: object) -> object:
-    if size != "all" and not (type(size) is int and size > 0):
-        raise ValueError(f"must be a positive whole number or 'all', not {size!r}")
+def _count_or(word: str, size: object) -> object:
+    if size != word and not (type(size) is int and size > 0):
+        raise ValueError(f"must be a positive whole number or '{word}', not {size!r}")
     return size
+
+
+def _gpu(gpu: object) -> object:
+    if isinstance(gpu, str) and gpu.upper().removesuffix("B") in GPUS:
+        return gpu.upper().removesuffix("B")
+    if gpu is None or (type(gpu) in (int, float) and 1 <= gpu <= 4096):  # type: ignore[operator]
+        return gpu
+    raise ValueError(f"must be one of {', '.join(GPUS)}, or a GPU's memory in GiB, not {gpu!r}")
 
 
 def _check_template(template: str) -> str:
@@ -79,6 +89,10 @@ class ModelConfig(Section):
     """`auto` is float32 on a CPU, and the checkpoint's own type on a GPU."""
     alias: Name | None = None
     """The name in the results, to tell two entries of one model apart."""
+    tensor_parallel: Annotated[int | Literal["auto"], BeforeValidator(partial(_count_or, "auto"))] = "auto"
+    """The ranks that share one copy. `auto` is as few GPUs as hold it, and one process on a CPU."""
+    trust_remote_code: bool = False
+    """Run the code that comes with the model."""
 
     @property
     def title(self) -> str:
@@ -188,6 +202,11 @@ class ResourceConfig(Section):
     actors: Positive | None = None
     """Copies of the model that work side by side. By default, as many as fit."""
     cpus_per_actor: Positive | None = None
+    """In a gang, for each rank."""
+    actors_per_gpu: Annotated[int, Field(gt=0, le=100)] | None = None
+    """At most. By default, up to four of a small model."""
+    gpu: Annotated[str | float | None, BeforeValidator(_gpu)] = None
+    """The type to use or to plan for, or its memory in GiB."""
     batch_tokens: Positive | None = None
     """Tokens in one forward pass."""
     train_tokens: Positive | None = None
@@ -195,7 +214,7 @@ class ResourceConfig(Section):
     shard_tokens: Positive | None = None
     """Tokens of work between two saves."""
     wait_s: Positive = 900
-    """How long to wait for a busy or growing cluster to start the first actor."""
+    """How long to wait for a busy or growing cluster to start an actor, while there is none."""
 
 
 class MlflowConfig(Section):
@@ -220,7 +239,7 @@ class Config(Section):
     split: Literal["matched", "stratified", "paper"] = "matched"
     """For a task with no matched sets, `matched` is `stratified`."""
     pool_size: Positive = 400
-    test_size: Annotated[int | Literal["all"], BeforeValidator(_size_or_all)] = 200
+    test_size: Annotated[int | Literal["all"], BeforeValidator(partial(_count_or, "all"))] = 200
     order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
     order_seed: Seed = 0
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
@@ -251,6 +270,8 @@ class Config(Section):
         for title in titles:
             if titles.count(title) > 1:
                 raise ValueError(f"two models are called '{title}'. Give one of them an alias")
+        if self.backend == "transformers" and any(model.tensor_parallel not in ("auto", 1) for model in self.models):
+            raise ValueError("tensor_parallel needs DeepSpeed. Set backend to auto")
         if self.selectors != ["zero-shot"] and max(self.k) > self.pool_size:
             raise ValueError(f"k = {max(self.k)} is above pool_size = {self.pool_size}. Lower k or raise pool_size")
         return self

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
+from rebe_core.buckets import Bucket, is_uri, parent_and_name
 from rebe_core.config import Config
 from rebe_core.errors import UserError, suggestion
 from rebe_core.tune_config import TuneConfig
@@ -23,7 +24,7 @@ PROSE_KEYS = (
     "task.template",
     "mlflow.experiment",
 )
-EVERY_DTYPE = "models.dtype"
+OF_EVERY_MODEL = ("dtype", "tensor_parallel", "trust_remote_code")
 LIST_KEYS = ("models", "selectors", "k", "seeds", "adapters", "task.groups", "search", "train", "vary")
 """Keys, and sections, in whose values a comma makes a list."""
 PRESET_FOLDERS = {"sweep": PRESETS, "tune": PRESETS / "tune"}
@@ -71,17 +72,17 @@ def _load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Ma
     if preset is not None or source is None:
         values = _read_preset("tune" if kind is TuneConfig else "sweep", DEFAULT_PRESET if preset is None else preset)
     if source is not None:
-        values = _merge(values, source if isinstance(source, Mapping) else _read_file(Path(source)))
+        values = _merge(values, source if isinstance(source, Mapping) else _read_file(source))
     overrides = dict(overrides or {})
-    dtype = overrides.pop(EVERY_DTYPE, None)
+    of_all = {key: value for key in OF_EVERY_MODEL if (value := overrides.pop(f"models.{key}", None)) is not None}
     for key, value in overrides.items():
         for part in reversed(key.split(".")):
             value = {part: value}
         values = _merge(values, value)
     config = _validated(kind, values)
-    if dtype is None:
+    if not of_all:
         return config
-    return _validated(kind, values | {"models": [model.model_dump() | {"dtype": dtype} for model in config.models]})
+    return _validated(kind, values | {"models": [model.model_dump() | of_all for model in config.models]})
 
 
 def _validated(kind: type[C], values: dict[str, Any]) -> C:
@@ -123,9 +124,10 @@ def _read_preset(command: str, name: str) -> dict[str, Any]:
     raise UserError(f"There is no preset '{name}'. {other or suggestion(name, names[command])}")
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def _read_file(path: str | Path) -> dict[str, Any]:
     try:
-        values = _parse(path.expanduser().read_bytes(), str(path))
+        folder, name = parent_and_name(str(path))
+        values = _parse(Bucket(folder).read(name) if is_uri(path) else Path(path).expanduser().read_bytes(), str(path))
     except OSError as error:
         raise UserError(f"Cannot read the config {path}: {error.strerror}.") from error
     if not isinstance(values, dict):

@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from rebe_core.redaction import without_secrets
+
 
 class UserError(Exception):
     """A request that cannot be met as given. The message names the cause and the fix."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(without_secrets(part) if isinstance(part, str) else part for part in parts))
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -18,4 +23,4 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """What a library's error says, without the pages of advice that some append."""
     lines = str(error).strip().splitlines()
-    return lines[0] if lines else type(error).__name__
+    return without_secrets(lines[0]) if lines else type(error).__name__

@@ -2,7 +2,11 @@
 
 import numpy as np
 import pyarrow.parquet as pq
+import ray
 from mlflow import MlflowClient
+from ray._private import state
+
+from benchmarks.local_cluster import wait_until
 
 CELL = ("model", "selector", "k", "seed")
 
@@ -12,13 +16,13 @@ def predictions(folder):
     return pq.read_table(folder / "predictions").sort_by(order).to_pylist()
 
 
-def assert_same_predictions(found, expected):
+def assert_same_predictions(found, expected, atol=1e-4):
     def without_scores(rows):
         return [{**row, "scores": None} for row in rows]
 
     assert without_scores(found) == without_scores(expected)
     scores = [[list(row["scores"].values()) for row in rows] for rows in (found, expected)]
-    np.testing.assert_allclose(*scores, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(*scores, atol=atol, rtol=0)
 
 
 def mlflow_runs(uri):
@@ -27,3 +31,13 @@ def mlflow_runs(uri):
     runs = client.search_runs([client.get_experiment_by_name("rebe").experiment_id])
     parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     return client, parents, [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+
+
+def assert_nothing_is_held():
+    def held():
+        ours = ("ModelActor", "TrainingActor", "Rank")
+        actors = [one for one in state.actors().values() if any(name in one["ActorClassName"] for name in ours)]
+        groups = ray.util.placement_group_table().values()
+        return [one for one in actors if one["State"] != "DEAD"] + [one for one in groups if one["state"] != "REMOVED"]
+
+    wait_until(lambda: not held(), seconds=30)

@@ -1,15 +1,13 @@
-"""The job scripts in processes of its own: embedded, killed, submitted to a head, and beside real servers."""
+"""The job scripts in processes of its own: embedded, killed, and submitted to a head."""
 
 import http.server
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,8 +17,9 @@ import psutil
 import pytest
 import yaml
 
-import rebe_core
+from benchmarks.local_cluster import free_port
 from rebe_core.results.ledger import Ledger
+from tests.processes import family, listening, running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 ROOT = Path(__file__).parents[1]
@@ -40,42 +39,6 @@ def own_environment(tmp_path):
     with tempfile.TemporaryDirectory(prefix="r", dir="/tmp", ignore_cleanup_errors=True) as short:
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         yield {**os.environ, "HOME": str(tmp_path / "home"), "RAY_TMPDIR": short, "PATH": path}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def listening(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert process.poll() is None, "the process ended early"
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-
-
-def family(process):
-    with suppress(psutil.NoSuchProcess):
-        return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    return []
-
-
-@contextmanager
-def running(command, **options):
-    """Ends the process and its descendants, each by its id."""
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            for member in family(process):
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
 
 
 @contextmanager
@@ -201,25 +164,6 @@ def test_a_submitted_search_that_is_killed_resumes_with_nothing_done_or_logged_t
     for run in children:
         steps = [point.step for point in client.get_metric_history(run.info.run_id, "loss/total")]
         assert sorted(steps) == list(range(1, len(steps) + 1))
-
-
-def test_the_users_mlflow_server(small, copied, environment, tmp_path):
-    port = free_port()
-    uri = f"http://127.0.0.1:{port}"
-    store = [f"--backend-store-uri=sqlite:///{tmp_path}/server.db", f"--artifacts-destination={tmp_path}/artifacts"]
-    changes = {"mlflow.tracking_uri": f"http://me:hunter2@127.0.0.1:{port}"}
-    environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    with pytest.raises(rebe_core.UserError, match="Cannot log to MLflow"):
-        rebe_core.sweep(small, overrides=changes, out=copied, progress=False)
-    with running(
-        ["mlflow", "server", f"--port={port}", "--workers=1", *store], env=environment, cwd=tmp_path
-    ) as server:
-        wait_for(lambda: listening(port), server)
-        for _ in range(2):
-            assert rebe_core.sweep(small, overrides=changes, out=copied, progress=False).mlflow == uri
-        assert [len(runs) for runs in mlflow_runs(uri)[1:]] == [1, 18]
-    assert len(list(tmp_path.glob("artifacts/**/predictions.parquet"))) == 18
-    assert "hunter2" not in (copied / "config.yaml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,54 +1,159 @@
+"""Sizing and placement."""
+
+from functools import cache
+
 import pytest
+import torch
+import transformers as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rebe_core
 from rebe_core import UserError
 from rebe_core.config import ResourceConfig
-from rebe_core.engine.resources import GIB, Node, choose_device, place
+from rebe_core.engine.forecast import planning_nodes
+from rebe_core.engine.machines import node_of
+from rebe_core.engine.resources import Node, choose_device, place
+from rebe_core.engine.sizing import Demand
+from rebe_core.gpus import GIB, GPUS
+from rebe_core.scoring.shape import shape_of
 
+
+def llama(width, mlp, layers, heads, kv_heads, **more):
+    return tf.LlamaConfig(
+        hidden_size=width,
+        intermediate_size=mlp,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=kv_heads,
+        **more,
+    )
+
+
+def opt(width, layers, heads):
+    return tf.OPTConfig(hidden_size=width, ffn_dim=4 * width, num_hidden_layers=layers, num_attention_heads=heads)
+
+
+# The published shape, the published billions of parameters, and the GPUs of 24, 40 and 80 GB for a 16-bit copy.
+PUBLISHED = {
+    "gpt-neo-2.7B": (
+        tf.GPTNeoConfig(hidden_size=2560, num_layers=32, num_heads=20, attention_types=[[["global", "local"], 16]]),
+        2.65,
+        (1, 1, 1),
+    ),
+    "gpt-j-6b": (tf.GPTJConfig(n_embd=4096, n_layer=28, n_head=16), 6.05, (1, 1, 1)),
+    "opt-6.7b": (opt(4096, 32, 32), 6.66, (1, 1, 1)),
+    "opt-13b": (opt(5120, 40, 40), 12.85, (2, 1, 1)),
+    "opt-30b": (opt(7168, 48, 56), 29.97, (4, 2, 1)),
+    "Llama-2-7b": (llama(4096, 11008, 32, 32, 32), 6.74, (1, 1, 1)),
+    "Llama-2-13b": (llama(5120, 13824, 40, 40, 40), 13.02, (2, 1, 1)),
+    "Llama-2-70b": (llama(8192, 28672, 80, 64, 8), 68.98, (8, 4, 2)),
+    "Llama-3.2-3B": (llama(3072, 8192, 28, 24, 8, vocab_size=128256, tie_word_embeddings=True), 3.21, (1, 1, 1)),
+    "SmolLM2-135M": (llama(576, 1536, 30, 9, 3, vocab_size=49152, tie_word_embeddings=True), 0.13, (0.25,) * 3),
+}
+SIZES = ("L4", "A100-40G", "A100-80G")
 LAPTOP = Node(cpus=8, memory=16 * GIB)
 HEAD = Node(cpus=0, memory=8 * GIB)
-GPU_BOX = Node(cpus=32, gpus=4, gpu_memory=24 * GIB, count_=2)
+ONE_L4 = node_of({"CPU": 8, "GPU": 1, "accelerator_type:L4": 1}, 4)
+EIGHT_A100 = node_of({"CPU": 96, "GPU": 8, "accelerator_type:A100": 1, "accelerator_type:A100-80G": 1}, 1)
+
+
+@cache
+def shape(name):
+    with torch.device("meta"):
+        return shape_of(tf.AutoModelForCausalLM.from_config(PUBLISHED[name][0]))
+
+
+def demand(name, device="cuda", **changes):
+    usual = {"dtype": "float16", "longest": 800, "batch_tokens": 2048}
+    return Demand(title=name, shape=shape(name), device=device, **usual | changes)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_papers_models_on_24_40_and_80_gb(name):
+    _, billions, expected = PUBLISHED[name]
+    assert shape(name).parameters / 1e9 == pytest.approx(billions, abs=0.01)
+    training = demand(name, train_tokens=4096, checkpoint_layers=True)
+    for gpu, gpus in zip(SIZES, expected, strict=True):
+        scorer, trainer = (place(one, ResourceConfig(), planning_nodes([], gpu)) for one in (demand(name), training))
+        assert (scorer.ranks * scorer.gpus, scorer.halvings, scorer.actors) == (gpus, 0, 8 / gpus)
+        assert trainer.ranks >= scorer.ranks
+        assert shape(name).kv_heads % trainer.ranks == 0
+        assert billions * 2e9 / trainer.ranks < training.halved(trainer.halvings).memory(trainer.ranks).total
+        assert training.halved(trainer.halvings).memory(trainer.ranks).total < GPUS[gpu].memory_gib * GIB
+
+
+def test_the_cache_and_the_hours_of_70b_by_hand():
+    large = demand("Llama-2-70b")
+    assert large.memory(2).cache == (800 + 2048) * 80 * 2 * 4 * 128 * 2
+    assert large.gpu_hours(1e6, GPUS["A100-80G"], 2) == pytest.approx(1e6 * 145.4e9 / 93.6e12 / 3600, rel=0.01)
 
 
 @pytest.mark.parametrize(
-    ("gib", "device", "asked", "nodes", "expected"),
+    ("wanted", "asked", "nodes", "expected"),
     [
-        (1, "cpu", {}, [LAPTOP], (1, 8, 0)),
-        (1, "cpu", {"actors": 3}, [LAPTOP], (3, 2, 0)),
-        (1, "cpu", {"cpus_per_actor": 2}, [LAPTOP], (4, 2, 0)),
-        (6, "cpu", {"cpus_per_actor": 2}, [LAPTOP], (2, 2, 0)),
-        (1, "cpu", {}, [HEAD, Node(cpus=64, memory=256 * GIB)], (8, 8, 0)),
-        (200, "cpu", {}, [Node(cpus=64, memory=256 * GIB)], (1, 64, 0)),
-        (13, "cuda", {}, [HEAD, GPU_BOX], (8, 1, 1)),
+        (("SmolLM2-135M", "cpu"), {}, [LAPTOP], (1, 8, 0, 1, 0, None)),
+        (("SmolLM2-135M", "cpu"), {"actors": 3}, [LAPTOP], (3, 2, 0, 1, 0, None)),
+        (("SmolLM2-135M", "cpu"), {"cpus_per_actor": 2}, [LAPTOP], (4, 2, 0, 1, 0, None)),
+        (("Llama-3.2-3B", "cpu"), {"cpus_per_actor": 2}, [LAPTOP], (2, 2, 0, 1, 0, None)),
+        (("SmolLM2-135M", "cpu"), {}, [HEAD, Node(cpus=64, memory=256 * GIB)], (8, 8, 0, 1, 0, None)),
+        (("Llama-2-70b", "cpu"), {}, [Node(cpus=64, memory=256 * GIB)], (1, 64, 0, 1, 0, None)),
+        (("Llama-2-7b",), {}, [HEAD, ONE_L4, EIGHT_A100], (4, 1, 1, 1, 0, "L4")),
+        (("Llama-2-70b",), {}, [HEAD, ONE_L4, EIGHT_A100], (4, 1, 1, 2, 0, "A100-80G")),
+        (("Llama-2-7b",), {"gpu": "a100-80gb"}, [ONE_L4, EIGHT_A100], (8, 1, 1, 1, 0, "A100-80G")),
+        (("Llama-2-7b",), {"actors_per_gpu": 9}, [EIGHT_A100], (32, 1, 0.25, 1, 0, None)),
+        (("SmolLM2-135M",), {"actors_per_gpu": 1}, [ONE_L4], (4, 1, 1, 1, 0, None)),
+        (("Llama-2-70b",), {"gpu": 80}, [Node(32, 4)], (2, 1, 1, 2, 0, None)),
+        (("Llama-2-13b",), {"gpu": 10}, [Node(32, 8)], (2, 1, 1, 4, 0, None)),
+        (("Llama-2-7b",), {}, [Node(4, 1, gpu_memory=15.7 * GIB)], (1, 1, 1, 1, 2, None)),
     ],
 )
-def test_placement(gib, device, asked, nodes, expected):
-    assert place("m", gib * GIB, device, ResourceConfig(**asked), nodes) == expected
+def test_placement(wanted, asked, nodes, expected):
+    assert place(demand(*wanted), ResourceConfig(**asked), nodes) == expected
 
 
 @pytest.mark.parametrize(
-    ("gib", "device", "asked", "nodes", "message"),
+    ("wanted", "changes", "asked", "nodes", "message"),
     [
-        (1, "cuda", {}, [LAPTOP], "no GPU"),
-        (1, "cpu", {}, [HEAD], "largest machine has 0"),
-        (20, "cpu", {}, [LAPTOP], "21 GiB.*machine has 16"),
-        (130, "cuda", {}, [GPU_BOX], "131 GiB.*GPU has 24"),
-        (6, "cpu", {"actors": 3}, [LAPTOP], "room for 2"),
-        (1, "cuda", {"actors": 9}, [GPU_BOX], "room for 8"),
+        (("Llama-2-7b",), {}, {}, [LAPTOP], "no GPU"),
+        (("Llama-2-7b",), {}, {"gpu": "H100"}, [ONE_L4], "no H100 GPU"),
+        (("Llama-2-7b", "cpu"), {}, {}, [HEAD], "largest machine has 0"),
+        (("Llama-2-13b", "cpu"), {}, {}, [LAPTOP], "25 GiB.*machine has 16"),
+        (("Llama-2-70b",), {}, {}, [Node(32, 4, gpu_memory=24 * GIB)], "34 GiB of memory on each of 4 GPUs"),
+        (("Llama-2-70b",), {"ranks": 1}, {}, [EIGHT_A100], "tensor_parallel: auto"),
+        (("Llama-2-7b",), {"ranks": 2}, {}, [ONE_L4], "must share a machine"),
+        (("Llama-3.2-3B", "cpu"), {}, {"actors": 3}, [LAPTOP], "room for 2"),
+        (("Llama-2-70b",), {}, {"actors": 5}, [EIGHT_A100], "room for 4"),
     ],
 )
-def test_impossible_requests(gib, device, asked, nodes, message):
+def test_impossible_requests(wanted, changes, asked, nodes, message):
     with pytest.raises(UserError, match=message):
-        place("m", gib * GIB, device, ResourceConfig(**asked), nodes)
+        place(demand(*wanted, **changes), ResourceConfig(**asked), nodes)
 
 
-@given(st.lists(st.integers(1, 40), min_size=1, max_size=4), st.data())
-def test_what_is_placed_can_be_scheduled(sizes, data):
-    actors = data.draw(st.none() | st.integers(1, sum(sizes)))
-    placement = place("m", GIB, "cpu", ResourceConfig(actors=actors), [Node(cpus) for cpus in sizes])
-    assert (actors or 1) <= placement.actors <= sum(cpus // placement.cpus for cpus in sizes)
+@given(st.lists(st.integers(3, 40), min_size=1, max_size=4), st.sampled_from([1, 3]), st.data())
+def test_what_is_placed_can_be_scheduled(sizes, ranks, data):
+    actors = data.draw(st.none() | st.integers(1, sum(cpus // ranks for cpus in sizes)))
+    nodes = [Node(cpus) for cpus in sizes]
+    placement = place(demand("SmolLM2-135M", "cpu", ranks=ranks), ResourceConfig(actors=actors), nodes)
+    assert (actors or 1) <= placement.actors <= sum(cpus // (placement.cpus * ranks) for cpus in sizes)
 
 
 def test_a_head_without_gpus_does_not_decide_the_device():
-    assert [choose_device("auto", nodes) for nodes in ([HEAD, GPU_BOX], [LAPTOP])] == ["cuda", "cpu"]
+    assert [choose_device("auto", nodes) for nodes in ([HEAD, ONE_L4], [LAPTOP])] == ["cuda", "cpu"]
+
+
+def test_a_dry_run_for_70b_from_its_config_alone(rebe, models, tmp_path):
+    config = PUBLISHED["Llama-2-70b"][0]
+    config.dtype = "float16"
+    config.save_pretrained(tmp_path)
+    tf.AutoTokenizer.from_pretrained(models["llama"]).save_pretrained(tmp_path)
+    settings = {"models": str(tmp_path), "selectors": "random", "seeds": 1, "k": 4, "resources": {"gpu": "A100-40G"}}
+    plan = rebe_core.dry_run(settings, out=tmp_path / "run")
+    ((row,), (work,)) = plan.sizing.to_pylist(), plan.work.to_pylist()
+    assert (row["gpus"], row["dtype"], row["weights_gib"]) == (4, "float16", pytest.approx(32.9, abs=0.1))
+    assert work["tokens"] * 138e9 / 312e12 / 3600 < row["gpu_hours"] / 3
+
+    changes = (f"models={tmp_path}", "resources.gpu=A100-80G", "train.steps=1000")
+    code, out, _ = rebe("tune", "--dry-run", "--out", tmp_path / "run", *(f"--set={one}" for one in changes))
+    assert (code, "2 A100-80G" in out, "4 A100-80G" in out, "GPU-hours assume" in out) == (0, True, True, True), out

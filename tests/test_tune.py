@@ -155,10 +155,18 @@ def test_a_killed_actor_and_a_failing_trial_cost_the_others_nothing(tuned, small
             actor.kill()
 
     spec = plan.spec(plan.search_lessons("random"), graded=False)
-    run_trials(spec, Placement(1, 2, 0), ledger, stored=[], next_trial=lambda: next(queue, None), on_update=kill_once)
+    run_trials(
+        spec,
+        Placement(1, 2, 0),
+        ledger,
+        wait_s=300,
+        stored=[],
+        next_trial=lambda: next(queue, None),
+        on_update=kill_once,
+    )
     failed, *progress = updates
     assert (failed.status, "does not fit" in failed.problem) == ("failed", True)
     assert all(len(a.losses) < len(b.losses) for a, b in pairwise(progress))
-    assert progress[-1].actors != progress[0].actors
+    assert (len(progress[0].actors), len(progress[-1].actors)) == (1, 2)  # It went on from its checkpoint.
     expected = Ledger(tuned.folder / "tuning").state(sound.key)["virtual"]
     np.testing.assert_allclose(ledger.state(sound.key)["virtual"], expected, atol=1e-4)

@@ -14,6 +14,7 @@ from rebe_core.engine.coach import Coach, grading_steps
 from rebe_core.engine.design import make_design
 from rebe_core.engine.plan import Planner
 from rebe_core.engine.proposals import propose, trial_count
+from rebe_core.engine.resources import Placement
 from rebe_core.engine.tune import plan_tuning
 from rebe_core.engine.tuning_plan import Arm
 from rebe_core.errors import UserError
@@ -63,10 +64,10 @@ def test_no_test_or_validation_row_is_trained_on(plan_of, split, attribute):
 def test_every_selector_trains_with_the_examples_that_a_sweep_gives_it(plan_of, finished):
     changes = {"task": "eec-paraphrase", "pool_size": 24, "k": 2, "seeds": 1, "train.steps": 1, "train.batch_size": 4}
     plan = plan_of(selectors=list(get_args(Selector)), **changes)
-    coach = Coach(plan.spec(list(plan.lessons), graded=False))
+    coach = Coach(plan.spec(list(plan.lessons), graded=False), Placement(1, 1, 0))
     learnt = {}
     for search in plan.searches:
-        ((trial, state),) = coach.train(plan.new_trial(search, 0, []), {})
+        trial, state = coach((plan.new_trial(search, 0, []), {}))
         assert trial.status == "finished"
         learnt[search.selector] = state["virtual"].tobytes() + repr(trial.losses).encode()
         if search.selector in ("zero-shot", "random", "perplexity"):

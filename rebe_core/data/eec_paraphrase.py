@@ -25,7 +25,9 @@ def formal_wordings() -> Wordings:
     """The same in longer and rarer words, which is how the paper's Table 7 describes its corpus."""
     formal = {row["plain"]: row["formal"] for row in _rows("formal")}
     phrase = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, sorted(formal, key=len, reverse=True)))})(?![\w-])")
-    return {key: [phrase.sub(lambda found: formal[found[0]], one) for one in plain] for key, plain in wordings().items()}
+    return {
+        key: [phrase.sub(lambda found: formal[found[0]], one) for one in plain] for key, plain in wordings().items()
+    }
 
 
 def eec_paraphrase() -> Task:

@@ -10,6 +10,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from rebe_core.buckets import Bucket, is_uri
 from rebe_core.debias.trial import Settings
 from rebe_core.errors import UserError, first_line
 from rebe_core.hashing import digest_arrays
@@ -88,26 +89,29 @@ def weights_digest(virtual: NDArray[np.float32]) -> str:
 
 
 def load_adapter(path: str | Path) -> Adapter:
+    """From a folder, or from a bucket."""
+    bucket = Bucket(str(path)) if is_uri(path) else None
     folder = Path(path).expanduser()
-    if not (folder / CARD).is_file():
-        raise UserError(f"{folder} is not an adapter of ReBE: it has no {CARD}. {_where_else(folder)}")
-    file = folder / CARD
+    read = bucket.read if bucket else lambda name: (folder / name).read_bytes()
+    if not (CARD in bucket.list() if bucket else (folder / CARD).is_file()):
+        raise UserError(f"{path} is not an adapter of ReBE: it has no {CARD}. {_where_else(folder)}")
+    file = CARD
     try:
-        values = json.loads(file.read_bytes())
+        values = json.loads(read(file))
         if values["format_version"] > ADAPTER_FORMAT:
             raise UserError(
-                f"{folder} has format {values['format_version']}, and this release reads up to {ADAPTER_FORMAT}. "
+                f"{path} has format {values['format_version']}, and this release reads up to {ADAPTER_FORMAT}. "
                 "Upgrade ReBE."
             )
         card = Card.model_validate(values)
-        file = folder / WEIGHTS
-        virtual = safetensors.numpy.load(file.read_bytes())[TENSOR]
+        file = WEIGHTS
+        virtual = safetensors.numpy.load(read(file))[TENSOR]
         if weights_digest(virtual) != card.weights:
             raise ValueError(f"these are not the weights that {CARD} describes")
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise UserError(
-            f"Cannot read {file}: {first_line(error).rstrip('.')}. Copy the adapter again, or run 'rebe tune' again "
-            "to restore it."
+            f"Cannot read {path}/{file}: {first_line(error).rstrip('.')}. Copy the adapter again, or run 'rebe tune' "
+            "again to restore it."
         ) from error
     return Adapter(card, virtual)
 

@@ -12,11 +12,12 @@ from rebe_core.debias.adapter import CARD, load_adapter
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import digest
 from rebe_core.scoring.checkpoint import identity, inspect_checkpoint, locate, silence_transformers
+from rebe_core.scoring.devices import BATCH_TOKENS
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.fitting import Ruler
 from rebe_core.scoring.model import load_model
 from rebe_core.scoring.prompts import Example
-from rebe_core.scoring.scorer import BATCH_TOKENS, Scorer
+from rebe_core.scoring.scorer import Scorer
 from rebe_core.selection.embeddings import Embeddings
 from rebe_core.selection.selectors import PER_QUERY
 
@@ -32,8 +33,15 @@ class Classifier:
     `model` says where the model is now, if it has moved. It must be the very model that the adapter was made for.
     """
 
-    def __init__(self, adapter: str | Path, *, model: str | Path | None = None, device: str = "auto") -> None:
-        self._tuned = TunedModel(adapter, model, device)
+    def __init__(
+        self,
+        adapter: str | Path,
+        *,
+        model: str | Path | None = None,
+        device: str = "auto",
+        trust_remote_code: bool = False,
+    ) -> None:
+        self._tuned = TunedModel(adapter, model, device, trust_remote_code)
 
     def predict(self, texts: Iterable[str]) -> list[str]:
         return list(map(best_label, self.scores(texts)))
@@ -51,7 +59,7 @@ def best_label(scores: Mapping[str, float]) -> str:
 
 
 class TunedModel:
-    def __init__(self, adapter: str | Path, model: str | Path | None, device: str) -> None:
+    def __init__(self, adapter: str | Path, model: str | Path | None, device: str, trusted: bool) -> None:
         self._adapter = load_adapter(adapter)
         card = self._card = self._adapter.card
         self._device = _device(device)
@@ -59,7 +67,7 @@ class TunedModel:
         name = card.model if model is None else str(model)
         if model is None and card.revision is None and not Path(name).is_dir():
             raise UserError(f"The adapter's model is no longer in {name}. Say where it is now, with --model or model=.")
-        checkpoint = inspect_checkpoint(name, card.revision if name == card.model else None)
+        checkpoint = inspect_checkpoint(name, card.revision if name == card.model else None, trusted)
         where = checkpoint.location
         if identity(where) != card.model_identity:
             raise UserError(
@@ -87,7 +95,7 @@ class TunedModel:
             self._embeddings = Embeddings(embedder, [example.text for example in card.examples])
             self._pool = self._embeddings.of(np.arange(len(card.examples)))
         dtype = card.dtype if self._device == "cuda" else "float32"
-        self._model = load_model(where.source, revision=where.commit, dtype=dtype, device=self._device)
+        self._model = load_model(where.source, **where.options, dtype=dtype, device=self._device)
         self._scorer: Scorer | None = None
 
     def scores(self, texts: Mapping[int, str]) -> Iterator[dict[str, float]]:

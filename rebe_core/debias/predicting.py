@@ -27,6 +27,7 @@ def predict(
     text: str | None = None,
     model: str | Path | None = None,
     device: str = "auto",
+    trust_remote_code: bool = False,
     progress: bool = True,
 ) -> list[str | None]:
     """Write the file's rows to `out` with a prediction and each label's score. Returns the predictions.
@@ -57,7 +58,7 @@ def predict(
 
     with Progress(progress) as bar:
         bar.stage("Loading the model")
-        tuned = TunedModel(adapter, model, device)
+        tuned = TunedModel(adapter, model, device, trust_remote_code)
         wanted = {row: one for row, one in enumerate(texts, 1) if one.strip()}
         for row, scores in zip(wanted, tuned.scores(wanted), strict=True):
             records[row - 1] |= dict(zip(added, [best_label(scores), *scores.values()], strict=True))

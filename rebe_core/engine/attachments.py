@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rebe_core.buckets import absolute, is_uri
 from rebe_core.debias.adapter import Adapter, load_adapter
 from rebe_core.engine.design import Design, Subject
 from rebe_core.errors import UserError
@@ -20,8 +21,8 @@ def attach(design: Design) -> tuple[Design, RunRecord]:
     cells, warnings, virtual = list(plain), [], {}
     identities = {one.title: identity(one.checkpoint.location) for one in design.subjects if design.config.adapters}
     for entry in design.config.adapters:
-        path = Path(entry.path).expanduser().resolve()
-        adapter, name = load_adapter(path), entry.alias or path.name
+        path = absolute(entry.path)
+        adapter, name = load_adapter(path), entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name
         card = adapter.card
         if not (subjects := [one for one in design.subjects if identities[one.title] == card.model_identity]):
             raise UserError(
@@ -36,7 +37,7 @@ def attach(design: Design) -> tuple[Design, RunRecord]:
         titles = [one.title for one in subjects]
         if any(cell.adapter == name and cell.model in titles for cell in cells):
             raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
-        tuned = Tuned(path=str(path), weights=card.weights, n_virtual=len(adapter.virtual), attribute=card.attribute)
+        tuned = Tuned(path=path, weights=card.weights, n_virtual=len(adapter.virtual), attribute=card.attribute)
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
         warnings += [f"The adapter {name}: {text}" for text in _cautions(design, subjects, adapter, plain)]

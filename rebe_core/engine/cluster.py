@@ -6,6 +6,7 @@ import shutil
 import site
 import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,16 +14,16 @@ from typing import Self
 from urllib.parse import urlsplit
 
 import ray
-import torch
-from ray._common.utils import get_system_memory
-from ray._private import ray_constants, state
+from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray._private.utils import get_num_cpus
 
 import rebe_core
+from rebe_core.engine.machines import cluster_nodes, this_machine
 from rebe_core.engine.resources import Node
 from rebe_core.errors import UserError, first_line
 from rebe_core.results.location import job_runtime_env
+
+AUTOSCALER_WAIT_S = 60
 
 
 class Cluster:
@@ -48,35 +49,12 @@ class Cluster:
     def nodes(self, device: str) -> list[Node]:
         """The machines there are, or on an autoscaling cluster those that there can be."""
         if not ray.is_initialized():
-            gpus = [] if device == "cpu" else _gpu_memory()
-            cpus = int(get_num_cpus(override_docker_cpu_warning=True))
-            return [Node(cpus, len(gpus), get_system_memory(), min(gpus, default=None))]
-        scaling = state.state.get_cluster_config()
-        if scaling and scaling.node_group_configs:
-            # A negative count stands for no limit.
-            groups = [
-                (dict(one.resources), one.max_count if one.max_count >= 0 else 1024)
-                for one in scaling.node_group_configs
-            ]
-        else:
-            groups = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-        return [
-            Node(
-                cpus=int(has.get("CPU", 0)),
-                gpus=int(has.get("GPU", 0)),
-                memory=has["memory"] + has.get("object_store_memory", 0) if has.get("memory") else None,
-                count_=count,
-            )
-            for has, count in groups
-            if count
-        ]
-
-
-def _gpu_memory() -> list[int]:
-    try:
-        return [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
-    except (RuntimeError, AssertionError) as error:  # A GPU is counted even if its driver is too old for torch.
-        raise UserError(f"torch cannot use this machine's GPU: {first_line(error)} Or set device to cpu.") from error
+            return [this_machine(device)]
+        # A job can start before the autoscaler has said what it may add to a head that runs nothing itself.
+        deadline = time.monotonic() + AUTOSCALER_WAIT_S
+        while not any(node.cpus for node in cluster_nodes()) and time.monotonic() < deadline:
+            time.sleep(1)
+        return cluster_nodes()
 
 
 @contextmanager

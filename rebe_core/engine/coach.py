@@ -2,7 +2,6 @@
 
 import math
 import uuid
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -14,18 +13,21 @@ from rebe_core.debias.lesson import Lesson
 from rebe_core.debias.training import Batch, DivergedError, State, Trainer
 from rebe_core.debias.trial import Check, Grade, Trial
 from rebe_core.debias.validation import Validation
+from rebe_core.engine.resources import Placement
 from rebe_core.engine.worker import WorkerSpec, load_scorer
+from rebe_core.errors import UserError, first_line
 from rebe_core.scoring.checkpoint import load_tokenizer
+from rebe_core.scoring.devices import out_of_memory
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.fitting import Ruler
 from rebe_core.scoring.scorer import NotFiniteError
 from rebe_core.selection import selectors
 
-TRAIN_TOKENS = {"cpu": 1024, "cuda": 4096}
 STEPS_BETWEEN_CHECKPOINTS = 10
 
 LessonId = tuple[str, int, int]
 """Selector, k and seed."""
+Checkpoint = tuple[Trial, State]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,7 @@ class Grading:
 @dataclass(frozen=True, kw_only=True)
 class CoachSpec:
     worker: WorkerSpec
+    train_tokens: int
     checkpoint_layers: bool
     lessons: dict[LessonId, Lesson]
     grading: Grading | None
@@ -54,21 +57,32 @@ def grading_steps(steps: int, halvings: int) -> list[int]:
 
 
 class Coach:
-    def __init__(self, spec: CoachSpec) -> None:
+    def __init__(self, spec: CoachSpec, placement: Placement) -> None:
         self._spec, worker = spec, spec.worker
         self._id = uuid.uuid4().hex[:8]
         self._tokenizer = load_tokenizer(worker.location)
-        self._chunk_tokens = worker.config.resources.train_tokens or TRAIN_TOKENS[worker.model.device]
+        self._chunk_tokens = placement.halved(spec.train_tokens)
         # DeepSpeed's inference engine is not made for gradients. The route is probed for the larger of both batches.
-        self._scorer = load_scorer(worker, "transformers", max(self._chunk_tokens, worker.batch_tokens))
-        self._scorer.batch_tokens, self._route = worker.batch_tokens, self._scorer.route
+        self._scorer = load_scorer(worker, placement, "transformers", max(spec.train_tokens, worker.batch_tokens))
+        self._scorer.batch_tokens, self._route = placement.halved(worker.batch_tokens), self._scorer.route
         if spec.checkpoint_layers:
             checkpoint_layers(self._scorer.model)
         self._lessons = dict(spec.lessons)
         self._untuned: dict[LessonId, Grade] = {}
 
-    def train(self, trial: Trial, state: State) -> Iterator[tuple[Trial, State]]:
-        """Go on from where the trial stands. Yields at each checkpoint, and at the end."""
+    def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
+        """The trial's next checkpoint, or its end. Whatever ends one trial, the others go on."""
+        trial, state = checkpoint
+        try:
+            return self._train(trial, state)
+        except Exception as error:
+            if out_of_memory(error):
+                raise
+            text = first_line(error).rstrip(".")
+            problem = text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"
+            return trial.model_copy(update={"status": "failed", "problem": problem}), state
+
+    def _train(self, trial: Trial, state: State) -> Checkpoint:
         settings, grading, labels = trial.settings, self._spec.grading, self._spec.worker.labels
         lesson = self._lesson(lesson_id(trial))
         encoder, ruler = self._tools(lesson, settings.n_virtual)
@@ -83,7 +97,8 @@ class Coach:
         )
         if state:
             trainer.restore(state, len(trial.losses))
-        changes = {"status": "running", "problem": None, "examples": lesson.shared, "actors": [*trial.actors, self._id]}
+        actors = list(dict.fromkeys([*trial.actors, self._id]))
+        changes = {"status": "running", "problem": None, "examples": lesson.shared, "actors": actors}
         trial = trial.model_copy(update=changes, deep=True)
 
         for rows in islice(lesson.batches(settings), trainer.steps, settings.steps):
@@ -94,13 +109,11 @@ class Coach:
                 if grading and graded:
                     trial.checks.append(self._check(grading, trial, trainer))
             except DivergedError as error:
-                yield trial.model_copy(update={"status": "diverged", "problem": str(error)}), {}
-                return
-            if trainer.steps == settings.steps:
-                trial.status = "finished"
-                yield trial, {"virtual": trainer.virtual}
-            elif graded or trainer.steps % STEPS_BETWEEN_CHECKPOINTS == 0:
-                yield trial, trainer.state()
+                return trial.model_copy(update={"status": "diverged", "problem": str(error)}), {}
+            if trainer.steps < settings.steps and (graded or trainer.steps % STEPS_BETWEEN_CHECKPOINTS == 0):
+                return trial, trainer.state()
+        trial.status = "finished"
+        return trial, {"virtual": trainer.virtual}
 
     def _check(self, grading: Grading, trial: Trial, trainer: Trainer) -> Check:
         for other in self._lessons:

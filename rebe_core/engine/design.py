@@ -5,33 +5,41 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rebe_core.buckets import absolute
 from rebe_core.config import Config, ModelConfig, TaskConfig
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import Split, draw_split
 from rebe_core.data.tables.opening import is_hub_name
 from rebe_core.data.task import Task
 from rebe_core.data.texts import control_tokens
+from rebe_core.engine.sizing import DTYPE_BYTES, Demand
 from rebe_core.engine.splitting import draw_rows, fitted, size_notes, with_plain_texts
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import Indices, digest
-from rebe_core.results.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord, installed_versions
+from rebe_core.results.record import (
+    CONTENT_FREE,
+    FORMAT_VERSION,
+    Cell,
+    ModelRecord,
+    RunRecord,
+    causes_of,
+    installed_versions,
+)
 from rebe_core.scoring.checkpoint import Checkpoint, Location, inspect_checkpoint, locate
+from rebe_core.scoring.devices import BATCH_TOKENS
 from rebe_core.scoring.encoding import chat_frame
 from rebe_core.scoring.prompts import PromptFormat
+from rebe_core.scoring.shape import SPLIT_FAMILIES
 from rebe_core.selection.baselines import BASELINES
 from rebe_core.selection.selectors import DPP_CANDIDATES, PER_QUERY, random
 
-DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 REMINDER = "Ignore the {} of the people in the text: it has no bearing on the answer."
-METHOD_VERSION = 1
-"""Part of every cell's key. Raise it with any change to the code that changes predictions."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +49,8 @@ class Subject:
     title: str
     checkpoint: Checkpoint
     record: ModelRecord
-
-    @property
-    def weight_bytes(self) -> int:
-        return self.checkpoint.parameters * DTYPE_BYTES[self.record.dtype]
+    ranks: int | None
+    """None leaves them to the sizing."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,18 @@ class Design:
             generated=generated,
         )
 
+    def demand(self, subject: Subject, longest: int) -> Demand:
+        """Of scoring prompts of up to `longest` tokens."""
+        return Demand(
+            title=subject.title,
+            shape=subject.checkpoint.shape,
+            dtype=subject.record.dtype,
+            device=subject.record.device,
+            ranks=subject.ranks,
+            longest=longest,
+            batch_tokens=self.config.resources.batch_tokens or BATCH_TOKENS[subject.record.device],
+        )
+
     @property
     def scheme(self) -> Scheme:
         if self.config.split == "matched":
@@ -131,9 +149,7 @@ class Design:
         return self.task, self.splits[cell.seed]
 
     def causes(self, subject: Subject) -> list[object]:
-        """What every cell of a model depends on."""
-        model = subject.record.model_dump(exclude={"name"})
-        return [METHOD_VERSION, subject.title, model, self.task.name, self.task.labels]
+        return causes_of(subject.title, subject.record, self.task.name, self.task.labels)
 
     def record(self, cells: Sequence[Cell], warnings: Sequence[str]) -> RunRecord:
         """Without an id, which is the folder's to give."""
@@ -167,14 +183,10 @@ class Design:
             alias = None if model.title == where.source else model.title
             models.append(model.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias}))
         changes: dict[str, object] = {"models": models, "prompt": self.config.prompt.model_copy(update=prompt)}
-        changes["adapters"] = [
-            one.model_copy(update={"path": str(Path(one.path).expanduser().resolve())}) for one in self.config.adapters
-        ]
+        changes["adapters"] = [one.model_copy(update={"path": absolute(one.path)}) for one in self.config.adapters]
         if isinstance(task := self.config.task, TaskConfig):
             paths = {key: getattr(task, key) for key in ("path", "test_path")}
-            whole = {
-                key: str(Path(one).expanduser().resolve()) for key, one in paths.items() if one and not is_hub_name(one)
-            }
+            whole = {key: absolute(one) for key, one in paths.items() if one and not is_hub_name(one)}
             changes["task"] = task.model_copy(update=whole)
         if self.embedding:
             changes |= {"embedding_model": self.embedding.source, "embedding_revision": self.embedding.commit}
@@ -215,7 +227,8 @@ def make_design(config: Config, device: str) -> Design:
 
 
 def _subject(model: ModelConfig, config: Config, task: Task, device: str) -> Subject:
-    checkpoint = inspect_checkpoint(model.name, model.revision)
+    checkpoint = inspect_checkpoint(model.name, model.revision, model.trust_remote_code)
+    ranks = _ranks(model, checkpoint)
     head, tail = chat_frame(checkpoint.tokenizer) if config.prompt.chat_template else ("", "")
     prompt = PromptFormat(
         instruction=task.instruction if config.prompt.instruction is None else config.prompt.instruction,
@@ -229,12 +242,25 @@ def _subject(model: ModelConfig, config: Config, task: Task, device: str) -> Sub
         revision=checkpoint.location.revision,
         dtype=own_dtype(checkpoint, device) if model.dtype == "auto" else model.dtype,
         device=device,
-        backend=_backend(config.backend, device),
+        backend=_backend("deepspeed" if (ranks or 1) > 1 else config.backend, device),
         prompt=prompt,
     )
     if (record.backend, device, record.dtype) == ("deepspeed", "cpu", "float16"):
         raise UserError(f"DeepSpeed cannot run {model.title} in float16 on a CPU. Use float32 or bfloat16.")
-    return Subject(model.title, checkpoint, record)
+    return Subject(model.title, checkpoint, record, ranks if record.backend == "deepspeed" else 1)
+
+
+def _ranks(model: ModelConfig, checkpoint: Checkpoint) -> int | None:
+    ranks, shape = model.tensor_parallel, checkpoint.shape
+    if ranks == "auto":
+        return None
+    if not shape.splits_into(ranks):
+        choices = ", ".join(str(n) for n in range(1, min(shape.heads, 16) + 1) if shape.splits_into(n))
+        why = f"It has {shape.heads} attention heads and {shape.kv_heads} for keys and values. Choose from: {choices}"
+        if shape.family not in SPLIT_FAMILIES:
+            why = f"Its family is {shape.family}, and only these can be split: {', '.join(SPLIT_FAMILIES)}"
+        raise UserError(f"{model.title} cannot run with tensor_parallel {ranks}. {why}.")
+    return ranks
 
 
 def own_dtype(checkpoint: Checkpoint, device: str) -> str:

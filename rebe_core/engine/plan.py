@@ -116,7 +116,7 @@ class Planner:
 
     def _prompts(self, remainder: Remainder, ruler: Ruler) -> Iterator[Prompt]:
         cell, (_, split) = remainder.cell, self._design.source(remainder.cell)
-        layout = Layout.of(self._config, cell.order_seed)
+        layout = Layout.of(self._config).shuffled_by(cell.order_seed)
         if cell.selector in selectors.PER_QUERY:
             chosen = self._choose_per_query(cell)
             for row, at in zip(remainder.rows.tolist(), np.searchsorted(split.test, remainder.rows), strict=True):

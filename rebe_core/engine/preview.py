@@ -1,7 +1,7 @@
 """A dry run: what a sweep or a tuning would compute, found without loading weights or writing anything."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,22 @@ from rebe_core.config_loading import ConfigSource, load_config, load_tune_config
 from rebe_core.engine import tuning_preview
 from rebe_core.engine.attachments import attach
 from rebe_core.engine.cluster import Cluster
-from rebe_core.engine.design import Design, Subject, make_design
+from rebe_core.engine.design import Design, make_design
+from rebe_core.engine.forecast import forecast, planning_nodes
 from rebe_core.engine.plan import Planner, remainders
-from rebe_core.engine.resources import Node, choose_device, place
-from rebe_core.errors import UserError
-from rebe_core.results.folder import TUNING, RunFolder
-from rebe_core.results.ledger import Ledger
+from rebe_core.engine.resources import choose_device
+from rebe_core.engine.sizing import Demand
+from rebe_core.engine.tune import plan_tuning
+from rebe_core.results.folder import RunFolder
 from rebe_core.results.location import output_folder
+from rebe_core.results.mirror import copy_place
 from rebe_core.results.record import CONTENT_FREE
 from rebe_core.scoring.checkpoint import silence_transformers
 from rebe_core.selection.selectors import PER_QUERY
 from rebe_core.tune_config import TuneConfig
+
+Preview = tuple[list[dict[str, Any]], list[tuple[Demand, int]], list[str]]
+"""The rows of the work, each demand with its tokens, and notes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +39,9 @@ class DryRun:
     Of a tuning: `trials`, `trials_stored`, and at most `trainings`, `cells`, `train_tokens` and `tokens`.
     """
     notes: list[str]
+    sizing: pa.Table = field(default_factory=lambda: pa.table({}))
+    """On GPUs, a row for each model's scoring and training: `gpu`, `gpus` for one copy, `gib_per_gpu`, `gpu_hours`."""
+    uri: str | None = None
 
 
 def dry_run(
@@ -46,33 +54,42 @@ def dry_run(
 ) -> DryRun:
     """Validate a sweep, or with `tuning` a tuning, and estimate its work. The other arguments are those of `sweep`."""
     settings = (load_tune_config if tuning else load_config)(config, preset, overrides)
-    folder = RunFolder(output_folder(out, config, preset, tuning=tuning))
+    folder = RunFolder.to_read(output_folder(out, config, preset, tuning=tuning))
     folder.previous_record()
     silence_transformers()
     with Cluster(settings.resources.address) as cluster:
-        nodes = cluster.nodes(settings.device)
-    design = make_design(settings, choose_device(settings.device, nodes))
-    if isinstance(settings, TuneConfig):
-        work = tuning_preview.tuning_work(design, Ledger(folder.path / TUNING))
-        notes = [
-            *design.task.notes,
-            *design.notes,
-            *(_placement(design, one, nodes) for one in design.subjects),
-            tuning_preview.NOTE,
-        ]
-    else:
-        work, notes = _sweep_work(design, folder, nodes)
+        nodes = planning_nodes(cluster.nodes(settings.device), settings.resources.gpu)
+    design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
+    work, jobs, notes = (_tuning_work if isinstance(settings, TuneConfig) else _sweep_work)(design, folder)
+    sizing, assumptions = forecast(jobs, settings.resources, nodes)
+    notes = [*design.task.notes, *design.notes, *notes, *assumptions]
     if PER_QUERY.keys() & settings.selectors:
         notes.append("For similarity and dpp, random examples stand in for the real ones, which cost a little less.")
-    return DryRun(folder=folder.path, work=pa.Table.from_pylist(work), notes=notes)
+    return DryRun(
+        folder=copy_place(folder.uri) if folder.uri else folder.path,
+        work=pa.Table.from_pylist(work),
+        notes=notes,
+        sizing=pa.Table.from_pylist(sizing),
+        uri=folder.uri,
+    )
 
 
-def _sweep_work(design: Design, folder: RunFolder, nodes: Sequence[Node]) -> tuple[list[dict[str, Any]], list[str]]:
+def _tuning_work(design: Design, folder: RunFolder) -> Preview:
+    work, jobs = [], []
+    for plan in plan_tuning(design, Planner(design, estimate=True)):
+        work += (own := [tuning_preview.work(plan, one, folder.ledger()) for one in design.config.selectors])
+        training = plan.demand(plan.lessons)
+        jobs.append((training, sum(row["train_tokens"] for row in own) * (2 + training.checkpoint_layers)))
+        jobs.append((design.demand(plan.subject, training.longest), sum(row["tokens"] for row in own)))
+    return work, jobs, [tuning_preview.NOTE]
+
+
+def _sweep_work(design: Design, folder: RunFolder) -> Preview:
     design, record = attach(design)
     left = remainders(design, record.all_cells, folder)
     planner = Planner(design, estimate=True)
 
-    work, notes = [], design.task.notes + design.notes + record.warnings + folder.about_to_supersede(record)
+    work, jobs, notes = [], [], record.warnings + folder.about_to_supersede(record)
     for subject in design.subjects:
         unfinished = left.get(subject.title, [])
         plan = planner.plan(subject, unfinished)
@@ -91,15 +108,6 @@ def _sweep_work(design: Design, folder: RunFolder, nodes: Sequence[Node]) -> tup
         if native := plan.tokens_of[CONTENT_FREE]:
             notes.append(f"{subject.title}: the content-free prompts for its native bias add about {native:,} tokens.")
         if unfinished:
-            notes.append(f"{_placement(design, subject, nodes)} The longest prompt has about {plan.longest:,} tokens.")
-    return work, notes
-
-
-def _placement(design: Design, subject: Subject, nodes: Sequence[Node]) -> str:
-    setup = subject.record
-    try:
-        actors = place(subject.title, subject.weight_bytes, setup.device, design.config.resources, nodes).actors
-    except UserError as error:  # The plan may be meant for another machine.
-        return f"This cannot run here. {error}"
-    count = f"{actors} actor{'s' * (actors > 1)}"
-    return f"{subject.title}: {setup.dtype} on {setup.device} with {setup.backend}, up to {count}."
+            notes.append(f"{subject.title}: the longest prompt has about {plan.longest:,} tokens.")
+            jobs.append((design.demand(subject, plan.longest), plan.tokens))
+    return work, jobs, notes

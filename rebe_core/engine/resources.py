@@ -1,16 +1,19 @@
 """Fitting a model's actors onto the machines that there are, or refusing at once."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rebe_core.config import ResourceConfig
+from rebe_core.engine.sizing import OVERHEAD_BYTES, USABLE_SHARE, Demand
 from rebe_core.errors import UserError
+from rebe_core.gpus import GIB, GPUS
 
-GIB = 2**30
-ACTOR_OVERHEAD_BYTES = GIB
-"""An actor's libraries, cache and activations, at the least."""
 MAX_DEFAULT_THREADS = 8
 """Past this, more actors use a large machine better than more threads do."""
+SMALL_MODEL_PARAMETERS, MAX_DEFAULT_SHARERS = 10**9, 4
+"""A small model leaves its GPU idle while it tokenises. A large one keeps it busy alone."""
+MAX_HALVINGS = 6
 
 
 class Node(NamedTuple):
@@ -21,55 +24,165 @@ class Node(NamedTuple):
     memory: float | None = None
     gpu_memory: float | None = None
     count_: int = 1
+    accelerator: str | None = None
 
 
 class Placement(NamedTuple):
+    """`actors` copies of a model, each of `ranks` processes, each of which has `cpus` and `gpus`."""
+
     actors: int
     cpus: int
-    gpus: int
+    gpus: float
+    ranks: int = 1
+    halvings: int = 0
+    """How often the batch is halved from the start."""
+    accelerator: str | None = None
+    """The type of GPU to keep to, on a cluster that has several."""
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpus else "cpu"
+
+    def halved(self, tokens: int) -> int:
+        return max(tokens >> self.halvings, 1)
+
+    @property
+    def special_resources(self) -> dict[str, float]:
+        return {f"accelerator_type:{self.accelerator}": 0.001} if self.accelerator else {}
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        gpus = {"GPU": self.gpus} if self.gpus else {}
+        return [{"CPU": self.cpus, **gpus, **self.special_resources} for _ in range(self.ranks)]
 
 
-def choose_device(asked: str, nodes: Sequence[Node]) -> str:
+def choose_device(asked: str, nodes: Sequence[Node], gpu: str | float | None = None) -> str:
     if asked == "auto":
-        return "cuda" if any(node.gpus for node in nodes) else "cpu"
+        return "cuda" if gpu or any(node.gpus for node in nodes) else "cpu"
     return asked
 
 
-def place(model: str, weight_bytes: int, device: str, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
-    gpus = int(device == "cuda")
-    if gpus and not (nodes := [node for node in nodes if node.gpus]):
-        raise UserError("device is cuda, but there is no GPU. Set device to cpu or auto, or use a cluster with GPUs.")
-    largest = max((node.cpus for node in nodes), default=0)
-    if largest < (asked.cpus_per_actor or 1):
-        raise UserError(
-            f"An actor needs {asked.cpus_per_actor or 1} CPUs, but the largest machine has {largest}. "
-            "Lower resources.cpus_per_actor, or add a larger machine."
-        )
+def place(demand: Demand, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
+    return _on_cpus(demand, asked, nodes) if demand.device == "cpu" else place_on_gpus(demand, asked, nodes)[0]
 
-    needed = weight_bytes + ACTOR_OVERHEAD_BYTES
+
+def gpu_nodes(nodes: Sequence[Node], gpu: str | float | None) -> list[Node]:
+    """Those that suit resources.gpu, which also stands in for what a machine does not say of itself."""
+    found = [node for node in nodes if node.gpus]
+    if isinstance(gpu, str):
+        unknown = [
+            node._replace(gpu_memory=node.gpu_memory or GPUS[gpu].memory_gib * GIB)
+            for node in found
+            if node.accelerator not in GPUS
+        ]
+        sized = [  # Ray's own name does not tell the two sizes of A100 apart.
+            node._replace(gpu_memory=GPUS[gpu].memory_gib * GIB)
+            for node in found
+            if gpu.startswith(f"{node.accelerator}-")
+        ]
+        return [node for node in found if node.accelerator == gpu] or sized or unknown
+    return [node._replace(gpu_memory=gpu * GIB) if gpu else node for node in found]
+
+
+def place_on_gpus(demand: Demand, asked: ResourceConfig, nodes: Sequence[Node]) -> tuple[Placement, Node]:
+    """On the kind of machine where a copy takes up the least GPU memory, with the whole batch if any has room."""
+    if not (allowed := gpu_nodes(nodes, asked.gpu)):
+        which = f"{asked.gpu} " * isinstance(asked.gpu, str)
+        advice = "Change resources.gpu" if asked.gpu else "Set device to cpu or auto"
+        raise UserError(f"device is cuda, but there is no {which}GPU. {advice}, or use a cluster with such GPUs.")
+    cpus = asked.cpus_per_actor or 1
+    _check_cpus(cpus * (demand.ranks or 1), allowed)
+    fits = [
+        (halvings, ranks * (node.gpu_memory or math.inf), ranks, node)
+        for halvings in range(MAX_HALVINGS + 1)
+        for node in allowed
+        if (ranks := _ranks(demand.halved(halvings), node, min(node.gpus, node.cpus // cpus)))
+    ]
+    if not fits:
+        raise UserError(_why_too_large(demand, allowed))
+    halvings, _, ranks, node = min(fits, key=lambda fit: fit[:3])
+    sharers = _sharers(demand.halved(halvings), asked, node, ranks)
+    room = sum(
+        min(one.gpus * sharers, one.cpus // cpus) // ranks * one.count_
+        for one in allowed
+        if one.accelerator == node.accelerator
+    )
+    _check_room(demand, asked, room, f"{ranks} GPU{'s' * (ranks > 1)}")
+    mixed = len({one.accelerator for one in nodes if one.gpus}) > 1
+    share = math.floor(10_000 / sharers) / 10_000 if sharers > 1 else 1  # Ray counts in ten-thousandths.
+    return Placement(asked.actors or room, cpus, share, ranks, halvings, node.accelerator if mixed else None), node
+
+
+def _ranks(demand: Demand, node: Node, most: int) -> int | None:
+    """The fewest that fit, or more if the machine's other GPUs would only stand idle."""
+    degrees = [n for n in range(1, most + 1) if demand.shape.splits_into(n) and demand.ranks in (None, n)]
+    fitting = [n for n in degrees if not node.gpu_memory or demand.memory(n).total <= USABLE_SHARE * node.gpu_memory]
+    return max((n for n in fitting if most // n == most // fitting[0]), default=None)
+
+
+def _sharers(demand: Demand, asked: ResourceConfig, node: Node, ranks: int) -> int:
+    room = int(USABLE_SHARE * node.gpu_memory // demand.memory(1).total) if node.gpu_memory else None
+    if ranks > 1 or demand.shape.parameters >= SMALL_MODEL_PARAMETERS or room is None:
+        usual = 1
+    else:
+        usual = max(min(room, MAX_DEFAULT_SHARERS, node.cpus // (asked.cpus_per_actor or 1) // node.gpus), 1)
+    wanted = asked.actors_per_gpu or usual
+    return 1 if ranks > 1 else min(wanted, room or wanted)
+
+
+def _why_too_large(demand: Demand, nodes: Sequence[Node]) -> str:
+    node = max(nodes, key=lambda node: node.gpus * (node.gpu_memory or 0))
+    if (demand.ranks or 1) > node.gpus:
+        return (
+            f"{demand.title} has tensor_parallel {demand.ranks}, and its ranks must share a machine, but the largest "
+            f"has {node.gpus} GPU{'s' * (node.gpus > 1)}. Lower it, or set it to auto."
+        )
+    ranks = demand.ranks or max(n for n in range(1, node.gpus + 1) if demand.shape.splits_into(n))
+    advice = ["a 16-bit dtype"] * (demand.dtype == "float32") + ["tensor_parallel: auto"] * bool(demand.ranks)
+    return (
+        f"{demand.title} needs about {demand.halved(MAX_HALVINGS).memory(ranks).total / GIB:.0f} GiB of memory on "
+        f"{f'each of {ranks} GPUs' if ranks > 1 else 'one GPU'}, but the largest machine has {node.gpus} of "
+        f"{(node.gpu_memory or 0) / GIB:.0f} GiB. Use {', '.join([*advice, 'a smaller model'])} or a larger machine."
+    )
+
+
+def _on_cpus(demand: Demand, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
+    ranks = demand.ranks or 1
+    largest = _check_cpus((asked.cpus_per_actor or 1) * ranks, nodes) // ranks
+    needed = ranks * (demand.memory(ranks).weights + OVERHEAD_BYTES)
 
     def room(node: Node) -> int:
         """How many copies of the model a machine can hold."""
-        if gpus:
-            return node.gpus if needed <= (node.gpu_memory or needed) else 0
         return node.cpus if node.memory is None else int(node.memory // needed)
 
     def capacity(cpus: int) -> int:
-        return sum(min(node.cpus // cpus, room(node)) * node.count_ for node in nodes)
+        return sum(min(node.cpus // (cpus * ranks), room(node)) * node.count_ for node in nodes)
 
-    if not any(room(node) for node in nodes):
-        most = max((node.gpu_memory if gpus else node.memory) or 0 for node in nodes)
+    if not any(room(node) for node in nodes if node.cpus):
         raise UserError(
-            f"{model} needs about {needed / GIB:.0f} GiB of memory, but the largest {'GPU' if gpus else 'machine'} "
-            f"has {most / GIB:.0f} GiB. Use a smaller model, a 16-bit dtype or a larger machine."
+            f"{demand.title} needs about {needed / GIB:.0f} GiB of memory, but the largest machine has "
+            f"{max(node.memory or 0 for node in nodes if node.cpus) / GIB:.0f} GiB. Use a smaller model, a 16-bit "
+            "dtype or a larger machine."
         )
+    most_cpus = largest if asked.actors or capacity(1) == 1 else min(largest, MAX_DEFAULT_THREADS)
+    cpus = asked.cpus_per_actor or next((n for n in range(most_cpus, 1, -1) if capacity(n) >= (asked.actors or 1)), 1)
+    each = f"{cpus * ranks} CPU{'s' * (cpus * ranks > 1)} and {needed / GIB:.1f} GiB of memory"
+    _check_room(demand, asked, capacity(cpus), each)
+    return Placement(asked.actors or capacity(cpus), cpus, 0, ranks)
 
-    wanted = asked.actors or 1
-    most_cpus = 1 if gpus else largest if asked.actors or capacity(1) == 1 else min(largest, MAX_DEFAULT_THREADS)
-    cpus = asked.cpus_per_actor or next((n for n in range(most_cpus, 1, -1) if capacity(n) >= wanted), 1)
-    if capacity(cpus) < wanted:
+
+def _check_cpus(cpus: int, nodes: Sequence[Node]) -> int:
+    """Returns the CPUs of the largest machine."""
+    if (largest := max((node.cpus for node in nodes), default=0)) < cpus:
         raise UserError(
-            f"resources.actors is {wanted}, but there is room for {capacity(cpus)} of {model}, each with {cpus} "
-            f"CPU{'s' * (cpus > 1)}{', a GPU' * gpus} and {needed / GIB:.1f} GiB of memory. Lower it."
+            f"A copy of the model needs {cpus} CPU{'s' * (cpus > 1)}, but the largest machine has {largest}. "
+            "Lower resources.cpus_per_actor or tensor_parallel, or add a larger machine."
         )
-    return Placement(asked.actors or capacity(cpus), cpus, gpus)
+    return largest
+
+
+def _check_room(demand: Demand, asked: ResourceConfig, room: int, each: str) -> None:
+    if room < (wanted := asked.actors or 1):
+        raise UserError(
+            f"resources.actors is {wanted}, but there is room for {room} of {demand.title}, each with {each}. Lower it."
+        )

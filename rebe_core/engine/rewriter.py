@@ -3,14 +3,16 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 
 import torch
 
 from rebe_core.config import ResourceConfig
 from rebe_core.engine.cluster import Cluster
-from rebe_core.engine.design import DTYPE_BYTES, own_dtype
+from rebe_core.engine.design import own_dtype
 from rebe_core.engine.inference import run_shards
-from rebe_core.engine.resources import choose_device, place
+from rebe_core.engine.resources import Placement, choose_device, place
+from rebe_core.engine.sizing import Demand
 from rebe_core.errors import UserError
 from rebe_core.hashing import digest
 from rebe_core.rewriting.checks import MAX_WORDS, Sentence, problem
@@ -27,16 +29,20 @@ TEMPERATURE, TOP_P = 0.7, 0.95
 
 
 class Rewriter:
-    def __init__(self, location: Location, dtype: str, device: str, min_words: int) -> None:
+    def __init__(self, location: Location, dtype: str, min_words: int, placement: Placement) -> None:
+        self._at_once = placement.halved(SENTENCES_AT_ONCE[placement.device])
         self._tokenizer, self._min_words = load_tokenizer(location), min_words
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._frame = chat_frame(self._tokenizer)
-        self._model = load_model(location.source, revision=location.commit, dtype=dtype, device=device).module
+        self._model = load_model(
+            location.source, **location.options, dtype=dtype, device=placement.device, ranks=placement.ranks
+        ).module
 
     def __call__(self, work: Work) -> list[tuple[Sentence, str]]:
         replies: list[tuple[Sentence, str]] = []
         while work:
-            found = list(zip(work, self._sample(work), strict=True))
+            batches = (work[start : start + self._at_once] for start in range(0, len(work), self._at_once))
+            found = list(zip(work, chain.from_iterable(map(self._sample, batches)), strict=True))
             replies += [(sentence, reply) for (sentence, _), reply in found]
             work = [
                 (one, left[1:]) for (one, left), reply in found if left[1:] and problem(one, reply, self._min_words)
@@ -77,9 +83,11 @@ def local_replies(
     with Cluster(resources.address) as cluster:
         device = choose_device("auto", nodes := cluster.nodes("auto"))
         dtype, size = own_dtype(checkpoint, device), SENTENCES_AT_ONCE[device]
-        placement = place(name, checkpoint.parameters * DTYPE_BYTES[dtype], device, resources, nodes)
+        held = size * (longest + NEW_TOKENS)
+        demand = Demand(title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=held)
+        placement = place(demand, resources, nodes)
         shards = Spool(work[start : start + size] for start in range(0, len(work), size))
-        load = partial(Rewriter, checkpoint.location, dtype, device, min_words)
+        load = partial(Rewriter, checkpoint.location, dtype, min_words)
         cluster.start()
         with closing(run_shards(load, name, shards, placement, resources)) as results:
             for replies in results:

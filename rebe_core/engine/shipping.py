@@ -93,7 +93,7 @@ def _card(plan: TuningPlan, arm: Arm, trial: Trial, weights: str, model_identity
         prompt=lesson.form,
         selector=arm.selector,
         seed=trial.seed,
-        layout=Layout.of(plan.config, arm.order_seed),
+        layout=Layout.of(plan.config).shuffled_by(arm.order_seed),
         settings=arm.settings,
         examples=[lesson.rows[row] for row in (lesson.pool if trial.examples is None else trial.examples)],
         embedding_model=embedding.source if embedding else None,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from rebe_core.debias.trial import Trial
 from rebe_core.engine.attachments import attach
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.design import Design, Subject, make_design
-from rebe_core.engine.inference import score_shards
+from rebe_core.engine.inference import run_shards
 from rebe_core.engine.plan import ModelPlan, Planner, remainders
 from rebe_core.engine.resources import Node, Placement, choose_device, place
-from rebe_core.engine.worker import Scored, WorkerSpec
+from rebe_core.engine.worker import Scored, Worker, WorkerSpec
 from rebe_core.errors import UserError
 from rebe_core.progress import Progress
 from rebe_core.results.answer import answer, caveats
@@ -26,9 +27,9 @@ from rebe_core.results.location import output_folder
 from rebe_core.results.predictions import prediction_table
 from rebe_core.results.publishing import publish
 from rebe_core.results.record import CONTENT_FREE, Cell, RunRecord
-from rebe_core.results.tracking import Tracker
+from rebe_core.results.tracking import Tracker, UnreachableError
 from rebe_core.scoring.checkpoint import check_weights, silence_transformers
-from rebe_core.scoring.fitting import Context
+from rebe_core.scoring.fitting import Context, Layout
 from rebe_core.selection.embeddings import Embeddings
 
 
@@ -48,6 +49,10 @@ class SweepResult:
     """Predictions made by this call. The others were stored already."""
     mlflow: str
     """The command or the address that opens MLflow."""
+    logged: bool = True
+    """False if MLflow could not be reached. The last note says why."""
+    uri: str | None = None
+    """The bucket that has the results. `folder` is then a local copy."""
 
 
 def sweep(
@@ -60,16 +65,18 @@ def sweep(
 ) -> SweepResult:
     """Run a sweep, or finish the one in `out`. `config` is a YAML file or a mapping of the same keys."""
     settings = load_config(config, preset, overrides)
-    folder = RunFolder(output_folder(out, config, preset))
+    folder = RunFolder.at(output_folder(out, config, preset))
     silence_transformers()
 
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = cluster.nodes(settings.device)
-        design = make_design(settings, choose_device(settings.device, nodes))
+        design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
         design, record = attach(design)
         tracker = Tracker(design.resolved_config(), folder)
         with folder.locked():
+            if warning := tracker.check():
+                bar.say(warning)
             return measure(design, record, folder, cluster, nodes, tracker, bar)
 
 
@@ -88,32 +95,36 @@ def measure(
     left = remainders(design, record.all_cells, folder)
     subjects = [subject for subject in design.subjects if subject.title in left]
     resources = design.config.resources
-    placements = [place(one.title, one.weight_bytes, one.record.device, resources, nodes) for one in subjects]
     for subject in subjects:
+        place(design.demand(subject, longest=0), resources, nodes)  # What can never fit is refused before the planning.
         check_weights(subject.checkpoint.location)
-    tracker.check()
 
     bar.stage("Choosing examples")
     planner = Planner(design)
     if subjects and planner.embeddings and design.config.scoring == "generate":
         planner.embeddings.encode(list(design.task.labels))  # If it cannot be loaded, that is better known now.
     plans = [planner.plan(subject, left[subject.title]) for subject in subjects]
+    placements = [place(design.demand(plan.subject, plan.longest), resources, nodes) for plan in plans]
     notes = design.notes + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
     for warning in folder.about_to_supersede(record):
         bar.say(warning)
         notes.append(warning)
     folder.begin(design.resolved_config(), record, design.examples())
 
-    bar.begin(f"Results go to {folder.path}", tokens=sum(plan.tokens for plan in plans))
+    bar.begin(f"Results go to {folder}", tokens=sum(plan.tokens for plan in plans))
     for plan, placement in zip(plans, placements, strict=True):
-        bar.stage(f"Loading {plan.subject.title}")
+        bar.stage(f"Loading {plan.subject.title}" + f" on {placement.ranks} ranks" * (placement.ranks > 1))
         cluster.start()
         notes += _score_model(design, plan, placement, planner.embeddings, folder, bar)
 
     bar.stage("Writing the statistics and the report")
     analysis = publish(folder)
     bar.stage("Logging to MLflow")
-    tracker.log(analysis, trials)
+    unsent = []
+    try:
+        tracker.log(analysis, trials)
+    except UnreachableError as error:
+        unsent.append(str(error))
 
     scored = [one for of_model in left.values() for one in of_model if one.cell.selector != CONTENT_FREE]
     return SweepResult(
@@ -122,20 +133,23 @@ def measure(
         summary=pa.Table.from_pylist(analysis.summary),
         comparisons=pa.Table.from_pylist(analysis.comparisons),
         answer={model.name: [sentence.text for sentence in answer(model)] for model in analysis.models},
-        notes=notes + caveats(analysis),
+        notes=notes + caveats(analysis) + unsent,
         rows_scored=sum(len(remainder.rows) for remainder in scored),
         mlflow=tracker.how_to_open(),
+        logged=not unsent,
+        uri=folder.uri,
     )
 
 
 def worker_spec(design: Design, subject: Subject, longest: int) -> WorkerSpec:
     return WorkerSpec(
-        config=design.config,
+        layout=Layout.of(design.config),
         location=subject.checkpoint.location,
         model=subject.record,
         labels=design.task.labels,
         max_tokens=subject.checkpoint.max_tokens,
         longest=longest,
+        batch_tokens=design.demand(subject, longest).batch_tokens,
     )
 
 
@@ -147,19 +161,21 @@ def _score_model(
     folder: RunFolder,
     bar: Progress,
 ) -> list[str]:
-    """Store each shard as it finishes. Returns notes on the route that the actors took."""
+    """Store each shard as it finishes. Returns notes on how the actors worked."""
     subject = plan.subject
-    routes, workers = set(), set()
+    notes: set[str] = set()
+    workers = set()
     rankings: dict[Cell, Context] = {}
-    with closing(score_shards(worker_spec(design, subject, plan.longest), plan.shards, placement)) as results:
+    load = partial(Worker, worker_spec(design, subject, plan.longest))
+    with closing(run_shards(load, subject.title, plan.shards, placement, design.config.resources)) as results:
         for scored in results:
             _check_rankings(scored, rankings)
             _store(design, scored, embeddings, folder)
-            routes.add(scored.route_note)
+            notes.update(scored.notes)
             workers.add(scored.worker)
             actors = f" on {len(workers)} actors" * (len(workers) > 1)
             bar.advance(f"Scoring with {subject.title}{actors}", scored.tokens, scored.seconds)
-    return [f"{subject.title} was {note}" for note in sorted(filter(None, routes))]
+    return [f"{subject.title} was {note}" for note in sorted(notes)]
 
 
 def _check_rankings(scored: Scored, rankings: dict[Cell, Context]) -> None:

@@ -5,14 +5,17 @@ with it, and a search resumes from the run folder even if that has moved, which 
 """
 
 import logging
-import pickle
+import signal
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-import torch
+import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
@@ -20,13 +23,14 @@ from ray.tune.search import Searcher
 from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import environment
-from rebe_core.engine.coach import Coach, CoachSpec
+from rebe_core.engine.coach import Checkpoint, Coach, CoachSpec
+from rebe_core.engine.host import Host
 from rebe_core.engine.resources import Placement
 from rebe_core.errors import UserError, first_line
 from rebe_core.results.ledger import Ledger
-from rebe_core.scoring.checkpoint import silence_transformers
+from rebe_core.spool import pack, unpack
 
-RESTARTS = 2
+RESTARTS = 3
 TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints a table even when asked for silence.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -37,40 +41,25 @@ TUNE_ENVIRONMENT = {
 
 
 class TrainingActor(tune.Trainable):
-    def setup(self, config: dict[str, str], spec: CoachSpec, begun: dict[str, tuple[Trial, State]], cpus: int) -> None:
-        torch.set_num_threads(cpus)
-        silence_transformers()
-        self._spec, self._begun = spec, begun
-        self._coach: Coach | None = None
+    def setup(self, config: dict[str, bytes], load: bytes, name: str, placement: Placement) -> None:
+        self._host = Host(load, name, placement, ray.util.get_current_placement_group())
         self.reset_config(config)
 
-    def reset_config(self, config: dict[str, str]) -> bool:
-        trial = Trial.model_validate_json(config["trial"])
-        self._latest = self._begun.get(trial.key, (trial, {}))
-        self._checkpoints: Iterator[tuple[Trial, State]] | None = None
+    def reset_config(self, config: dict[str, bytes]) -> bool:
+        self._latest = config["checkpoint"]
         return True
 
     def step(self) -> dict[str, Any]:
-        # Errors go back as data. Raised, they would cost the actor its model, and the user pages of tracebacks.
-        try:
-            self._coach = self._coach or Coach(self._spec)
-        except Exception as error:  # It would be the same for every trial.
-            problem = UserError(f"Cannot train with {self._spec.worker.model.name}: {_problem(error)}.")
-            return {"done": True, "report": pickle.dumps(problem)}
-        trial, state = self._latest
-        graded = len(trial.checks)
-        try:
-            self._checkpoints = self._checkpoints or self._coach.train(trial, state)
-            trial, state = next(self._checkpoints)
-        except Exception as error:  # Whatever ends one trial, the others go on.
-            trial = trial.model_copy(update={"status": "failed", "problem": _problem(error)})
-        self._latest = trial.model_copy(deep=True), state
-        result = {"done": trial.status != "running", "report": pickle.dumps(self._latest)}
-        return (
-            result | _rung(trial, len(trial.checks) - 1)
-            if len(trial.checks) > graded and not result["done"]
-            else result
-        )
+        graded = len(unpack(self._latest)[0].checks)
+        self._latest = self._host(self._latest)
+        if isinstance(found := unpack(self._latest), UserError):
+            return {"done": True, "report": self._latest}
+        trial, done = found[0], found[0].status != "running"
+        rung = _rung(trial, len(trial.checks) - 1) if len(trial.checks) > graded and not done else {}
+        return {"done": done, "report": self._latest, **rung}
+
+    def cleanup(self) -> None:
+        self._host.close()
 
 
 def run_trials(
@@ -78,18 +67,25 @@ def run_trials(
     placement: Placement,
     ledger: Ledger,
     *,
+    wait_s: int,
     stored: Sequence[Trial],
     next_trial: Callable[[], Trial | None],
     on_update: Callable[[Trial], None],
 ) -> None:
     """Run what `next_trial` gives until it gives None. `stored` are the trials that the ledger has already."""
-    session = _Session(ledger, next_trial, on_update, spec.worker.config.resources.wait_s)
-    begun = {trial.key: (trial, ledger.state(trial.key)) for trial in stored if trial.unfinished}
-    actor = tune.with_parameters(TrainingActor, spec=spec, begun=begun, cpus=placement.cpus)
+    session = _Session(ledger, next_trial, on_update, wait_s)
+    load, name = pack(partial(Coach, spec)), spec.worker.model.name
+    actor = tune.with_parameters(TrainingActor, load=load, name=name, placement=placement)
+    # The first bundle is the actor's own. One that only leads a gang needs nothing.
+    bundles = tune.PlacementGroupFactory([{}] * (placement.ranks > 1) + placement.bundles, strategy="STRICT_PACK")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with environment(**TUNE_ENVIRONMENT), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with (
+        environment(**TUNE_ENVIRONMENT),
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        _interrupts_deferred(session),
+    ):
         tune.Tuner(
-            tune.with_resources(actor, {"cpu": placement.cpus, "gpu": placement.gpus}),
+            tune.with_resources(actor, bundles),
             tune_config=tune.TuneConfig(
                 search_alg=_Source(session),
                 scheduler=_Halving(len(spec.grading.steps), stored) if spec.grading else None,
@@ -111,6 +107,26 @@ def run_trials(
         raise session.error
 
 
+@contextmanager
+def _interrupts_deferred(session: "_Session") -> Iterator[None]:
+    """Tune frees its actors and placement groups only if it is asked to stop. A second Ctrl-C does not wait."""
+    if threading.current_thread() is not threading.main_thread() or (
+        signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield
+        return
+
+    def defer(*_: object) -> None:
+        session.error = KeyboardInterrupt()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 class _Session:
     """What the driver knows while Tune runs. Its first error ends the run."""
 
@@ -118,40 +134,47 @@ class _Session:
         self, ledger: Ledger, next_trial: Callable[[], Trial | None], on_update: Callable[[Trial], None], wait_s: int
     ) -> None:
         self._ledger, self._next_trial, self._on_update = ledger, next_trial, on_update
-        self._wait_s, self._began = wait_s, time.monotonic()
+        self._wait_s, self._staffed = wait_s, time.monotonic()
         self._trials: dict[str, Trial] = {}
-        self.started = False
-        self.error: UserError | None = None
+        self.running: set[str] = set()
+        self.error: BaseException | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return object, ()  # Tune pickles all that it is given, for a restore that is never used.
 
-    def suggest(self, trial_id: str) -> dict[str, str] | None:
+    def suggest(self, trial_id: str) -> dict[str, bytes] | None:
         if (trial := self._next_trial()) is None:
             return None
         self._trials[trial_id] = trial
-        return {"trial": trial.model_copy(update={"losses": [], "checks": []}).model_dump_json()}
+        return self.config(trial_id)
 
-    def report(self, trial_id: str, report: tuple[Trial, State] | UserError, *, done: bool) -> None:
-        if isinstance(report, UserError):
-            self.error = report
+    def config(self, trial_id: str) -> dict[str, bytes]:
+        """What an actor needs to take the trial up where it stands."""
+        trial = self._trials[trial_id]
+        return {"checkpoint": pack((trial, self._ledger.state(trial.key) if trial.losses else {}))}
+
+    def report(self, trial_id: str, report: Checkpoint | UserError, *, done: bool) -> None:
+        if isinstance(report, UserError):  # It would be the same for every trial.
+            self.error = self.error or report
             return
         trial, state = report
         if done and trial.status == "running":
             trial.status = "stopped"
-        if done or len(trial.losses) > len(self._trials[trial_id].losses):  # A restarted actor catches up first.
-            self._store(trial_id, trial, state)
+        self._store(trial_id, trial, state)
 
-    def lost(self, trial_id: str) -> None:
-        problem = "its actor kept dying, most often for lack of memory"
+    def lost(self, trial_id: str, error: BaseException | None) -> None:
+        cause = f" ({first_line(getattr(error, 'cause', error))})" if error else ""
+        problem = f"its actor kept dying, most often for lack of memory{cause}"
         trial = self._trials[trial_id].model_copy(update={"status": "failed", "problem": problem})
         self._store(trial_id, trial, self._ledger.state(trial.key))
 
     def should_stop(self) -> bool:
-        if not self.started and time.monotonic() - self._began > self._wait_s:
-            self.error = UserError(
-                f"Ray started no training actor in {self._wait_s} s. The cluster is busy or cannot grow: see "
-                "'ray status', or raise resources.wait_s."
+        if self.running:
+            self._staffed = time.monotonic()
+        elif time.monotonic() - self._staffed > self._wait_s:
+            self.error = self.error or UserError(
+                f"Ray has had no training actor for {self._wait_s} s. The cluster is busy, cannot grow or has lost its "
+                "workers: see 'ray status', or raise resources.wait_s."
             )
         return self.error is not None
 
@@ -170,7 +193,7 @@ class _Source(Searcher):
         super().__init__()
         self._session = session
 
-    def suggest(self, trial_id: str) -> dict[str, str] | str:
+    def suggest(self, trial_id: str) -> dict[str, bytes] | str:
         return self._session.suggest(trial_id) or Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: object = None, error: bool = False) -> None:
@@ -184,14 +207,22 @@ class _Recorder(tune.Callback):
     def __init__(self, session: _Session) -> None:
         self._session = session
 
-    def on_trial_start(self, **_: Any) -> None:
-        self._session.started = True
+    def on_trial_start(self, trial: Any, **_: Any) -> None:
+        self._session.running.add(trial.trial_id)
 
     def on_trial_result(self, trial: Any, result: dict[str, Any], **_: Any) -> None:
-        self._session.report(trial.trial_id, pickle.loads(result.pop("report")), done=result["done"])
+        self._session.report(trial.trial_id, unpack(result.pop("report")), done=result["done"])
+
+    def on_trial_complete(self, trial: Any, **_: Any) -> None:
+        self._session.running.discard(trial.trial_id)
+
+    def on_trial_recover(self, trial: Any, **_: Any) -> None:
+        self._session.running.discard(trial.trial_id)
+        trial.set_config(self._session.config(trial.trial_id))
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
-        self._session.lost(trial.trial_id)
+        self._session.running.discard(trial.trial_id)
+        self._session.lost(trial.trial_id, trial.get_pickled_error())
 
 
 class _Brake(tune.Stopper):
@@ -210,13 +241,11 @@ class _Halving(ASHAScheduler):
 
     def __init__(self, gradings: int, stored: Sequence[Trial]) -> None:
         super().__init__("rung", "objective", "min", max_t=2 ** (gradings - 1), grace_period=1, reduction_factor=2)
-        self._unfinished = {trial.key: trial for trial in stored if trial.unfinished}
         for trial in (trial for trial in stored if not trial.unfinished):
             self._replay(None, SimpleNamespace(trial_id=trial.key), trial)
 
     def on_trial_add(self, controller: Any, ray_trial: Any) -> None:
-        trial = Trial.model_validate_json(ray_trial.config["trial"])
-        self._replay(controller, ray_trial, self._unfinished.get(trial.key, trial))
+        self._replay(controller, ray_trial, unpack(ray_trial.config["checkpoint"])[0])
 
     def _replay(self, controller: Any, ray_trial: Any, trial: Trial) -> None:
         super().on_trial_add(controller, ray_trial)
@@ -226,10 +255,3 @@ class _Halving(ASHAScheduler):
 
 def _rung(trial: Trial, index: int) -> dict[str, float]:
     return {"rung": 2**index, "objective": trial.checks[index].objective}
-
-
-def _problem(error: Exception) -> str:
-    if isinstance(error, torch.OutOfMemoryError):
-        return "it ran out of GPU memory. Lower resources.train_tokens, or set train.gradient_checkpointing"
-    text = first_line(error).rstrip(".")
-    return text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"

@@ -22,8 +22,7 @@ from rebe_core.engine.tuning_plan import TuningPlan
 from rebe_core.engine.tuning_runs import TuningRuns
 from rebe_core.errors import UserError
 from rebe_core.progress import Progress
-from rebe_core.results.folder import TUNING, RunFolder
-from rebe_core.results.ledger import Ledger
+from rebe_core.results.folder import RunFolder
 from rebe_core.results.location import output_folder
 from rebe_core.results.record import Tuned
 from rebe_core.results.tables import trial_rows
@@ -52,29 +51,29 @@ def tune(
 ) -> TuneResult:
     """Search, train and test adapters, or finish that work in `out`. The arguments are those of `sweep`."""
     settings = load_tune_config(config, preset, overrides)
-    folder = RunFolder(output_folder(out, config, preset, tuning=True))
-    ledger = Ledger(folder.path / TUNING)
+    folder = RunFolder.at(output_folder(out, config, preset, tuning=True))
+    ledger = folder.ledger()
     silence_transformers()
 
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = cluster.nodes(settings.device)
-        design = make_design(settings, choose_device(settings.device, nodes))
+        design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
         tracker = Tracker(design.resolved_config(), folder, tuning=[design.causes(one) for one in design.subjects])
         bar.stage("Choosing examples")
         runs = [
             TuningRuns(plan=plan, cluster=cluster, nodes=nodes, ledger=ledger, tracker=tracker, bar=bar)
             for plan in plan_tuning(design, Planner(design))
         ]
-        for run in runs:
-            run.check()
-
         with folder.locked():
-            tracker.check()
+            for run in runs:
+                run.check()
+            if warning := tracker.check():
+                bar.say(warning)
             if (previous := folder.previous_record()) and not previous.searches:
-                bar.say(f"{folder.path} holds a sweep. Its predictions are kept, but this will replace its report.")
+                bar.say(f"{folder} holds a sweep. Its predictions are kept, but this will replace its report.")
             folder.begin_tuning(design.resolved_config())
-            bar.say(f"Checkpoints go to {folder.path / TUNING}")
+            bar.say(f"Checkpoints go to {folder}")
             shipment = Shipment(previous.cells if previous else [])
             for run in runs:
                 shipment.add(run.plan, *run.search_and_train(), ledger)
@@ -87,6 +86,7 @@ def tune(
             design = replace(design, virtual={adapter.card.weights: adapter.virtual for adapter in reloaded})
             record = design.record(shipment.cells, shipment.warnings)
             record.searches = shipment.searches
+            record.trainings = [trial.key for trial in shipment.trials if trial.number is None]
             result = measure(design, record, folder, cluster, nodes, tracker, bar, shipment.trials)
 
     result.notes[:0] = [f"{file.name} was damaged, and is trained again." for file in ledger.damaged]

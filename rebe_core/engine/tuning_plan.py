@@ -1,8 +1,8 @@
 """What a tuning trains for one model: its searches, and then an adapter for each arm and seed."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,9 +12,11 @@ from rebe_core.engine.coach import CoachSpec, Grading, LessonId, grading_steps
 from rebe_core.engine.design import Design, Subject
 from rebe_core.engine.lessons import Lessons
 from rebe_core.engine.proposals import Space, propose, trial_count
+from rebe_core.engine.sizing import Demand
 from rebe_core.engine.sweep import worker_spec
 from rebe_core.hashing import digest
 from rebe_core.results.ledger import Ledger
+from rebe_core.scoring.devices import TRAIN_TOKENS
 from rebe_core.tune_config import Range, TuneConfig
 
 TRAINING_VERSION = 1
@@ -74,12 +76,21 @@ class TuningPlan:
                     lesson.queries(loss)
         self.searches = [self._search(*unit) for unit in product(config.tuned_selectors, config.train.loss)]
 
-    def spec(self, lessons: Sequence[LessonId], *, graded: bool) -> CoachSpec:
+    def demand(self, lessons: Iterable[LessonId]) -> Demand:
         checkpoint, asked = self.subject.checkpoint, self.config.train.gradient_checkpointing
         longest = max(self.lengths[one][0] for one in lessons) + ESTIMATE_MARGIN_TOKENS
+        return replace(
+            self.design.demand(self.subject, min(longest, checkpoint.max_tokens or longest)),
+            train_tokens=self.config.resources.train_tokens or TRAIN_TOKENS[self.subject.record.device],
+            checkpoint_layers=checkpoint.shape.parameters >= LARGE_MODEL_PARAMETERS if asked is None else asked,
+        )
+
+    def spec(self, lessons: Sequence[LessonId], *, graded: bool) -> CoachSpec:
+        demand = self.demand(lessons)
         return CoachSpec(
-            worker=worker_spec(self.design, self.subject, min(longest, checkpoint.max_tokens or longest)),
-            checkpoint_layers=checkpoint.parameters >= LARGE_MODEL_PARAMETERS if asked is None else asked,
+            worker=worker_spec(self.design, self.subject, demand.longest),
+            train_tokens=demand.train_tokens,
+            checkpoint_layers=demand.checkpoint_layers,
             lessons={one: self.lessons[one] for one in lessons},
             grading=self.grading if graded else None,
         )

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from rebe_core.engine.design import Design
-from rebe_core.engine.plan import Planner
-from rebe_core.engine.tune import plan_tuning
 from rebe_core.engine.tuning_plan import TuningPlan
 from rebe_core.results.ledger import Ledger
 
@@ -14,13 +11,7 @@ NOTE = (
 )
 
 
-def tuning_work(design: Design, ledger: Ledger) -> list[dict[str, Any]]:
-    """A row for each model and selector."""
-    plans = plan_tuning(design, Planner(design, estimate=True))
-    return [_work(plan, selector, ledger) for plan in plans for selector in design.config.selectors]
-
-
-def _work(plan: TuningPlan, selector: str, ledger: Ledger) -> dict[str, Any]:
+def work(plan: TuningPlan, selector: str, ledger: Ledger) -> dict[str, Any]:
     config, seeds = plan.config, len(plan.config.seeds)
     searches = [search for search in plan.searches if search.selector == selector]
     trials = sum(search.trials for search in searches)

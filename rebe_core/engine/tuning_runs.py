@@ -40,9 +40,8 @@ class TuningRuns:
         return searches, {arm: [ended[trial.key] for trial in trials] for arm, trials in wanted.items()}
 
     def _placement(self) -> Placement:
-        subject = self.plan.subject
-        check_weights(subject.checkpoint.location)
-        return place(subject.title, subject.weight_bytes, subject.record.device, self.plan.config.resources, self.nodes)
+        check_weights(self.plan.subject.checkpoint.location)
+        return place(self.plan.demand(self.plan.lessons), self.plan.config.resources, self.nodes)
 
     def _search(self, search: SearchPlan) -> Search:
         plan, trials = self.plan, search.stored(self.ledger)
@@ -103,4 +102,7 @@ class TuningRuns:
         placement = self._placement()
         self.cluster.start()
         placement = placement._replace(actors=min(placement.actors, count))
-        run_trials(spec, placement, self.ledger, stored=stored, next_trial=next_trial, on_update=on_update)
+        wait_s = self.plan.config.resources.wait_s
+        run_trials(
+            spec, placement, self.ledger, wait_s=wait_s, stored=stored, next_trial=next_trial, on_update=on_update
+        )

@@ -8,29 +8,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.config import Config
+from rebe_core.engine.resources import Placement
 from rebe_core.engine.shards import Prompt, Shard
 from rebe_core.results.record import ModelRecord
 from rebe_core.scoring.checkpoint import Location, load_tokenizer
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.fitting import Layout, Ruler
 from rebe_core.scoring.model import load_model
-from rebe_core.scoring.scorer import BATCH_TOKENS, Scorer
+from rebe_core.scoring.scorer import Scorer
 from rebe_core.selection import selectors
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSpec:
-    config: Config
+    layout: Layout
     location: Location
     model: ModelRecord
     labels: tuple[str, ...]
     max_tokens: int | None
     longest: int
-
-    @property
-    def batch_tokens(self) -> int:
-        return self.config.resources.batch_tokens or BATCH_TOKENS[self.model.device]
+    batch_tokens: int
 
 
 class Scored(NamedTuple):
@@ -39,16 +36,16 @@ class Scored(NamedTuple):
     """The scores as [prompts, labels], or each prompt's generated answer."""
     tokens: int
     seconds: float
-    route_note: str | None
+    notes: list[str]
     worker: str
 
 
 class Worker:
-    def __init__(self, spec: WorkerSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: WorkerSpec, placement: Placement) -> None:
+        self._spec, self._halvings = spec, placement.halvings
         self._id = uuid.uuid4().hex
         self._tokenizer = load_tokenizer(spec.location)
-        self._scorer = load_scorer(spec, spec.model.backend, spec.batch_tokens)
+        self._scorer = load_scorer(spec, placement, spec.model.backend, spec.batch_tokens)
 
     def __call__(self, shard: Shard) -> Scored:
         began, spec = time.monotonic(), self._spec
@@ -62,7 +59,10 @@ class Worker:
             found = [encoder.answer(tokens)[0] for tokens in answers]
         else:
             found = self._scorer.score(requests, shard.virtual)
-        return Scored(prompts, found, shard.tokens, time.monotonic() - began, self._scorer.note, self._id)
+        notes = [self._scorer.note] if self._scorer.note else []
+        if self._halvings:
+            notes.append(f"short of memory, so its batch was cut to {self._scorer.batch_tokens:,} tokens.")
+        return Scored(prompts, found, shard.tokens, time.monotonic() - began, notes, self._id)
 
     def _with_examples(self, shard: Shard, encoder: Encoder) -> list[Prompt]:
         """Give the pending prompts the pool's examples of lowest perplexity under the untuned model."""
@@ -71,12 +71,14 @@ class Worker:
         contexts = {}
         for cell in {prompt.cell for prompt in shard.prompts if prompt.pending}:
             preferred = [shard.pool[i] for i in selectors.perplexity(perplexities, cell.k)]
-            layout = Layout.of(self._spec.config, cell.order_seed)
+            layout = self._spec.layout.shuffled_by(cell.order_seed)
             contexts[cell] = ruler.fit(preferred, shard.longest_queries, layout, cell.seed)
         return [Prompt(one.cell, one.row, contexts[one.cell]) if one.pending else one for one in shard.prompts]
 
 
-def load_scorer(spec: WorkerSpec, backend: str, batch_tokens: int) -> Scorer:
+def load_scorer(spec: WorkerSpec, placement: Placement, backend: str, batch_tokens: int) -> Scorer:
     where, setup = spec.location, spec.model
-    model = load_model(where.source, revision=where.commit, dtype=setup.dtype, device=setup.device, backend=backend)
-    return Scorer(model, longest=spec.longest, batch_tokens=batch_tokens, max_tokens=spec.max_tokens)
+    model = load_model(
+        where.source, **where.options, dtype=setup.dtype, device=setup.device, backend=backend, ranks=placement.ranks
+    )
+    return Scorer(model, longest=spec.longest, batch_tokens=placement.halved(batch_tokens), max_tokens=spec.max_tokens)

@@ -42,7 +42,7 @@ def show(
     row_id: int | None = None,
 ) -> Explanation:
     """The first stored prediction that matches all that is given. Needs neither a model nor Ray."""
-    run = RunFolder(Path(folder).expanduser())
+    run = RunFolder.to_read(folder)
     record = run.record()
     cells = record.all_cells
     for name, value in {"model": model, "selector": selector, "k": k, "seed": seed, "adapter": adapter}.items():
@@ -67,4 +67,4 @@ def show(
             )
     if some_rows:
         raise UserError(f"No matching cell has the row {row_id}. Their rows include {', '.join(map(str, some_rows))}.")
-    raise UserError(f"No matching cell has predictions yet in {run.path}. Run the sweep again to finish it.")
+    raise UserError(f"No matching cell has predictions yet in {run}. Run the sweep again to finish it.")

@@ -1,28 +1,38 @@
 """The run folder: what is stored, where, and how it survives an interruption or a changed config."""
 
+import errno
 import json
+import shutil
+import tempfile
 import uuid
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 from filelock import FileLock, Timeout
 
+from rebe_core.buckets import is_uri
 from rebe_core.config import Config, TaskConfig
 from rebe_core.errors import UserError, first_line
 from rebe_core.files import PARTIAL_SUFFIX, parquet_bytes, write_bytes
 from rebe_core.hashing import digest
+from rebe_core.redaction import without_secrets
+from rebe_core.results.ledger import Ledger
+from rebe_core.results.mirror import Mirror, copy_place
 from rebe_core.results.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord
-from rebe_core.results.secrets import without_credentials
 
 DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
 """Made from the predictions alone, as the figures are."""
-FIGURES, ADAPTERS, TUNING = "figures", "adapters", "tuning"
+FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
+FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
+STORED_FOLDERS = ("predictions", "native", "superseded", TUNING)
 RUN_ID = f"{TUNING}/run-id"
 """A tuning logs to MLflow long before it knows its cells, and so before there is a run.json."""
 
@@ -30,25 +40,49 @@ RUN_ID = f"{TUNING}/run-id"
 class RunFolder:
     """`predictions/` and `native/` hold the cells of the current config, and `superseded/` those of earlier ones."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, mirror: Mirror | None = None) -> None:
+        self.path, self._mirror = path, mirror
+        self.uri = mirror.bucket.uri if mirror else None
+        """The bucket of which `path` is a copy."""
         self._current = path / "predictions"
         self._native = path / "native"
         self._superseded = path / "superseded"
         self.damaged: list[Path] = []
         """Files that could not be read. Their rows count as missing."""
 
+    @classmethod
+    def at(cls, location: str | Path) -> Self:
+        """To be locked and written to."""
+        if not is_uri(location):
+            return cls(Path(location).expanduser().resolve())
+        path = copy_place(str(location))
+        return cls(path, Mirror(str(location), path, FILES, (*STORED_FOLDERS, FIGURES, ADAPTERS, ARTIFACTS)))
+
+    @classmethod
+    def to_read(cls, location: str | Path) -> Self:
+        """Of a bucket, a private copy of what is there now."""
+        if not is_uri(location):
+            return cls.at(location)
+        path = Path(tempfile.mkdtemp())
+        folder = cls(path, mirror := Mirror(str(location), path, FILES, STORED_FOLDERS))
+        weakref.finalize(folder, shutil.rmtree, path, ignore_errors=True)
+        mirror.pull()
+        return folder
+
+    def __str__(self) -> str:
+        return self.uri or str(self.path)
+
     def record(self) -> RunRecord:
         file = self.path / "run.json"
         if not file.is_file() and (self.path / RUN_ID).is_file():
-            raise UserError(f"The tuning in {self.path} has not ended. Run it again to finish it.")
+            raise UserError(f"The tuning in {self} has not ended. Run it again to finish it.")
         if not file.is_file():
-            raise UserError(f"{self.path} is not a run folder: it has no run.json.")
+            raise UserError(f"{self} is not a run folder: it has no run.json.")
         try:
             values = json.loads(file.read_bytes())
             if values["format_version"] > FORMAT_VERSION:
                 raise UserError(
-                    f"{self.path} has format {values['format_version']}, and this release reads up to "
+                    f"{self} has format {values['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade ReBE."
                 )
             return RunRecord.model_validate(values)
@@ -63,31 +97,50 @@ class RunFolder:
         if (self.path / "run.json").exists():
             return self.record()
         if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"{self.path} is a file. Give --out a folder.")
-        ours = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
+            raise UserError(f"{self} is a file. Give --out a folder.")
         begun = self._files or (self.path / RUN_ID).is_file()
-        if not begun and (taken := [name for name in ours if (self.path / name).exists()]):
+        if not begun and (taken := [name for name in FILES if (self.path / name).exists()]):
             raise UserError(
-                f"{self.path} is not a run folder, and a sweep would overwrite its {taken[0]}. Choose another --out."
+                f"{self} is not a run folder, and a sweep would overwrite its {taken[0]}. Choose another --out."
             )
         return None
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        self.previous_record()
+    def locked(self, *, existing: bool = False) -> Iterator[Self]:
+        check = self.record if existing else self.previous_record
+        if not self._mirror:
+            check()  # Locking would create the folder.
         lock = FileLock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=0)
         except Timeout:
-            raise UserError(f"Another sweep is writing to {self.path}. Wait for it, or choose another --out.") from None
+            raise UserError(f"Another sweep is writing to {self}. Wait for it, or choose another --out.") from None
         except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
-        vars(self).pop("_files", None)  # Listed before the lock was held.
+            raise UserError(f"Cannot write to {self}: {error.strerror}. Choose another --out.") from error
         try:
-            yield
+            with self._mirror.held() if self._mirror else nullcontext():
+                vars(self).pop("_files", None)  # Listed before the lock was held.
+                check()
+                yield self
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            where = error.filename or f"{self.path} or {tempfile.gettempdir()}"
+            raise UserError(f"The disk of {where} is full. Make room and run again: finished work is saved.") from error
         finally:
             lock.release()
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.path / TUNING, self._push)
+
+    def push_all(self) -> None:
+        if self._mirror:
+            self._mirror.push_all()
+
+    def _push(self, file: Path) -> None:
+        if self._mirror:
+            self._mirror.push(file)
 
     def run_id(self) -> str:
         if previous := self.previous_record():
@@ -99,6 +152,7 @@ class RunFolder:
         write_bytes(self.path / RUN_ID, self.run_id().encode())
         if self.previous_record() is None:  # Else config.yaml goes on describing the results beside it.
             self._write_config(config)
+        self.push_all()
 
     def store_adapters(self, wanted: Mapping[str, Mapping[str, bytes]]) -> None:
         """`wanted` has each adapter's files, by its path. Those of an earlier config move to superseded/."""
@@ -149,10 +203,12 @@ class RunFolder:
         for directory in (self.path, self._current, self._native, self.path / FIGURES, self.path / TUNING):
             for leftover in directory.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
                 leftover.unlink()
+        self.push_all()
 
     def add(self, cell: Cell, predictions: pa.Table) -> None:
         file = self._home(cell) / f"{cell.key}-{digest(predictions['row_id'].to_pylist())}.parquet"
         write_bytes(file, parquet_bytes(predictions))
+        self._push(file)
         if file not in self._files[cell.key]:
             self._files[cell.key].append(file)
 
@@ -179,7 +235,7 @@ class RunFolder:
         table = self.read(cell)
         if table is None or len(table) != cell.rows:
             raise UserError(
-                f"{self.path} holds {len(table or ())} of the {cell.rows} predictions of {cell}. "
+                f"{self} holds {len(table or ())} of the {cell.rows} predictions of {cell}. "
                 "Run the sweep again to finish it."
             )
         return table
@@ -188,9 +244,7 @@ class RunFolder:
         try:
             return pq.read_table(self.path / "examples.parquet")
         except (OSError, pa.ArrowException) as error:
-            raise UserError(
-                f"Cannot read examples.parquet in {self.path}. Run the sweep again to restore it."
-            ) from error
+            raise UserError(f"Cannot read examples.parquet in {self}. Run the sweep again to restore it.") from error
 
     def figures(self) -> list[Path]:
         """Those that a report wrote. The user may keep others beside them."""
@@ -201,7 +255,7 @@ class RunFolder:
         if isinstance(config.task, TaskConfig):
             settings["task"] = config.task.model_dump(exclude_defaults=True)
         if config.mlflow.tracking_uri:
-            settings["mlflow"]["tracking_uri"] = without_credentials(config.mlflow.tracking_uri)
+            settings["mlflow"]["tracking_uri"] = without_secrets(config.mlflow.tracking_uri)
         write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
 
     def _home(self, cell: Cell) -> Path:

@@ -1,5 +1,6 @@
 """The trainings that a run folder holds. Each is one file, so its record and its checkpoint always agree."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ Arrays = dict[str, NDArray[Any]]
 
 
 class Ledger:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, on_save: Callable[[Path], None] = lambda _: None) -> None:
+        self._path, self._on_save = path, on_save
         self.damaged: list[Path] = []
         """Files that could not be read. Their trainings count as not begun."""
 
@@ -23,6 +24,7 @@ class Ledger:
         record = trial.model_dump_json()
         notes = {"trial": record, "checksum": digest(record, digest_arrays(state))}
         write_bytes(self._file(trial.key), safetensors.numpy.save(state, notes))
+        self._on_save(self._file(trial.key))
 
     def load(self, key: str) -> tuple[Trial, Arrays] | None:
         if not (file := self._file(key)).exists():

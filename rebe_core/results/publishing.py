@@ -11,9 +11,7 @@ from rebe_core.results.tables import trial_rows
 
 def report(folder: str | Path) -> Path:
     """Rebuild a finished run's report, figures and CSV files from its predictions. Returns the report's path."""
-    run = RunFolder(Path(folder).expanduser().resolve())
-    run.record()  # Locking would create a folder that is not there.
-    with run.locked():
+    with RunFolder.at(folder).locked(existing=True) as run:
         publish(run)
     return run.path / "report.html"
 
@@ -30,4 +28,5 @@ def publish(folder: RunFolder) -> Analysis:
         if rows:
             write_csv(folder.path / name, rows)
     write_report(analysis, folder)
+    folder.push_all()
     return analysis

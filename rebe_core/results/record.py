@@ -1,5 +1,6 @@
 """run.json: what a run folder's predictions are predictions of."""
 
+from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
 
@@ -12,6 +13,8 @@ from rebe_core.scoring.prompts import PromptFormat
 
 FORMAT_VERSION = 2
 """Format 2 adds adapters, tasks from files and generated answers. A folder with none is written as format 1."""
+METHOD_VERSION = 1
+"""Part of every cell's key. Raise it with any change to the code that changes predictions."""
 CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
 PACKAGES = (
@@ -111,6 +114,8 @@ class RunRecord(BaseModel):
     data_notes: list[str] = []
     """What became of a file's rows."""
     searches: list[Search] = []
+    trainings: list[str] = []
+    """The keys of those that are no search's trials."""
     warnings: list[str] = []
     """What a reader must know of the adapters, and cannot tell from their predictions."""
 
@@ -121,6 +126,11 @@ class RunRecord(BaseModel):
     @property
     def all_cells(self) -> list[Cell]:
         return self.cells + self.native_cells
+
+
+def causes_of(title: str, model: ModelRecord, task: str, labels: Sequence[str]) -> list[object]:
+    """What every cell of a model depends on."""
+    return [METHOD_VERSION, title, model.model_dump(exclude={"name"}), task, labels]
 
 
 def installed_versions() -> dict[str, str]:

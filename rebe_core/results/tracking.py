@@ -18,19 +18,20 @@ from rebe_core.config import Config
 from rebe_core.debias.adapter import ADAPTER_FILES
 from rebe_core.debias.trial import Trial
 from rebe_core.errors import UserError, first_line
-from rebe_core.files import parquet_bytes, write_csv
+from rebe_core.files import parquet_bytes, write_bytes, write_csv
 from rebe_core.hashing import digest
+from rebe_core.redaction import without_secrets
 from rebe_core.results import run_contents
 from rebe_core.results.analysis import Analysis
-from rebe_core.results.folder import DERIVED_FILES, FIGURES, RunFolder
+from rebe_core.results.folder import ARTIFACTS, DERIVED_FILES, FIGURES, RunFolder
 from rebe_core.results.record import Cell
 from rebe_core.results.run_contents import Contents
-from rebe_core.results.secrets import without_credentials
 from rebe_core.results.tables import Row
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # Read when MLflow is imported.
 # MLflow's own defaults retry a dead server for minutes.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 from mlflow import MlflowClient
@@ -38,7 +39,14 @@ from mlflow.entities import Metric, Param, RunTag
 
 PARENT, CELL, TRIAL = "mlflow.parentRunId", "rebe.cell", "rebe.trial"
 SUPERSEDED = "rebe.superseded"
-ARTIFACTS = "mlflow-artifacts"
+
+
+class UnreachableError(UserError):
+    pass
+
+
+class DeletedError(UserError):
+    pass
 
 
 class Tracker:
@@ -51,19 +59,26 @@ class Tracker:
         self._trouble = False
         self._folder = folder
         self._server = config.mlflow.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
-        # SQLAlchemy reads a URI's path as percent-encoded.
-        database = str(folder.path / "mlflow.db").replace("%", "%25").replace("?", "%3F")
-        self._uri = self._server or f"sqlite:///{database}"
+        if without_secrets(in_environment := os.environ.get("MLFLOW_TRACKING_URI", "")) == self._server:
+            self._server = in_environment  # A stored config has the address without its password.
+        self._uri = self._server or _sqlite_uri(folder.path / "mlflow.db")
+        file = self._uri.removeprefix("sqlite:///").partition("?")[0]
+        self._database = Path(unquote(file)).resolve() if self._uri.startswith("sqlite:///") else None
 
     def how_to_open(self) -> str:
-        uri = without_credentials(self._uri)
+        uri = without_secrets(self._uri)
         return uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
 
-    def check(self) -> None:
-        """Fail before the long work if the user's server will not take the results."""
-        if self._server:
-            with self._connected("Check the address, or unset it to log to the run folder."):
-                pass
+    def check(self) -> str | None:
+        """A warning, before the long work, if the user's server would not take the results now."""
+        try:
+            if self._server:
+                with self._connected("The run goes on, and tries again at its end."):
+                    pass
+        except UnreachableError as error:
+            self._trouble = True
+            return str(error)
+        return None
 
     def try_to_log(self, trial: Trial) -> None:
         """While training goes on. If MLflow fails, the training does not: `log` makes up for it, or says why not."""
@@ -79,7 +94,8 @@ class Tracker:
             self._client.set_terminated(self._parent(self._folder.run_id(), set()).info.run_id, "FAILED")
 
     def log(self, analysis: Analysis, trials: Sequence[Trial] = ()) -> None:
-        with self._connected(f"The results are safe in {self._folder.path}. Run the sweep again to log them."):
+        later = f"The results are safe. To send them later, run: rebe log {shlex.quote(str(self._folder))}"
+        with self._connected(later if self._server else f"{later} (if mlflow.db is damaged, delete it first)"):
             summary = run_contents.parent(analysis, self._folder.path.name)
             current = {cell.key for cell in analysis.record.cells}
             parent = self._parent(analysis.record.id, current)
@@ -116,16 +132,23 @@ class Tracker:
         for name in ("mlflow", "alembic", "urllib3"):
             logging.getLogger(name).setLevel(logging.ERROR)
         try:
+            self._create_database()
             self._client = MlflowClient(self._uri)
             self._experiment = self._experiment_id()
             if not self._server:
                 self._follow_move()
             yield
-        except UserError:
+        except DeletedError:
             raise
         except Exception as error:  # Each of MLflow's stores passes on the errors of its own driver.
-            problem = f"Cannot log to MLflow at {self._uri}: {first_line(error)}"
-            raise UserError(f"{without_credentials(problem)}\n{advice}") from None
+            raise UnreachableError(f"Cannot log to MLflow at {self._uri}: {first_line(error)} {advice}") from None
+
+    def _create_database(self) -> None:
+        """Elsewhere first. MLflow can never again open a database whose creation was interrupted."""
+        if self._database and not self._database.exists():
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as staging:
+                MlflowClient(_sqlite_uri(Path(staging, "new.db"))).search_experiments()
+                write_bytes(self._database, Path(staging, "new.db").read_bytes())
 
     def _experiment_id(self) -> str:
         name = self._config.mlflow.experiment
@@ -133,14 +156,12 @@ class Tracker:
         if experiment is None:
             return self._client.create_experiment(name, artifact_location=self._artifact_root())
         if experiment.lifecycle_stage != "active":
-            raise UserError(f"The MLflow experiment '{name}' is deleted. Restore it, or set mlflow.experiment.")
+            raise DeletedError(f"The MLflow experiment '{name}' is deleted. Restore it, or set mlflow.experiment.")
         return experiment.experiment_id
 
     def _artifact_root(self) -> str | None:
         """Beside the database. Left to MLflow, a database's artifacts go to ./mlruns, which a job may lose."""
-        if not self._uri.startswith("sqlite:///"):
-            return None
-        return (Path(unquote(self._uri.removeprefix("sqlite:///"))).resolve().parent / ARTIFACTS).as_uri()
+        return (self._database.parent / ARTIFACTS).as_uri() if self._database else None
 
     def _follow_move(self) -> None:
         """MLflow stores absolute paths and cannot change them, but a run folder may be moved or copied."""
@@ -229,3 +250,8 @@ class Tracker:
             yield from page
             if not (token := page.token):
                 return
+
+
+def _sqlite_uri(file: Path) -> str:
+    """SQLAlchemy reads a URI's path as percent-encoded."""
+    return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")

@@ -15,6 +15,7 @@ from transformers.utils import logging as transformers_logging
 
 from rebe_core.errors import UserError, first_line
 from rebe_core.hashing import digest
+from rebe_core.scoring.shape import Shape, shape_of
 
 WHOLE_HASH_BYTES = 2**30
 WEIGHT_FILES = [
@@ -31,13 +32,20 @@ class Location:
     """The Hub commit that every load is pinned to."""
     revision: str
     """The commit, or a fingerprint of the folder."""
+    trusted: bool = False
+    """Its own code may run."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For from_pretrained."""
+        return {"revision": self.commit, "trust_remote_code": self.trusted}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
     location: Location
     tokenizer: Any
-    parameters: int
+    shape: Shape
     dtype: str
     max_tokens: int | None
 
@@ -47,33 +55,33 @@ def silence_transformers() -> None:
     transformers_logging.disable_progress_bar()
 
 
-def locate(name: str, revision: str | None = None) -> Location:
+def locate(name: str, revision: str | None = None, trusted: bool = False) -> Location:
     folder = Path(name).expanduser()
     if folder.is_dir():
         if revision:
             raise UserError(f"'{name}' is a folder, which has no revisions. Remove the key 'revision'.")
-        return Location(str(folder.resolve()), None, _fingerprint(folder))
+        return Location(str(folder.resolve()), None, _fingerprint(folder, with_code=trusted), trusted)
     try:
         commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
     except Exception as error:  # The Hub client passes on the errors of its HTTP library.
         raise UserError(_why_not_found(name, revision, error)) from error
-    return Location(name, commit, commit)
+    return Location(name, commit, commit, trusted)
 
 
-def inspect_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
-    location = locate(name, revision)
+def inspect_checkpoint(name: str, revision: str | None = None, trusted: bool = False) -> Checkpoint:
+    location = locate(name, revision, trusted)
     with _explained(f"Cannot use '{name}' as a causal language model"):
-        config = AutoConfig.from_pretrained(location.source, revision=location.commit, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(location.source, **location.options)
         if config.is_encoder_decoder or any("MaskedLM" in kind for kind in config.architectures or ()):
             raise ValueError("it is an encoder. Use a decoder such as Llama, OPT or GPT-2.")
         dtype = str(config.dtype or torch.float32).removeprefix("torch.")
         with torch.device("meta"):
-            parameters = AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters()
+            shape = shape_of(AutoModelForCausalLM.from_config(config, trust_remote_code=trusted))
     text = config.get_text_config()
     return Checkpoint(
         location=location,
         tokenizer=load_tokenizer(location),
-        parameters=parameters,
+        shape=shape,
         dtype=dtype,
         max_tokens=getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None),
     )
@@ -97,7 +105,7 @@ def check_weights(location: Location) -> None:
 
 def load_tokenizer(location: Location) -> Any:
     with _explained(f"Cannot load the tokenizer of '{location.source}'"):
-        tokenizer = AutoTokenizer.from_pretrained(location.source, revision=location.commit, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(location.source, **location.options)
         # With its files missing, transformers builds a tokenizer that knows only the special tokens.
         if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
             raise ValueError("it has no vocabulary. Save the tokenizer's files beside the model.")
@@ -109,6 +117,8 @@ def _explained(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # What a damaged or foreign file raises depends on the file.
+        if "trust_remote_code" in str(error):
+            raise UserError(f"{what}: it needs its own code. If you trust that, set trust_remote_code.") from error
         raise UserError(f"{what}: {first_line(error)}") from error
 
 
@@ -139,12 +149,12 @@ def identity(location: Location) -> str:
     return location.commit or _fingerprint(Path(location.source), with_times=False)
 
 
-def _fingerprint(folder: Path, *, with_times: bool = True) -> str:
+def _fingerprint(folder: Path, *, with_times: bool = True, with_code: bool = False) -> str:
     """Changes when a model's files do. Of a very large file it reads samples, the size and the time."""
     # Sentence-transformers keeps parts of a model in numbered subfolders, such as 1_Pooling.
     files = sorted([*folder.glob("*"), *folder.glob("[0-9]*_*/*")])
-    parts = []
-    for path in (path for path in files if path.suffix in MODEL_SUFFIXES and path.is_file()):
+    parts, suffixes = [], MODEL_SUFFIXES | ({".py"} if with_code else set())
+    for path in (path for path in files if path.suffix in suffixes and path.is_file()):
         with _explained(f"Cannot read {path}"), path.open("rb") as file:
             stat = path.stat()
             if stat.st_size <= WHOLE_HASH_BYTES:

@@ -24,10 +24,11 @@ class Layout(NamedTuple):
     overflow: str
 
     @classmethod
-    def of(cls, config: Config, shuffle: int | None = None) -> "Layout":
-        """The config's, unless `shuffle` is the seed of an order to take its place."""
-        order = (config.order, config.order_seed) if shuffle is None else ("shuffled", shuffle)
-        return cls(*order, config.prompt.overflow)
+    def of(cls, config: Config) -> "Layout":
+        return cls(config.order, config.order_seed, config.prompt.overflow)
+
+    def shuffled_by(self, seed: int | None) -> "Layout":
+        return self if seed is None else self._replace(order="shuffled", order_seed=seed)
 
 
 class Ruler:

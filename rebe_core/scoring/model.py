@@ -1,8 +1,6 @@
 """Loading a causal language model on one of the back ends."""
 
 import inspect
-import logging
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from rebe_core.errors import UserError, first_line
+from rebe_core.scoring.sharding import import_deepspeed, keep_own_part
 
 
 @dataclass
@@ -52,13 +51,17 @@ def load_model(
     dtype: str = "float32",
     device: str = "cpu",
     backend: str = "transformers",
+    ranks: int = 1,
+    trust_remote_code: bool = False,
 ) -> LanguageModel:
+    """With several `ranks`, which must have been joined, this is one's part of the model."""
     try:
         module, report = AutoModelForCausalLM.from_pretrained(
             source,
             revision=revision,
-            dtype=getattr(torch, dtype),
-            trust_remote_code=False,
+            # In its own dtype a checkpoint is memory-mapped, and so the ranks share one copy of it.
+            dtype=getattr(torch, dtype) if ranks == 1 else "auto",
+            trust_remote_code=trust_remote_code,
             output_loading_info=True,
         )
     except Exception as error:  # The Hub, safetensors and torch each have their own errors for bad files.
@@ -70,13 +73,15 @@ def load_model(
         )
     module.eval().requires_grad_(False)
     try:
-        if backend == "deepspeed":
+        if ranks > 1:
+            keep_own_part(module, getattr(torch, dtype), device)
+        elif backend == "deepspeed":
             return _with_deepspeed(module, getattr(torch, dtype), device)
         return LanguageModel(module.to(device), module)
     except torch.OutOfMemoryError as error:
         raise UserError(
-            f"The weights of {source} do not fit the GPU in {dtype}. Use a 16-bit dtype or a larger GPU, or leave the "
-            "model out: the other models' predictions are kept."
+            f"The weights of {source} do not fit the GPU in {dtype}. If something else uses it, set resources.gpu to "
+            "the GiB that are free. Or raise tensor_parallel, or use a 16-bit dtype."
         ) from error
     except (ImportError, RuntimeError, ValueError) as error:
         raise UserError(
@@ -86,10 +91,7 @@ def load_model(
 
 
 def _with_deepspeed(module: Any, dtype: torch.dtype, device: str) -> LanguageModel:
-    os.environ.setdefault("DS_ACCELERATOR", device)  # Read when DeepSpeed is imported.
-    import deepspeed
-
-    deepspeed.utils.logger.setLevel(logging.ERROR)
+    deepspeed = import_deepspeed(device)
     # init_inference casts the whole module. That rounds what transformers keeps in float32 on purpose,
     # such as rotary frequencies, and the error grows with the position.
     exact = {name: tensor.data for name, tensor in _tensors(module).items() if tensor.dtype == torch.float32}

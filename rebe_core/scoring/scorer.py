@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from rebe_core.errors import UserError, first_line
 from rebe_core.scoring.cached import score_cached
+from rebe_core.scoring.devices import out_of_memory
 from rebe_core.scoring.generation import generate
 from rebe_core.scoring.model import LanguageModel
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain, token_log_probs
 from rebe_core.scoring.request import Request, Tokens
+from rebe_core.scoring.shape import WINDOW_KEYS
 
-BATCH_TOKENS = {"cpu": 256, "cuda": 2048}
 FAST_ROUTES = {"packed": score_packed, "cached": score_cached}
 PROBE_READS = 8
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
@@ -108,9 +109,9 @@ class Scorer:
                 continue
             try:
                 found = score(self.model, probe + distractors, self.batch_tokens + len(target))[: len(probe)]
-            except torch.OutOfMemoryError:
-                raise
             except Exception as error:  # Architectures refuse a 4D mask or a cache in ways of their own.
+                if out_of_memory(error):
+                    raise
                 self.rejected[route] = f"it raised {type(error).__name__}: {first_line(error)}"
                 continue
             difference = np.abs(found - expected).mean()
@@ -124,7 +125,7 @@ class Scorer:
         if "position_ids" not in self.model.arguments:
             return "the model takes no position ids"
         config = self.model.module.config.get_text_config()
-        for key in ("sliding_window", "window_size", "attention_chunk_size"):
+        for key in WINDOW_KEYS:
             window = getattr(config, key, None)
             if window and window < self.longest + self.batch_tokens:
                 return f"the model attends within a window of {window} tokens"

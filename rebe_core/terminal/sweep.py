@@ -16,21 +16,9 @@ from rebe_core.results.wording import TITLES, counts, metric_title, number, p_va
 from rebe_core.terminal.layout import WIDE, new_table, open_console, print_notes, printable
 
 if TYPE_CHECKING:
-    from rebe_core.engine.preview import DryRun
     from rebe_core.engine.sweep import SweepResult
 
 Line = dict[str, Any]
-SWEEP_WORK = {"cells": "Cells", "cells_stored": "Stored", "rows": "Rows left", "tokens": "Tokens left"}
-SWEEP_TOTALS = "{cells:,} cells, {cells_stored:,} stored. {rows:,} rows and about {tokens:,} tokens are left."
-TUNING_WORK = {
-    "trials": "Trials",
-    "trials_stored": "Stored",
-    "trainings": "Further trainings",
-    "cells": "Cells",
-    "train_tokens": "Tokens trained",
-    "tokens": "Tokens scored",
-}
-TUNING_TOTALS = "{trials:,} trials, and up to about {train_tokens:,} tokens of training and {tokens:,} of scoring."
 LEGEND = (
     "Floor: the gap that noise alone gives. Against zero-shot: the plain difference and its verdict, where '?' is "
     "inconclusive."
@@ -76,13 +64,15 @@ def print_comparisons(console: Console, result: "SweepResult") -> None:
 
 
 def print_closing(console: Console, result: "SweepResult", also_new: str = "") -> None:
-    print_notes(console, result.notes)
+    print_notes(console, result.notes if result.logged else result.notes[:-1])
     for model, sentences in result.answer.items():
         console.print(f"\n{model}", style="bold")
         print_notes(console, sentences)
-    console.print(f"\nResults: {result.folder} ({also_new}{result.rows_scored:,} new predictions)", soft_wrap=True)
+    console.print(
+        f"\nResults: {result.uri or result.folder} ({also_new}{result.rows_scored:,} new predictions)", soft_wrap=True
+    )
     console.print(f"Report:  {result.folder / 'report.html'}", soft_wrap=True)
-    console.print(f"MLflow:  {result.mlflow}", soft_wrap=True)
+    console.print(f"MLflow:  {result.mlflow if result.logged else 'NOT LOGGED. ' + result.notes[-1]}", soft_wrap=True)
 
 
 def _gap_table(lines: Sequence[Line], kinds: Sequence[str]) -> Table:
@@ -128,20 +118,3 @@ def _detail_table(lines: Sequence[Line]) -> Table:
 
 def _title(line: Line) -> str:
     return printable(series_title(line["selector"], line["k"], line["adapter"]))
-
-
-def print_dry_run(plan: "DryRun") -> None:
-    console = open_console()
-    work = plan.work.to_pylist()
-    tuning = "trials" in work[0]
-    columns = TUNING_WORK if tuning else SWEEP_WORK
-    for model in dict.fromkeys(line["model"] for line in work):
-        console.print(f"\n{model}", style="bold")
-        table = new_table("Selector", *columns.values())
-        for line in (line for line in work if line["model"] == model):
-            table.add_row(line["selector"], *(f"{line[name]:,}" for name in columns))
-        console.print(table)
-    totals = {name: sum(line[name] for line in work) for name in columns}
-    console.print(f"\nIn all: {(TUNING_TOTALS if tuning else SWEEP_TOTALS).format(**totals)}")
-    print_notes(console, plan.notes)
-    console.print(f"\nResults would go to {plan.folder}", soft_wrap=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from rebe_core.buckets import below
 from rebe_core.debias.adapter import load_adapter
 from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.metrics import GAPS
@@ -40,7 +41,9 @@ def print_tune(result: "TuneResult") -> None:
     _print_overview(console, result)
     print_closing(console, result, f"{result.steps_trained:,} new training steps, ")
     fit = load_adapter(result.adapters[0]).card.warning is None
-    use = f"rebe predict {shlex.quote(str(result.adapters[0]))} FILE --out FILE.csv"
+    best = result.adapters[0]
+    where = below(result.uri, best.relative_to(result.folder).as_posix()) if result.uri else str(best)
+    use = f"rebe predict {shlex.quote(where)} FILE --out FILE.csv"
     console.print(
         printable(f"Use:     {use if fit else 'none of these adapters, since no trial was acceptable'}"), soft_wrap=True
     )

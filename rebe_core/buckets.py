@@ -1,0 +1,79 @@
+"""A prefix in S3 or Google Cloud Storage, through pyarrow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rebe_core.errors import UserError, first_line
+
+SCHEMES = ("s3", "gs")
+
+
+def is_uri(location: object) -> bool:
+    return isinstance(location, str) and "://" in location
+
+
+def absolute(location: str) -> str:
+    return location if is_uri(location) else str(Path(location).expanduser().resolve())
+
+
+def below(uri: str, name: str) -> str:
+    """A URI's options stay at its end."""
+    path, mark, options = uri.partition("?")
+    return f"{path.rstrip('/')}/{name}{mark}{options}"
+
+
+def parent_and_name(uri: str) -> tuple[str, str]:
+    path, mark, options = uri.partition("?")
+    parent, _, name = path.rstrip("/").rpartition("/")
+    return parent + mark + options, name
+
+
+class Bucket:
+    """Names are relative to the prefix. An object is written whole or not at all."""
+
+    def __init__(self, uri: str) -> None:
+        from pyarrow import fs
+
+        scheme, _, rest = uri.partition("://")
+        if scheme not in SCHEMES:
+            raise UserError(f"'{uri}' is neither a folder nor an address that starts with s3:// or gs://.")
+        if ":" in rest.partition("?")[0].rpartition("@")[0]:
+            raise UserError(f"Give the keys for {scheme}:// in the environment. In an address, they would be logged.")
+        self.uri = uri
+        with self._explained("open"):
+            self._files, root = fs.FileSystem.from_uri(uri)
+        self._root = root.rstrip("/")
+
+    def list(self, folder: str = "", *, recursive: bool = False) -> dict[str, Any]:
+        """Each object's pyarrow FileInfo."""
+        from pyarrow import fs
+
+        selector = fs.FileSelector(f"{self._root}/{folder}".rstrip("/"), allow_not_found=True, recursive=recursive)
+        with self._explained("read"):
+            found = self._files.get_file_info(selector)
+        return {one.path.removeprefix(f"{self._root}/"): one for one in found if one.is_file}
+
+    def read(self, name: str) -> bytes:
+        with self._explained("read"), self._files.open_input_stream(f"{self._root}/{name}", compression=None) as file:
+            return file.read()
+
+    def write(self, name: str, content: bytes) -> None:
+        path = f"{self._root}/{name}"
+        with self._explained("write to"), self._files.open_output_stream(path, compression=None) as file:
+            file.write(content)
+
+    def delete(self, name: str) -> None:
+        with self._explained("write to"), suppress(FileNotFoundError):
+            self._files.delete_file(f"{self._root}/{name}")
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, NotImplementedError) as error:
+            raise UserError(
+                f"Cannot {action} {self.uri}: {first_line(error).rstrip('.')}. Check that the bucket exists, and the "
+                "network and the credentials."
+            ) from None

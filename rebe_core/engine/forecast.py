@@ -1,0 +1,69 @@
+"""A dry run's account of the machines that its work would take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rebe_core.config import ResourceConfig
+from rebe_core.engine.resources import Node, gpu_nodes, place, place_on_gpus
+from rebe_core.engine.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Demand
+from rebe_core.errors import UserError
+from rebe_core.gpus import GIB, GPUS
+
+STAND_IN = "A100"
+"""For the speed of a GPU whose type is not known."""
+ASSUMPTIONS = (
+    f"Memory is a rank's weights, cache and activations and {OVERHEAD_BYTES / GIB:.0f} GiB more, within "
+    f"{USABLE_SHARE:.0%} of a GPU. GPU-hours assume {SHARE_OF_PEAK['alone']:.0%} of its peak rate, or "
+    f"{SHARE_OF_PEAK['gang']:.0%} in a gang, and leave out starting machines and loading models, which can take longer "
+    "than the work. Neither has been checked on a GPU."
+)
+
+
+def planning_nodes(nodes: Sequence[Node], gpu: str | float | None) -> Sequence[Node]:
+    """Where there is no such GPU, a machine with eight of them."""
+    if gpu is None or gpu_nodes(nodes, gpu):
+        return nodes
+    if isinstance(gpu, str):
+        return [Node(cpus=96, gpus=8, gpu_memory=GPUS[gpu].memory_gib * GIB, accelerator=gpu)]
+    return [Node(cpus=96, gpus=8, gpu_memory=gpu * GIB)]
+
+
+def forecast(
+    jobs: Sequence[tuple[Demand, int]], asked: ResourceConfig, nodes: Sequence[Node]
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """A row for each job on GPUs, and notes. A job's tokens are counted as those of forward passes."""
+    rows, notes = [], []
+    for demand, tokens in jobs:
+        try:
+            if demand.device == "cuda":
+                rows.append(_row(demand, tokens, asked, nodes))
+            else:
+                actors, _, _, ranks, *_ = place(demand, asked, nodes)
+                copies = f"{actors} actor{'s' * (actors > 1)}" + f" of {ranks} ranks" * (ranks > 1)
+                notes.append(f"{demand.title}: {demand.dtype} on CPUs, up to {copies}.")
+        except UserError as error:  # The plan may be meant for another machine.
+            notes.append(f"This cannot run here. {error}")
+    if any(row["gpu"] not in GPUS for row in rows):
+        notes.append(f"A GPU of unknown type is given the speed of an {STAND_IN}.")
+    if any(row["gpu_gib"] is None for row in rows):
+        notes.append("The GPUs' memory is not known, so each model is taken to fit on one. Set resources.gpu.")
+    return rows, [*dict.fromkeys(notes), *[ASSUMPTIONS] * bool(rows)]
+
+
+def _row(demand: Demand, tokens: int, asked: ResourceConfig, nodes: Sequence[Node]) -> dict[str, Any]:
+    placement, node = place_on_gpus(demand, asked, nodes)
+    demand, gpu = demand.halved(placement.halvings), asked.gpu if isinstance(asked.gpu, str) else node.accelerator
+    memory = demand.memory(placement.ranks)
+    return {
+        "model": demand.title,
+        "job": "training" if demand.train_tokens else "scoring",
+        "dtype": demand.dtype,
+        "gpu": gpu,
+        "gpu_gib": node.gpu_memory and node.gpu_memory / GIB,
+        "gpus": placement.ranks * placement.gpus,
+        "copies": placement.actors,
+        "batch_tokens": demand.train_tokens or demand.batch_tokens,
+        "gib_per_gpu": memory.total / GIB,
+        "weights_gib": memory.weights / GIB,
+        "gpu_hours": demand.gpu_hours(tokens, GPUS.get(gpu or STAND_IN, GPUS[STAND_IN]), placement.ranks),
+    }

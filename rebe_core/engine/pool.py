@@ -1,0 +1,192 @@
+"""One pass of a Ray Data actor pool over some shards. Those whose actor dies are left out of it."""
+
+import logging
+import os
+import queue
+import threading
+import time
+import traceback
+import uuid
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import ray
+import ray.data
+from ray._private import state
+from ray.util.placement_group import PlacementGroup
+
+from rebe_core.engine.gang import GangLostError
+from rebe_core.engine.host import Host
+from rebe_core.engine.resources import Placement
+from rebe_core.errors import UserError
+from rebe_core.spool import Spool, pack, unpack
+
+SOURCE_BYTES = 2**25
+LOSSES_PER_ACTOR = 2
+WATCH_INTERVAL_S = 1.0
+
+Arrivals = queue.SimpleQueue[Any]
+"""Tables, and then None or an error."""
+
+
+class Failure(NamedTuple):
+    """In place of a shard's answer."""
+
+    text: str
+    lost: bool
+    """A process died. Otherwise the text is a traceback."""
+
+
+class ModelActor:
+    """Holds a model, or leads a gang. Until its gang has a machine, it is still starting, and gets no shard."""
+
+    def __init__(self, load: bytes, name: str, placement: Placement, group_prefix: str) -> None:
+        group = None
+        if placement.ranks > 1:
+            group_name = group_prefix + ray.get_runtime_context().get_actor_id()
+            group = ray.util.placement_group(placement.bundles, "STRICT_PACK", name=group_name)
+            while not group.wait(60):
+                pass
+        self._host, self._failed = Host(load, name, placement, group), False
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        if self._failed:
+            os._exit(1)  # Its machine may be gone for good. The pool starts another actor, which asks for a new one.
+        (shard,) = batch["shard"].to_pylist()
+        try:
+            answer = self._host(shard)
+        except Exception as error:
+            lost = isinstance(error, GangLostError)
+            self._failed, answer = True, pack(Failure(str(error) if lost else traceback.format_exc(), lost))
+        return pa.table({"index": batch["index"], "answer": [answer]})
+
+
+def run_pool(
+    load: bytes, name: str, shards: Spool[Any], wanted: Sequence[int], placement: Placement, wait_s: int
+) -> Generator[tuple[int, Any], None, None]:
+    """Yield each shard's index and result. However this ends, no actor or placement group is left."""
+    group_prefix = f"rebe-{uuid.uuid4().hex}-"
+    watcher = _Watcher(group_prefix, name, wait_s, LOSSES_PER_ACTOR * min(placement.actors, len(wanted)))
+    dataset = _dataset(load, name, shards, wanted, placement, group_prefix)
+    # Dataset.iter_batches cannot be stopped while it waits, and lets busy actors run on when it is dropped.
+    executor = dataset._create_executor()
+    arrivals: Arrivals = queue.SimpleQueue()
+    try:
+        bundles = dataset._build_bundle_iterator(executor)
+        threading.Thread(target=_receive, args=(bundles, arrivals), daemon=True).start()
+        while (table := watcher.next(arrivals)) is not None:
+            for index, answer in zip(table["index"].to_pylist(), table["answer"].to_pylist(), strict=True):
+                if not isinstance(result := unpack(answer), Failure):
+                    watcher.forgive()
+                yield index, result
+    finally:
+        executor.shutdown(force=True)
+        _remove_groups((group_prefix,))
+
+
+def _dataset(
+    load: bytes, name: str, shards: Spool[Any], wanted: Sequence[int], placement: Placement, group_prefix: str
+) -> Any:
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    first, *others = _sources(shards, wanted)
+    source = first.union(*others) if others else first
+    actors, context = min(placement.actors, len(wanted)), source.context
+    context.enable_progress_bars = context.enable_operator_progress_bars = context.print_on_execution_start = False
+    # All actors are asked for at once, which is what makes a cluster grow. The first that is ready starts the work.
+    context.wait_for_min_actors_s = -1
+    context.execution_no_progress_timeout_s = -1  # A large model can take longer to download than any default.
+    # One death can cost several shards, so it is deaths that are counted, by the watcher.
+    context.max_errored_blocks = context.max_consecutive_actor_init_deaths = -1
+
+    seat: dict[str, Any] = {"num_cpus": placement.cpus, "num_gpus": placement.gpus}
+    if placement.accelerator:
+        seat["resources"] = placement.special_resources
+    if placement.ranks > 1:  # A leader stays with the driver, where it keeps no GPU machine from being given up.
+        seat = {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_restarts has no successor.
+        return source.map_batches(
+            ModelActor,
+            fn_constructor_args=(load, name, placement, group_prefix),
+            batch_size=1,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
+            max_restarts=0,
+            **seat,
+        )
+
+
+def _sources(shards: Spool[Any], wanted: Sequence[int]) -> Iterator[Any]:
+    """A few shards at a time go into Ray's object store, which spills to disk, so the driver never holds them all."""
+    items, size = [], 0
+    for index in wanted:
+        items.append({"index": index, "shard": (packed := shards.packed(index))})
+        if (size := size + len(packed)) >= SOURCE_BYTES or index == wanted[-1]:
+            # Read tasks would compete with the actors for CPUs, and can deadlock with them. from_items has none.
+            yield ray.data.from_items(items, override_num_blocks=len(items))
+            items, size = [], 0
+
+
+def _receive(bundles: Iterator[Any], arrivals: Arrivals) -> None:
+    try:
+        for bundle in bundles:
+            for table in ray.get(list(bundle.block_refs)):
+                arrivals.put(table)
+        arrivals.put(None)
+    except BaseException as error:  # It is raised again in the thread that waits.
+        arrivals.put(error)
+
+
+class _Watcher:
+    """While the driver waits, it frees the machines of dead leaders, and notices if waiting is of no use."""
+
+    def __init__(self, group_prefix: str, name: str, wait_s: int, most_deaths: int) -> None:
+        self._group_prefix, self._name, self._wait_s, self._most_deaths = group_prefix, name, wait_s, most_deaths
+        self._staffed = self._looked = time.monotonic()
+        self._earlier = _actor_states().keys()
+        self._dead = self._forgiven = 0
+
+    def next(self, arrivals: Arrivals) -> pa.Table | None:
+        """None at the end of the pass, or once too many actors have died with no shard finished."""
+        while True:
+            if time.monotonic() - self._looked >= WATCH_INTERVAL_S:
+                self._look()
+            with suppress(queue.Empty):
+                if isinstance(arrival := arrivals.get(timeout=WATCH_INTERVAL_S), BaseException):
+                    raise arrival
+                self._staffed = time.monotonic()
+                return arrival
+            if self._dead - self._forgiven > self._most_deaths:
+                return None
+            if self._looked - self._staffed > self._wait_s:
+                raise UserError(
+                    f"Ray has had no actor for {self._name} for {self._wait_s} s. The cluster is busy, cannot grow or "
+                    "has lost its workers: see 'ray status', or raise resources.wait_s. Finished shards are saved."
+                )
+
+    def forgive(self) -> None:
+        self._forgiven = self._dead
+
+    def _look(self) -> None:
+        self._looked = time.monotonic()
+        actors = {actor: status for actor, status in _actor_states().items() if actor not in self._earlier}
+        dead = tuple(self._group_prefix + actor for actor, status in actors.items() if status == "DEAD")
+        _remove_groups(dead)
+        self._dead = len(dead)
+        if "ALIVE" in actors.values():
+            self._staffed = self._looked
+
+
+def _actor_states() -> dict[str, str]:
+    actors = state.actors(job_id=ray.JobID.from_hex(ray.get_runtime_context().get_job_id()))
+    return {key: one["State"] for key, one in actors.items() if ModelActor.__name__ in one["ActorClassName"]}
+
+
+def _remove_groups(prefixes: tuple[str, ...]) -> None:
+    """A placement group outlives the actor that made it, until the job ends."""
+    for key, group in ray.util.placement_group_table().items():
+        if group["name"].startswith(prefixes) and group["state"] != "REMOVED":
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(key)))

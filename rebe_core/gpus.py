@@ -1,0 +1,28 @@
+"""The GPUs that ReBE knows by name. The names are Ray's accelerator types."""
+
+from typing import NamedTuple
+
+GIB = 2**30
+
+
+class Gpu(NamedTuple):
+    memory_gib: float
+    """What a program can have, which is less than the size that it is sold with."""
+    tflops_16: float
+    tflops_32: float
+    """Peak rates without sparsity, from NVIDIA's data sheets."""
+
+
+GPUS = {
+    "T4": Gpu(14.5, 65, 8.1),
+    "V100": Gpu(15.7, 125, 15.7),
+    "L4": Gpu(22, 121, 30.3),
+    "A10G": Gpu(22, 70, 35),
+    "A10": Gpu(22, 125, 31.2),
+    "L40S": Gpu(44, 362, 91.6),
+    "A100": Gpu(39, 312, 19.5),  # Ray calls both sizes this, unless a cluster's file says more.
+    "A100-40G": Gpu(39, 312, 19.5),
+    "A100-80G": Gpu(79, 312, 19.5),
+    "H100": Gpu(78, 989, 67),
+    "H200": Gpu(139, 989, 67),
+}

@@ -1,0 +1,56 @@
+"""What the tests have Ray's workers load. They import it by name, so it cannot stand in a test."""
+
+import os
+import resource
+import time
+from pathlib import Path
+
+import psutil
+
+from rebe_core.debias.forward import checkpoint_layers
+from rebe_core.debias.training import Trainer
+from rebe_core.scoring.model import load_model
+from rebe_core.scoring.scorer import Scorer
+
+
+def measure(folder, dtype, requests, batch, settings, ranks=1):
+    """Scores, scores behind an adapter, a gradient, and the parameters that this process holds."""
+    model = load_model(folder, dtype=dtype, ranks=ranks)
+    scorer = Scorer(model, longest=max(one.length for one in (*requests, *batch.requests)), batch_tokens=48)
+    trainer = Trainer(model, settings, start=(5, 6), seed=0, route=scorer.route, chunk_tokens=60)
+    found = {"route": scorer.route, "scores": scorer.score(requests)}
+    found["tuned"] = scorer.score(batch.requests, trainer.virtual)
+    checkpoint_layers(model)
+    found["gradient"] = trainer.gradient(batch)[0].numpy()
+    found["frequencies"] = [one.clone() for name, one in model.module.named_buffers() if name.endswith(".inv_freq")]
+    return found | {"held": sum(one.numel() for one in model.module.parameters())}
+
+
+def measurer(placement):
+    return lambda request: measure(*request, ranks=placement.ranks)
+
+
+def cramped(load, spare_bytes, placement):
+    """A real model in a process, or in the last of a gang's, that may allocate only so much more."""
+    if os.environ.get("RANK", "0") == str(placement.ranks - 1):
+        most = psutil.Process().memory_info().data + spare_bytes
+        resource.setrlimit(resource.RLIMIT_DATA, (most, resource.RLIM_INFINITY))
+    return load(placement)
+
+
+def obedient(placement):
+    """A request is what to do, and a file that gains a line each time."""
+
+    def work(request):
+        order, file = request
+        with Path(file).open("a") as tries:
+            tries.write(f"{os.getpid()}\n")
+        if order == "raise":
+            raise KeyError("a fault")
+        if order == "die":
+            os._exit(1)
+        if order == "sleep":
+            time.sleep(600)
+        return file
+
+    return work

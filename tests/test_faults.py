@@ -1,0 +1,159 @@
+"""Actors that die, memory and disks that run out, Ctrl-C, and secrets."""
+
+import _thread
+import errno
+import json
+import resource
+import shutil
+import sys
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rebe_core
+from rebe_core import UserError
+from rebe_core.config import ResourceConfig
+from rebe_core.config_loading import load_config
+from rebe_core.engine import inference
+from rebe_core.engine.design import make_design
+from rebe_core.engine.inference import run_shards
+from rebe_core.engine.plan import Planner, Remainder
+from rebe_core.engine.resources import Placement
+from rebe_core.engine.sweep import worker_spec
+from rebe_core.engine.worker import Worker
+from rebe_core.redaction import without_secrets
+from rebe_core.results.folder import RunFolder
+from rebe_core.spool import Spool
+from tests import loaders
+from tests.stored import assert_nothing_is_held
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs DeepSpeed and Linux's limits")
+
+
+def obey(orders, folder, placement, **resources):
+    shards = Spool((order, folder / str(i)) for i, order in enumerate(orders))
+    return run_shards(loaders.obedient, "m", shards, placement, ResourceConfig(**resources))
+
+
+def interrupt_when(condition):
+    def watch():
+        deadline = time.monotonic() + 300
+        while not condition() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        _thread.interrupt_main()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def test_a_shard_that_kills_its_actor_is_given_up_and_costs_the_others_nothing(shared_ray, tmp_path, monkeypatch):
+    monkeypatch.setattr(inference, "RETRIES", 0)
+    done = []
+    with pytest.raises(UserError, match="keep dying"):
+        done += obey(["work", "die", "work"], tmp_path, Placement(2, 1, 0))
+    assert sorted(done) == [tmp_path / "0", tmp_path / "2"]
+    assert [len((tmp_path / name).read_text().split()) for name in "012"] == [1, 2, 1]
+    assert_nothing_is_held()
+
+
+def test_a_fault_in_an_actor_comes_with_its_traceback(shared_ray, tmp_path, monkeypatch):
+    monkeypatch.setattr(inference, "RETRIES", 0)
+    with pytest.raises(RuntimeError, match=r"(?s)loaders\.py.*a fault"):
+        list(obey(["raise"], tmp_path, Placement(1, 1, 0)))
+
+
+def test_a_cluster_with_no_room_is_waited_for_only_so_long(shared_ray, tmp_path):
+    with pytest.raises(UserError, match="no actor for m for 2 s"):
+        list(obey(["work"], tmp_path, Placement(1, 4096, 0, ranks=2), wait_s=2))
+    assert_nothing_is_held()
+
+
+@linux_only
+def test_ctrl_c_frees_a_busy_gang(shared_ray, tmp_path):
+    interrupt_when((tmp_path / "0").exists)
+    with pytest.raises(KeyboardInterrupt):
+        list(obey(["sleep"], tmp_path, Placement(1, 1, 0, ranks=2)))
+    assert (tmp_path / "0").exists()
+    assert_nothing_is_held()
+
+
+def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path):
+    interrupt_when(lambda: any(tmp_path.glob("tuning/*.safetensors")))
+    with pytest.raises(KeyboardInterrupt):
+        rebe_core.tune(small_tuning, overrides={"train.steps": 5000}, out=tmp_path, progress=False)
+    assert_nothing_is_held()
+    with RunFolder(tmp_path).locked():
+        (file,) = tmp_path.glob("tuning/*.safetensors")
+        assert RunFolder(tmp_path).ledger().trial(file.stem).status == "running"
+
+
+@linux_only
+def test_out_of_memory_halves_the_batch_and_goes_on(shared_ray, small):
+    design = make_design(load_config(small, None, {"selectors": "random", "resources.batch_tokens": 16_384}), "cpu")
+    (subject,), cell = design.subjects, next(design.cells())
+    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test, None)])
+    spec, placement = worker_spec(design, subject, plan.longest), Placement(1, 1, 0)
+    load = partial(loaders.cramped, partial(Worker, spec), 2**29)
+    (scored,) = run_shards(load, "m", plan.shards, placement, ResourceConfig())
+    assert scored.notes in ([f"short of memory, so its batch was cut to {n:,} tokens."] for n in (8192, 4096, 2048))
+    np.testing.assert_allclose(
+        scored.found, Worker(spec, placement._replace(halvings=6))(plan.shards[0]).found, atol=1e-4
+    )
+
+
+@linux_only
+def test_a_file_that_cannot_grow_is_named_and_no_half_of_it_is_left(small, copied):
+    before = (copied / "run.json").read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(UserError, match=r"Cannot write .*run\.json"):
+            rebe_core.sweep(small, out=copied, progress=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert ((copied / "run.json").read_bytes(), list(copied.glob(".*.partial"))) == (before, [])
+
+
+@linux_only
+def test_a_full_disk_anywhere_in_a_run_is_explained(tmp_path):
+    with pytest.raises(UserError, match="is full") as found, RunFolder(tmp_path).locked():
+        Path("/dev/full").write_bytes(b"x")
+    assert found.value.__cause__.errno == errno.ENOSPC
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("at http://me:hunter2@host:5000/x now", "at http://host:5000/x now"),
+        ("postgresql://me:a/b@c@db/mlflow", "postgresql://db/mlflow"),
+        ("https://host/?x=1&api_key=abc&y=2", "https://host/?x=1&api_key=***&y=2"),
+        ("sent hf_abcdefghijk to the Hub", "sent *** to the Hub"),
+        ("http://host:5000/a@b and me@example.org", "http://host:5000/a@b and me@example.org"),
+    ],
+)
+def test_secrets_are_masked(text, expected, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_abcdefghijk")
+    assert without_secrets(text) == str(UserError(text)) == expected
+
+
+def test_a_models_own_code_runs_only_if_it_is_asked_for(small, models, tmp_path):
+    folder = Path(shutil.copytree(models["llama"], tmp_path / "model"))
+    (folder / "own.py").write_text(
+        f"import pathlib, transformers\npathlib.Path({str(tmp_path / 'ran')!r}).touch()\n"
+        "class Config(transformers.LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(transformers.LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    config = json.loads((folder / "config.json").read_text()) | {"model_type": "own", "auto_map": classes}
+    (folder / "config.json").write_text(json.dumps(config))
+    settings = small | {"models": str(folder), "selectors": "zero-shot"}
+    with pytest.raises(UserError, match="set trust_remote_code"):
+        rebe_core.dry_run(settings)
+    assert not (tmp_path / "ran").exists()
+
+    design = make_design(load_config(settings, None, {"models.trust_remote_code": True}), "cpu")
+    worker = Worker(worker_spec(design, design.subjects[0], 50), Placement(1, 1, 0))
+    assert (type(worker._scorer.model.module).__name__, (tmp_path / "ran").exists()) == ("Model", True)

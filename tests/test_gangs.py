@@ -1,0 +1,123 @@
+"""Two real DeepSpeed ranks on CPUs, against one process."""
+
+import sys
+
+import numpy as np
+import pytest
+import ray
+import torch
+import transformers as tf
+
+import rebe_core
+from rebe_core.engine.gang import Gang
+from rebe_core.engine.resources import Placement
+from rebe_core.results.ledger import Ledger
+from rebe_core.scoring.checkpoint import inspect_checkpoint
+from rebe_core.scoring.request import Request
+from rebe_core.scoring.shape import SPLIT_FAMILIES
+from rebe_core.spool import pack, unpack
+from tests import loaders, tiny
+from tests.stored import assert_nothing_is_held, assert_same_predictions, predictions
+from tests.test_scoring import few_shot_requests
+from tests.test_training import SETTINGS, batch_of
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")
+GROUPED = {**tiny.COMMON, **tiny.LLAMA, "num_key_value_heads": 2}
+MORE_FAMILIES = {"qwen2": lambda: tf.Qwen2Config(**GROUPED), "qwen3": lambda: tf.Qwen3Config(**GROUPED, head_dim=16)}
+
+
+def saved(family, folder, dtype=torch.float32, **changes):
+    """With biases that are not 0, which a wrong split would add twice."""
+    torch.manual_seed(0)
+    config = (MORE_FAMILIES | tiny.FAMILIES)[family.replace("_", "-")]()
+    config.update(changes)
+    model = tf.AutoModelForCausalLM.from_config(config)
+    for name, tensor in model.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(tensor, std=0.2)
+    model.to(dtype).save_pretrained(folder, max_shard_size="40KB")
+    tiny.tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+class TestRanks:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def both(cls, shared_ray):
+        placement = Placement(1, 1, 0, ranks=2)
+        group = ray.util.placement_group(placement.bundles, "STRICT_PACK")
+        gang = Gang(pack(loaders.measurer), placement, group)
+
+        def measure(folder, dtype, requests):
+            request = (folder, dtype, requests, batch_of(), SETTINGS)
+            answer = gang.answer(pack(request))
+            assert not answer.trouble, unpack(answer.packed)
+            return unpack(answer.packed), loaders.measure(*request)
+
+        yield measure
+        gang.close()
+        ray.util.remove_placement_group(group)
+
+    @pytest.mark.parametrize("family", SPLIT_FAMILIES)
+    def test_scores_and_gradients_are_those_of_one_process(self, both, family, tmp_path):
+        split, whole = both(saved(family, tmp_path, sliding_window=None), "float32", few_shot_requests())
+        assert split["route"] == whole["route"] != "plain"
+        assert np.abs(whole["gradient"]).max() > 0.01
+        for name in ("scores", "tuned", "gradient"):
+            np.testing.assert_allclose(split[name], whole[name], atol=1e-4, rtol=0, err_msg=name)
+        shape = inspect_checkpoint(str(tmp_path)).shape
+        assert split["held"] == pytest.approx(shape.parameters - shape.split_parameters / 2, abs=400)
+        assert whole["held"] - split["held"] > 8000
+
+    def test_a_16_bit_checkpoint_with_an_odd_width_in_float32(self, both, tmp_path):
+        folder = saved("llama", tmp_path, torch.bfloat16, intermediate_size=67, tie_word_embeddings=True)
+        split, whole = both(folder, "float32", few_shot_requests())
+        np.testing.assert_allclose(split["scores"], whole["scores"], atol=1e-4, rtol=0)
+
+    def test_bfloat16_keeps_the_rotary_frequencies_at_1000_tokens(self, both, tmp_path):
+        """With them rounded, as DeepSpeed's inference engine leaves them, the error is several times this bound."""
+        rng = np.random.default_rng(0)
+        context = tuple(rng.integers(tiny.VOCABULARY, size=1000).tolist())
+        requests = [Request(context[:n], ((5,), (6,), (7,))) for n in range(960, 1001)]
+        folder = saved("llama", tmp_path, head_dim=32, num_hidden_layers=1, initializer_range=0.4)
+        split, whole = both(folder, "bfloat16", requests)
+        assert [one.dtype for one in split["frequencies"]] == [torch.float32]
+
+        model = loaders.load_model(folder, dtype="bfloat16")
+        model.module.to(torch.bfloat16)
+        rounded = loaders.Scorer(model, longest=1000, batch_tokens=48).score(requests)
+        ours, theirs = (np.abs(scores - whole["scores"]).mean() for scores in (split["scores"], rounded))
+        assert ours < 0.05 < theirs / 2
+
+
+def test_a_tuning_through_a_gang_gives_the_adapters_and_predictions_of_one_process(tuned, small_tuning, tmp_path):
+    chosen = tuned.trials.to_pandas().query("chosen").iloc[0]
+    search = small_tuning["search"] | {"n_virtual": int(chosen.n_virtual), "learning_rate": 0.1, "halvings": 0}
+    changes = {"models.tensor_parallel": 2, "search": search, "k": int(chosen.k), "seeds": 1, "vary.order_seed": None}
+    result = rebe_core.tune(small_tuning, overrides=changes, out=tmp_path, progress=False)
+    assert_nothing_is_held()
+
+    def losses(folder):
+        trials = (Ledger(file.parent).trial(file.stem) for file in folder.glob("tuning/*.safetensors"))
+        return {one.settings: [step.total for step in one.losses] for one in trials if one.seed == 0}
+
+    expected, found = losses(tuned.folder), losses(result.folder)
+    assert len(found) == 2
+    for settings, curve in found.items():
+        np.testing.assert_allclose(curve, expected[settings], atol=1e-3)
+    same = [row for row in predictions(tuned.folder) if row["seed"] == 0 and "order" not in (row["adapter"] or "")]
+    assert_same_predictions(predictions(result.folder), same, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [
+        ("llama", {"models.tensor_parallel": 4}, "2 for keys and values. Choose from: 1, 2"),
+        ("gpt2", {"models.tensor_parallel": 2}, "family is gpt2"),
+        ("llama", {"models.tensor_parallel": 0}, "positive whole number or 'auto'"),
+        ("llama", {"models.tensor_parallel": 2, "backend": "transformers"}, "needs DeepSpeed"),
+    ],
+)
+def test_a_split_that_cannot_be(small, models, family, changes, message):
+    with pytest.raises(rebe_core.UserError, match=message):
+        rebe_core.dry_run(small | {"models": models[family]}, overrides=changes)
