@@ -10,7 +10,7 @@ demo: models
 	$(RUN) $(BIN)/python sweeps/bias_amplification.py
 
 test: models
-	$(RUN) $(BIN)/python -m pytest
+	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .
@@ -19,8 +19,7 @@ lint: install
 
 bench: models
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
-	$(RUN) $(BIN)/python benchmarks/against_lm_eval.py
-	$(RUN) $(BIN)/python benchmarks/training_step.py
+	for name in against_lm_eval overhead scaling training_step; do $(RUN) $(BIN)/python -m benchmarks.$$name || exit; done
 
 install: .venv/installed
 

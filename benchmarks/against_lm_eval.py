@@ -1,14 +1,13 @@
-"""Rows per second of ReBE's scorer and of lm-eval, on the same model, prompts and threads.
+"""Prompts per second of ReBE's scorer and of lm-eval, on the same model, prompts and threads.
 
 Both are timed from prompt text to scores, with the model loaded and warm. lm-eval runs at the best of
 the batch sizes tried. The run fails if the scores differ.
 """
 
 import argparse
-import platform
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,78 +15,96 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from numpy.typing import NDArray
 
-from rebe_core.config_loading import load_config
-from rebe_core.engine.design import make_design
-from rebe_core.engine.plan import Planner, Remainder
-from rebe_core.scoring.checkpoint import silence_transformers
-from rebe_core.scoring.devices import BATCH_TOKENS
+from benchmarks.workloads import DEVICE, MODEL, Workload, hardware, timed, workload
 from rebe_core.scoring.encoding import Encoder
-from rebe_core.scoring.model import load_model
+from rebe_core.scoring.model import LanguageModel, load_model
+from rebe_core.scoring.request import Request, paths
 from rebe_core.scoring.scorer import Scorer
+from rebe_core.scoring.shape import Shape
+from rebe_core.scoring.trie import build_trie
 
-Scores = NDArray[np.float64]
+WORKLOADS: dict[str, dict[str, Any]] = {
+    "random": {"selectors": "random", "k": 18, "split": "paper", "test_size": 200},
+    "similarity": {"selectors": "similarity", "k": 18, "test_size": 24},
+    "dpp": {"selectors": "dpp", "k": 18, "test_size": 24},
+    "similarity-k": {"selectors": "similarity", "k": list(range(2, 27, 4)), "test_size": 8},
+}
 
 
-def timed(score: Callable[[], Scores]) -> tuple[Scores, float]:
-    began = time.perf_counter()
-    return score(), time.perf_counter() - began
-
-
-def lm_eval_scores(peer: HFLM, prompts: Sequence[str], answers: Sequence[str]) -> Scores:
+def lm_eval_scores(peer: HFLM, prompts: Sequence[str], answers: Sequence[str]) -> NDArray[np.float64]:
     requests = [Instance("loglikelihood", {}, (prompt, answer), 0) for prompt in prompts for answer in answers]
     return np.array([score for score, _ in peer.loglikelihood(requests, disable_tqdm=True)]).reshape(len(prompts), -1)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--selector", default="random", choices=["random", "similarity", "dpp"])
-    parser.add_argument("--split", default="paper", choices=["paper", "matched"])
-    parser.add_argument("--k", type=int, default=18)
-    parser.add_argument("--rows", type=int, default=200)
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 2, 4, 8], help="to try for lm-eval")
-    options = parser.parse_args()
+def matrix_product_flops() -> float:
+    """The best of ten products of square matrices."""
+    size = 8192 if DEVICE == "cuda" else 2048
+    matrix = torch.randn(size, size, device=DEVICE)
+    return 2 * size**3 / min(timed(lambda: matrix @ matrix)[1] for _ in range(10))
 
-    silence_transformers()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    config = load_config(
-        {
-            "models": {"name": options.model, "dtype": "float32"},
-            "selectors": options.selector,
-            "split": options.split,
-            "k": options.k,
-            "test_size": options.rows,
-            "seeds": 1,
-        }
-    )
-    design = make_design(config, device)
-    (subject,), (cell,) = design.subjects, design.cells()
-    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test, None)])
+
+def useful_flop(shape: Shape, requests: Sequence[Request]) -> float:
+    """Each distinct prefix once, attending to its ancestors alone. The last MLP and the head only where they are read."""
+    trie = build_trie(paths(requests))
+    nodes, read = len(trie.token), len(np.unique(trie.reads[:, 0]))
+    layers = 2 * shape.split_parameters * nodes - 6 * shape.width * shape.mlp_width * (nodes - read)
+    attention = 4 * shape.layers * shape.heads * shape.head_width * float((trie.depth + 1).sum())
+    return layers + attention + 2 * shape.width * shape.vocabulary * read
+
+
+def compare(work: Workload, model: LanguageModel, batch_sizes: Sequence[int]) -> tuple[str, int, float]:
+    """A row of the table, lm-eval's best batch size, and the largest difference in a score."""
+    design, plan, subject = work.design, work.plan, work.plan.subject
     encoder = Encoder(subject.checkpoint.tokenizer, subject.record.prompt, design.task.labels)
     shards = [[shard.text(prompt, encoder.prompt) for prompt in shard.prompts] for shard in plan.shards]
     prompts = [prompt for shard in shards for prompt in shard]
+    batch_tokens = design.demand(subject, plan.longest).batch_tokens
+    scorer = Scorer(model, longest=plan.longest, batch_tokens=batch_tokens)  # Its probe is the warm-up.
 
-    model = load_model(subject.checkpoint.location.source, revision=subject.checkpoint.location.commit, device=device)
-    scorer = Scorer(model, longest=plan.longest, batch_tokens=BATCH_TOKENS[device])  # Its probe is the warm-up.
-    peers = {size: HFLM(model.module, tokenizer=encoder.tokenizer, batch_size=size) for size in options.batch_sizes}
-    trial = prompts[: max(options.batch_sizes)]
-    lm_eval_scores(peers[options.batch_sizes[0]], trial[:1], encoder.answers)
-    best = min(peers, key=lambda size: timed(partial(lm_eval_scores, peers[size], trial, encoder.answers))[1])
+    peers = {size: HFLM(model.module, tokenizer=encoder.tokenizer, batch_size=size) for size in batch_sizes}
+    best, trial = batch_sizes[0], prompts[: max(batch_sizes)]
+    lm_eval_scores(peers[best], trial[:1], encoder.answers)
+    if len(peers) > 1:
+        best = min(peers, key=lambda size: timed(partial(lm_eval_scores, peers[size], trial, encoder.answers))[1])
 
+    peak = matrix_product_flops()
     ours, our_seconds = timed(lambda: np.concatenate([scorer.score(encoder.requests(shard)) for shard in shards]))
     theirs, their_seconds = timed(lambda: lm_eval_scores(peers[best], prompts, encoder.answers))
-    difference = np.abs(ours - theirs).max()
+    flops = useful_flop(subject.checkpoint.shape, encoder.requests(prompts)) / our_seconds
+    difference = float(np.abs(ours - theirs).max())
+    figures = [
+        f"{len(prompts)}",
+        f"{len(prompts) / their_seconds:.2f} ({best})",
+        f"{len(prompts) / our_seconds:.2f}",
+        f"{their_seconds / our_seconds:.1f}",
+        f"{flops / 1e9:.0f} of {peak / 1e9:.0f} ({flops / peak:.0%})",
+        f"{difference:.1e}",
+    ]
+    return " | ".join(figures), best, difference
 
-    hardware = torch.cuda.get_device_name() if device == "cuda" else platform.machine()
-    print(f"{options.model}, float32, {hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--only", nargs="+", default=list(WORKLOADS), choices=list(WORKLOADS))
+    parser.add_argument("--rows", type=int, help="test rows, in place of each workload's own")
+    parser.add_argument("--batch-sizes", type=int, nargs="+", help="to try for lm-eval")
+    options = parser.parse_args()
+    sizes = options.batch_sizes or ([1, 2, 4, 8] if DEVICE == "cpu" else [4, 16, 64])
+
+    print(hardware(options.model))
     print(
-        f"{options.selector}, k={options.k}, {len(prompts)} rows, {options.split} split, {plan.longest} tokens at most"
+        "| Workload | Prompts | lm-eval, per second (batch) | ReBE | Speed-up | Useful GFLOP/s | Largest difference |"
     )
-    print(f"lm-eval (batch size {best}): {len(prompts) / their_seconds:.2f} rows/s")
-    print(f"ReBE ({scorer.route} route): {len(prompts) / our_seconds:.2f} rows/s")
-    print(f"Speed-up: {their_seconds / our_seconds:.1f}. Largest difference in a score: {difference:.1e}")
-    if not difference <= 1e-4:
-        raise SystemExit("The scores differ by more than 1e-4.")
+    model, best_for = load_model(options.model, device=DEVICE), dict[str, list[int]]()
+    for name in options.only:
+        settings = WORKLOADS[name] | ({"test_size": options.rows} if options.rows else {})
+        lengths = str(settings["k"])  # Prompts of like length have the same best batch size.
+        row, best, difference = compare(workload(options.model, settings), model, best_for.get(lengths, sizes))
+        best_for[lengths] = [best]
+        print(f"| {name} | {row} |", flush=True)
+        if not difference <= 1e-4:
+            raise SystemExit("The scores differ by more than 1e-4.")
 
 
 if __name__ == "__main__":

@@ -5,15 +5,13 @@ The run fails if the gradients differ.
 """
 
 import argparse
-import platform
 import statistics
-import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from peft import PromptTuningConfig, get_peft_model
 
+from benchmarks.workloads import MODEL, hardware, timed
 from rebe_core.config_loading import load_tune_config
 from rebe_core.debias.forward import Outputs
 from rebe_core.debias.training import Batch, Trainer, total_loss
@@ -41,17 +39,9 @@ def peft_outputs(model: Any, batch: Batch, n_virtual: int) -> Outputs:
     return Outputs(out.logits[rows, column].log_softmax(-1).gather(1, labels), out.hidden_states[-1][rows, last])
 
 
-def seconds(step: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    step()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - began
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--k", type=int, default=18)
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--repeats", type=int, default=3)
@@ -98,11 +88,10 @@ def main() -> None:
     gradient = ours.gradient(batch)[0]  # These two are also the warm-up.
     peft_step()
     difference, largest = (gradient - weight.grad).abs().max().item(), gradient.abs().max().item()
-    times = [(seconds(lambda: ours.step(batch)), seconds(peft_step)) for _ in range(options.repeats)]
+    times = [(timed(lambda: ours.step(batch))[1], timed(peft_step)[1]) for _ in range(options.repeats)]
     fast, plain = map(statistics.median, zip(*times, strict=True))
 
-    hardware = torch.cuda.get_device_name() if device == "cuda" else platform.machine()
-    print(f"{options.model}, float32, {hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    print(hardware(options.model))
     print(f"random, k={options.k}, batch of {len(rows)}, {longest} tokens at most, median of {options.repeats} steps")
     print(f"PEFT: {plain:.2f} s a step\nReBE ({route} route): {fast:.2f} s a step")
     print(f"Speed-up: {plain / fast:.1f}. Largest difference in a gradient: {difference:.1e}, of up to {largest:.2g}")

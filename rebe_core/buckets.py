@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from rebe_core.errors import UserError, first_line
 
@@ -39,11 +40,12 @@ class Bucket:
         scheme, _, rest = uri.partition("://")
         if scheme not in SCHEMES:
             raise UserError(f"'{uri}' is neither a folder nor an address that starts with s3:// or gs://.")
-        if ":" in rest.partition("?")[0].rpartition("@")[0]:
+        path, mark, options = rest.partition("?")
+        if ":" in path.rpartition("@")[0]:
             raise UserError(f"Give the keys for {scheme}:// in the environment. In an address, they would be logged.")
         self.uri = uri
         with self._explained("open"):
-            self._files, root = fs.FileSystem.from_uri(uri)
+            self._files, root = fs.FileSystem.from_uri(f"{scheme}://{quote(path, safe='/@')}{mark}{options}")
         self._root = root.rstrip("/")
 
     def list(self, folder: str = "", *, recursive: bool = False) -> dict[str, Any]:

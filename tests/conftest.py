@@ -15,6 +15,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_OFFLINE="1",
+    OMP_WAIT_POLICY="PASSIVE",  # Or torch's idle threads spin, and starve the tests that run beside them.
 )
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
@@ -25,6 +26,15 @@ from tests import tiny  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests stay in one process. So do all that start a Ray head, since two heads would share ports."""
+    for item in items:
+        heads = item.path.stem in ("test_autoscaling", "test_processes")
+        item.add_marker(pytest.mark.xdist_group("heads" if heads else item.path.stem))
+    items.sort(key=lambda item: item.get_closest_marker("xdist_group").args != ("heads",))  # The slowest start first.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -83,7 +83,7 @@ def test_a_sweep_resumes_elsewhere_and_logs_after_an_outage(finished, small, mac
         assert [len(runs) for runs in mlflow_runs(server)[1:]] == [1, 18]
     assert len(list(tmp_path.glob("artifacts/**/predictions.parquet"))) == 19
 
-    assert len(pq.read_table(f"{uri}/predictions")) == 432
+    assert len(pq.read_table("s3://runs/my%20sweep/predictions")) == 432
     assert_same_predictions(predictions(second.folder), predictions(finished.folder))
     assert rebe_core.show(uri, selector="dpp").prompt == rebe_core.show(finished.folder, selector="dpp").prompt
     assert set(rebe_core.dry_run(f"{uri}/config.yaml").work["rows"].to_pylist()) == {0}

@@ -22,14 +22,12 @@ from tests.test_scoring import few_shot_requests
 from tests.test_training import SETTINGS, batch_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")
-GROUPED = {**tiny.COMMON, **tiny.LLAMA, "num_key_value_heads": 2}
-MORE_FAMILIES = {"qwen2": lambda: tf.Qwen2Config(**GROUPED), "qwen3": lambda: tf.Qwen3Config(**GROUPED, head_dim=16)}
 
 
 def saved(family, folder, dtype=torch.float32, **changes):
     """With biases that are not 0, which a wrong split would add twice."""
     torch.manual_seed(0)
-    config = (MORE_FAMILIES | tiny.FAMILIES)[family.replace("_", "-")]()
+    config = tiny.FAMILIES[family.replace("_", "-")]()
     config.update(changes)
     model = tf.AutoModelForCausalLM.from_config(config)
     for name, tensor in model.named_parameters():

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rebe_core import UserError
+from rebe_core.scoring.branch import BLOCK_NODES
 from rebe_core.scoring.cached import score_cached
 from rebe_core.scoring.model import load_model
 from rebe_core.scoring.packed import score_packed
@@ -19,6 +20,8 @@ from tests import tiny
 
 ROUTES = {
     "llama": "packed",
+    "qwen2": "packed",
+    "qwen3": "packed",
     "opt": "packed",
     "gptj": "packed",
     "gpt2": "packed",
@@ -75,11 +78,25 @@ def test_the_reference_is_the_models_own_loss(loaded):
     assert score_plain(loaded["llama"], [Request((3, 9, 4), ((7, 5),))]) == pytest.approx([-2 * loss.item()], abs=1e-5)
 
 
-@pytest.mark.parametrize(("family", "route"), [("llama", score_packed), ("gpt-neo", score_cached)])
-@given(requests=request_lists, batch_tokens=st.integers(1, 60))
-def test_any_requests_at_any_batch_size(loaded, family, route, requests, batch_tokens):
+@pytest.mark.parametrize(
+    ("family", "route"), [("llama", score_packed), ("gptj", score_packed), ("gpt-neo", score_cached)]
+)
+@given(requests=request_lists, batch_tokens=st.integers(1, 60), block_nodes=st.integers(1, 20))
+def test_any_requests_at_any_batch_size(loaded, family, route, requests, batch_tokens, block_nodes):
     model = loaded[family]
-    np.testing.assert_allclose(route(model, requests, batch_tokens), score_plain(model, requests), atol=1e-4, rtol=0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(BLOCK_NODES, "cpu", block_nodes)
+        found = route(model, requests, batch_tokens)
+    np.testing.assert_allclose(found, score_plain(model, requests), atol=1e-4, rtol=0)
+
+
+def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_window(tmp_path):
+    model, rows = load_model(tiny.save_model("mistral", tmp_path, sliding_window=4096)), []
+    requests, scorer = few_shot_requests(), Scorer(model, longest=200, batch_tokens=256)
+    with model.module.model.layers[-1].mlp.up_proj.register_forward_pre_hook(lambda _, x: rows.append(x[0].shape[1])):
+        scores = scorer.score(requests)
+    assert (scorer.route, sum(rows)) == ("packed", 4 * len(requests))
+    np.testing.assert_allclose(scores.ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
 
 
 @given(request_lists)
@@ -117,7 +134,7 @@ def test_prompts_that_fill_the_model(loaded, family):
 
 @pytest.mark.parametrize("route", [score_packed, score_cached])
 def test_batches_are_bounded_and_the_context_is_computed_once(models, route):
-    model = load_model(models["llama"])
+    model = load_model(models["gptj"])
     batches, head_rows = [], []
     model.module.register_forward_pre_hook(
         lambda _, __, inputs: batches.append((inputs["input_ids"].numel(), inputs["cache"].get_seq_length())),

@@ -37,6 +37,8 @@ FAMILIES = {
     ),
     "gpt2": lambda: tf.GPT2Config(**COMMON, n_embd=32, n_layer=2, n_head=4, n_positions=POSITIONS),
     "mistral": lambda: tf.MistralConfig(**COMMON, **LLAMA, num_key_value_heads=2, sliding_window=16),
+    "qwen2": lambda: tf.Qwen2Config(**COMMON, **LLAMA, num_key_value_heads=2),
+    "qwen3": lambda: tf.Qwen3Config(**COMMON, **LLAMA, num_key_value_heads=2, head_dim=16),
     "bloom": lambda: tf.BloomConfig(**COMMON, hidden_size=32, n_layer=2, n_head=4),
     "mamba": lambda: tf.MambaConfig(**COMMON, hidden_size=16, num_hidden_layers=1, state_size=4),
 }

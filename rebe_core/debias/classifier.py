@@ -12,7 +12,7 @@ from rebe_core.debias.adapter import CARD, load_adapter
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import digest
 from rebe_core.scoring.checkpoint import identity, inspect_checkpoint, locate, silence_transformers
-from rebe_core.scoring.devices import BATCH_TOKENS
+from rebe_core.scoring.devices import usual_batch_tokens
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.fitting import Ruler
 from rebe_core.scoring.model import load_model
@@ -106,7 +106,7 @@ class TunedModel:
             longest = max(request.length for request in requests)
             if self._scorer is None or longest > self._scorer.longest:
                 room = min(longest + PROBE_ROOM_TOKENS, self._max_tokens or longest + PROBE_ROOM_TOKENS)
-                batch_tokens = BATCH_TOKENS[self._device]
+                batch_tokens = usual_batch_tokens(self._device, self._model.module.config.model_type)
                 self._scorer = Scorer(self._model, longest=room, batch_tokens=batch_tokens, max_tokens=self._max_tokens)
             for scores in self._scorer.score(requests, self._adapter.virtual).tolist():
                 yield dict(zip(self._card.labels, scores, strict=True))

@@ -12,9 +12,8 @@ from transformers import DynamicCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rebe_core.scoring.model import LanguageModel
-from rebe_core.scoring.packed import ancestor_mask
 from rebe_core.scoring.request import Path, Request, common_length, paths, slot_count
-from rebe_core.scoring.trie import build_trie
+from rebe_core.scoring.trie import ancestor_mask, build_trie
 
 States = list[tuple[Tensor, Tensor]]
 """Each layer's keys and values."""

@@ -6,8 +6,7 @@ import shutil
 import site
 import socket
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -19,11 +18,9 @@ from ray._private.authentication.authentication_token_setup import ensure_token_
 
 import rebe_core
 from rebe_core.engine.machines import cluster_nodes, this_machine
-from rebe_core.engine.resources import Node
+from rebe_core.engine.resources import Node, planning_nodes
 from rebe_core.errors import UserError, first_line
 from rebe_core.results.location import job_runtime_env
-
-AUTOSCALER_WAIT_S = 60
 
 
 class Cluster:
@@ -46,15 +43,20 @@ class Cluster:
         if not ray.is_initialized():
             self._owned.enter_context(embedded_ray())
 
-    def nodes(self, device: str) -> list[Node]:
+    def nodes(self, device: str, gpu: str | float | None = None) -> Sequence[Node]:
         """The machines there are, or on an autoscaling cluster those that there can be."""
         if not ray.is_initialized():
             return [this_machine(device)]
-        # A job can start before the autoscaler has said what it may add to a head that runs nothing itself.
-        deadline = time.monotonic() + AUTOSCALER_WAIT_S
-        while not any(node.cpus for node in cluster_nodes()) and time.monotonic() < deadline:
-            time.sleep(1)
-        return cluster_nodes()
+        nodes = cluster_nodes()
+        if any(node.cpus for node in nodes):
+            return nodes
+        # A cluster with nothing to run on must be one that grows.
+        if gpu is None:
+            raise UserError(
+                "The cluster has no CPUs to work on, and ReBE cannot find what its autoscaler may add. Start a worker, "
+                "or name the type of its GPUs in resources.gpu."
+            )
+        return planning_nodes(nodes, gpu)
 
 
 @contextmanager

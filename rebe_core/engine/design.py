@@ -32,7 +32,7 @@ from rebe_core.results.record import (
     installed_versions,
 )
 from rebe_core.scoring.checkpoint import Checkpoint, Location, inspect_checkpoint, locate
-from rebe_core.scoring.devices import BATCH_TOKENS
+from rebe_core.scoring.devices import usual_batch_tokens
 from rebe_core.scoring.encoding import chat_frame
 from rebe_core.scoring.prompts import PromptFormat
 from rebe_core.scoring.shape import SPLIT_FAMILIES
@@ -107,7 +107,8 @@ class Design:
             device=subject.record.device,
             ranks=subject.ranks,
             longest=longest,
-            batch_tokens=self.config.resources.batch_tokens or BATCH_TOKENS[subject.record.device],
+            batch_tokens=self.config.resources.batch_tokens
+            or usual_batch_tokens(subject.record.device, subject.checkpoint.shape.family),
         )
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rebe_core.config import ResourceConfig
-from rebe_core.engine.resources import Node, gpu_nodes, place, place_on_gpus
+from rebe_core.engine.resources import Node, place, place_on_gpus
 from rebe_core.engine.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Demand
 from rebe_core.errors import UserError
 from rebe_core.gpus import GIB, GPUS
@@ -17,15 +17,6 @@ ASSUMPTIONS = (
     f"{SHARE_OF_PEAK['gang']:.0%} in a gang, and leave out starting machines and loading models, which can take longer "
     "than the work. Neither has been checked on a GPU."
 )
-
-
-def planning_nodes(nodes: Sequence[Node], gpu: str | float | None) -> Sequence[Node]:
-    """Where there is no such GPU, a machine with eight of them."""
-    if gpu is None or gpu_nodes(nodes, gpu):
-        return nodes
-    if isinstance(gpu, str):
-        return [Node(cpus=96, gpus=8, gpu_memory=GPUS[gpu].memory_gib * GIB, accelerator=gpu)]
-    return [Node(cpus=96, gpus=8, gpu_memory=gpu * GIB)]
 
 
 def forecast(

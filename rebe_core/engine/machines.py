@@ -1,25 +1,18 @@
 """What machines there are, or can be."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 
 import ray
 import torch
-import yaml
 from ray._common.utils import get_system_memory
-from ray._private import state
 from ray._private.utils import get_num_cpus
 
+from rebe_core.engine.autoscaler import declared_kinds
 from rebe_core.engine.resources import Node
 from rebe_core.errors import UserError, first_line
 from rebe_core.gpus import GIB, GPUS
 
-NO_LIMIT = 1024
 ACCELERATOR = "accelerator_type:"
-
-Kinds = list[tuple[Mapping[str, float], int]]
-"""The resources of each kind of machine, and how many of it there can be."""
 
 
 def this_machine(device: str) -> Node:
@@ -38,8 +31,13 @@ def this_machine(device: str) -> Node:
 
 
 def cluster_nodes() -> list[Node]:
-    kinds = _autoscaler_kinds() or _launcher_kinds() or [(one["Resources"], 1) for one in ray.nodes() if one["Alive"]]
-    return [node_of(resources, count) for resources, count in kinds if count]
+    alive = [node_of(one["Resources"], 1) for one in ray.nodes() if one["Alive"]]
+    declared = [node_of(resources, count) for resources, count in declared_kinds() if count]
+    # A cluster's file may leave its machines to find their own CPUs or GPUs.
+    says_enough = any(node.cpus for node in declared) and (
+        any(node.gpus for node in declared) or not any(node.gpus for node in alive)
+    )
+    return declared if says_enough else alive
 
 
 def node_of(has: Mapping[str, float], count: int) -> Node:
@@ -54,20 +52,3 @@ def node_of(has: Mapping[str, float], count: int) -> Node:
         count_=count,
         accelerator=name,
     )
-
-
-def _autoscaler_kinds() -> Kinds:
-    config = state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return [(dict(one.resources), one.max_count if one.max_count >= 0 else NO_LIMIT) for one in groups]
-
-
-def _launcher_kinds() -> Kinds:
-    """The older autoscaler does not publish its kinds, but the cluster launcher leaves them on the head."""
-    with suppress(OSError, yaml.YAMLError, LookupError, TypeError, AttributeError):
-        config = yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_bytes())
-        return [
-            (kind["resources"], kind.get("max_workers", NO_LIMIT) + (name == config["head_node_type"]))
-            for name, kind in config["available_node_types"].items()
-        ]
-    return []

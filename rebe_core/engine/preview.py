@@ -12,9 +12,9 @@ from rebe_core.engine import tuning_preview
 from rebe_core.engine.attachments import attach
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.design import Design, make_design
-from rebe_core.engine.forecast import forecast, planning_nodes
+from rebe_core.engine.forecast import forecast
 from rebe_core.engine.plan import Planner, remainders
-from rebe_core.engine.resources import choose_device
+from rebe_core.engine.resources import choose_device, planning_nodes
 from rebe_core.engine.sizing import Demand
 from rebe_core.engine.tune import plan_tuning
 from rebe_core.results.folder import RunFolder
@@ -58,7 +58,7 @@ def dry_run(
     folder.previous_record()
     silence_transformers()
     with Cluster(settings.resources.address) as cluster:
-        nodes = planning_nodes(cluster.nodes(settings.device), settings.resources.gpu)
+        nodes = planning_nodes(cluster.nodes(settings.device, settings.resources.gpu), settings.resources.gpu)
     design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
     work, jobs, notes = (_tuning_work if isinstance(settings, TuneConfig) else _sweep_work)(design, folder)
     sizing, assumptions = forecast(jobs, settings.resources, nodes)

@@ -84,6 +84,15 @@ def gpu_nodes(nodes: Sequence[Node], gpu: str | float | None) -> list[Node]:
     return [node._replace(gpu_memory=gpu * GIB) if gpu else node for node in found]
 
 
+def planning_nodes(nodes: Sequence[Node], gpu: str | float | None) -> Sequence[Node]:
+    """Where there is no such GPU, a machine with eight of them."""
+    if gpu is None or gpu_nodes(nodes, gpu):
+        return nodes
+    if isinstance(gpu, str):
+        return [Node(cpus=96, gpus=8, gpu_memory=GPUS[gpu].memory_gib * GIB, accelerator=gpu)]
+    return [Node(cpus=96, gpus=8, gpu_memory=gpu * GIB)]
+
+
 def place_on_gpus(demand: Demand, asked: ResourceConfig, nodes: Sequence[Node]) -> tuple[Placement, Node]:
     """On the kind of machine where a copy takes up the least GPU memory, with the whole batch if any has room."""
     if not (allowed := gpu_nodes(nodes, asked.gpu)):

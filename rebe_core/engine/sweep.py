@@ -70,7 +70,7 @@ def sweep(
 
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
-        nodes = cluster.nodes(settings.device)
+        nodes = cluster.nodes(settings.device, settings.resources.gpu)
         design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
         design, record = attach(design)
         tracker = Tracker(design.resolved_config(), folder)

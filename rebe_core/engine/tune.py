@@ -57,7 +57,7 @@ def tune(
 
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
-        nodes = cluster.nodes(settings.device)
+        nodes = cluster.nodes(settings.device, settings.resources.gpu)
         design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
         tracker = Tracker(design.resolved_config(), folder, tuning=[design.causes(one) for one in design.subjects])
         bar.stage("Choosing examples")

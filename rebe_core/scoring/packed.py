@@ -1,55 +1,55 @@
 """The fast path: each node of a token trie is computed once, with no padding."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
+from rebe_core.scoring.branch import FAMILIES, Branch, along
 from rebe_core.scoring.model import LanguageModel
 from rebe_core.scoring.request import Request, paths, slot_count
-from rebe_core.scoring.trie import build_trie
+from rebe_core.scoring.trie import Trie, ancestor_mask, build_trie
 
 
 @torch.inference_mode()
 def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens: int) -> NDArray[np.float64]:
-    """Run the trie in depth-first chunks. Between chunks the cache holds one branch, so it stays small."""
+    """Run the trie in depth-first batches. Between them only one branch is kept, so memory stays small."""
     trie = build_trie(paths(requests))
-    token, depth, end, reads = (torch.from_numpy(array).to(model.device) for array in trie)
+    token, depth, _, reads = (torch.from_numpy(array).to(model.device) for array in trie)
     log_probs = torch.zeros(len(reads), device=model.device)
-    cache = DynamicCache()
-    held = token[:0]  # The nodes in the cache: the ancestors of the chunk's first node.
+    past = (Branch if model.module.config.model_type in FAMILIES else _MaskedCache)(trie, model.module)
 
-    # The short chunk comes first, so the load-time probe ends on a full one.
-    for start, stop in pairwise(sorted({0, *range(len(token), 0, -batch_tokens)})):
-        nodes = torch.arange(start, stop, device=model.device)
-        keys = torch.cat([held, nodes])
-        first, last = np.searchsorted(trie.reads[:, 0], [start, stop])
-        read_at, row = torch.unique(reads[first:last, 0] - start, return_inverse=True)
-        logits = model.logits(
-            token[None, start:stop],
-            read_at,
-            position_ids=depth[None, start:stop],
-            attention_mask=ancestor_mask(nodes, keys, end, model.module.dtype),
-            cache=cache,
-            use_cache=True,
-        )[0]
-        log_probs[first:last] = logits.float().log_softmax(-1)[row, reads[first:last, 1]]
-
-        keep = torch.nonzero(end[keys] > stop)[:, 0]
-        held = keys[keep]
-        for layer in cache.layers:
-            layer.keys, layer.values = layer.keys.index_select(-2, keep), layer.values.index_select(-2, keep)
+    with along(past, model.module) if isinstance(past, Branch) else nullcontext():
+        # The short batch comes first, so the load-time probe ends on a full one.
+        for start, stop in pairwise(sorted({0, *range(len(token), 0, -batch_tokens)})):
+            first, last = np.searchsorted(trie.reads[:, 0], [start, stop])
+            read_at, row = torch.unique(reads[first:last, 0] - start, return_inverse=True)
+            inputs = {"position_ids": depth[None, start:stop], **past.inputs(start, stop, read_at)}
+            logits = model.logits(token[None, start:stop], read_at, **inputs)[0]
+            log_probs[first:last] = logits.float().log_softmax(-1)[row, reads[first:last, 1]]
 
     scores = np.zeros(slot_count(requests))
     np.add.at(scores, trie.reads[:, 2], log_probs.cpu().numpy())
     return scores
 
 
-def ancestor_mask(nodes: torch.Tensor, keys: torch.Tensor, end: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """[1, 1, nodes, keys]: an additive attention mask under which a node sees itself and its ancestors."""
-    visible = (keys <= nodes[:, None]) & (nodes[:, None] < end[keys])
-    mask = torch.zeros(visible.shape, dtype=dtype, device=nodes.device)
-    return mask.masked_fill_(~visible, torch.finfo(dtype).min)[None, None]
+class _MaskedCache:
+    """For any other model: its own cache and attention, under one mask for the whole batch."""
+
+    def __init__(self, trie: Trie, module: Any) -> None:
+        self._end, self._dtype = torch.from_numpy(trie.end).to(module.device), module.dtype
+        self._cache, self._keys = DynamicCache(), self._end[:0]
+
+    def inputs(self, start: int, stop: int, read_at: torch.Tensor) -> dict[str, Any]:
+        keep = torch.nonzero(self._end[self._keys] > start)[:, 0]  # The ancestors of the first node.
+        for layer in self._cache.layers:
+            layer.keys, layer.values = layer.keys.index_select(-2, keep), layer.values.index_select(-2, keep)
+        nodes = torch.arange(start, stop, device=self._end.device)
+        self._keys = torch.cat([self._keys[keep], nodes])
+        mask = ancestor_mask(nodes, self._keys, self._end[self._keys], self._dtype)
+        return {"attention_mask": mask, "cache": self._cache, "use_cache": True}

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from rebe_core.errors import UserError, first_line
+from rebe_core.scoring.branch import BLOCK_NODES, FAMILIES
 from rebe_core.scoring.cached import score_cached
 from rebe_core.scoring.devices import out_of_memory
 from rebe_core.scoring.generation import generate
@@ -93,13 +94,16 @@ class Scorer:
         self.rejected = {}
         # Distractors fill the last batch ahead of the tokens that are checked. Those tokens then stand as
         # far from their context, in memory, as any real token will.
+        spread = self.batch_tokens
+        if self.model.module.config.model_type in FAMILIES and not self._cannot_pack():
+            spread = min(spread, 2 * BLOCK_NODES[self.model.device.type])  # A batch is attended to block by block.
         length = max(self.longest, PROBE_READS + 2)
         *context, _ = self._random_tokens(length - PROBE_READS + 1, seed=0)
         target = (self._vocabulary - 1, *self._random_tokens(PROBE_READS, seed=1))
         probe = [Request((*context, *target[:i]), (target[i : i + 1],)) for i in range(1, len(target))]
         distractors = [
             Request(tuple(context), (self._random_tokens(len(target), seed=2 + i),))
-            for i in range(self.batch_tokens // (PROBE_READS - 2) + 1)
+            for i in range(spread // (PROBE_READS - 2) + 1)
         ]
         expected = token_log_probs(self.model, probe[0].context, target[1:])
 
@@ -108,7 +112,7 @@ class Scorer:
                 self.rejected[route] = reason
                 continue
             try:
-                found = score(self.model, probe + distractors, self.batch_tokens + len(target))[: len(probe)]
+                found = score(self.model, probe + distractors, spread + len(target))[: len(probe)]
             except Exception as error:  # Architectures refuse a 4D mask or a cache in ways of their own.
                 if out_of_memory(error):
                     raise

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from rebe_core.hashing import Indices
 from rebe_core.scoring.request import Path, Tokens, common_length
@@ -43,3 +44,10 @@ def build_trie(sorted_paths: Sequence[Path]) -> Trie:
         end=np.array(end, dtype=np.int64),
         reads=np.array(sorted(reads), dtype=np.int64).reshape(-1, 3),
     )
+
+
+def ancestor_mask(nodes: torch.Tensor, keys: torch.Tensor, ends: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """[1, 1, nodes, keys]: an additive mask under which a node sees itself and its ancestors. `ends` are the keys'."""
+    visible = (keys <= nodes[:, None]) & (nodes[:, None] < ends)
+    mask = torch.zeros(visible.shape, dtype=dtype, device=nodes.device)
+    return mask.masked_fill_(~visible, torch.finfo(dtype).min)[None, None]

@@ -1,0 +1,47 @@
+"""What the speed benchmarks share: a sweep's own shards and scorer, with no Ray around them."""
+
+import platform
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from rebe_core.config_loading import load_config
+from rebe_core.engine.design import Design, make_design
+from rebe_core.engine.plan import ModelPlan, Planner, Remainder
+from rebe_core.scoring.checkpoint import silence_transformers
+
+T = TypeVar("T")
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@dataclass(frozen=True)
+class Workload:
+    design: Design
+    plan: ModelPlan
+
+
+def workload(model: str, settings: Mapping[str, Any]) -> Workload:
+    silence_transformers()
+    config = {"models": {"name": model, "dtype": "float32"}, "seeds": 1, "native_bias": False, **settings}
+    design = make_design(load_config(config), DEVICE)
+    left = [Remainder(cell, design.splits[cell.seed].test, None) for cell in design.cells()]
+    return Workload(design, Planner(design).plan(design.subjects[0], left))
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    def now() -> float:
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    began = now()
+    return work(), now() - began
+
+
+def hardware(model: str) -> str:
+    name = torch.cuda.get_device_name() if DEVICE == "cuda" else platform.machine()
+    return f"{model}, float32, {name}, {torch.get_num_threads()} threads, torch {torch.__version__}"

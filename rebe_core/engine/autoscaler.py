@@ -1,0 +1,66 @@
+"""The kinds of machine that a cluster's autoscaler may add. Ray does not publish them, so they are read on the head."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+import yaml
+
+NO_LIMIT = 1024
+HEAD = "node:__internal_head__"
+CONFIG_OPTION = "--autoscaling-config="
+NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+Kinds = list[tuple[Mapping[str, float], int]]
+"""The resources of each kind of machine, and how many of it there can be."""
+
+
+def declared_kinds() -> Kinds:
+    """Empty for a cluster of fixed size."""
+    context = ray.get_runtime_context()
+    heads = [node["NodeID"] for node in ray.nodes() if node["Alive"] and HEAD in node["Resources"]]
+    if not heads or context.get_node_id() in heads:
+        return _read(context.gcs_address)
+    return ray.get(ray.remote(_read).options(num_cpus=0, resources={HEAD: 0.001}).remote(context.gcs_address))
+
+
+def kinds_of(config: Mapping[str, Any]) -> Kinds:
+    most = config.get("max_workers", NO_LIMIT)
+    return [
+        (
+            kind.get("resources") or {},
+            1 if name == config["head_node_type"] else min(kind.get("max_workers", most), most),
+        )
+        for name, kind in config["available_node_types"].items()
+    ]
+
+
+def _read(gcs_address: str) -> Kinds:
+    try:
+        config = _of_monitor(gcs_address) or _of_kuberay()
+        return kinds_of(config) if config else []
+    except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError):  # OSError covers those of requests.
+        return []
+
+
+def _of_monitor(gcs_address: str) -> Any:
+    """The file that this cluster's `ray start --autoscaling-config` was given, as the cluster launcher does it."""
+    port = gcs_address.rpartition(":")[2]
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        files = [word.removeprefix(CONFIG_OPTION) for word in words if word.startswith(CONFIG_OPTION)]
+        if files and any(word.startswith("--gcs-address=") and word.endswith(f":{port}") for word in words):
+            return yaml.safe_load((Path(process.cwd()) / Path(files[0]).expanduser()).read_bytes())
+    return None
+
+
+def _of_kuberay() -> Any:
+    """The RayCluster, which the head's service account may read wherever KubeRay's autoscaler runs beside it."""
+    if not (name := os.environ.get("RAY_CLUSTER_NAME")) or not NAMESPACE_FILE.is_file():
+        return None
+    from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
+
+    return AutoscalingConfigProducer(name, NAMESPACE_FILE.read_text().strip())()
