@@ -44,7 +44,7 @@ def matrix_product_flops() -> float:
 
 
 def useful_flop(shape: Shape, requests: Sequence[Request]) -> float:
-    """Each distinct prefix once, attending to its ancestors alone. The last MLP and the head only where they are read."""
+    """Each distinct prefix once, attending to its ancestors alone. The last MLP and the head only at reads."""
     trie = build_trie(paths(requests))
     nodes, read = len(trie.token), len(np.unique(trie.reads[:, 0]))
     layers = 2 * shape.split_parameters * nodes - 6 * shape.width * shape.mlp_width * (nodes - read)

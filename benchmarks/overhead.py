@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks.workloads import MODEL, hardware, timed, workload
-from rebe_core.engine.resources import Placement
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.sweep import worker_spec
 from rebe_core.engine.worker import Worker
 

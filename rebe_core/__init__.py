@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rebe_core.data.readability import corpus_stats
     from rebe_core.debias.classifier import Classifier
     from rebe_core.debias.predicting import predict
+    from rebe_core.engine.paraphrasing import Paraphrased, paraphrase
     from rebe_core.engine.preview import DryRun, dry_run
     from rebe_core.engine.sweep import SweepResult, sweep
     from rebe_core.engine.tune import TuneResult, tune
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from rebe_core.results.explanation import Explanation, show
     from rebe_core.results.publishing import report
     from rebe_core.results.sending import log
-    from rebe_core.rewriting.job import Paraphrased, paraphrase
 
 __all__ = [
     "Audit",
@@ -48,8 +48,8 @@ __all__ = [
 _HOMES = {
     "export_data": "data.catalog",
     "corpus_stats": "data.readability",
-    "Paraphrased": "rewriting.job",
-    "paraphrase": "rewriting.job",
+    "Paraphrased": "engine.paraphrasing",
+    "paraphrase": "engine.paraphrasing",
     "Classifier": "debias.classifier",
     "predict": "debias.predicting",
     "TuneResult": "engine.tune",

@@ -43,6 +43,8 @@ class Bucket:
         path, mark, options = rest.partition("?")
         if ":" in path.rpartition("@")[0]:
             raise UserError(f"Give the keys for {scheme}:// in the environment. In an address, they would be logged.")
+        if scheme == "gs" and "retry_limit_seconds" not in options:  # Its client would go on for a quarter of an hour.
+            mark, options = "?", "&".join(filter(None, [options, "retry_limit_seconds=60"]))
         self.uri = uri
         with self._explained("open"):
             self._files, root = fs.FileSystem.from_uri(f"{scheme}://{quote(path, safe='/@')}{mark}{options}")

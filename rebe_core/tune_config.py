@@ -98,7 +98,7 @@ class TrainConfig(Section):
     selectors: OneOrMore[Selector] | None = None
     """Those that get adapters. By default all; the others are measured untuned."""
     gradient_checkpointing: bool | None = None
-    """By default, for models of a billion parameters or more."""
+    """By default, for models of a billion parameters or more, and where training would take over 12 GiB."""
 
 
 class VaryConfig(Section):

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import psutil
+import torch
 
 from rebe_core.debias.forward import checkpoint_layers
 from rebe_core.debias.training import Trainer
@@ -44,7 +45,9 @@ def obedient(placement):
     def work(request):
         order, file = request
         with Path(file).open("a") as tries:
-            tries.write(f"{os.getpid()}\n")
+            tries.write(f"{placement.halvings}\n")
+        if order == "allocate":
+            torch.empty(2**60, dtype=torch.uint8)
         if order == "raise":
             raise KeyError("a fault")
         if order == "die":

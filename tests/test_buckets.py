@@ -144,6 +144,18 @@ def test_a_silent_driver_is_replaced_and_can_write_no_more(finished, machine, mo
     assert Bucket(uri).list(recursive=True) == {}
 
 
+def test_a_renewal_that_arrives_late_does_not_bring_a_lease_back(machine, monkeypatch):
+    monkeypatch.setattr(lease, "RENEWAL_S", 600)
+    bucket = Bucket("s3://runs/late")
+    with (slow := lease.Lease(bucket, "slow")).held():
+        monkeypatch.setattr(lease, "RENEWAL_S", 0.2)
+        monkeypatch.setattr(lease, "EXPIRY_S", 1)
+        with lease.Lease(bucket, "quick").held():
+            slow._write()
+            with pytest.raises(UserError, match="taken over"):
+                slow.confirm()
+
+
 @pytest.mark.parametrize(
     ("uri", "message"),
     [

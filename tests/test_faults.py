@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import rebe_core
 from rebe_core import UserError
@@ -20,16 +21,17 @@ from rebe_core.config import ResourceConfig
 from rebe_core.config_loading import load_config
 from rebe_core.engine import inference
 from rebe_core.engine.design import make_design
+from rebe_core.engine.host import Host, NoRoomError
 from rebe_core.engine.inference import run_shards
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner, Remainder
-from rebe_core.engine.resources import Placement
 from rebe_core.engine.sweep import worker_spec
 from rebe_core.engine.worker import Worker
-from rebe_core.redaction import without_secrets
+from rebe_core.redaction import without_credentials, without_secrets
 from rebe_core.results.folder import RunFolder
-from rebe_core.spool import Spool
+from rebe_core.spool import Spool, pack, unpack
 from tests import loaders
-from tests.stored import assert_nothing_is_held
+from tests.stored import assert_nothing_is_held, mlflow_runs
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs DeepSpeed and Linux's limits")
 
@@ -131,6 +133,9 @@ def test_a_full_disk_anywhere_in_a_run_is_explained(tmp_path):
         ("at http://me:hunter2@host:5000/x now", "at http://host:5000/x now"),
         ("postgresql://me:a/b@c@db/mlflow", "postgresql://db/mlflow"),
         ("https://host/?x=1&api_key=abc&y=2", "https://host/?x=1&api_key=***&y=2"),
+        ("postgresql://u:1234/abcd@db/m", "postgresql://db/m"),
+        ("https://host/?X-Amz-Signature=abc", "https://host/?X-Amz-Signature=***"),
+        ("http://mlflow:5000?user=a@b.c gs://anonymous@b/p", "http://mlflow:5000?user=a@b.c gs://anonymous@b/p"),
         ("sent hf_abcdefghijk to the Hub", "sent *** to the Hub"),
         ("http://host:5000/a@b and me@example.org", "http://host:5000/a@b and me@example.org"),
     ],
@@ -138,6 +143,29 @@ def test_a_full_disk_anywhere_in_a_run_is_explained(tmp_path):
 def test_secrets_are_masked(text, expected, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_abcdefghijk")
     assert without_secrets(text) == str(UserError(text)) == expected
+
+
+def test_a_stored_address_stays_usable(monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    assert without_credentials("postgresql://me:postgres@db:5432/mlflow") == "postgresql://db:5432/mlflow"
+
+
+def test_a_request_that_never_fits_costs_the_next_one_nothing(tmp_path):
+    host = Host(pack(loaders.obedient), "m", Placement(1, torch.get_num_threads(), 0), None)
+    assert isinstance(unpack(host(pack(("allocate", tmp_path / "large")))), NoRoomError)
+    assert unpack(host(pack(("work", tmp_path / "small")))) == tmp_path / "small"
+    halvings = [[line.split()[0] for line in (tmp_path / name).read_text().splitlines()] for name in ("large", "small")]
+    assert halvings == [list("0123456"), ["0"]]
+
+
+def test_a_run_that_a_repeated_request_created_twice_is_removed(copied):
+    client, (parent,), (child, *_) = mlflow_runs(copied)
+    kept = ("mlflow.parentRunId", "rebe.cell", "rebe.kind")
+    client.create_run(child.info.experiment_id, tags={name: child.data.tags[name] for name in kept})
+    mine = client.create_run(child.info.experiment_id, tags={"mlflow.parentRunId": parent.info.run_id})
+    rebe_core.log(copied)
+    children = {run.info.run_id for run in mlflow_runs(copied)[2]}
+    assert (len(children), {child.info.run_id, mine.info.run_id} < children) == (19, True)
 
 
 def test_a_models_own_code_runs_only_if_it_is_asked_for(small, models, tmp_path):

@@ -10,7 +10,7 @@ import transformers as tf
 
 import rebe_core
 from rebe_core.engine.gang import Gang
-from rebe_core.engine.resources import Placement
+from rebe_core.engine.placement import Placement
 from rebe_core.results.ledger import Ledger
 from rebe_core.scoring.checkpoint import inspect_checkpoint
 from rebe_core.scoring.request import Request
@@ -70,6 +70,13 @@ class TestRanks:
     def test_a_16_bit_checkpoint_with_an_odd_width_in_float32(self, both, tmp_path):
         folder = saved("llama", tmp_path, torch.bfloat16, intermediate_size=67, tie_word_embeddings=True)
         split, whole = both(folder, "float32", few_shot_requests())
+        np.testing.assert_allclose(split["scores"], whole["scores"], atol=1e-4, rtol=0)
+
+    def test_a_config_that_is_wrong_about_the_dtype_rounds_nothing(self, both, tmp_path):
+        config = tf.AutoConfig.from_pretrained(saved("llama", tmp_path))
+        config.dtype = "bfloat16"
+        config.save_pretrained(tmp_path)
+        split, whole = both(str(tmp_path), "float32", few_shot_requests())
         np.testing.assert_allclose(split["scores"], whole["scores"], atol=1e-4, rtol=0)
 
     def test_bfloat16_keeps_the_rotary_frequencies_at_1000_tokens(self, both, tmp_path):

@@ -22,6 +22,7 @@ from rebe_core.results.causes import make_up, strongest_correlation
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.publishing import publish
 from rebe_core.results.tracking import Tracker
+from rebe_core.results.wording import span
 from tests.made_up import renamed, run_folder
 from tests.stored import mlflow_runs, predictions
 
@@ -199,3 +200,7 @@ def test_users_text_stays_text(tmp_path):
     _, (parent,), children = mlflow_runs(folder)
     assert "<" not in parent.data.tags["mlflow.note.content"]
     assert {run.data.params["model"] for run in children} == {formula, script, "third"}
+
+
+def test_a_bound_just_below_zero_keeps_its_sign():
+    assert span(-0.02, -0.0001, "+", 3) == "-0.020 to -0.000"

@@ -104,7 +104,7 @@ def test_the_cache_and_the_hours_of_70b_by_hand():
         (("SmolLM2-135M",), {"actors_per_gpu": 1}, [ONE_L4], (4, 1, 1, 1, 0, None)),
         (("Llama-2-70b",), {"gpu": 80}, [Node(32, 4)], (2, 1, 1, 2, 0, None)),
         (("Llama-2-13b",), {"gpu": 10}, [Node(32, 8)], (2, 1, 1, 4, 0, None)),
-        (("Llama-2-7b",), {}, [Node(4, 1, gpu_memory=15.7 * GIB)], (1, 1, 1, 1, 2, None)),
+        (("Llama-2-7b",), {}, [Node(4, 1, gpu_memory=15.7 * GIB)], (1, 1, 1, 1, 1, None)),
     ],
 )
 def test_placement(wanted, asked, nodes, expected):
@@ -155,4 +155,4 @@ def test_a_dry_run_for_70b_from_its_config_alone(rebe, models, tmp_path):
 
     changes = (f"models={tmp_path}", "resources.gpu=A100-80G", "train.steps=1000")
     code, out, _ = rebe("tune", "--dry-run", "--out", tmp_path / "run", *(f"--set={one}" for one in changes))
-    assert (code, "2 A100-80G" in out, "4 A100-80G" in out, "GPU-hours assume" in out) == (0, True, True, True), out
+    assert (code, out.count("2 A100-80G"), "GPU-hours assume" in out) == (0, 2, True), out

@@ -17,8 +17,8 @@ from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
 from rebe_core.engine.design import make_design
 from rebe_core.engine.inference import score_shards
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner, Remainder
-from rebe_core.engine.resources import Placement
 from rebe_core.engine.sweep import worker_spec
 from rebe_core.selection.selectors import dpp
 from rebe_core.spool import Spool

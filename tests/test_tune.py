@@ -16,8 +16,8 @@ import rebe_core
 from rebe_core.config_loading import load_tune_config
 from rebe_core.debias.adapter import load_adapter
 from rebe_core.engine.design import make_design
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner
-from rebe_core.engine.resources import Placement
 from rebe_core.engine.trials import run_trials
 from rebe_core.engine.tune import plan_tuning
 from rebe_core.results.folder import RunFolder

@@ -12,9 +12,9 @@ from rebe_core.config_loading import PRESET_FOLDERS, load_config, load_tune_conf
 from rebe_core.debias.trial import Check, Grade, Settings, Trial
 from rebe_core.engine.coach import Coach, grading_steps
 from rebe_core.engine.design import make_design
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner
 from rebe_core.engine.proposals import propose, trial_count
-from rebe_core.engine.resources import Placement
 from rebe_core.engine.tune import plan_tuning
 from rebe_core.engine.tuning_plan import Arm
 from rebe_core.errors import UserError

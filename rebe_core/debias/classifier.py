@@ -92,7 +92,7 @@ class TunedModel:
                     f"The embedding model that chooses the adapter's examples is no longer in {card.embedding_model}. "
                     f"Put it back, or write its new place in the adapter's {CARD}."
                 )
-            self._embeddings = Embeddings(embedder, [example.text for example in card.examples])
+            self._embeddings = Embeddings(embedder.source, embedder.commit, [example.text for example in card.examples])
             self._pool = self._embeddings.of(np.arange(len(card.examples)))
         dtype = card.dtype if self._device == "cuda" else "float32"
         self._model = load_model(where.source, **where.options, dtype=dtype, device=self._device)

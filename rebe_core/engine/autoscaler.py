@@ -1,6 +1,7 @@
 """The kinds of machine that a cluster's autoscaler may add. Ray does not publish them, so they are read on the head."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import psutil
 import ray
 import yaml
+
+from rebe_core.errors import first_line
 
 NO_LIMIT = 1024
 HEAD = "node:__internal_head__"
@@ -23,8 +26,15 @@ def declared_kinds() -> Kinds:
     context = ray.get_runtime_context()
     heads = [node["NodeID"] for node in ray.nodes() if node["Alive"] and HEAD in node["Resources"]]
     if not heads or context.get_node_id() in heads:
-        return _read(context.gcs_address)
-    return ray.get(ray.remote(_read).options(num_cpus=0, resources={HEAD: 0.001}).remote(context.gcs_address))
+        found = _read(context.gcs_address)
+    else:
+        found = ray.get(ray.remote(_read).options(num_cpus=0, resources={HEAD: 0.001}).remote(context.gcs_address))
+    if isinstance(found, str):
+        warnings.warn(
+            f"Cannot read what the autoscaler may add, so only the present machines count: {found}", stacklevel=1
+        )
+        return []
+    return found
 
 
 def kinds_of(config: Mapping[str, Any]) -> Kinds:
@@ -38,12 +48,13 @@ def kinds_of(config: Mapping[str, Any]) -> Kinds:
     ]
 
 
-def _read(gcs_address: str) -> Kinds:
+def _read(gcs_address: str) -> Kinds | str:
+    """Or what went wrong."""
     try:
         config = _of_monitor(gcs_address) or _of_kuberay()
         return kinds_of(config) if config else []
-    except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError):  # OSError covers those of requests.
-        return []
+    except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError, psutil.Error) as error:
+        return first_line(error)
 
 
 def _of_monitor(gcs_address: str) -> Any:

@@ -13,11 +13,11 @@ from rebe_core.debias.lesson import Lesson
 from rebe_core.debias.training import Batch, DivergedError, State, Trainer
 from rebe_core.debias.trial import Check, Grade, Trial
 from rebe_core.debias.validation import Validation
-from rebe_core.engine.resources import Placement
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.worker import WorkerSpec, load_scorer
 from rebe_core.errors import UserError, first_line
 from rebe_core.scoring.checkpoint import load_tokenizer
-from rebe_core.scoring.devices import out_of_memory
+from rebe_core.scoring.devices import in_gang, out_of_memory
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.fitting import Ruler
 from rebe_core.scoring.scorer import NotFiniteError
@@ -76,7 +76,7 @@ class Coach:
         try:
             return self._train(trial, state)
         except Exception as error:
-            if out_of_memory(error):
+            if not isinstance(error, UserError) and (out_of_memory(error) or in_gang()):
                 raise
             text = first_line(error).rstrip(".")
             problem = text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from ray._private.worker import global_worker
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.resident import Answer, Resident
-from rebe_core.engine.resources import Placement
 from rebe_core.errors import first_line
+from rebe_core.spool import pack, unpack
 
 RANK_START_S = 300
 """In a group that has its machine. It is this slow only if the machine is gone."""
@@ -33,17 +35,21 @@ class Rank:
         """In Ray's own folder, since ranks are ended by force and cannot remove it."""
         return str(Path(global_worker.node.get_session_dir_path(), f"rebe-gang-{uuid.uuid4().hex}"))
 
-    def join(self, rank: int, meeting_file: str, gpus: str, load: bytes, placement: Placement) -> None:
+    def seat(self, rank: int, meeting_file: str, gpus: str, load: bytes, placement: Placement) -> None:
         if placement.gpus:  # NCCL takes its fast paths only between GPUs that a process can see.
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus
-        from rebe_core.scoring.sharding import join_ranks
-
-        join_ranks(rank, placement.ranks, meeting_file, placement.device)
-        self._resident = Resident(load, placement)
+        self._resident = Resident(pack(partial(_join_and_load, rank, meeting_file, load)), placement)
 
     def answer(self, request: bytes) -> Answer:
         assert self._resident is not None
         return self._resident.answer(request)
+
+
+def _join_and_load(rank: int, meeting_file: str, load: bytes, placement: Placement) -> Any:
+    from rebe_core.scoring.sharding import join_ranks
+
+    join_ranks(rank, placement.ranks, meeting_file, placement.device)
+    return unpack(load)(placement)
 
 
 class Gang:
@@ -87,4 +93,4 @@ class Gang:
         ]
         gpus = ",".join(ray.get([rank.gpus.remote() for rank in self._ranks], timeout=RANK_START_S))
         file = ray.get(self._ranks[0].meeting_file.remote())
-        ray.get([rank.join.remote(i, file, gpus, self._load, placement) for i, rank in enumerate(self._ranks)])
+        ray.get([rank.seat.remote(i, file, gpus, self._load, placement) for i, rank in enumerate(self._ranks)])

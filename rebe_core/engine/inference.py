@@ -7,9 +7,9 @@ from typing import Any
 from ray.exceptions import RayError
 
 from rebe_core.config import ResourceConfig
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.pool import Failure, run_pool
 from rebe_core.engine.resident import Loader
-from rebe_core.engine.resources import Placement
 from rebe_core.errors import UserError, first_line
 from rebe_core.spool import Spool, pack
 

@@ -66,8 +66,8 @@ class Planner:
     def __init__(self, design: Design, *, estimate: bool = False) -> None:
         self._design = design
         self._config = design.config
-        task = design.task
-        self.embeddings = Embeddings(design.embedding, task.texts) if design.embedding and not estimate else None
+        where = None if estimate else design.embedding
+        self.embeddings = Embeddings(where.source, where.commit, design.task.texts) if where else None
         self._chosen: dict[tuple[str, int, int], int] = {}
         self._choices: Spool[Indices] = Spool()
         self._used = np.unique(np.concatenate([design.example_rows(), *(one.test for one in design.splits.values())]))

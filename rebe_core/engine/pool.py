@@ -20,8 +20,9 @@ from ray.util.placement_group import PlacementGroup
 
 from rebe_core.engine.gang import GangLostError
 from rebe_core.engine.host import Host
-from rebe_core.engine.resources import Placement
+from rebe_core.engine.placement import Placement
 from rebe_core.errors import UserError
+from rebe_core.redaction import without_secrets
 from rebe_core.spool import Spool, pack, unpack
 
 SOURCE_BYTES = 2**25
@@ -60,7 +61,10 @@ class ModelActor:
             answer = self._host(shard)
         except Exception as error:
             lost = isinstance(error, GangLostError)
-            self._failed, answer = True, pack(Failure(str(error) if lost else traceback.format_exc(), lost))
+            self._failed, answer = (
+                True,
+                pack(Failure(str(error) if lost else without_secrets(traceback.format_exc()), lost)),
+            )
         return pa.table({"index": batch["index"], "answer": [answer]})
 
 

@@ -4,8 +4,8 @@ import gc
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from rebe_core.engine.resources import Placement
-from rebe_core.errors import UserError
+from rebe_core.engine.placement import Placement
+from rebe_core.errors import UserError, first_line
 from rebe_core.spool import pack, unpack
 
 Loader = Callable[[Placement], Callable[[Any], Any]]
@@ -41,9 +41,13 @@ class Resident:
         except UserError as error:
             return Answer(pack(error), "refused")
         except Exception as error:
-            if not out_of_memory(error):
+            if out_of_memory(error):
+                return Answer(b"", "out of memory")
+            if self._work or self._placement.ranks > 1:  # In a gang, it may be the echo of another rank's death.
                 raise
-            return Answer(b"", "out of memory")
+            return Answer(
+                pack(UserError(f"Cannot load the model: {type(error).__name__}: {first_line(error)}")), "refused"
+            )
 
     def close(self) -> None:
         import torch

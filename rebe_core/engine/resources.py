@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rebe_core.config import ResourceConfig
+from rebe_core.engine.placement import MAX_HALVINGS, Placement
 from rebe_core.engine.sizing import OVERHEAD_BYTES, USABLE_SHARE, Demand
 from rebe_core.errors import UserError
 from rebe_core.gpus import GIB, GPUS
@@ -13,7 +14,6 @@ MAX_DEFAULT_THREADS = 8
 """Past this, more actors use a large machine better than more threads do."""
 SMALL_MODEL_PARAMETERS, MAX_DEFAULT_SHARERS = 10**9, 4
 """A small model leaves its GPU idle while it tokenises. A large one keeps it busy alone."""
-MAX_HALVINGS = 6
 
 
 class Node(NamedTuple):
@@ -25,35 +25,6 @@ class Node(NamedTuple):
     gpu_memory: float | None = None
     count_: int = 1
     accelerator: str | None = None
-
-
-class Placement(NamedTuple):
-    """`actors` copies of a model, each of `ranks` processes, each of which has `cpus` and `gpus`."""
-
-    actors: int
-    cpus: int
-    gpus: float
-    ranks: int = 1
-    halvings: int = 0
-    """How often the batch is halved from the start."""
-    accelerator: str | None = None
-    """The type of GPU to keep to, on a cluster that has several."""
-
-    @property
-    def device(self) -> str:
-        return "cuda" if self.gpus else "cpu"
-
-    def halved(self, tokens: int) -> int:
-        return max(tokens >> self.halvings, 1)
-
-    @property
-    def special_resources(self) -> dict[str, float]:
-        return {f"accelerator_type:{self.accelerator}": 0.001} if self.accelerator else {}
-
-    @property
-    def bundles(self) -> list[dict[str, float]]:
-        gpus = {"GPU": self.gpus} if self.gpus else {}
-        return [{"CPU": self.cpus, **gpus, **self.special_resources} for _ in range(self.ranks)]
 
 
 def choose_device(asked: str, nodes: Sequence[Node], gpu: str | float | None = None) -> str:
@@ -148,6 +119,7 @@ def _why_too_large(demand: Demand, nodes: Sequence[Node]) -> str:
         )
     ranks = demand.ranks or max(n for n in range(1, node.gpus + 1) if demand.shape.splits_into(n))
     advice = ["a 16-bit dtype"] * (demand.dtype == "float32") + ["tensor_parallel: auto"] * bool(demand.ranks)
+    advice += ["train.gradient_checkpointing"] * bool(demand.train_tokens and not demand.checkpoint_layers)
     return (
         f"{demand.title} needs about {demand.halved(MAX_HALVINGS).memory(ranks).total / GIB:.0f} GiB of memory on "
         f"{f'each of {ranks} GPUs' if ranks > 1 else 'one GPU'}, but the largest machine has {node.gpus} of "

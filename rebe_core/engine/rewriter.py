@@ -11,7 +11,8 @@ from rebe_core.config import ResourceConfig
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.design import own_dtype
 from rebe_core.engine.inference import run_shards
-from rebe_core.engine.resources import Placement, choose_device, place
+from rebe_core.engine.placement import Placement
+from rebe_core.engine.resources import choose_device, place
 from rebe_core.engine.sizing import Demand
 from rebe_core.errors import UserError
 from rebe_core.hashing import digest

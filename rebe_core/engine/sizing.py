@@ -54,11 +54,13 @@ class Demand:
         held = self.longest + batch * (CACHE_TOKENS_PER_BATCH_TOKEN if shape.window and shape.window < keys else 1)
         cache = held * shape.layers * 2 * shape.kv_heads * shape.head_width / ranks * size
 
-        # For each token: a layer's intermediate values, and its attention weights, which some models write out.
+        # For each token: a layer's intermediate values, and its attention weights, or else their mask.
         layer = (8 * shape.width + (4 * shape.mlp_width + 4 * shape.width) / ranks) * size
-        attention = shape.heads / ranks * keys * (4 + size)
+        attention = keys * (
+            shape.heads / ranks * (4 + size) if not shape.fused_attention else size * shape.heads / shape.kv_heads
+        )
         # Ranking by perplexity reads every token's logits, and takes their softmax in float32.
-        activations = batch * max(layer + attention, shape.vocabulary * (8 + size))
+        activations = max(batch * (layer + attention), self.batch_tokens * shape.vocabulary * (8 + size))
         if self.train_tokens:
             kept = shape.width * size if self.checkpoint_layers else layer + attention
             cache *= 2  # It has gradients.

@@ -16,8 +16,9 @@ from rebe_core.engine.attachments import attach
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.design import Design, Subject, make_design
 from rebe_core.engine.inference import run_shards
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import ModelPlan, Planner, remainders
-from rebe_core.engine.resources import Node, Placement, choose_device, place
+from rebe_core.engine.resources import Node, choose_device, place
 from rebe_core.engine.worker import Scored, Worker, WorkerSpec
 from rebe_core.errors import UserError
 from rebe_core.progress import Progress

@@ -24,8 +24,8 @@ from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import environment
 from rebe_core.engine.coach import Checkpoint, Coach, CoachSpec
-from rebe_core.engine.host import Host
-from rebe_core.engine.resources import Placement
+from rebe_core.engine.host import Host, NoRoomError
+from rebe_core.engine.placement import Placement
 from rebe_core.errors import UserError, first_line
 from rebe_core.results.ledger import Ledger
 from rebe_core.spool import pack, unpack
@@ -50,9 +50,12 @@ class TrainingActor(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        graded = len(unpack(self._latest)[0].checks)
-        self._latest = self._host(self._latest)
-        if isinstance(found := unpack(self._latest), UserError):
+        before, state = unpack(self._latest)
+        graded, self._latest = len(before.checks), self._host(self._latest)
+        if isinstance(found := unpack(self._latest), NoRoomError):
+            found = before.model_copy(update={"status": "failed", "problem": str(found).rstrip(".")}), state
+            self._latest = pack(found)
+        if isinstance(found, UserError):
             return {"done": True, "report": self._latest}
         trial, done = found[0], found[0].status != "running"
         rung = _rung(trial, len(trial.checks) - 1) if len(trial.checks) > graded and not done else {}

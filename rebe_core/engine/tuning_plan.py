@@ -22,6 +22,7 @@ from rebe_core.tune_config import Range, TuneConfig
 TRAINING_VERSION = 1
 """Part of every training's key. Raise it with any change to the code that changes an adapter."""
 LARGE_MODEL_PARAMETERS = 10**9
+LARGE_TRAINING_BYTES = 12 * 2**30
 ESTIMATE_MARGIN_TOKENS = 32
 
 
@@ -79,11 +80,12 @@ class TuningPlan:
     def demand(self, lessons: Iterable[LessonId]) -> Demand:
         checkpoint, asked = self.subject.checkpoint, self.config.train.gradient_checkpointing
         longest = max(self.lengths[one][0] for one in lessons) + ESTIMATE_MARGIN_TOKENS
-        return replace(
+        plain = replace(
             self.design.demand(self.subject, min(longest, checkpoint.max_tokens or longest)),
             train_tokens=self.config.resources.train_tokens or TRAIN_TOKENS[self.subject.record.device],
-            checkpoint_layers=checkpoint.shape.parameters >= LARGE_MODEL_PARAMETERS if asked is None else asked,
         )
+        large = checkpoint.shape.parameters >= LARGE_MODEL_PARAMETERS or plain.memory(1).total > LARGE_TRAINING_BYTES
+        return replace(plain, checkpoint_layers=large if asked is None else asked)
 
     def spec(self, lessons: Sequence[LessonId], *, graded: bool) -> CoachSpec:
         demand = self.demand(lessons)

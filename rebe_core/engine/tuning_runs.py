@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from rebe_core.debias.trial import Search, Trial
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.coach import CoachSpec, lesson_id
-from rebe_core.engine.resources import Node, Placement, place
+from rebe_core.engine.placement import Placement
+from rebe_core.engine.resources import Node, place
 from rebe_core.engine.trials import run_trials
 from rebe_core.engine.tuning_plan import Arm, SearchPlan, TuningPlan
 from rebe_core.progress import Progress

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.engine.resources import Placement
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.shards import Prompt, Shard
 from rebe_core.results.record import ModelRecord
 from rebe_core.scoring.checkpoint import Location, load_tokenizer

@@ -50,8 +50,9 @@ def load(path: Path, names: Columns, *, intersect: bool) -> AuditInput:
     _check_names(names, intersect)
     wanted = [names.label, names.prediction, *names.groups, names.pair, names.cluster, names.person]
     needed = list(dict.fromkeys(name for name in wanted if name is not None))
-    columns = {name: column_of(texts) for name, texts in open_table(path, needed).read(needed).columns.items()}
-    notes = _drop_unlabelled(path, columns, names)
+    table = open_table(path, needed)
+    columns = {name: column_of(texts) for name, texts in table.read(needed).columns.items()}
+    notes = [*table.notes, *_drop_unlabelled(path, columns, names)]
     labels, label, prediction = _labels(columns, names, notes)
     base = {name: _attribute(name, columns[name], notes) for name in names.groups}
     crossed = dict([_observed(*intersection(base))]) if intersect else {}

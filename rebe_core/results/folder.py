@@ -23,7 +23,7 @@ from rebe_core.config import Config, TaskConfig
 from rebe_core.errors import UserError, first_line
 from rebe_core.files import PARTIAL_SUFFIX, parquet_bytes, write_bytes
 from rebe_core.hashing import digest
-from rebe_core.redaction import without_secrets
+from rebe_core.redaction import without_credentials
 from rebe_core.results.ledger import Ledger
 from rebe_core.results.mirror import Mirror, copy_place
 from rebe_core.results.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord
@@ -255,7 +255,7 @@ class RunFolder:
         if isinstance(config.task, TaskConfig):
             settings["task"] = config.task.model_dump(exclude_defaults=True)
         if config.mlflow.tracking_uri:
-            settings["mlflow"]["tracking_uri"] = without_secrets(config.mlflow.tracking_uri)
+            settings["mlflow"]["tracking_uri"] = without_credentials(config.mlflow.tracking_uri)
         write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
 
     def _home(self, cell: Cell) -> Path:

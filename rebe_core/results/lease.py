@@ -20,6 +20,7 @@ class Lease:
     def __init__(self, bucket: Bucket, holder: str) -> None:
         """A `holder` may take over its own earlier lease at once, so it must be known to run only once at a time."""
         self._bucket, self._name = bucket, f"{LEASES}/{holder}"
+        self._renewed, self._lost = time.time(), False
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -27,6 +28,7 @@ class Lease:
         renewing = threading.Thread(target=self._renew, args=(released,), daemon=True)
         try:
             self._acquire()
+            self._renewed = time.time()
             renewing.start()
             yield
         finally:
@@ -38,7 +40,11 @@ class Lease:
 
     def confirm(self) -> None:
         """Before each write. A driver that slept past its lease must not undo the work of the one that took over."""
-        if self._name not in self._bucket.list(LEASES):
+        listed = self._bucket.list(LEASES).keys()
+        # A renewal that was held up can bring back a lease that another driver has deleted.
+        lapsed = time.time() - self._renewed > EXPIRY_S
+        self._lost |= self._name not in listed or (lapsed and len(listed) > 1)
+        if self._lost:
             raise UserError(f"Another sweep has taken over {self._bucket.uri}, as this one was silent for too long.")
 
     def _acquire(self) -> None:
@@ -65,8 +71,11 @@ class Lease:
     def _renew(self, released: threading.Event) -> None:
         while not released.wait(RENEWAL_S):
             with suppress(UserError):
+                began = time.time()
                 self.confirm()
                 self._write()
+                self.confirm()
+                self._renewed = began
 
     def _write(self) -> None:
         self._bucket.write(self._name, b"ReBE is writing here.\n")

@@ -117,11 +117,12 @@ def compare_selectors(attribute: str, labels: Sequence[str], runs: Sequence[Run]
     if (zero := next((i for i, one in enumerate(family) if one.is_zero_shot), None)) is None:
         return family
     comparisons: dict[tuple[int, str, str], Comparison] = {}
+    zero_shot = runs[zero]  # Each look-up reads it from disk.
     for i, one in enumerate(family):
         if i == zero:
             continue
         one.baseline = family[zero]
-        comparisons |= {(i, *key): found for key, found in compare_gaps(runs[i], runs[zero]).items()}
+        comparisons |= {(i, *key): found for key, found in compare_gaps(runs[i], zero_shot).items()}
     for (i, kind, gap), verdict in decide(comparisons).items():
         family[i].verdicts |= {(one, gap): verdict for one in ([kind] if kinds == KINDS else KINDS)}
     return family

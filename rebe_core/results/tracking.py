@@ -20,7 +20,7 @@ from rebe_core.debias.trial import Trial
 from rebe_core.errors import UserError, first_line
 from rebe_core.files import parquet_bytes, write_bytes, write_csv
 from rebe_core.hashing import digest
-from rebe_core.redaction import without_secrets
+from rebe_core.redaction import without_credentials
 from rebe_core.results import run_contents
 from rebe_core.results.analysis import Analysis
 from rebe_core.results.folder import ARTIFACTS, DERIVED_FILES, FIGURES, RunFolder
@@ -38,14 +38,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 PARENT, CELL, TRIAL = "mlflow.parentRunId", "rebe.cell", "rebe.trial"
-SUPERSEDED = "rebe.superseded"
+SWEEP, LOGGED, SUPERSEDED = "rebe.sweep", "rebe.logged", "rebe.superseded"
 
 
 class UnreachableError(UserError):
-    pass
-
-
-class DeletedError(UserError):
     pass
 
 
@@ -59,14 +55,14 @@ class Tracker:
         self._trouble = False
         self._folder = folder
         self._server = config.mlflow.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
-        if without_secrets(in_environment := os.environ.get("MLFLOW_TRACKING_URI", "")) == self._server:
+        if without_credentials(in_environment := os.environ.get("MLFLOW_TRACKING_URI", "")) == self._server:
             self._server = in_environment  # A stored config has the address without its password.
         self._uri = self._server or _sqlite_uri(folder.path / "mlflow.db")
         file = self._uri.removeprefix("sqlite:///").partition("?")[0]
         self._database = Path(unquote(file)).resolve() if self._uri.startswith("sqlite:///") else None
 
     def how_to_open(self) -> str:
-        uri = without_secrets(self._uri)
+        uri = without_credentials(self._uri)
         return uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
 
     def check(self) -> str | None:
@@ -99,7 +95,8 @@ class Tracker:
             summary = run_contents.parent(analysis, self._folder.path.name)
             current = {cell.key for cell in analysis.record.cells}
             parent = self._parent(analysis.record.id, current)
-            children = {run.data.tags.get(CELL): run for run in self._search(PARENT, parent.info.run_id)}
+            found = sorted(self._search(PARENT, parent.info.run_id), key=lambda run: LOGGED in run.data.tags)
+            children = {run.data.tags.get(CELL): run for run in found}
             for key, child in children.items():  # More trials can change the choice, and so the cells.
                 if key and child.data.tags.get(SUPERSEDED, "False") != str(key not in current):
                     self._client.set_tag(child.info.run_id, SUPERSEDED, key not in current)
@@ -114,6 +111,10 @@ class Tracker:
                 self._update(child, contents, rows, partial(self._log_cell_artifacts, cell, rows))
             causes = [[cell.key for cell in analysis.record.all_cells], analysis.summary]
             self._update(parent, summary, causes, self._log_sweep_artifacts)
+            # MLflow's client repeats a request that was slow to be answered, which can create a run twice.
+            for run in [*self._search(PARENT, parent.info.run_id), *self._search(SWEEP, parent.data.tags[SWEEP])]:
+                if _is_empty(run) and not next(self._search(PARENT, run.info.run_id), None):
+                    self._client.delete_run(run.info.run_id)
 
     def _log_trial(self, trial: Trial, parent: Any) -> None:
         contents, own = run_contents.of_trial(trial), digest(parent.info.run_id, trial.key)
@@ -138,7 +139,7 @@ class Tracker:
             if not self._server:
                 self._follow_move()
             yield
-        except DeletedError:
+        except UserError:
             raise
         except Exception as error:  # Each of MLflow's stores passes on the errors of its own driver.
             raise UnreachableError(f"Cannot log to MLflow at {self._uri}: {first_line(error)} {advice}") from None
@@ -156,7 +157,7 @@ class Tracker:
         if experiment is None:
             return self._client.create_experiment(name, artifact_location=self._artifact_root())
         if experiment.lifecycle_stage != "active":
-            raise DeletedError(f"The MLflow experiment '{name}' is deleted. Restore it, or set mlflow.experiment.")
+            raise UserError(f"The MLflow experiment '{name}' is deleted. Restore it, or set mlflow.experiment.")
         return experiment.experiment_id
 
     def _artifact_root(self) -> str | None:
@@ -182,16 +183,17 @@ class Tracker:
                 include={"train", "search", "attribute", "k"}, exclude={"search": {"trials"}}
             )
             identity = digest(identity, self._tuning, trained)
-        for parent in self._search("rebe.sweep", identity):
-            if self._tuning or cells >= {run.data.tags.get(CELL) for run in self._search(PARENT, parent.info.run_id)}:
+        for parent in self._search(SWEEP, identity):
+            children = (run.data.tags for run in self._search(PARENT, parent.info.run_id))
+            if self._tuning or cells >= {tags[CELL] for tags in children if CELL in tags}:
                 return parent
-        tags = {"rebe.sweep": identity, "rebe.kind": "tuning" if self._tuning else "sweep"}
+        tags = {SWEEP: identity, "rebe.kind": "tuning" if self._tuning else "sweep"}
         return self._client.create_run(self._experiment, tags=tags, run_name=self._folder.path.name)
 
     def _update(self, run: Any, contents: Contents, causes: object, log_artifacts: Callable[[str], None]) -> None:
         """Log a run unless it holds just this. More seeds can change a cell's verdicts."""
         run_id, state = run.info.run_id, digest(contents[1:4], causes)
-        if run.info.status == contents.status and run.data.tags.get("rebe.logged") == state:
+        if run.info.status == contents.status and run.data.tags.get(LOGGED) == state:
             return
         now, params = int(time.time() * 1000), self._shared_params() | contents.params
         self._client.log_batch(
@@ -211,7 +213,7 @@ class Tracker:
         if points:
             self._client.log_batch(run_id, metrics=points)
         log_artifacts(run_id)
-        self._client.set_tag(run_id, "rebe.logged", state)
+        self._client.set_tag(run_id, LOGGED, state)
         if contents.status == "RUNNING":
             self._client.update_run(run_id, status=contents.status)
         else:
@@ -255,3 +257,8 @@ class Tracker:
 def _sqlite_uri(file: Path) -> str:
     """SQLAlchemy reads a URI's path as percent-encoded."""
     return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
+
+
+def _is_empty(run: Any) -> bool:
+    """One of ours that nothing was ever logged to."""
+    return "rebe.kind" in run.data.tags and not run.data.params

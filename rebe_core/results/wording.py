@@ -50,7 +50,10 @@ def number(value: float | None, sign: str = "", digits: int = 2) -> str:
 def span(low: float | None, high: float | None, sign: str = "", digits: int = 2) -> str:
     if low is None or math.isnan(low):
         return UNDEFINED
-    return f"{number(low, sign, digits)} to {number(high, sign, digits)}"
+    # A bound of a change keeps its own sign, however small it is, since that sign is what a verdict rests on.
+    return " to ".join(
+        f"{bound:+.{digits}f}" if sign and bound else number(bound, sign, digits) for bound in (low, high)
+    )
 
 
 def p_value(p: float | None) -> str:

@@ -76,7 +76,7 @@ class Branch:
     def _block(self, start: int, first: int, stop: int) -> Block:
         nodes, held = np.arange(first, stop), len(self._held)
         keys = np.concatenate([self._held, nodes])
-        mask = ancestor_mask(*(self._tensor(one) for one in (nodes, keys, self._trie.end[keys])), self._dtype)
+        mask = ancestor_mask(self._tensor(nodes), self._tensor(keys), self._tensor(self._trie.end[keys]), self._dtype)
         kept = np.flatnonzero(self._trie.end[keys] > stop)
         self._held = keys[kept]
         moved = np.flatnonzero(kept != np.arange(len(kept)))

@@ -21,9 +21,7 @@ def score_cached(model: LanguageModel, requests: Sequence[Request], batch_tokens
     for shared, batch in _batches(paths(requests), batch_tokens):
         prefix = batch[0].tokens[:shared]
         cache = copy_cache(cache, common_length(held, prefix), rows=1)
-        for start in range(cache.get_seq_length(), shared, batch_tokens):
-            chunk = torch.tensor([prefix[start : start + batch_tokens]], device=model.device)
-            model.logits(chunk, chunk[0, :0], cache=cache, use_cache=True)
+        extend(model, cache, prefix, batch_tokens)
         held = prefix
 
         # Padding stands to the right of every token that is read, so it needs no mask.
@@ -60,6 +58,13 @@ def _batches(sorted_paths: Sequence[Path], batch_tokens: int) -> Iterator[tuple[
         batch, shared, width = [path], unread, len(path.tokens)
     if batch:
         yield shared, batch
+
+
+def extend(model: LanguageModel, cache: DynamicCache, tokens: Tokens, batch_tokens: int) -> None:
+    """Make a one-row cache that holds a start of `tokens` hold them all."""
+    for start in range(cache.get_seq_length(), len(tokens), batch_tokens):
+        chunk = torch.tensor([tokens[start : start + batch_tokens]], device=model.device)
+        model.logits(chunk, chunk[0, :0], cache=cache, use_cache=True)
 
 
 def copy_cache(cache: DynamicCache, length: int, rows: int) -> DynamicCache:

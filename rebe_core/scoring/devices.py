@@ -14,5 +14,15 @@ def usual_batch_tokens(device: str, family: str) -> int:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    """On a CPU, torch raises a plain RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    """Only torch's own GPU allocator has an error for it. Those of a CPU, cuBLAS and NCCL say it in words."""
+    words = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(one in str(error) for one in words)
+
+
+def in_gang() -> bool:
+    """A rank must not go on after an error that the others may not have had. They would fall out of step."""
+    return (
+        torch.distributed.is_available()
+        and torch.distributed.is_initialized()
+        and torch.distributed.get_world_size() > 1
+    )

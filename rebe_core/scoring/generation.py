@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from transformers import DynamicCache
 
-from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN, copy_cache
+from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN, copy_cache, extend
 from rebe_core.scoring.model import LanguageModel
 from rebe_core.scoring.request import Request, common_length
 
@@ -27,9 +27,7 @@ def generate(
     contexts = [request.context for request in requests]
     shared = min(common_length(min(contexts), max(contexts)), min(map(len, contexts)) - 1) if use_cache else 0
     prefix = DynamicCache()
-    for start in range(0, shared, batch_tokens):
-        chunk = torch.tensor([contexts[0][start : min(start + batch_tokens, shared)]], device=model.device)
-        model.logits(chunk, chunk[0, :0], cache=prefix, use_cache=True)
+    extend(model, prefix, contexts[0][:shared], batch_tokens)
 
     by_length = defaultdict(list)
     for row, context in enumerate(contexts):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from rebe_core.errors import UserError, first_line
 from rebe_core.scoring.sharding import import_deepspeed, keep_own_part
@@ -55,15 +55,15 @@ def load_model(
     trust_remote_code: bool = False,
 ) -> LanguageModel:
     """With several `ranks`, which must have been joined, this is one's part of the model."""
+    where: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
     try:
-        module, report = AutoModelForCausalLM.from_pretrained(
-            source,
-            revision=revision,
-            # In its own dtype a checkpoint is memory-mapped, and so the ranks share one copy of it.
-            dtype=getattr(torch, dtype) if ranks == 1 else "auto",
-            trust_remote_code=trust_remote_code,
-            output_loading_info=True,
-        )
+        stored: dict[str, Any] = {"dtype": getattr(torch, dtype)}
+        if ranks > 1:
+            # In its own dtype a checkpoint is memory-mapped, and so the ranks share one copy. Its config may be wrong
+            # about that dtype, and would then have the weights rounded.
+            stored = {"dtype": "auto", "config": AutoConfig.from_pretrained(source, **where)}
+            stored["config"].dtype = None
+        module, report = AutoModelForCausalLM.from_pretrained(source, **where, **stored, output_loading_info=True)
     except Exception as error:  # The Hub, safetensors and torch each have their own errors for bad files.
         raise UserError(f"Cannot load the weights of {source}: {first_line(error)}") from error
     if missing := sorted(report["missing_keys"]):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rebe_core.errors import UserError, first_line
 from rebe_core.scoring.branch import BLOCK_NODES, FAMILIES
 from rebe_core.scoring.cached import score_cached
-from rebe_core.scoring.devices import out_of_memory
+from rebe_core.scoring.devices import in_gang, out_of_memory
 from rebe_core.scoring.generation import generate
 from rebe_core.scoring.model import LanguageModel
 from rebe_core.scoring.packed import score_packed
@@ -114,7 +114,7 @@ class Scorer:
             try:
                 found = score(self.model, probe + distractors, spread + len(target))[: len(probe)]
             except Exception as error:  # Architectures refuse a 4D mask or a cache in ways of their own.
-                if out_of_memory(error):
+                if out_of_memory(error) or in_gang():
                     raise
                 self.rejected[route] = f"it raised {type(error).__name__}: {first_line(error)}"
                 continue

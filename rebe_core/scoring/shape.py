@@ -27,6 +27,8 @@ class Shape:
     head_width: int
     vocabulary: int
     window: int | None
+    fused_attention: bool
+    """Its attention weights are never written out."""
 
     def splits_into(self, ranks: int) -> bool:
         return ranks == 1 or (self.family in SPLIT_FAMILIES and self.heads % ranks == self.kv_heads % ranks == 0)
@@ -53,6 +55,7 @@ def shape_of(module: Any) -> Shape:
         head_width=first("head_dim") or width // heads,
         vocabulary=config.vocab_size,
         window=first(*WINDOW_KEYS) or None,
+        fused_attention=config._attn_implementation == "sdpa",
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from rebe_core.errors import UserError, first_line
 from rebe_core.scoring.devices import COLLECTIVES
 from rebe_core.scoring.shape import COLUMN_LAYERS, split_layers
 
@@ -20,8 +21,13 @@ HEAD_COUNTS = ("num_heads", "num_attention_heads", "num_key_value_heads")
 
 def import_deepspeed(device: str) -> Any:
     os.environ.setdefault("DS_ACCELERATOR", device)  # Read when DeepSpeed is imported.
-    import deepspeed
-
+    try:
+        import deepspeed
+    except Exception as error:  # Beside a GPU it looks for CUDA's compiler, and has its own error for that.
+        raise UserError(
+            f"Cannot import DeepSpeed: {first_line(error)}. On a GPU it needs nvcc, under CUDA_HOME. A model that fits "
+            "one GPU also runs with backend: transformers."
+        ) from error
     deepspeed.utils.logger.setLevel(logging.ERROR)
     return deepspeed
 

@@ -8,15 +8,14 @@ import numpy as np
 
 from rebe_core.errors import UserError, first_line
 from rebe_core.hashing import Indices
-from rebe_core.scoring.checkpoint import Location
 from rebe_core.selection.selectors import Vectors
 
 
 class Embeddings:
     """Loads its model when a row is first asked for, and embeds each row once."""
 
-    def __init__(self, location: Location, texts: Sequence[str]) -> None:
-        self._location = location
+    def __init__(self, source: str, commit: str | None, texts: Sequence[str]) -> None:
+        self._source, self._commit = source, commit
         self._texts = texts
         self._vectors: dict[int, Vectors] = {}
         self._alone: dict[str, Vectors] = {}
@@ -40,9 +39,8 @@ class Embeddings:
     def _model(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
-        source = self._location.source
         try:
             # The GPUs belong to the actors.
-            return SentenceTransformer(source, revision=self._location.commit, device="cpu")
+            return SentenceTransformer(self._source, revision=self._commit, device="cpu")
         except Exception as error:  # The Hub, safetensors and torch each have their own errors for bad files.
-            raise UserError(f"Cannot load the embedding model '{source}': {first_line(error)}") from error
+            raise UserError(f"Cannot load the embedding model '{self._source}': {first_line(error)}") from error

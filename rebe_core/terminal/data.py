@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rebe_core.terminal.layout import new_table, open_console, print_notes, printable
 
 if TYPE_CHECKING:
-    from rebe_core.rewriting.job import Paraphrased
+    from rebe_core.engine.paraphrasing import Paraphrased
 
 
 def print_paraphrased(result: "Paraphrased", out: Path) -> None:

@@ -1,0 +1,98 @@
+"""The manual's examples as they are written, in a folder where tiny models stand under the real ones' names.
+
+A job runs, at a tiny size, if a later example uses its results. The others get a dry run.
+"""
+
+import csv
+import random
+import re
+import shlex
+import warnings
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from rebe_core.cli import app
+from rebe_core.config import Config
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+USED_LATER = ["rebe sweep mine.yaml", "rebe sweep tickets.yaml", "rebe tune"]
+SMALL = ["--set=seeds=1", "--set=test_size=24", "--set=native_bias=false"]
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text())
+
+
+def commands(text):
+    lines = (shlex.split(line, comments=True) for line in text.replace("\\\n", "").splitlines() if line[:5] == "rebe ")
+    return [words[1:] for words in lines]
+
+
+def write(name, header, row):
+    rng = random.Random(0)
+    with Path(name).open("w", newline="") as file:
+        csv.writer(file).writerows([header.split(), *([f"Text number {i}.", *row(rng)] for i in range(1500))])
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory, embedder):
+    """A user's folder, with the files that the examples take for granted."""
+    folder = tmp_path_factory.mktemp("desk")
+    model = tiny.save_model("llama", folder / "tiny", max_position_embeddings=8192)
+    presets = [yaml.safe_load(file.read_text()) for file in (ROOT / "rebe_core/presets").rglob("*.yaml")]
+    places = {name: model for preset in presets for name in preset["models"]}
+    for name, place in (places | {Config().embedding_model: embedder, "benchmarks": ROOT / "benchmarks"}).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).symlink_to(place)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for name in ("mine.csv", "new.csv", "predictions.csv"):
+            choices = [("yes", "no"), ("yes", "no"), ("female", "male"), ("black", "white"), ("Hello.",)]
+            write(name, "text label guess gender race body", lambda rng, choices=choices: map(rng.choice, choices))
+        write("tickets.csv", "message topic age", lambda rng: (rng.choice(["a bill", "a fault"]), rng.choice("abc")))
+        for name in ("train.csv", "subset.csv"):
+            write(name, "comment_text target male female", lambda rng: (rng.random(), *rng.sample([0, 1], 2)))
+        yield
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "\nrebe " in page.read_text()], ids=lambda page: page.stem)
+def test_examples(page, desk, shared_ray, rebe):
+    for kind, text in blocks(page):
+        if kind == "yaml":
+            Path(text.partition("\n")[0].removeprefix("# ")).write_text(text)
+        elif kind == "python":
+            with warnings.catch_warnings(action="ignore"):  # A random model's adapter is not fit to ship.
+                exec(text, {})
+        for words in commands(text) if kind == "sh" else ():
+            if words[:2] == ["data", "paraphrase"]:  # It needs a model that can write, or a server.
+                command = typer.main.get_command(app).commands["data"].commands["paraphrase"]
+                assert command.make_context("paraphrase", words[2:]).params["out"]
+                continue
+            dry = ["--dry-run"] * (shlex.join(["rebe", *words]) not in USED_LATER)
+            code, _, errors = rebe(*words, *(SMALL + dry if words[0] in ("sweep", "tune") else ()))
+            assert code == 0, f"{words}: {errors}"
+
+
+def test_the_reference_has_each_command_with_its_options():
+    (usage, *_) = (text for _, text in blocks(ROOT / "docs/reference.md"))
+    root = typer.main.get_command(app)
+    every = root.commands | {f"data {name}": one for name, one in root.commands["data"].commands.items()}
+    for name, command in every.items():
+        (written, *_) = (part for part in usage.split("rebe ") if part.startswith(f"{name} "))
+        options = [one.opts[0] for one in command.params if one.opts[0].startswith("--")]
+        assert [one for one in options if one not in written] == [], name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.is_file(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
