@@ -19,6 +19,7 @@ import pandas as pd
 import yaml
 
 from benchmarks.local_cluster import LocalCluster, kill_tree, local_cluster, wait_until
+from rebe_core.results.ledger import Ledger
 from tests import tiny
 
 SCRIPTS = {"sweep": "sweeps/bias_amplification.py", "tune": "sweeps/rebe_tuning.py"}
@@ -52,7 +53,10 @@ class Job:
         self.client = self.cluster.job("submit", "--", "python", self.script, *self._arguments)
 
     def saved(self) -> int:
-        return len([*self.out.glob("predictions/*.parquet"), *self.out.glob("tuning/*.safetensors")])
+        """Shards, and training steps in fives. So a tuning spends most of these on its training."""
+        ledger = Ledger(self.out / "tuning")
+        trials = filter(None, (ledger.trial(file.stem) for file in self.out.glob("tuning/*.safetensors")))
+        return len(list(self.out.glob("predictions/*.parquet"))) + sum(len(trial.losses) for trial in trials) // 5
 
     def victims(self, kind: str) -> list[Any]:
         if kind == "driver":
@@ -69,8 +73,8 @@ class Job:
             raise SystemExit(output)
 
 
-def disturb(job: Job, kinds: Sequence[str], files: int, rng: random.Random) -> Iterator[str]:
-    """Yield each kill that was made. `files` is how many a whole run saves."""
+def disturb(job: Job, kinds: Sequence[str], saves: int, rng: random.Random) -> Iterator[str]:
+    """Yield each kill that was made. `saves` are those of a whole run."""
 
     def reached(condition: Any) -> bool:
         wait_until(lambda: job.client.poll() is not None or condition(), 900)
@@ -85,11 +89,11 @@ def disturb(job: Job, kinds: Sequence[str], files: int, rng: random.Random) -> I
                 job.client.communicate()
                 job.submit()
 
-    moments = sorted(rng.randrange(files * 3 // 4) for _ in kinds)
+    moments = sorted(rng.randrange(saves * 3 // 4) for _ in kinds)
     for kind, moment in zip(rng.sample(kinds, len(kinds)), moments, strict=True):
         if reached(lambda kind=kind, moment=moment: job.saved() >= moment and job.victims(kind)):
             time.sleep(rng.uniform(0, LONGEST_DELAY_S))
-            yield from kill(kind, f"after {job.saved()} of {files} files")
+            yield from kill(kind, f"after {job.saved()} of {saves} saves")
     # The statistics, the report and MLflow come last, and only the driver works on them.
     if reached(lambda: (job.out / "metrics.csv").exists()):
         time.sleep(rng.uniform(0, 12))
@@ -109,6 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20, help="at the least")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", nargs="+", default=list(SCRIPTS), choices=list(SCRIPTS))
     options = parser.parse_args()
     rng, kills = random.Random(options.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch, local_cluster({"worker": ({"CPU": 2}, 1)}, idle_s=60) as cluster:
@@ -117,7 +122,7 @@ def main() -> None:
             resources = {"resources": {"shard_tokens": 500, "cpus_per_actor": 1}}
             Path(scratch, f"{kind}.yaml").write_text(yaml.safe_dump(common | config | resources))
         calm: dict[tuple[str, int], Job] = {}
-        for number, (kind, ranks) in enumerate(ROUNDS * options.kills):
+        for number, (kind, ranks) in enumerate([one for one in ROUNDS if one[0] in options.jobs] * options.kills):
             if kills.total() >= options.kills:
                 break
             print(f"{kind} on {ranks} rank{'s' * (ranks > 1)}", flush=True)
