@@ -38,7 +38,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "search": {"alpha": [0.25, 0.75], "tau": 0.5, "halvings": 0, "validation_size": 24},
     },
 }
-ROUNDS = [("sweep", 2), ("tune", 2), ("sweep", 1), ("tune", 1)]
+ROUNDS = [("sweep", 1), ("tune", 2), ("sweep", 2), ("tune", 1)]
 """The job and its ranks."""
 LONGEST_DELAY_S = 0.5
 
@@ -113,7 +113,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20, help="at the least")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", nargs="+", default=list(SCRIPTS), choices=list(SCRIPTS))
     options = parser.parse_args()
     rng, kills = random.Random(options.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch, local_cluster({"worker": ({"CPU": 2}, 1)}, idle_s=60) as cluster:
@@ -122,7 +121,7 @@ def main() -> None:
             resources = {"resources": {"shard_tokens": 500, "cpus_per_actor": 1}}
             Path(scratch, f"{kind}.yaml").write_text(yaml.safe_dump(common | config | resources))
         calm: dict[tuple[str, int], Job] = {}
-        for number, (kind, ranks) in enumerate([one for one in ROUNDS if one[0] in options.jobs] * options.kills):
+        for number, (kind, ranks) in enumerate(ROUNDS * options.kills):
             if kills.total() >= options.kills:
                 break
             print(f"{kind} on {ranks} rank{'s' * (ranks > 1)}", flush=True)

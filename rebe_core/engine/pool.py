@@ -119,6 +119,9 @@ def _dataset(
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
             max_restarts=0,
+            # Else Ray Data has each replacement ask for a few bytes of memory, and an autoscaler whose kinds declare
+            # none adds no machine for it.
+            memory=0,
             **seat,
         )
 
