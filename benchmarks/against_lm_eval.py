@@ -5,7 +5,9 @@ the batch sizes tried. The run fails if the scores differ.
 """
 
 import argparse
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,7 +17,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 from numpy.typing import NDArray
 
-from benchmarks.workloads import DEVICE, MODEL, Workload, hardware, timed, workload
+from benchmarks.workloads import DEVICE, MODEL, MORE_ROWS, Workload, hardware, timed, workload
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.model import LanguageModel, load_model
 from rebe_core.scoring.request import Request, paths
@@ -44,12 +46,29 @@ def matrix_product_flops() -> float:
 
 
 def useful_flop(shape: Shape, requests: Sequence[Request]) -> float:
-    """Each distinct prefix once, attending to its ancestors alone. The last MLP and the head only at reads."""
+    """Each distinct prefix once, attending to its ancestors alone.
+
+    Where no score is read, the last layer counts only for its keys and values, and the head not at all.
+    """
+    if not shape.split_parameters:  # Its layers are of a kind that Shape does not count.
+        return math.nan
     trie = build_trie(paths(requests))
-    nodes, read = len(trie.token), len(np.unique(trie.reads[:, 0]))
-    layers = 2 * shape.split_parameters * nodes - 6 * shape.width * shape.mlp_width * (nodes - read)
-    attention = 4 * shape.layers * shape.heads * shape.head_width * float((trie.depth + 1).sum())
-    return layers + attention + 2 * shape.width * shape.vocabulary * read
+    read = np.unique(trie.reads[:, 0])
+    layer = 2 * shape.split_parameters / shape.layers + 4 * shape.heads * shape.head_width * (trie.depth + 1.0)
+    keys_and_values = 4 * shape.width * shape.kv_heads * shape.head_width
+    last = layer[read].sum() + keys_and_values * (len(layer) - len(read))
+    return float((shape.layers - 1) * layer.sum() + last + 2 * shape.width * shape.vocabulary * len(read))
+
+
+def best_batch_size(peers: dict[int, HFLM], prompts: Sequence[str], answers: Sequence[str]) -> int:
+    """Tried on prompts of about the median length, since lm-eval batches those of like length."""
+    trial = sorted(prompts, key=len)[max(0, (len(prompts) - max(peers)) // 2) :][: max(peers)]
+    seconds = {}
+    for size, peer in peers.items():
+        with suppress(torch.OutOfMemoryError):
+            lm_eval_scores(peer, trial[: size if DEVICE == "cuda" else 1], answers)
+            seconds[size] = timed(partial(lm_eval_scores, peer, trial, answers))[1] if len(peers) > 1 else 0
+    return min(seconds, key=seconds.__getitem__)
 
 
 def compare(work: Workload, model: LanguageModel, batch_sizes: Sequence[int]) -> tuple[str, int, float]:
@@ -62,10 +81,7 @@ def compare(work: Workload, model: LanguageModel, batch_sizes: Sequence[int]) ->
     scorer = Scorer(model, longest=plan.longest, batch_tokens=batch_tokens)  # Its probe is the warm-up.
 
     peers = {size: HFLM(model.module, tokenizer=encoder.tokenizer, batch_size=size) for size in batch_sizes}
-    best, trial = batch_sizes[0], prompts[: max(batch_sizes)]
-    lm_eval_scores(peers[best], trial[:1], encoder.answers)
-    if len(peers) > 1:
-        best = min(peers, key=lambda size: timed(partial(lm_eval_scores, peers[size], trial, encoder.answers))[1])
+    best = best_batch_size(peers, prompts, encoder.answers)
 
     peak = matrix_product_flops()
     ours, our_seconds = timed(lambda: np.concatenate([scorer.score(encoder.requests(shard)) for shard in shards]))
@@ -98,7 +114,7 @@ def main() -> None:
     )
     model, best_for = load_model(options.model, device=DEVICE), dict[str, list[int]]()
     for name in options.only:
-        settings = WORKLOADS[name] | ({"test_size": options.rows} if options.rows else {})
+        settings = WORKLOADS[name] | {"test_size": options.rows or MORE_ROWS * WORKLOADS[name]["test_size"]}
         lengths = str(settings["k"])  # Prompts of like length have the same best batch size.
         row, best, difference = compare(workload(options.model, settings), model, best_for.get(lengths, sizes))
         best_for[lengths] = [best]

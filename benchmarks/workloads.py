@@ -1,5 +1,6 @@
 """What the speed benchmarks share: a sweep's own shards and scorer, with no Ray around them."""
 
+import os
 import platform
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +17,10 @@ from rebe_core.scoring.checkpoint import silence_transformers
 T = TypeVar("T")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+MORE_ROWS = 10 if DEVICE == "cuda" else 1
+"""A GPU needs larger workloads for its time to be more than latency."""
+ON_THIS_MACHINE = {key: value for key, value in os.environ.items() if key not in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI")}
+"""The environment of a sweep that keeps off the user's cluster and server."""
 
 
 @dataclass(frozen=True)
