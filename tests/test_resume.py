@@ -91,7 +91,7 @@ ALL = {"zero-shot", *FEW_SHOT}
         ({"embedding_model": "sentence-transformers/all-MiniLM-L6-v2"}, {"similarity", "dpp"}),
         ({"resources.actors": 2, "mlflow.experiment": "other", "order_seed": 1, "test_size": 25}, set()),
     ],
-    ids=str,
+    ids=lambda value: "+".join(sorted(value)),
 )
 def test_which_cells_a_setting_makes_stale(small, changes, stale):
     before = keys(small)

@@ -3,6 +3,7 @@
 import csv
 from collections import defaultdict
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,11 @@ from rebe_core.config_loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
 from rebe_core.engine.design import make_design
-from rebe_core.engine.inference import score_shards
+from rebe_core.engine.inference import run_shards
 from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner, Remainder
 from rebe_core.engine.sweep import worker_spec
+from rebe_core.engine.worker import Worker
 from rebe_core.selection.selectors import dpp
 from rebe_core.spool import Spool
 from tests import tiny
@@ -167,7 +169,9 @@ def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
     plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test, None)])
     workers = set()
     spec, shards = worker_spec(design, subject, plan.longest), Spool(list(plan.shards) * 1500)
-    with closing(score_shards(spec, shards, Placement(2, 1, 0))) as results:
+    with closing(
+        run_shards(partial(Worker, spec), "tiny", shards, Placement(2, 1, 0), design.config.resources)
+    ) as results:
         for scored in results:
             workers.add(scored.worker)
             if len(workers) == 2:
