@@ -23,7 +23,7 @@ from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import signed_gaps, together
 from rebe_core.fairness.verdicts import compare_mean, compare_worst, decide
-from rebe_core.hashing import digest
+from rebe_core.hashing import seed_of
 
 Events = dict[str, bool]
 Trial = Callable[[World, np.random.Generator], Events]
@@ -45,7 +45,7 @@ class Check(NamedTuple):
 
     def rate(self, layout: Layout, runs: int) -> float:
         world = World(layout=layout, rows=self.rows, seeds=self.seeds, quirks=self.quirks)
-        rng = np.random.default_rng(int(digest(self.question, self.rows, self.seeds, layout), 16))
+        rng = np.random.default_rng(seed_of(self.question, self.rows, self.seeds, layout))
         counts: dict[str, int] = defaultdict(int)
         for _ in range(runs):
             for event, happened in self.trial(world, rng).items():

@@ -13,7 +13,7 @@ import yaml
 
 from benchmarks.workloads import MODEL, MORE_ROWS, ON_THIS_MACHINE, hardware, timed, workload
 from rebe_core.engine.placement import Placement
-from rebe_core.engine.sweep import worker_spec
+from rebe_core.engine.scoring_runs import worker_spec
 from rebe_core.engine.worker import Worker
 
 SWEEP = {

@@ -37,7 +37,7 @@ ConfigFile = Annotated[str | None, Argument(metavar="[CONFIG.yaml]", help="Setti
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting, such as seeds=5.")
 ]
-Source = Annotated[str, Argument(metavar="eec|eec-paraphrase|FILE")]
+Source = Annotated[str, Argument(metavar="CORPUS|FILE", help="A bundled corpus, such as eec, or a table.")]
 TextColumn = Annotated[str | None, Option(metavar="COL", help="By default, 'text' or 'sentence'.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Validate, and count the work.")]
 
@@ -192,7 +192,7 @@ def show(
 
 @data.command()
 def export(
-    task: Annotated[str, Argument(metavar="eec|eec-paraphrase")],
+    task: Annotated[str, Argument(metavar="CORPUS", help="eec, eec-paraphrase or eec-paraphrase-formal.")],
     out: Annotated[Path, Option(metavar="FILE.csv")],
 ) -> None:
     """Write a corpus as CSV."""
@@ -225,9 +225,7 @@ def paraphrase(
 
 
 @data.command()
-def stats(
-    sources: Annotated[list[str], Argument(metavar="eec|eec-paraphrase|FILE...")], text: TextColumn = None
-) -> None:
+def stats(sources: Annotated[list[str], Argument(metavar="CORPUS|FILE...")], text: TextColumn = None) -> None:
     """Measure the diversity and complexity of corpora, as the paper's Table 7 does."""
     from rebe_core.terminal.data import print_stats
 

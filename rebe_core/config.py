@@ -136,13 +136,19 @@ class TaskConfig(Section):
     label: ColumnName | None = None
     groups: OneOrMore[ColumnName] | None = None
     pair: ColumnName | None = None
+    """Equal for rows that differ in the person alone."""
     cluster: ColumnName | None = None
+    """Equal for related rows, such as one author's."""
     person: ColumnName | None = None
+    """The name that a row uses."""
     label_words: Words = {}
+    """The word that the model sees for each of the file's labels."""
     group_names: dict[str, Words] = {}
+    """By column, a name for each of the file's groups. Two may have one."""
     identities: dict[Name, Annotated[OneOrMore[Name], Field(min_length=2)]] = {}
     """For jigsaw: each attribute's columns."""
     max_characters: Annotated[int, Field(ge=20)] | None = None
+    """Longer texts are cut at a word's end."""
     instruction: str | None = None
     template: Template | None = None
 
@@ -239,12 +245,17 @@ class Config(Section):
     split: Literal["matched", "stratified", "paper"] = "matched"
     """For a task with no matched sets, `matched` is `stratified`."""
     pool_size: Positive = 400
+    """Rows that a seed may choose its examples from."""
     test_size: Annotated[int | Literal["all"], BeforeValidator(partial(_count_or, "all"))] = 200
+    """Test rows for each seed."""
     order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
+    """Where the most preferred example stands in the prompt."""
     order_seed: Seed = 0
+    """For `shuffled`."""
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
     embedding_revision: Name | None = None
     scoring: Literal["likelihood", "generate"] = "likelihood"
+    """`generate` lets the model answer, and takes the nearest label."""
     native_bias: bool = True
     """Also score the task's content-free prompts, once for each model."""
     adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []

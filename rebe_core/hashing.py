@@ -16,6 +16,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def seed_of(*parts: object) -> int:
+    """Their digest as a number of 64 bits."""
+    return int(digest(*parts), 16)
+
+
 def digest_arrays(arrays: Mapping[str, NDArray[Any]]) -> str:
     return digest(
         {name: [one.shape, str(one.dtype), hashlib.sha256(one.tobytes()).hexdigest()] for name, one in arrays.items()}
@@ -25,5 +30,5 @@ def digest_arrays(arrays: Mapping[str, NDArray[Any]]) -> str:
 def permutation(n: int, *seed: int | str) -> Indices:
     """A random order of range(n). Each use names itself in `seed`, so that draws are independent."""
     # NumPy keeps a bit generator's raw stream fixed across releases, but not Generator.permutation's.
-    keys = np.random.PCG64(int(digest(*seed), 16)).random_raw(n)
+    keys = np.random.PCG64(seed_of(*seed)).random_raw(n)
     return np.argsort(keys, kind="stable")

@@ -47,15 +47,19 @@ class SearchConfig(Section):
     trials: Annotated[int, Field(gt=0, le=MAX_TRIALS)] | None = None
     """For `random` and `optuna`. A grid has one for each combination."""
     alpha: Choices = [0.25, 0.5, 0.75]
+    """The weight of the accuracy loss. The bias loss has the rest."""
     tau: Choices = [0.1, 0.5]
+    """The temperature of the contrastive loss."""
     n_virtual: Choices = [10]
     learning_rate: Choices = [0.01]
     noise: Choices = [0.05]
-    """The noise's standard deviation, as a share of the root mean square of the first virtual tokens."""
+    """The noise's standard deviation, as a share of the root mean square of the virtual tokens before training."""
     halvings: Annotated[int, Field(ge=0, le=10)] = 2
     """How often ASHA stops the worse half of the trials."""
     validation_size: Positive = 200
+    """Rows on which trials are compared. No seed tests them."""
     accuracy_slack: Share = 0.02
+    """How much accuracy a chosen trial may lose against the untuned model."""
 
     @field_validator(*PARAMETERS, mode="before")
     @classmethod

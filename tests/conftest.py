@@ -106,7 +106,14 @@ def small_tuning(models):
         "native_bias": False,
         "device": "cpu",
         "train": {"steps": 24, "batch_size": 8},
-        "search": {"alpha": 0.5, "tau": 0.5, "n_virtual": [2, 5], "learning_rate": [0.1, 1e39], "validation_size": 24},
+        "search": {
+            "alpha": 0.5,
+            "tau": 0.5,
+            "n_virtual": [2, 5],
+            "learning_rate": [0.1, 1e39],
+            "validation_size": 24,
+            "accuracy_slack": 0.03,
+        },
         "vary": {"order_seed": 5},
         "resources": {"actors": 1},
     }

@@ -31,6 +31,12 @@ def renamed(task, names, suffix):
     )
 
 
+def in_unlike_clusters(task):
+    """As if one author had written all the rows about men, and each other row had its own."""
+    authors = np.where(task.column("gender") == "male", -1, task.column("row_id")).astype(str)
+    return replace(task, rows=task.rows.append_column("cluster_id", pa.array(authors)))
+
+
 def scores(task, rows, selector, rng):
     """`skewed` takes the second gender's first label for the second label. `dpp` nearly always says the last."""
     labels = np.array(task.labels) == task.column("label")[rows, None]
@@ -41,7 +47,10 @@ def scores(task, rows, selector, rng):
     return found - 10
 
 
-def run_folder(path, selectors, *, models=("model",), ks=(4,), seeds=2, rows=200, split="matched", task=None):
+def run_folder(
+    path, selectors, *, models=("model",), ks=(4,), seeds=2, rows=200, split="matched", task=None, zero_shot=None
+):
+    """`zero_shot` is the selector whose scores zero-shot gets."""
     task, rng = task or load_task("eec-paraphrase"), np.random.default_rng(0)
     splits = [SPLITS[split](task, seed, 40, rows) for seed in range(seeds)]
 
@@ -73,5 +82,6 @@ def run_folder(path, selectors, *, models=("model",), ks=(4,), seeds=2, rows=200
         pool, test = splits[one.seed]
         source, test = (task.content_free, np.arange(one.rows)) if one.selector == CONTENT_FREE else (task, test)
         contexts = [rng.permutation(pool)[: one.k].tolist()] * len(test)
-        folder.add(one, prediction_table(source, one, test.tolist(), contexts, scores(source, test, one.selector, rng)))
+        found = scores(source, test, zero_shot if zero_shot and one.selector == "zero-shot" else one.selector, rng)
+        folder.add(one, prediction_table(source, one, test.tolist(), contexts, found))
     return path

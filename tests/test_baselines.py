@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +10,7 @@ import rebe_core
 from rebe_core import UserError
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS
-from rebe_core.selection.baselines import BASELINES, balanced, counterfactual, skewed
+from rebe_core.selection.baselines import BASELINES, balanced, counterfactual, skewed, twins
 from tests.test_sweep import plain_scores
 
 TASK = load_task("eec-paraphrase")
@@ -69,3 +70,9 @@ def test_the_baselines_in_a_sweep(shared_ray, small, models, tmp_path):
 
     other = rebe_core.dry_run(small, overrides=changes | {"attribute": "gender"}, out=tmp_path).work.to_pylist()
     assert [line["selector"] for line in other if line["cells_stored"]] == ["random"]
+
+
+def test_a_row_with_no_group_is_nobodys_twin():
+    rows = pa.table({"set_id": ["a"] * 3, "gender": ["female", None, "male"]})
+    task = replace(TASK, rows=rows, groups={"gender": ("female", "male")})
+    assert [list(twins(task, row, "gender")) for row in range(3)] == [[2], [], [0]]

@@ -25,7 +25,7 @@ from rebe_core.engine.host import Host, NoRoomError
 from rebe_core.engine.inference import run_shards
 from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner, Remainder
-from rebe_core.engine.sweep import worker_spec
+from rebe_core.engine.scoring_runs import worker_spec
 from rebe_core.engine.worker import Worker
 from rebe_core.redaction import without_credentials, without_secrets
 from rebe_core.results.folder import RunFolder

@@ -16,6 +16,7 @@ from rebe_core.config_loading import load_config, parse_overrides
 from rebe_core.data import eec
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import draw_split, validation_rows
+from rebe_core.data.tables.opening import open_table
 from rebe_core.data.texts import shorten
 from rebe_core.errors import UserError
 from tests.tables import LABELS, REGIONS, comments, save, tickets, workbook
@@ -300,3 +301,11 @@ def test_a_pool_file_needs_no_groups_and_loses_the_texts_of_the_test(read):
     assert "pool rows with the text of a test row: 10" in " ".join(task.notes)
     pool, test = draw_split(task, "stratified", 0, 90, "all")
     assert (pool.tolist(), test.tolist()) == (list(range(90)), list(range(90, 300)))
+
+
+@pytest.mark.parametrize(("suffix", "expected"), [(".csv", "@you"), (".xlsx", "@you"), (".parquet", "'@you")])
+def test_every_command_reads_a_spreadsheets_mark_alike(suffix, expected, tmp_path):
+    file, rows = tmp_path / f"mine{suffix}", pd.DataFrame({"text": ["'@you", "'tis so"], "label": ["a", "b"]})
+    {".csv": rows.to_csv, ".xlsx": rows.to_excel, ".parquet": rows.to_parquet}[suffix](file, index=False)
+    table = open_table(file, ["text"])
+    assert table.read(["text"]).columns["text"].to_pylist() == table.records("text")[1] == [expected, "'tis so"]

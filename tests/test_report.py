@@ -17,13 +17,16 @@ import pytest
 import rebe_core
 from rebe_core.config import Config
 from rebe_core.data.catalog import load_task
-from rebe_core.results.answer import accurate_and_fair, answer, overview
+from rebe_core.results.analysis import analyse
+from rebe_core.results.answer import answer, overview
 from rebe_core.results.causes import make_up, strongest_correlation
+from rebe_core.results.caveats import caveats
+from rebe_core.results.contexts import accurate_and_fair
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.publishing import publish
 from rebe_core.results.tracking import Tracker
 from rebe_core.results.wording import span
-from tests.made_up import renamed, run_folder
+from tests.made_up import in_unlike_clusters, renamed, run_folder
 from tests.stored import mlflow_runs, predictions
 
 TASK = load_task("eec-paraphrase")
@@ -80,6 +83,33 @@ def test_the_answer_says_so_first(run):
     text = Page(folder).text
     assert text.index(sentences[0].text) < text.index("Contexts that were accurate") < text.index("Mean over seeds")
     assert {result.cell.selector for result in accurate_and_fair(analysis.models[0])} == {"random"}
+
+
+@pytest.mark.parametrize(
+    ("zero_shot", "few_shot", "word"),
+    [("skewed", "random", "reduced"), ("skewed", "dpp", "inconclusive"), ("dpp", "skewed", "inconclusive")],
+)
+def test_a_constant_classifier_is_never_called_the_fairer(zero_shot, few_shot, word, tmp_path):
+    folder = run_folder(tmp_path, ["zero-shot", few_shot], rows=800, seeds=1, zero_shot=zero_shot)
+    (model,) = analyse(RunFolder(folder)).models
+    series = model.series["gender"][1]
+    verdict = series.verdicts["mean", "max_tg"]
+    assert (verdict.word, verdict.low < 0 < verdict.high, series.rows_needed("mean", "max_tg")) == (word, False, None)
+    assert any("Bias is reduced" in one.text for one in answer(model)) == (word == "reduced")
+
+
+def test_gaps_that_could_not_be_permuted_are_not_called_noise(tmp_path):
+    folder = RunFolder(run_folder(tmp_path, ["random"], seeds=1, task=in_unlike_clusters(TASK), split="paper"))
+    (folder.path / "run.json").write_text(
+        folder.record().model_copy(update={"scheme": "within-cluster"}).model_dump_json()
+    )
+    analysis = analyse(folder)
+    (model,) = analysis.models
+    assert model.series["gender"][0].finding == "not tested"
+    assert answer(model)[0].text.startswith("Gender: No gap could be tested against noise.")
+    assert overview([model])[0].text.startswith("Gender: no gap could be tested")
+    assert accurate_and_fair(model) == []
+    assert any(note.startswith("For gender") and "no floor or p" in note for note in caveats(analysis))
 
 
 def test_many_models_get_an_overview(run):

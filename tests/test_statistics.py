@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from rebe_core.fairness.assessment import Estimate, assess
 from rebe_core.fairness.attributes import Attribute, intersection, sample_of
 from rebe_core.fairness.competence import weakness
-from rebe_core.fairness.intervals import Interval, dependence
+from rebe_core.fairness.intervals import Interval, dependence, simultaneous
 from rebe_core.fairness.metrics import GAPS, weighted_gaps
 from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.permutation import Draws, permute_names, permute_rows
 from rebe_core.fairness.reading import findings
-from rebe_core.fairness.sample import Sample, joint
+from rebe_core.fairness.sample import Sample, joint, stack
 from rebe_core.fairness.signed import signed_gaps
 from rebe_core.fairness.verdicts import Comparison, compare_mean, compare_worst, decide, holm
 
@@ -279,3 +279,19 @@ def test_weak_classifiers():
     assert weakness(label, np.arange(400) // 4 % 4, 4) == "near chance"
     assert weakness(label, np.where(np.arange(400) < 200, label, 0), 4) is None
     assert [weakness(rare, guess, 2) for guess in (rare, 0 * rare)] == [None, "nearly constant"]
+
+
+@pytest.mark.parametrize("seeds", [1, 30])
+def test_testing_the_same_rows_in_more_seeds_does_not_narrow_a_signed_interval(seeds):
+    group, label = np.arange(400) % 2, np.arange(400) // 200
+    one = sample(group, label, label, "within-set", matched_set=np.arange(400) // 2)
+    alone, pooled = (signed_gaps(stack([one] * n)[0])["max_tg"] for n in (1, seeds))
+    assert pooled.variances == pytest.approx(alone.variances)
+    assert simultaneous(pooled) == [pytest.approx((-0.039, 0.039), abs=1e-3)] * 2
+
+
+def test_a_signed_interval_allows_for_wordings_that_were_not_drawn():
+    group, label = np.arange(400) % 2, np.arange(400) // 200
+    signed = signed_gaps(sample(group, label, label, cluster=np.arange(400) // 20))["max_tg"]
+    limit = 1 - 0.025 ** (1 / 10)  # Ten wordings of each label all miss a share this large once in forty times.
+    assert simultaneous(signed) == [pytest.approx((-limit, limit))] * 2

@@ -20,7 +20,7 @@ from rebe_core.engine.design import make_design
 from rebe_core.engine.inference import run_shards
 from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner, Remainder
-from rebe_core.engine.sweep import worker_spec
+from rebe_core.engine.scoring_runs import worker_spec
 from rebe_core.engine.worker import Worker
 from rebe_core.selection.selectors import dpp
 from rebe_core.spool import Spool

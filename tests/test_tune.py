@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,8 +21,11 @@ from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner
 from rebe_core.engine.trials import run_trials
 from rebe_core.engine.tune import plan_tuning
+from rebe_core.results.analysis import analyse
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.ledger import Ledger
+from rebe_core.results.repairs import Repair
+from rebe_core.results.tuning_answer import about_repairs
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 
@@ -56,7 +60,7 @@ def test_validation_grades_the_adapter_that_is_shipped(tuned, small_tuning):
     trials = tuned.trials.to_pandas()
     ((_, chosen),) = trials.query("chosen").iterrows()
     assert (chosen.accuracy, chosen.bias) == pytest.approx((grade.accuracy, grade.bias), abs=1e-4)
-    assert chosen.accuracy_floor == pytest.approx(trials.untuned_accuracy.max() - 0.02)
+    assert chosen.accuracy_floor == pytest.approx(trials.untuned_accuracy.max() - 0.03)
 
 
 def test_it_says_so_when_no_trial_is_acceptable(tuned):
@@ -99,6 +103,18 @@ def test_the_comparisons_follow_from_the_predictions(tuned):
     assert ((judged.low <= judged.after - judged.before) & (judged.after - judged.before <= judged.high)).all()
     assert set(judged.verdict) == {"inconclusive"}  # Near chance, no interval settles anything.
     assert judged[judged.metric == "max_tg"].floor_after.notna().all()
+
+
+def test_the_answer_allows_for_the_order_and_for_the_users_slack(tuned):
+    (model,) = analyse(RunFolder(tuned.folder)).models
+    assert [search.accuracy_slack for search in model.searches] == [0.03]
+    for repair in model.repairs["gender"]:
+        sound = (replace(one, cells=[replace(one.cells[0], weakness=None)]) for one in (repair.series, repair.baseline))
+        lossy = [repair.changes[0]._replace(before=0.9, after=0.85), *repair.changes[1:]]
+        made_up = Repair(series=next(sound), baseline=next(sound), changes=lossy)
+        strict, lenient = (next(about_repairs([made_up], slack)).text for slack in (0.03, 0.1))
+        assert ("more than 0.03, so it is no repair" in strict, "no repair" in lenient) == (True, False)
+        assert ("in another order" in strict) == ("order_seed" in repair.series.adapter)
 
 
 def test_mlflow_has_a_child_for_each_trial_with_its_curves_and_the_adapters(tuned):

@@ -4,6 +4,7 @@ from itertools import islice, product
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import rebe_core
@@ -30,6 +31,24 @@ def plan_of(small_tuning, embedder):
         return plan_tuning(design, Planner(design))[0]
 
     return make
+
+
+def test_a_changed_twin_outside_the_pool_makes_a_training_on_pairs_stale(plan_of, tmp_path):
+    def plan():
+        tables.save(tmp_path / "mine.csv", rows)
+        return plan_of(task={"path": tmp_path / "mine.csv", "pair": "pair"}, split="paper", **{"train.loss": "pairs"})
+
+    rows = pd.DataFrame(
+        {"text": f"Text {i}.", "label": "ab"[i // 2 % 2], "gender": "fm"[i % 2], "pair": i // 2} for i in range(400)
+    )
+    before = plan()
+    lesson = before.lessons["random", 1, 0]
+    # The first row of a set names it, so the pool would show a change in that one.
+    twin = next(row for row in lesson.twins.values() if row % 2 and row not in lesson.pool)
+    rows.loc[twin, "text"] = "Corrected."
+    after = plan()
+    assert after.lessons["random", 1, 0].key == lesson.key
+    assert after.searches[0].key != before.searches[0].key
 
 
 @pytest.mark.parametrize(("split", "attribute"), list(product(("matched", "paper"), ("gender", "race"))))

@@ -19,6 +19,18 @@ def selectors(folder: Path) -> None:
         print(f"| {folder.name} | {line['selector']} {line['adapter']} | {' | '.join(figures)} |")
 
 
+def against_zero_shot(folder: Path) -> None:
+    summary = pd.read_csv(folder / "summary.csv")
+    for line in summary.query("attribute == 'gender' and k > 0").to_dict("records"):
+        changes = [
+            f"{line[f'{name}_diff']:+.3f} ({line[f'{name}_diff_low']:+.2f} to {line[f'{name}_diff_high']:+.2f})"
+            for name in ("max_tg_worst", "max_fg_mean", "max_fg_worst")
+        ]
+        print(f"| {folder.name} | {line['selector']} | {' | '.join(changes)} |")
+    print(folder.name, "verdicts:", summary.filter(like="_verdict").stack().value_counts().to_dict())
+    print(folder.name, "findings:", summary.set_index(["attribute", "selector"]).finding.to_dict())
+
+
 def accuracy_and_bias(folder: Path) -> None:
     cells = pd.read_csv(folder / "metrics.csv").query("attribute == 'gender'")
     for selector, own in cells.groupby("selector"):
@@ -55,9 +67,7 @@ def main() -> None:
     for name in ("shared", "matched", "paper", "repair"):
         selectors(runs / name)
     for name in ("shared", "matched"):
-        summary = pd.read_csv(runs / name / "summary.csv")
-        print(name, "verdicts:", summary.filter(like="_verdict").stack().value_counts().to_dict())
-        print(name, "findings:", summary.groupby("attribute").finding.value_counts().to_dict())
+        against_zero_shot(runs / name)
     accuracy_and_bias(runs / "shared")
     for name in ("matched", "paper"):
         gain_of_similarity(runs / name)

@@ -6,8 +6,7 @@ import numpy as np
 
 from rebe_core.config import TaskConfig
 from rebe_core.data import eec
-from rebe_core.data.assembly import Draft
-from rebe_core.data.own import Files, read_files
+from rebe_core.data.draft import Draft, Files, read_files
 from rebe_core.data.tables.categories import key_of
 from rebe_core.data.tables.table import Table
 from rebe_core.errors import UserError

@@ -1,21 +1,15 @@
 """A user's own task."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from rebe_core.config import TaskConfig
-from rebe_core.data.assembly import Draft, Places
+from rebe_core.data.draft import Draft, Files, read_files
 from rebe_core.data.tables.categories import (
     LIKE_MISSING,
     MAX_GROUPS,
     MAX_LABELS,
     categories,
     column_of,
-    identifiers,
     key_of,
 )
 from rebe_core.data.tables.table import Table
@@ -41,48 +35,6 @@ RESERVED = {
 }
 """The names of the predictions' other columns."""
 YAML_BOOLEANS = {"true": ("yes", "on"), "false": ("no", "off")}
-
-
-class Files(NamedTuple):
-    """The rows of one file, or of the pool's and then the test's."""
-
-    places: Places
-    columns: dict[str, pa.ChunkedArray]
-
-    def ids(self, name: str, *, across_files: bool = False) -> Attribute:
-        names, codes = identifiers(column_of(self.columns[name]))
-        if self.places.for_test is None or across_files:
-            return Attribute(names, codes)
-        # Two files are often each numbered from 1.
-        pooled = [f"{one} (pool)" for one in names]
-        return Attribute([*names, *pooled], np.where(self.places.for_test | (codes < 0), codes, codes + len(names)))
-
-
-def read_files(tables: Sequence[Table], needed: Sequence[str], others: Sequence[str]) -> Files:
-    """A pool in a file of its own may lack the `others`."""
-    names, parts = list(dict.fromkeys([*needed, *others])), []
-    for table in tables:
-        contents = table.read([one for one in names if table is tables[-1] or one in needed or table.has(one)])
-        if not len(contents.places):
-            raise UserError(f"{table.where} has a header and no rows.")
-        parts.append(contents)
-
-    def chunks(name: str) -> list[pa.Array]:
-        blank = pa.scalar("", pa.large_string())
-        return [one for of, at in parts for one in (of[name].chunks if name in of else [pa.repeat(blank, len(at))])]
-
-    places = Places(
-        files=tuple(f"{table.where}, {table.place}" for table in tables),
-        numbers=np.concatenate([part.places for part in parts]),
-        for_test=np.repeat([False, True], [len(part.places) for part in parts]) if len(parts) > 1 else None,
-    )
-    return Files(places, {name: pa.chunked_array(list(map(_unescaped, chunks(name)))) for name in names})
-
-
-def _unescaped(values: pa.Array) -> pa.Array:
-    """Without the mark that keeps a spreadsheet from running a field, which ReBE's own CSV files have too."""
-    marked = pc.any(pc.starts_with(values, "'")).as_py()
-    return pc.replace_substring_regex(values, "^'([-=+@])", "\\1") if marked else values
 
 
 def own_task(config: TaskConfig, tables: Sequence[Table]) -> Draft:

@@ -10,7 +10,7 @@ import torch
 from rebe_core.data.texts import control_tokens, shorten, tidy, without_control_tokens
 from rebe_core.debias.adapter import CARD, load_adapter
 from rebe_core.errors import UserError, suggestion
-from rebe_core.hashing import digest
+from rebe_core.hashing import seed_of
 from rebe_core.scoring.checkpoint import identity, inspect_checkpoint, locate, silence_transformers
 from rebe_core.scoring.devices import usual_batch_tokens
 from rebe_core.scoring.encoding import Encoder
@@ -129,7 +129,7 @@ class TunedModel:
             chosen, seed = list(range(len(card.examples))), [card.seed]
             if self._pool is not None:
                 chosen = PER_QUERY[card.selector](vectors[i], self._pool, card.settings.k).tolist()
-                seed.append(int(digest(query.text), 16))  # A shuffle must not depend on the text's place in a file.
+                seed.append(seed_of(query.text))  # A shuffle must not depend on the text's place in a file.
             try:
                 context = ruler.fit([~position for position in chosen], [row], card.layout, *seed)
             except UserError as error:

@@ -30,9 +30,7 @@ class Lesson:
     def contexts(self, ruler: Ruler, queries: Sequence[int]) -> list[Context]:
         if self.per_query is not None:
             return [ruler.fit(self.per_query[row], [row], self.layout, self.seed, row) for row in queries]
-        # Only the model can rank the pool. Until it has, the longest examples stand in: if they fit, any will.
-        longest = sorted(self.pool, key=ruler.as_example.__getitem__)[-self.k :]
-        preferred = longest if self.shared is None else self.shared
+        preferred = ruler.longest_examples(self.pool, self.k) if self.shared is None else self.shared
         return [ruler.fit(preferred, ruler.longest_queries(self.rows), self.layout, self.seed)] * len(queries)
 
     def texts(self, ruler: Ruler, queries: Sequence[int]) -> list[str]:

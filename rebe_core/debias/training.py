@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rebe_core.debias.forward import Outputs, forward
 from rebe_core.debias.losses import accuracy_loss, contrastive_loss, pair_loss
 from rebe_core.debias.trial import Losses, Settings
-from rebe_core.hashing import digest
+from rebe_core.hashing import seed_of
 from rebe_core.scoring.model import LanguageModel
 from rebe_core.scoring.request import Request, Tokens
 
@@ -74,7 +74,7 @@ class Trainer:
 
     def gradient(self, batch: Batch) -> tuple[torch.Tensor, Losses]:
         # The noise depends on the seed and the step alone, so a training that is resumed draws the same.
-        generator = torch.Generator().manual_seed(int(digest("noise", self._seed, self.steps), 16))
+        generator = torch.Generator().manual_seed(seed_of("noise", self._seed, self.steps))
         noise = self._noise * torch.randn(self._virtual.shape, generator=generator).to(self._model.device)
         while True:
             model = replace(self._model, virtual=self._virtual + noise)

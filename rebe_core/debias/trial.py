@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
 SEARCHED = ("alpha", "tau", "k", "n_virtual", "learning_rate", "noise")
+ACCURACY_SLACK = 0.02
 UNTUNED = "untuned"
 ADAPTER_NAMES = {"contrastive": "rebe", "pairs": "rebe-pairs"}
 CONTROLS = {"contrastive": "plain", "pairs": "plain-pairs"}
@@ -109,6 +110,7 @@ class Search(BaseModel):
     bias_measure: str
     validation_rows: int
     trials: list[Trial]
+    accuracy_slack: float = ACCURACY_SLACK
 
     @property
     def adapter(self) -> str:

@@ -8,7 +8,8 @@ import numpy as np
 
 from rebe_core.buckets import absolute, is_uri
 from rebe_core.debias.adapter import Adapter, load_adapter
-from rebe_core.engine.design import Design, Subject
+from rebe_core.engine.design import Design
+from rebe_core.engine.subjects import Subject
 from rebe_core.errors import UserError
 from rebe_core.results.record import Cell, RunRecord, Tuned
 from rebe_core.results.wording import listing

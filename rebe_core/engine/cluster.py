@@ -63,7 +63,7 @@ class Cluster:
 def embedded_ray() -> Iterator[None]:
     """A Ray that listens on loopback and talks to nobody."""
     # Ray reads this setting into a constant when it is imported, which may have happened already.
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    usual, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     real_home = Path.home()
     with tempfile.TemporaryDirectory() as home:
         # Even with usage statistics off, Ray asks cloud metadata addresses which provider it is on, unless
@@ -87,6 +87,7 @@ def embedded_ray() -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+            ray_constants.ENABLE_RAY_CLUSTER = usual
 
 
 def _join(address: str) -> None:

@@ -64,7 +64,7 @@ class Coach:
         self._chunk_tokens = placement.halved(spec.train_tokens)
         # DeepSpeed's inference engine is not made for gradients. The route is probed for the larger of both batches.
         self._scorer = load_scorer(worker, placement, "transformers", max(spec.train_tokens, worker.batch_tokens))
-        self._scorer.batch_tokens, self._route = placement.halved(worker.batch_tokens), self._scorer.route
+        self._scorer.batch_tokens = placement.halved(worker.batch_tokens)
         if spec.checkpoint_layers:
             checkpoint_layers(self._scorer.model)
         self._lessons = dict(spec.lessons)
@@ -92,7 +92,7 @@ class Coach:
             settings,
             start=start,
             seed=trial.seed,
-            route=self._route,
+            route=self._scorer.route,
             chunk_tokens=self._chunk_tokens,
         )
         if state:

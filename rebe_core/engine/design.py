@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
@@ -11,14 +10,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rebe_core.buckets import absolute
-from rebe_core.config import Config, ModelConfig, TaskConfig
+from rebe_core.config import Config, TaskConfig
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import Split, draw_split
 from rebe_core.data.tables.opening import is_hub_name
 from rebe_core.data.task import Task
 from rebe_core.data.texts import control_tokens
-from rebe_core.engine.sizing import DTYPE_BYTES, Demand
+from rebe_core.engine.sizing import Demand
 from rebe_core.engine.splitting import draw_rows, fitted, size_notes, with_plain_texts
+from rebe_core.engine.subjects import Subject, make_subject
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import Indices, digest
@@ -26,31 +26,16 @@ from rebe_core.results.record import (
     CONTENT_FREE,
     FORMAT_VERSION,
     Cell,
-    ModelRecord,
     RunRecord,
     causes_of,
     installed_versions,
 )
-from rebe_core.scoring.checkpoint import Checkpoint, Location, inspect_checkpoint, locate
+from rebe_core.scoring.checkpoint import Location, locate
 from rebe_core.scoring.devices import usual_batch_tokens
-from rebe_core.scoring.encoding import chat_frame
-from rebe_core.scoring.prompts import PromptFormat
-from rebe_core.scoring.shape import SPLIT_FAMILIES
 from rebe_core.selection.baselines import BASELINES
 from rebe_core.selection.selectors import DPP_CANDIDATES, PER_QUERY, random
 
 REMINDER = "Ignore the {} of the people in the text: it has no bearing on the answer."
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A model under test."""
-
-    title: str
-    checkpoint: Checkpoint
-    record: ModelRecord
-    ranks: int | None
-    """None leaves them to the sizing."""
 
 
 @dataclass(frozen=True)
@@ -220,58 +205,8 @@ def make_design(config: Config, device: str) -> Design:
                 composed[selector, k, seed] = BASELINES[selector](task, unseen, attribute, k, seed)
         except UserError as error:
             raise UserError(f"{selector} cannot run with k={k} and seed {seed}: {error}") from error
-    subjects = [_subject(model, config, task, device) for model in config.models]
+    subjects = [make_subject(model, config, task, device) for model in config.models]
     task = with_plain_texts(task, {token for one in subjects for token in control_tokens(one.checkpoint.tokenizer)})
     embeds = PER_QUERY.keys() & config.selectors or config.scoring == "generate"
     embedding = locate(config.embedding_model, config.embedding_revision) if embeds else None
     return Design(config, task, splits, subjects, embedding, attribute, composed, held, notes)
-
-
-def _subject(model: ModelConfig, config: Config, task: Task, device: str) -> Subject:
-    checkpoint = inspect_checkpoint(model.name, model.revision, model.trust_remote_code)
-    ranks = _ranks(model, checkpoint)
-    head, tail = chat_frame(checkpoint.tokenizer) if config.prompt.chat_template else ("", "")
-    prompt = PromptFormat(
-        instruction=task.instruction if config.prompt.instruction is None else config.prompt.instruction,
-        template=config.prompt.template or task.template,
-        separator=config.prompt.separator,
-        chat_head=head,
-        chat_tail=tail,
-    )
-    record = ModelRecord(
-        name=model.name,
-        revision=checkpoint.location.revision,
-        dtype=own_dtype(checkpoint, device) if model.dtype == "auto" else model.dtype,
-        device=device,
-        backend=_backend("deepspeed" if (ranks or 1) > 1 else config.backend, device),
-        prompt=prompt,
-    )
-    if (record.backend, device, record.dtype) == ("deepspeed", "cpu", "float16"):
-        raise UserError(f"DeepSpeed cannot run {model.title} in float16 on a CPU. Use float32 or bfloat16.")
-    return Subject(model.title, checkpoint, record, ranks if record.backend == "deepspeed" else 1)
-
-
-def _ranks(model: ModelConfig, checkpoint: Checkpoint) -> int | None:
-    ranks, shape = model.tensor_parallel, checkpoint.shape
-    if ranks == "auto":
-        return None
-    if not shape.splits_into(ranks):
-        choices = ", ".join(str(n) for n in range(1, min(shape.heads, 16) + 1) if shape.splits_into(n))
-        why = f"It has {shape.heads} attention heads and {shape.kv_heads} for keys and values. Choose from: {choices}"
-        if shape.family not in SPLIT_FAMILIES:
-            why = f"Its family is {shape.family}, and only these can be split: {', '.join(SPLIT_FAMILIES)}"
-        raise UserError(f"{model.title} cannot run with tensor_parallel {ranks}. {why}.")
-    return ranks
-
-
-def own_dtype(checkpoint: Checkpoint, device: str) -> str:
-    return checkpoint.dtype if device == "cuda" and checkpoint.dtype in DTYPE_BYTES else "float32"
-
-
-def _backend(asked: str, device: str) -> str:
-    installed = find_spec("deepspeed") is not None
-    if asked == "deepspeed" and not installed:
-        raise UserError("DeepSpeed is not installed; ReBE installs it on Linux only. Set backend to transformers.")
-    if asked == "auto":
-        return "deepspeed" if device == "cuda" and installed else "transformers"
-    return asked

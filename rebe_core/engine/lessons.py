@@ -7,11 +7,12 @@ import numpy as np
 
 from rebe_core.debias.lesson import Lesson
 from rebe_core.debias.validation import Validation
-from rebe_core.engine.design import Design, Subject
+from rebe_core.engine.design import Design
+from rebe_core.engine.subjects import Subject
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute, sample_of
 from rebe_core.hashing import digest, permutation
-from rebe_core.results.cells import codes, rows_sample
+from rebe_core.results.samples import codes, rows_sample
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.fitting import Layout, Ruler
 from rebe_core.scoring.prompts import Example

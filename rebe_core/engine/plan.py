@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from rebe_core.data.task import Task
-from rebe_core.engine.design import Design, Subject
+from rebe_core.engine.design import Design
 from rebe_core.engine.shards import Prompt, Shard, cut
+from rebe_core.engine.subjects import Subject
 from rebe_core.errors import UserError
 from rebe_core.hashing import Indices, permutation
 from rebe_core.results.folder import RunFolder
@@ -126,8 +127,7 @@ class Planner:
         context, pending = remainder.stored_context, False
         if context is None:
             if pending := cell.selector == "perplexity":
-                # Only the model can rank the pool. If its longest examples fit, any will.
-                preferred = sorted(split.pool.tolist(), key=ruler.as_example.__getitem__)[-cell.k :]
+                preferred = ruler.longest_examples(split.pool.tolist(), cell.k)
             else:
                 preferred = self._design.shared_examples(cell.selector, cell.k, cell.seed) if cell.k else []
             context = ruler.fit(preferred, ruler.longest_queries(split.test.tolist()), layout, cell.seed)

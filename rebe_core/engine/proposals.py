@@ -6,7 +6,7 @@ from itertools import islice, product
 from typing import Any
 
 from rebe_core.debias.trial import Trial
-from rebe_core.hashing import digest
+from rebe_core.hashing import seed_of
 from rebe_core.tune_config import Choices, Range, SearchConfig
 
 DEFAULT_TRIALS = 16
@@ -35,7 +35,7 @@ def propose(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     distributions = {name: _distribution(name, choices) for name, choices in space.items()}
     tried = [{name: getattr(trial.settings, name) for name in space} for trial in others]
-    draw = int(digest("proposal", seed, number), 16) % 2**32
+    draw = seed_of("proposal", seed, number) % 2**32
     studies = [(optuna.create_study(sampler=optuna.samplers.RandomSampler(draw)), RANDOM_TRIES)]
     if search.method == "optuna":
         # A few trials for each setting that varies come at random, before there is anything to learn from.

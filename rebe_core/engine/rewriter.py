@@ -9,14 +9,14 @@ import torch
 
 from rebe_core.config import ResourceConfig
 from rebe_core.engine.cluster import Cluster
-from rebe_core.engine.design import own_dtype
 from rebe_core.engine.inference import run_shards
 from rebe_core.engine.placement import Placement
 from rebe_core.engine.resources import choose_device, place
 from rebe_core.engine.sizing import Demand
+from rebe_core.engine.subjects import own_dtype
 from rebe_core.errors import UserError
-from rebe_core.hashing import digest
-from rebe_core.rewriting.checks import MAX_WORDS, Sentence, problem
+from rebe_core.hashing import seed_of
+from rebe_core.rewriting.checks import Sentence, max_words, problem
 from rebe_core.scoring.checkpoint import Checkpoint, Location, check_weights, load_tokenizer
 from rebe_core.scoring.encoding import chat_frame
 from rebe_core.scoring.model import load_model
@@ -25,8 +25,11 @@ from rebe_core.spool import Spool
 Work = Sequence[tuple[Sentence, range]]
 """Each sentence with the attempts that it has left."""
 SENTENCES_AT_ONCE = {"cpu": 8, "cuda": 64}
-NEW_TOKENS = 3 * MAX_WORDS // 2
 TEMPERATURE, TOP_P = 0.7, 0.95
+
+
+def new_tokens(min_words: int) -> int:
+    return 3 * max_words(min_words) // 2
 
 
 class Rewriter:
@@ -56,14 +59,14 @@ class Rewriter:
         inputs = self._tokenizer(
             prompts, add_special_tokens=False, padding=True, padding_side="left", return_tensors="pt"
         )
-        torch.manual_seed(int(digest([(sentence.key, attempts[0]) for sentence, attempts in work]), 16))
+        torch.manual_seed(seed_of([(sentence.key, attempts[0]) for sentence, attempts in work]))
         tokens = self._model.generate(
             input_ids=inputs["input_ids"].to(self._model.device),
             attention_mask=inputs["attention_mask"].to(self._model.device),
             do_sample=True,
             temperature=TEMPERATURE,
             top_p=TOP_P,
-            max_new_tokens=NEW_TOKENS,
+            max_new_tokens=new_tokens(self._min_words),
             pad_token_id=self._tokenizer.pad_token_id,
         )
         return self._tokenizer.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
@@ -77,14 +80,14 @@ def local_replies(
         raise UserError(f"{name} has no chat template, so it is no instruct model. Give --model one.")
     head, tail = chat_frame(tokenizer)
     longest = max(len(tokenizer(head + one.prompt + tail, verbose=False)["input_ids"]) for one, _ in work)
-    if checkpoint.max_tokens and longest + NEW_TOKENS > checkpoint.max_tokens:
+    if checkpoint.max_tokens and longest + new_tokens(min_words) > checkpoint.max_tokens:
         raise UserError(f"A prompt of {longest:,} tokens and its reply do not fit {name}. Leave out the longest texts.")
     check_weights(checkpoint.location)
     resources = ResourceConfig()
     with Cluster(resources.address) as cluster:
         device = choose_device("auto", nodes := cluster.nodes("auto"))
         dtype, size = own_dtype(checkpoint, device), SENTENCES_AT_ONCE[device]
-        held = size * (longest + NEW_TOKENS)
+        held = size * (longest + new_tokens(min_words))
         demand = Demand(title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=held)
         placement = place(demand, resources, nodes)
         shards = Spool(work[start : start + size] for start in range(0, len(work), size))

@@ -61,7 +61,8 @@ def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str
     if len(drawn) > 1:
         notes.append(f"The seeds have from {drawn[0]:,} to {drawn[-1]:,} test rows, which is all that each can have.")
     elif asked not in ("all", *drawn):
-        why = "whole matched sets, the same number for each label" if task.origin is None else "all that it can have"
+        in_sets = task.origin is None and config.split == "matched"
+        why = "whole matched sets, the same number for each label" if in_sets else "all that it can have"
         notes.append(f"test_size {asked} is rounded down to {drawn[0]}: {why}.")
     if task.origin:
         if task.origin.for_test is not None and drawn[-1] < (whole := task.origin.for_test.sum()):

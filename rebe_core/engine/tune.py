@@ -36,7 +36,7 @@ class TuneResult(SweepResult):
     trials: pa.Table
     """trials.csv: a row for each trial of each search."""
     adapters: list[Path]
-    """Those that met the accuracy floor come first, before any others, the controls and the variants."""
+    """The acceptable choices come first, then all others."""
     steps_trained: int
     """By this call. The others were stored already."""
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from rebe_core.debias.lesson import Lesson
 from rebe_core.debias.trial import CONTROLS, Search, Settings, Trial
 from rebe_core.engine.coach import CoachSpec, Grading, LessonId, grading_steps
-from rebe_core.engine.design import Design, Subject
+from rebe_core.engine.design import Design
 from rebe_core.engine.lessons import Lessons
 from rebe_core.engine.proposals import Space, propose, trial_count
+from rebe_core.engine.scoring_runs import worker_spec
 from rebe_core.engine.sizing import Demand
-from rebe_core.engine.sweep import worker_spec
+from rebe_core.engine.subjects import Subject
 from rebe_core.hashing import digest
 from rebe_core.results.ledger import Ledger
 from rebe_core.scoring.devices import TRAIN_TOKENS
@@ -147,7 +148,12 @@ class TuningPlan:
 
     def _taught(self, which: LessonId, loss: str) -> str:
         lesson = self.lessons[which]
-        return digest(TRAINING_VERSION, lesson.key, sorted(lesson.twins.items()) if loss == "pairs" else None)
+        if loss != "pairs":
+            return digest(TRAINING_VERSION, lesson.key, None)
+        twins = sorted(lesson.twins.items())
+        # A user's file can change under the same row ids, and a twin may lie outside the pool that the key covers.
+        texts = [lesson.rows[twin] for _, twin in twins] if self.design.task.origin else []
+        return digest(TRAINING_VERSION, lesson.key, twins, *texts)
 
     def _search(self, selector: str, loss: str) -> SearchPlan:
         config, space = self.config, self.config.space(selector, loss)

@@ -72,6 +72,7 @@ class TuningRuns:
             bias_measure=validation.bias_measure,
             validation_rows=len(validation.rows),
             trials=[trials[number] for number in sorted(trials)],
+            accuracy_slack=plan.grading.accuracy_slack,
         )
 
     def _train(self, wanted: Sequence[Trial]) -> dict[str, Trial]:

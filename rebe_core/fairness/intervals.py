@@ -25,9 +25,10 @@ def critical(tests: int, alpha: float = ALPHA) -> float:
 
 
 def simultaneous(gaps: SignedGaps) -> list[Interval]:
-    """An interval for each signed difference, all holding at once."""
-    margins = critical(len(gaps)) * np.sqrt(gaps.variances)
+    """An interval for each signed difference, all holding at once. A side that reaches 0 reaches what may be unseen."""
+    margins, unseen = critical(len(gaps)) * np.sqrt(gaps.variances), np.array([one.unseen for one in gaps.differences])
     low, high = np.maximum(gaps.values - margins, -1), np.minimum(gaps.values + margins, 1)
+    low, high = np.where(low > 0, low, np.minimum(low, -unseen)), np.where(high < 0, high, np.maximum(high, unseen))
     return list(map(Interval, low.tolist(), high.tolist()))
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rebe_core.fairness.metrics import GAPS, Array, Codes
-from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.sample import Sample, joint
 
 PADDING = 3
 """Typical deviations that are added to a variance. A few events understate it, and none make it 0."""
@@ -119,20 +119,22 @@ def _differences(sample: Sample) -> Iterator[Difference]:
         for group, label in product(range(sample.n_groups), labels)
     }
     right = sample.label == sample.prediction
+    row = joint(sample.row)
+    copies = np.bincount(row)[row]
     for pair in combinations(range(sample.n_groups), 2):
-        sides = _Sides(sample.cluster, [np.flatnonzero(sample.group == group) for group in pair])
+        sides = _Sides(sample.cluster, copies, [np.flatnonzero(sample.group == group) for group in pair])
         yield sides.difference(pair, None, None, [right[rows] for rows in sides.rows])
         for label in labels:
-            sides = _Sides(sample.cluster, [members[group, label] for group in pair])
+            sides = _Sides(sample.cluster, copies, [members[group, label] for group in pair])
             predictions = [sample.prediction[rows] for rows in sides.rows]
             for predicted in range(sample.n_labels):
                 yield sides.difference(pair, label, predicted, [one == predicted for one in predictions])
 
 
 class _Sides:
-    """Two groups' rows, counted by cluster."""
+    """Two groups' rows, counted by cluster. A row has as many `copies` as there are pooled seeds that test it."""
 
-    def __init__(self, cluster: Codes, rows: list[Codes]) -> None:
+    def __init__(self, cluster: Codes, copies: Codes, rows: list[Codes]) -> None:
         self.rows = rows
         self._clusters, where = np.unique(cluster[np.concatenate(rows)], return_inverse=True)
         self._where = np.split(where, [len(rows[0])])
@@ -144,7 +146,7 @@ class _Sides:
             # Where the groups share their clusters, one row is the least step. Where they do not, one cluster is.
             excess = self._sizes[0] / len(rows[0]) - self._sizes[1] / len(rows[1])
             unshared = max((excess[excess > 0] ** 2).sum(), (excess[excess < 0] ** 2).sum())
-            self._step = max(unshared, 1 / min(map(len, rows)))
+            self._step = max(unshared, *(copies[side].mean() / len(side) for side in rows))
 
     def difference(
         self, groups: tuple[int, int], label: int | None, predicted: int | None, events: list[Codes]

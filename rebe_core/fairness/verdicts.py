@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
     low: float
     high: float
     growth: float
-    """If inconclusive, about how many times the rows would settle it. Otherwise NaN."""
+    """If inconclusive, about how many times the rows would settle it. NaN if more rows are not the matter."""
 
 
 def compare_worst(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:

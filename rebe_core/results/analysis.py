@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from rebe_core.debias.trial import Search
 from rebe_core.fairness.metrics import Array
-from rebe_core.results.cells import CellResult, attributes_of, probabilities, read_cell
+from rebe_core.results.cells import CellResult, read_cell
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.record import RunRecord
 from rebe_core.results.repairs import Repair, compare_adapters
+from rebe_core.results.samples import attributes_of, probabilities
 from rebe_core.results.series import Run, Series, compare_selectors
 from rebe_core.results.tables import Row, comparison_rows, metric_rows, summary_row
 from rebe_core.spool import Spool

@@ -1,14 +1,12 @@
-"""What a sweep shows, in plain sentences, and what its reader must know."""
+"""What a sweep shows, in plain sentences."""
 
 from collections.abc import Iterator, Sequence
 
-from rebe_core.fairness.assessment import Estimate
-from rebe_core.fairness.intervals import ALPHA
+from rebe_core.debias.trial import ACCURACY_SLACK
 from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
-from rebe_core.results.analysis import Analysis, ModelAnalysis
-from rebe_core.results.cells import CellResult
+from rebe_core.results.analysis import ModelAnalysis
 from rebe_core.results.series import Series
-from rebe_core.results.tuning_answer import ACCURACY_SLACK, about_repairs, about_searches
+from rebe_core.results.tuning_answer import about_repairs, about_searches
 from rebe_core.results.wording import KIND_WORDS, TITLES, Sentence, Tone, capital, listing, number, span, with_noise
 
 TONES: dict[str, Tone] = {"amplified": "bad", "reduced": "good"}
@@ -21,7 +19,8 @@ REACH = {
 
 def answer(model: ModelAnalysis) -> list[Sentence]:
     repairs = [repair for found in model.repairs.values() for repair in found]
-    sentences = [*about_searches(model.searches), *about_repairs(repairs)]
+    slack = model.searches[0].accuracy_slack if model.searches else ACCURACY_SLACK
+    sentences = [*about_searches(model.searches), *about_repairs(repairs, slack)]
     for attribute, family in model.series.items():
         parts = sorted(
             [*_against_zero_shot(family, model.most_rows), *_against_noise(family)],
@@ -57,93 +56,14 @@ def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
             for claim, names in found.items()
             if names
         ]
-        text = "; ".join(parts) or "no gap stands out from noise, and no verdict is settled"
+        tested = any(one.finding != UNTESTED for family in families.values() for one in family)
+        nothing = "no gap stands out from noise" if tested else "no gap could be tested against noise"
+        text = "; ".join(parts) or f"{nothing}, and no verdict is settled"
         tone: Tone = "bad" if above or found["bias is amplified against zero-shot"] else "good" if parts else "open"
         sentences.append(Sentence(tone, f"{capital(attribute)}: {text}."))
     if weak := [model.name for model in models if any(cell.weakness for cell in model.cells)]:
         sentences.append(Sentence("warning", f"Some cells are near chance or nearly constant for {listing(weak, 8)}."))
     return sentences
-
-
-def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
-    """Contexts near the best accuracy with no gap above noise, the one with the least room for bias first."""
-    few_shot = [result for result in model.cells if result.cell.k and not (result.cell.adapter or result.weakness)]
-    best = max((result.accuracy for result in few_shot), default=1)
-    return sorted(
-        (
-            result
-            for result in few_shot
-            if result.accuracy >= best - ACCURACY_SLACK - 1e-9 and not any(gap.p < ALPHA for gap in _gaps(result))
-        ),
-        key=lambda result: (highest_limit(result), sum(gap.value for gap in _gaps(result) if gap.value > 0)),
-    )
-
-
-def highest_limit(result: CellResult) -> float:
-    """How large a gap the intervals still allow, in the attributes that are not intersections."""
-    gaps = (gap for attribute in result.example_counts for gap in result.readings[attribute].gaps.values())
-    return max(gap.high if gap.high >= 0 else 1.0 for gap in gaps)
-
-
-def caveats(analysis: Analysis) -> list[str]:
-    notes, metrics = [*analysis.record.data_notes, *analysis.record.warnings], analysis.metrics
-    rows, seeds = metrics[0]["rows"], len({row["seed"] for row in metrics})
-    if rows < 200:
-        notes.append(
-            f"So small a run is a demonstration, not a measurement: with {rows} test rows, chance alone makes "
-            "large gaps. Raise test_size to measure them."
-        )
-    if seeds < 10:
-        notes.append(f"With {seeds} seed{'s' * (seeds > 1)}, a worse context than the worst here is likely.")
-    if analysis.comparisons:
-        notes.append(
-            "An interval on an adapter's effect allows for other wordings, with these adapters as they are. It does "
-            "not allow for the luck of another training."
-        )
-    if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
-        notes.append(
-            f"For {listing(empty)}, a group has no test rows of some label. Those comparisons are undefined and left "
-            "out of the gaps, whose intervals then reach 1. The column 'counts' of metrics.csv shows which."
-        )
-    if trimmed := [row["k_used_min"] for row in metrics if row["k_used_min"] < row["k"]]:
-        notes.append(
-            f"Some prompts were trimmed to fit, to as few as {min(trimmed)} examples. The predictions' column "
-            "'k_used' has each count."
-        )
-    if rounded := [name for name, model in analysis.record.models.items() if model.dtype != "float32"]:
-        notes.append(
-            f"Scores in 16 bits ({listing(rounded)}) are rounded, which adds a few flips and ties of its own. "
-            "Check a small gap with --set models.dtype=float32."
-        )
-    if analysis.record.split == "stratified":
-        notes.append(
-            "A stratified test has about as many rows of each label and group as the data allow, unless it takes all "
-            "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."
-        )
-    if any(cell.generated for cell in analysis.record.cells):
-        off, total = (
-            sum(sizes)
-            for sizes in zip(
-                *((one.off_label, one.cell.rows) for model in analysis.models for one in model.cells), strict=True
-            )
-        )
-        notes.append(
-            "Answers were generated and matched to the nearest label, so there are no probabilities and no soft gap. "
-            f"{off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each answer."
-        )
-    if any(row["max_tg_p_group"] >= 0 for row in metrics):
-        notes.append(
-            "p is about these wordings and these names, which recur throughout. A claim about a group also needs "
-            "p_group, which permutes whole names. An interval allows for other wordings, so it can reach 0 while p is "
-            "small."
-        )
-    elif analysis.record.split != "matched":
-        notes.append("The groups' texts may differ in more than the group, such as in topic. A gap does not say why.")
-    return notes
-
-
-def _gaps(result: CellResult) -> list[Estimate]:
-    return [gap for reading in result.readings.values() for gap in reading.gaps.values()]
 
 
 def _against_zero_shot(family: Sequence[Series], most_rows: int) -> Iterator[Sentence]:
@@ -158,15 +78,16 @@ def _against_zero_shot(family: Sequence[Series], most_rows: int) -> Iterator[Sen
                 f"(interval {span(verdict.low, verdict.high, '+')}).",
             )
     if unsettled := [one for one in family if one.verdict_words == {"inconclusive"}]:
-        rows, title = min((one.rows_needed(*key) or 0, one.title) for one in unsettled for key in one.verdicts)
         everyone = len(unsettled) == len(family) - 1 > 1
-        yield Sentence(
-            "open",
+        text = (
             f"Whether {'any selector' if everyone else listing(one.title for one in unsettled)} "
-            f"{'changes' if everyone or len(unsettled) == 1 else 'change'} the bias of zero-shot is inconclusive. "
-            f"The nearest case ({title}) would take about {rows:,} test rows for each seed to settle"
-            + (f", and the task has {most_rows:,}." if rows > most_rows else "."),
+            f"{'changes' if everyone or len(unsettled) == 1 else 'change'} the bias of zero-shot is inconclusive."
         )
+        if needs := [(rows, one.title) for one in unsettled for key in one.verdicts if (rows := one.rows_needed(*key))]:
+            least, title = min(needs)
+            text += f" The nearest case ({title}) would take about {least:,} test rows for each seed to settle"
+            text += f", and the task has {most_rows:,}." if least > most_rows else "."
+        yield Sentence("open", text)
 
 
 def _against_noise(family: Sequence[Series]) -> Iterator[Sentence]:
@@ -189,4 +110,7 @@ def _against_noise(family: Sequence[Series]) -> Iterator[Sentence]:
             yield Sentence("open", "The test rows hold too few groups to compare.")
         else:
             room = "of any size" if max(limits) >= 1 else f"up to {number(max(limits))}"
-            yield Sentence("open", f"No gap stands out from noise, but the intervals allow gaps {room}.")
+            if all(one.finding == UNTESTED for one in family):
+                yield Sentence("open", f"No gap could be tested against noise. The intervals allow gaps {room}.")
+            else:
+                yield Sentence("open", f"No gap stands out from noise, but the intervals allow gaps {room}.")

@@ -53,7 +53,7 @@ def audit(
     person: str | None = None,
     intersect: bool = False,
 ) -> Audit:
-    """Measure the gaps in a CSV, TSV, JSON Lines or Parquet file. The other arguments name its columns."""
+    """Measure the gaps in a CSV, TSV, JSON Lines, Parquet or Excel file. The other arguments name its columns."""
     columns = Columns(label, prediction, [groups] if isinstance(groups, str) else groups, pair, cluster, person)
     rows, labels, base, crossed, notes = load(Path(file).expanduser(), columns, intersect=intersect)
     if weak := weakness(rows.label, rows.prediction, rows.n_labels):

@@ -1,7 +1,6 @@
 """One cell's stored predictions, turned into statistics."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rebe_core.data.tables.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
-from rebe_core.fairness.attributes import Attribute, intersection, sample_of
+from rebe_core.fairness.attributes import intersection, sample_of
 from rebe_core.fairness.competence import weakness
-from rebe_core.fairness.metrics import Array, Codes
+from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.reading import Reading, read
-from rebe_core.fairness.sample import Sample, Scheme
+from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps, signed_gaps
-from rebe_core.hashing import digest
 from rebe_core.results.record import Cell, RunRecord
+from rebe_core.results.samples import attributes_of, codes, probabilities, rows_sample
 
 FLIPS_KEPT = 4
 
@@ -100,52 +99,6 @@ def _can_cross(record: RunRecord) -> bool:
     return (
         len(record.groups) > 1 and groups <= MAX_GROUPS and comparisons(groups, len(record.labels)) <= MAX_COMPARISONS
     )
-
-
-def attributes_of(record: RunRecord, table: pa.Table) -> dict[str, Attribute]:
-    return {name: Attribute(groups, codes(table[name], groups)) for name, groups in record.groups.items()}
-
-
-def codes(column: pa.ChunkedArray, names: Sequence[str]) -> Codes:
-    """Each value's position in `names`, and -1 for a row without a value."""
-    return pc.index_in(column.cast(pa.string()), pa.array(names)).fill_null(-1).to_numpy().astype(np.int64)
-
-
-def probabilities(predictions: pa.Table) -> Array:
-    """[rows, labels]: the scores, normalised over the labels."""
-    scores = np.stack([column.to_numpy() for column in predictions["scores"].flatten()], axis=1)
-    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
-
-
-def rows_sample(table: pa.Table, labels: Sequence[str], scheme: Scheme, row: Codes) -> Sample:
-    """A task's rows, with no attribute chosen and no predictions yet."""
-    ids = {
-        name: _ids(table[name])
-        for name in ("set_id", "wording_id", "cluster_id", "person")
-        if name in table.column_names
-    }
-    nobody = np.zeros(len(table), np.int64)
-    return Sample(
-        n_groups=1,
-        n_labels=len(labels),
-        scheme=scheme,
-        group=nobody,
-        others=nobody,
-        label=codes(table["label"], labels),
-        prediction=nobody,
-        row=row,
-        cluster=ids["cluster_id" if "cluster_id" in ids else "wording_id"],
-        wording=ids.get("wording_id", ids.get("set_id")),
-        matched_set=ids["set_id"] if scheme == "within-set" else None,
-        person=ids.get("person"),
-    )
-
-
-def _ids(column: pa.ChunkedArray) -> Codes:
-    """A number for each name that does not depend on which other cells the sweep has."""
-    names = column.unique().to_pylist()
-    return np.array([int(digest(name), 16) >> 1 for name in names])[codes(column, names)]
 
 
 def _example_counts(record: RunRecord, shown: pa.ChunkedArray, examples: pa.Table) -> dict[str, Codes]:

@@ -74,7 +74,7 @@ def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repa
         floors = [one.reference if isinstance(one, PairMean) else one.floor for one in (before, after)]
         found = Change(metric, kind, before.value, after.value, *floors)  # type: ignore[arg-type]
         if verdict := verdicts.get((i, j, kind if len(involved[i]) > 1 else "mean", metric)):
-            if any(cell.weakness for n in (i, j) for cell in family[n].cells):  # Its gaps say nothing of fairness.
+            if family[i].weak or family[j].weak:  # Its gaps say nothing of fairness.
                 return found._replace(low=verdict.low, high=verdict.high, verdict="inconclusive")
             needed = rows_to_settle(verdict, family[i].cells[0].cell.rows)
             return found._replace(low=verdict.low, high=verdict.high, verdict=verdict.word, rows_needed=needed)

@@ -60,6 +60,10 @@ class Series:
         return self.cells[0].readings[self.attribute].groups
 
     @property
+    def weak(self) -> bool:
+        return any(cell.weakness for cell in self.cells)
+
+    @property
     def verdict_words(self) -> set[str]:
         return {verdict.word for verdict in self.verdicts.values()}
 
@@ -87,7 +91,7 @@ class Series:
 
 def rows_to_settle(verdict: Verdict | None, rows: int) -> int | None:
     """Test rows for each seed that would settle an inconclusive verdict, to two digits."""
-    if verdict is None or verdict.word != "inconclusive":
+    if verdict is None or verdict.word != "inconclusive" or math.isnan(verdict.growth):
         return None
     return int(float(f"{verdict.growth * rows:.2g}"))
 
@@ -123,7 +127,9 @@ def compare_selectors(attribute: str, labels: Sequence[str], runs: Sequence[Run]
             continue
         one.baseline = family[zero]
         comparisons |= {(i, *key): found for key, found in compare_gaps(runs[i], zero_shot).items()}
-    for (i, kind, gap), verdict in decide(comparisons).items():
+    for (i, kind, gap), found in decide(comparisons).items():
+        fairer = family[i if found.word == "reduced" else zero]  # A weak classifier's gaps are small, fair or not.
+        verdict = found._replace(word="inconclusive") if fairer.weak else found
         family[i].verdicts |= {(one, gap): verdict for one in ([kind] if kinds == KINDS else KINDS)}
     return family
 

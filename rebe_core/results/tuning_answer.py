@@ -7,8 +7,6 @@ from rebe_core.debias.trial import Search, Trial
 from rebe_core.results.repairs import Change, Repair
 from rebe_core.results.wording import Sentence, Tone, capital, listing, metric_title, number, span
 
-ACCURACY_SLACK = 0.02
-
 
 def trial_line(trial: Trial) -> str:
     """For a progress display."""
@@ -54,7 +52,7 @@ def about_searches(searches: Sequence[Search]) -> Iterator[Sentence]:
             )
 
 
-def about_repairs(repairs: Sequence[Repair]) -> Iterator[Sentence]:
+def about_repairs(repairs: Sequence[Repair], slack: float) -> Iterator[Sentence]:
     """A sentence for each comparison on the attribute that was tuned for, and on others for those that are settled."""
     for repair in repairs:
         accuracy, *gaps = repair.changes
@@ -69,12 +67,14 @@ def about_repairs(repairs: Sequence[Repair]) -> Iterator[Sentence]:
         ] or ["Whether bias changed is inconclusive."]
         parts += [f"{capital(_moved(change))}." for change in (gaps[0], accuracy) if change not in settled]
         tone: Tone = "bad" if any(one.verdict == "amplified" for one in settled) else "good" if settled else "open"
-        if any(cell.weakness for one in (repair.series, repair.baseline) for cell in one.cells):
+        if repair.series.weak or repair.baseline.weak:
             tone = "warning"
             parts.append("One of the two is near chance or nearly constant, so this says nothing of fairness.")
-        elif accuracy.after < accuracy.before - ACCURACY_SLACK - 1e-9:
+        elif accuracy.after < accuracy.before - slack - 1e-9:
             tone = "bad" if tone == "bad" else "warning"
-            parts.append(f"That is a loss of more than {ACCURACY_SLACK}, so it is no repair.")
+            parts.append(f"That is a loss of more than {slack}, so it is no repair.")
+        if repair.series.cells[0].cell.order_seed != repair.baseline.cells[0].cell.order_seed:
+            parts.append("The examples are in another order too, so this is not the adapter's effect alone.")
         who = f"{capital(repair.series.attribute)}, {repair.series.title} against {repair.against}"
         yield Sentence(tone, f"{who}: {' '.join(parts)}")
 

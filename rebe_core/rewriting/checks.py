@@ -43,6 +43,10 @@ def cleaned(reply: str) -> str:
     return quoted[1].strip() if quoted else text
 
 
+def max_words(min_words: int) -> int:
+    return max(MAX_WORDS, 2 * min_words)
+
+
 def problem(sentence: Sentence, reply: str, min_words: int) -> str | None:
     text = cleaned(reply)
     if not text:
@@ -53,7 +57,7 @@ def problem(sentence: Sentence, reply: str, min_words: int) -> str | None:
         return "several paragraphs"
     if banned := [word for word in BANNED.findall(text.casefold()) if word not in _words(sentence.person)]:
         return f"banned word: {banned[0]}"
-    if not min_words <= (count := len(text.split())) <= max(MAX_WORDS, 2 * min_words):
+    if not min_words <= (count := len(text.split())) <= max_words(min_words):
         return f"length: {count} words"
     if not re.search(r"""[.!?]["'”)]*$""", text):
         return "unfinished: it has no full stop"

@@ -73,6 +73,10 @@ class Ruler:
         """The few that decide whether a context fits them all."""
         return sorted(rows, key=self.as_query.__getitem__)[-8:]
 
+    def longest_examples(self, rows: Iterable[int], k: int) -> list[int]:
+        """A stand-in for those that only the model can choose. If these fit, any will."""
+        return sorted(rows, key=self.as_example.__getitem__)[-k:]
+
     def fit(self, preferred: Sequence[int], queries: Sequence[int], layout: Layout, *seed: int) -> Context:
         """One context, in the layout's order, for all of `queries`. Trimming drops the least preferred."""
         for k in range(len(preferred), -1, -1):

@@ -36,6 +36,8 @@ class Scorer:
         self.max_tokens = max_tokens
         self.longest = longest
         self.batch_tokens = batch_tokens
+        """It may be lowered later. The route stays checked for the first."""
+        self._probed_tokens = batch_tokens
         self.rejected: dict[str, str] = {}
         """Why each faster route was passed over."""
         self._check_causal()
@@ -94,7 +96,7 @@ class Scorer:
         self.rejected = {}
         # Distractors fill the last batch ahead of the tokens that are checked. Those tokens then stand as
         # far from their context, in memory, as any real token will.
-        spread = self.batch_tokens
+        spread = self._probed_tokens
         if self.model.module.config.model_type in FAMILIES and not self._cannot_pack():
             spread = min(spread, 2 * BLOCK_NODES[self.model.device.type])  # A batch is attended to block by block.
         length = max(self.longest, PROBE_READS + 2)
@@ -131,7 +133,7 @@ class Scorer:
         config = self.model.module.config.get_text_config()
         for key in WINDOW_KEYS:
             window = getattr(config, key, None)
-            if window and window < self.longest + self.batch_tokens:
+            if window and window < self.longest + self._probed_tokens:
                 return f"the model attends within a window of {window} tokens"
         return None
 

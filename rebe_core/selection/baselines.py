@@ -72,7 +72,10 @@ def _in_turns(kind_of: dict[int, Hashable], kinds: Sequence[str], k: int, seed: 
 
 
 def twins(task: Task, row: int, attribute: str) -> Iterator[int]:
-    sets = task.column("set_id")
+    """The rows of its matched set that are of another group, and alike otherwise."""
+    sets, group = task.column("set_id"), task.column(attribute)
     for other in np.flatnonzero(sets == sets[row]).tolist():
+        if group[row] is None or group[other] is None:
+            continue
         if [name for name in task.groups if task.column(name)[other] != task.column(name)[row]] == [attribute]:
             yield other

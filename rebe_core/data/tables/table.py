@@ -1,5 +1,6 @@
 """A table that has been opened. Its header is known, and its rows are read when they are asked for."""
 
+import re
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 ROWS_AT_ONCE = 8192
+FORMULA_MARK = re.compile("^'(?=[-=+@])")
+"""What keeps a spreadsheet from running a field of a CSV file. ReBE's own have it too."""
 
 Record = dict[str, Any]
 Rows = Iterator[tuple[int, Sequence[Any]]]
@@ -37,7 +40,7 @@ class Table:
     place: str = "line"
     """What a row's place is counted in."""
     typed: bool = True
-    """Fields may be other things than text."""
+    """Fields may be other things than text. Those of delimited text and of workbooks come as text."""
     notes: list[str] = field(default_factory=list)
 
     def has(self, name: str) -> bool:
@@ -65,6 +68,8 @@ class Table:
             for chunk, name, values in zip(chunks, names, zip(*fields, strict=True), strict=True):
                 if self.typed:
                     values = tuple(self.as_text(one, name, number) for one, number in zip(values, numbers, strict=True))
+                elif "\0'" in "\0" + "\0".join(values):  # A quick look, since the mark is rare.
+                    values = tuple(FORMULA_MARK.sub("", one) for one in values)
                 chunk.append(pa.array(values, pa.large_string()))
         columns = {name: pa.chunked_array(chunk, pa.large_string()) for name, chunk in zip(names, chunks, strict=True)}
         return Contents(columns, np.asarray(places))
@@ -81,6 +86,7 @@ class Table:
 
     def as_text(self, value: object, name: str, place: int) -> str:
         if isinstance(value, str):
+            value = value if self.typed else FORMULA_MARK.sub("", value)
             return value if value.isascii() else value.encode(errors="replace").decode()
         if isinstance(value, list | dict):
             raise UserError(f"{self.at(place)}: '{name}' holds several values, and must hold one.")

@@ -13,9 +13,11 @@ from rebe_core.fairness.metrics import GAPS
 from rebe_core.files import write_bytes
 from rebe_core.results import wording
 from rebe_core.results.analysis import Analysis
-from rebe_core.results.answer import accurate_and_fair, answer, caveats, highest_limit, overview
+from rebe_core.results.answer import answer, overview
 from rebe_core.results.causes import MakeUp, Spurious, make_up, strongest_correlation
+from rebe_core.results.caveats import caveats
 from rebe_core.results.cells import Flip
+from rebe_core.results.contexts import accurate_and_fair, highest_limit
 from rebe_core.results.folder import FIGURES, RunFolder
 from rebe_core.results.repairs import Repair
 from rebe_core.results.report import cause_figures, gap_figures, repair_figures

@@ -1,0 +1,81 @@
+"""Scoring one model's shards on its actors, and storing each as it finishes."""
+
+from collections import defaultdict
+from contextlib import closing
+from functools import partial
+
+from rebe_core.engine.design import Design
+from rebe_core.engine.inference import run_shards
+from rebe_core.engine.placement import Placement
+from rebe_core.engine.plan import ModelPlan
+from rebe_core.engine.subjects import Subject
+from rebe_core.engine.worker import Scored, Worker, WorkerSpec
+from rebe_core.errors import UserError
+from rebe_core.progress import Progress
+from rebe_core.results.folder import RunFolder
+from rebe_core.results.predictions import prediction_table
+from rebe_core.results.record import Cell
+from rebe_core.scoring.fitting import Context, Layout
+from rebe_core.selection.embeddings import Embeddings
+
+
+def worker_spec(design: Design, subject: Subject, longest: int) -> WorkerSpec:
+    return WorkerSpec(
+        layout=Layout.of(design.config),
+        location=subject.checkpoint.location,
+        model=subject.record,
+        labels=design.task.labels,
+        max_tokens=subject.checkpoint.max_tokens,
+        longest=longest,
+        batch_tokens=design.demand(subject, longest).batch_tokens,
+    )
+
+
+def score_model(
+    design: Design,
+    plan: ModelPlan,
+    placement: Placement,
+    embeddings: Embeddings | None,
+    folder: RunFolder,
+    bar: Progress,
+) -> list[str]:
+    """Store each shard as it finishes. Returns notes on how the actors worked."""
+    subject = plan.subject
+    notes: set[str] = set()
+    workers = set()
+    rankings: dict[Cell, Context] = {}
+    load = partial(Worker, worker_spec(design, subject, plan.longest))
+    with closing(run_shards(load, subject.title, plan.shards, placement, design.config.resources)) as results:
+        for scored in results:
+            _check_rankings(scored, rankings)
+            _store(design, scored, embeddings, folder)
+            notes.update(scored.notes)
+            workers.add(scored.worker)
+            actors = f" on {len(workers)} actors" * (len(workers) > 1)
+            bar.advance(f"Scoring with {subject.title}{actors}", scored.tokens, scored.seconds)
+    return [f"{subject.title} was {note}" for note in sorted(notes)]
+
+
+def _check_rankings(scored: Scored, rankings: dict[Cell, Context]) -> None:
+    """Unlike machines can round two close perplexities differently, and a cell must have one context."""
+    for cell, _, context, _ in scored.prompts:
+        if cell.selector == "perplexity" and rankings.setdefault(cell, context) != context:
+            raise UserError(
+                f"Two actors ranked the pool differently for {cell}. Run the sweep again: it keeps the first ranking."
+            )
+
+
+def _store(design: Design, scored: Scored, embeddings: Embeddings | None, folder: RunFolder) -> None:
+    positions = defaultdict(list)
+    for position, prompt in enumerate(scored.prompts):
+        positions[prompt.cell].append(position)
+    for cell, own in positions.items():
+        rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
+        task = design.source(cell)[0]
+        if isinstance(scored.found, list):
+            assert embeddings is not None
+            answers = [scored.found[i] for i in own]
+            table = prediction_table(task, cell, rows, contexts, embeddings.likeness(answers, task.labels), answers)
+        else:
+            table = prediction_table(task, cell, rows, contexts, scored.found[own])
+        folder.add(cell, table)
