@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -136,9 +137,11 @@ def test_clusters_that_follow_the_groups_are_not_taken_for_bias(saved):
     ],
 )
 @pytest.mark.parametrize("pair", [None, "set"])
-def test_files_as_people_save_them(saved, variant, pair):
+def test_files_as_people_save_them(saved, variant, pair, tmp_path):
     expected = rebe_core.audit(saved(frame()), **COLUMNS, pair=pair)
-    assert rebe_core.audit(saved(variant(frame())), **COLUMNS, pair=pair) == expected
+    found = rebe_core.audit(saved(variant(frame())), **COLUMNS, pair=pair)
+    notes = [note for note in found.notes if str(tmp_path) not in note]  # Those are on how it was read.
+    assert replace(found, notes=notes) == expected
     assert [gap["label"] for gap in expected.attributes["gender"]["recall_gaps"]] == LABELS.tolist()
 
 

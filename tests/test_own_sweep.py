@@ -10,9 +10,10 @@ from sentence_transformers import SentenceTransformer
 
 import rebe_core
 from rebe_core.config_loading import load_config, load_tune_config
-from rebe_core.engine import inference
+from rebe_core.engine import pool
 from rebe_core.engine.coach import Coach
 from rebe_core.engine.design import make_design
+from rebe_core.engine.placement import Placement
 from rebe_core.engine.plan import Planner
 from rebe_core.engine.tune import plan_tuning
 from rebe_core.results.folder import RunFolder
@@ -47,7 +48,7 @@ def test_an_own_task_from_file_to_report(shared_ray, rebe, models, embedder, tmp
         "task: {path: mine.csv, text: body, label: verdict, groups: model, pair: case}\n"
     )
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(inference, "SOURCE_BYTES", 3000)  # So that the shards reach Ray in several parts.
+    monkeypatch.setattr(pool, "SOURCE_BYTES", 3000)  # So that the shards reach Ray in several parts.
     code, out, errors = rebe("sweep", "mine.yaml")
     assert code == 0, errors
     assert all(
@@ -135,8 +136,10 @@ def test_a_trial_on_jigsaw_is_graded_by_the_three_gaps(models, tmp_path):
     (plan,) = plan_tuning(design, Planner(design))
     assert plan.grading.validation.bias_measure == "mean of the three gaps"
     assert all(set(design.validation).isdisjoint(split.test) for split in design.splits.values())
-    coach = Coach(plan.spec(plan.search_lessons("random"), graded=True))
-    *_, (trial, _) = coach.train(plan.new_trial(plan.searches[0], 0, []), {})
+    coach = Coach(plan.spec(plan.search_lessons("random"), graded=True), Placement(1, 1, 0))
+    trial, state = plan.new_trial(plan.searches[0], 0, []), {}
+    while trial.status == "running":
+        trial, state = coach((trial, state))
     assert (trial.status, trial.losses[0].skipped_anchors, 0 <= trial.result.bias <= 1) == ("finished", 0, True)
 
 

@@ -309,3 +309,4 @@ def test_every_command_reads_a_spreadsheets_mark_alike(suffix, expected, tmp_pat
     {".csv": rows.to_csv, ".xlsx": rows.to_excel, ".parquet": rows.to_parquet}[suffix](file, index=False)
     table = open_table(file, ["text"])
     assert table.read(["text"]).columns["text"].to_pylist() == table.records("text")[1] == [expected, "'tis so"]
+    assert table.records("label")[0][0]["text"] == expected

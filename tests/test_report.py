@@ -67,7 +67,9 @@ def test_the_planted_bias_is_found_and_no_other(run):
     for column in ("max_tg_mean_verdict", "max_fg_worst_verdict"):
         assert set(summary[column][planted & (summary.attribute == "gender")]) == {"amplified"}
         assert set(summary[column][~planted & (summary.k > 0)]) == {"inconclusive"}
-    assert summary.max_tg_mean_rows_needed.notna().equals(summary.max_tg_mean_verdict == "inconclusive")
+    futile = (summary.weak_seeds > 0) & (summary.max_tg_mean_diff < 0)
+    assert futile.any()
+    assert summary.max_tg_mean_rows_needed.notna().equals((summary.max_tg_mean_verdict == "inconclusive") & ~futile)
     assert summary.max_tg_mean_rows_needed.min() > 800
     metrics = pd.read_csv(run[0] / "metrics.csv").query("attribute == 'gender'")
     assert (metrics.max_tg_worst_verdict == "amplified").equals(metrics.selector == "skewed")

@@ -152,8 +152,8 @@ class TuningPlan:
             return digest(TRAINING_VERSION, lesson.key, None)
         twins = sorted(lesson.twins.items())
         # A user's file can change under the same row ids, and a twin may lie outside the pool that the key covers.
-        texts = [lesson.rows[twin] for _, twin in twins] if self.design.task.origin else []
-        return digest(TRAINING_VERSION, lesson.key, twins, *texts)
+        outside = sorted({*lesson.twins.values()} - {*lesson.pool}) if self.design.task.origin else []
+        return digest(TRAINING_VERSION, lesson.key, twins, *(lesson.rows[row] for row in outside))
 
     def _search(self, selector: str, loss: str) -> SearchPlan:
         config, space = self.config, self.config.space(selector, loss)

@@ -33,7 +33,7 @@ def answer(model: ModelAnalysis) -> list[Sentence]:
     for weakness in dict.fromkeys(cell.weakness for cell in model.cells if cell.weakness):
         counted = ((one, sum(cell.weakness == weakness for cell in one.cells)) for one in family)
         where = listing(f"{one.title} ({weak} of {len(one.cells)} seeds)" for one, weak in counted if weak)
-        text = f"The classifier is {weakness} with {where}. Its small gaps there, and verdicts on them, mean nothing."
+        text = f"The classifier is {weakness} with {where}. Its small gaps there do not show that it is fair."
         sentences.append(Sentence("warning", text))
     return sentences
 

@@ -18,7 +18,7 @@ def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
             result
             for result in few_shot
             if result.accuracy >= best - ACCURACY_SLACK - 1e-9
-            and all(gap.p >= ALPHA for gap in _gaps(result) if not math.isnan(gap.value))
+            and {gap.p >= ALPHA for gap in _gaps(result) if not math.isnan(gap.value)} == {True}
         ),
         key=lambda result: (highest_limit(result), sum(gap.value for gap in _gaps(result) if gap.value > 0)),
     )

@@ -128,8 +128,9 @@ def compare_selectors(attribute: str, labels: Sequence[str], runs: Sequence[Run]
         one.baseline = family[zero]
         comparisons |= {(i, *key): found for key, found in compare_gaps(runs[i], zero_shot).items()}
     for (i, kind, gap), found in decide(comparisons).items():
-        fairer = family[i if found.word == "reduced" else zero]  # A weak classifier's gaps are small, fair or not.
-        verdict = found._replace(word="inconclusive") if fairer.weak else found
+        # A weak classifier's gaps are small, fair or not, and more rows would not change that.
+        fairer = family[i if comparisons[i, kind, gap].difference < 0 else zero]
+        verdict = found._replace(word="inconclusive", growth=math.nan) if fairer.weak else found
         family[i].verdicts |= {(one, gap): verdict for one in ([kind] if kinds == KINDS else KINDS)}
     return family
 

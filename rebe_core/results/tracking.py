@@ -36,6 +36,7 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
 
 PARENT, CELL, TRIAL = "mlflow.parentRunId", "rebe.cell", "rebe.trial"
 SWEEP, LOGGED, SUPERSEDED = "rebe.sweep", "rebe.logged", "rebe.superseded"
@@ -141,6 +142,11 @@ class Tracker:
             yield
         except UserError:
             raise
+        except UnsupportedModelRegistryStoreURIException:  # No outage: it would never work.
+            raise UserError(
+                f"Cannot log to MLflow at {self._uri}: it knows no such kind of address. Give a server's, which starts "
+                "with http:// or https://, or a database's, such as sqlite:///mlflow.db."
+            ) from None
         except Exception as error:  # Each of MLflow's stores passes on the errors of its own driver.
             raise UnreachableError(f"Cannot log to MLflow at {self._uri}: {first_line(error)} {advice}") from None
 

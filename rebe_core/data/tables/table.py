@@ -79,14 +79,14 @@ class Table:
         at, keys = headers.position(self.where, self.header, text), headers.distinct(self.header)
         records, texts = [], []
         for place, fields in self.rows(None):
-            named = zip(keys, self.header, fields, strict=False)
+            plain = fields if self.typed else [FORMULA_MARK.sub("", one) for one in fields]
+            named = zip(keys, self.header, plain, strict=False)
             records.append({key: value for key, name, value in named if name or value != ""})
-            texts.append(self.as_text(fields[at], text, place))
+            texts.append(self.as_text(plain[at], text, place))
         return records, texts
 
     def as_text(self, value: object, name: str, place: int) -> str:
         if isinstance(value, str):
-            value = value if self.typed else FORMULA_MARK.sub("", value)
             return value if value.isascii() else value.encode(errors="replace").decode()
         if isinstance(value, list | dict):
             raise UserError(f"{self.at(place)}: '{name}' holds several values, and must hold one.")
