@@ -99,6 +99,33 @@ def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_wi
     np.testing.assert_allclose(scores.ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("family", "changes", "lean"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True, "rms_norm_eps": 0.1}, True),
+        ("mistral", {"sliding_window": None}, True),
+        ("qwen2", {}, True),
+        ("qwen3", {}, True),
+        ("llama", {"hidden_act": "gelu"}, False),
+    ],
+)
+def test_lean_layers_use_every_norm_and_bias(tmp_path, family, changes, lean):
+    model, requests, calls = load_model(tiny.save_model(family, tmp_path, **changes)), few_shot_requests(), []
+    for vector in model.module.parameters():
+        if vector.ndim == 1:  # A new model has ones and zeros there, which could be left out unnoticed.
+            vector.add_(0.3 * torch.randn_like(vector))
+    with model.module.model.layers[0].self_attn.register_forward_pre_hook(lambda *_: calls.append(1)):
+        scores = score_packed(model, requests, 48)
+    assert (not calls) == lean
+    np.testing.assert_allclose(scores, score_plain(model, requests), atol=1e-4, rtol=0)
+
+
+def test_lean_layers_hold_activations_whose_squares_overflow_float16(models):
+    model, requests = load_model(models["llama"], dtype="float16"), few_shot_requests()
+    model.module.get_input_embeddings().weight.mul_(2000)
+    np.testing.assert_allclose(score_packed(model, requests, 48), score_plain(model, requests), atol=0.05, rtol=0)
+
+
 @given(request_lists)
 def test_the_trie_holds_each_prefix_once(requests):
     trie = build_trie(paths(requests))

@@ -4,23 +4,18 @@ The linear layers want large batches, but under one mask a large batch would pay
 nodes. So attention runs in small blocks, each over its first node's ancestors and itself.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention, silu
-from transformers import AttentionInterface
+from torch.nn.functional import scaled_dot_product_attention
 
 from rebe_core.scoring.trie import Trie, ancestor_mask
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "opt")
 """Those whose attention is nothing but a scaled softmax."""
 BLOCK_NODES = {"cpu": 64, "cuda": 512}
-IMPLEMENTATION = "rebe_branch"
 
 
 class Block(NamedTuple):
@@ -57,12 +52,13 @@ class Branch:
         return {"branch": self, "use_cache": False}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """From [heads, nodes, dim] to [nodes, heads, dim]. Heads that share their keys are rows of one product."""
-        kv_heads, nodes, dim = key.shape
+        """Each is [nodes, heads, dim], as is the result. Heads that share their keys are rows of one product."""
+        nodes, kv_heads, dim = key.shape
+        key, value = key.transpose(0, 1), value.transpose(0, 1)
         if layer not in self._stores:
             self._stores[layer] = key.new_empty(2, 1, kv_heads, self._room, dim)
         store = self._stores[layer]
-        query = query.unflatten(0, (kv_heads, -1)).transpose(1, 2).contiguous()
+        query = query.unflatten(1, (kv_heads, -1)).transpose(0, 1).contiguous()
         output = query.new_empty(nodes, kv_heads, self._sharing, dim)
         for own, held, mask, moves in self._blocks:
             keys, values = store[..., : mask.shape[-1], :]
@@ -85,36 +81,3 @@ class Branch:
 
     def _tensor(self, array: Any) -> Tensor:
         return torch.from_numpy(array).to(self._device)
-
-
-@contextmanager
-def along(branch: Branch, module: Any) -> Iterator[None]:
-    """Make the model attend by the branch. Its gated MLPs then work in place, and the last only where it is read."""
-    config = module.config
-    gated = [one for one in module.modules() if hasattr(one, "gate_proj") and config.hidden_act == "silu"]
-    usual, config._attn_implementation = config._attn_implementation, IMPLEMENTATION
-    for mlp in gated:
-        mlp.forward = partial(_last_mlp, mlp, branch) if mlp is gated[-1] else partial(_mlp, mlp)
-    try:
-        yield
-    finally:
-        config._attn_implementation = usual
-        for mlp in gated:
-            del mlp.forward
-
-
-def _mlp(mlp: Any, states: Tensor) -> Tensor:
-    return mlp.down_proj(silu(mlp.gate_proj(states), inplace=True).mul_(mlp.up_proj(states)))
-
-
-def _last_mlp(mlp: Any, branch: Branch, states: Tensor) -> Tensor:
-    return torch.zeros_like(states).index_copy_(1, branch.read_at, _mlp(mlp, states[:, branch.read_at]))
-
-
-def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _: object, *, branch: Branch, **options: Any
-) -> tuple[Tensor, None]:
-    return branch.attend(module.layer_idx, query[0], key[0], value[0], options.get("scaling"))[None], None
-
-
-AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
-from rebe_core.scoring.branch import FAMILIES, Branch, along
+from rebe_core.scoring.branch import FAMILIES, Branch
+from rebe_core.scoring.layers import along
 from rebe_core.scoring.model import LanguageModel
 from rebe_core.scoring.request import Request, paths, slot_count
 from rebe_core.scoring.trie import Trie, ancestor_mask, build_trie
