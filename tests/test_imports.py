@@ -34,7 +34,7 @@ def importers(library):
 
 def test_only_the_engine_imports_ray_and_one_module_each_mlflow_and_deepspeed():
     assert {source[0] for source in importers("ray")} == {"engine"}
-    assert importers("mlflow") == {("results", "tracking")}
+    assert importers("mlflow") == {("results", "mlflow_store")}
     assert importers("deepspeed") == {("scoring", "sharding")}
 
 

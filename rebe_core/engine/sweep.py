@@ -20,9 +20,10 @@ from rebe_core.results.answer import answer
 from rebe_core.results.caveats import caveats
 from rebe_core.results.folder import RunFolder
 from rebe_core.results.location import output_folder
+from rebe_core.results.mlflow_store import UnreachableError
 from rebe_core.results.publishing import publish
 from rebe_core.results.record import CONTENT_FREE, RunRecord
-from rebe_core.results.tracking import Tracker, UnreachableError
+from rebe_core.results.tracking import Tracker
 from rebe_core.scoring.checkpoint import check_weights, silence_transformers
 
 
