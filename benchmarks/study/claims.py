@@ -15,7 +15,8 @@ def selectors(folder: Path) -> None:
         gaps = [
             f"{line[name]:.3f} ({line[f'{name}_floor']:.3f})" for name in ("max_tg_mean", "max_tg_worst", "max_fg_mean")
         ]
-        figures = [f"{line['accuracy_mean']:.3f}", *gaps, f"{line['flip_rate']:.3f}", line["finding"]]
+        flips = f"{line['flip_rate']:.3f} ({line['flip_rate_reference']:.3f})"
+        figures = [f"{line['accuracy_mean']:.3f}", *gaps, flips, line["finding"]]
         print(f"| {folder.name} | {line['selector']} {line['adapter']} | {' | '.join(figures)} |")
 
 
@@ -58,6 +59,7 @@ def gain_of_similarity(folder: Path) -> None:
         f"{folder.name}: similarity {accuracy.similarity.mean():.3f}, random {accuracy.random.mean():.3f}, "
         f"gain by seed {gain.round(3).tolist()}; {sum(shown) / len(shown):.0%} of prompts show the query's wording"
     )
+    print("accuracy by that:", (similar.label == similar.prediction).groupby(shown).mean().round(3).to_dict())
 
 
 def main() -> None:
