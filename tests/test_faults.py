@@ -5,6 +5,7 @@ import errno
 import json
 import resource
 import shutil
+import signal
 import sys
 import threading
 import time
@@ -42,6 +43,8 @@ def obey(orders, folder, placement, **resources):
 
 
 def interrupt_when(condition):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
+
     def watch():
         deadline = time.monotonic() + 300
         while not condition() and time.monotonic() < deadline:
