@@ -4,13 +4,14 @@ BIN := .venv/bin
 RUN ?=
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench install models
+.PHONY: demo test test-all lint bench install models
 
 demo: models
 	$(RUN) $(BIN)/python sweeps/bias_amplification.py
 
-test: models
-	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder
+test: ONLY := -m 'not slow'
+test test-all: models
+	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ONLY)
 
 lint: install
 	$(BIN)/ruff check .

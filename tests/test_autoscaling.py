@@ -11,6 +11,7 @@ KINDS = {"two-cpus": ({"CPU": 2}, 2), "gpu": ({"CPU": 1, "GPU": 1, "accelerator_
 SCRIPT = ("--", "python", "sweeps/bias_amplification.py")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")
 def test_from_no_workers_to_two_gangs_one_of_which_is_lost_and_back(finished, config, tmp_path):
     out = tmp_path / "run"
