@@ -95,6 +95,7 @@ class TestRanks:
         assert ours < 0.05 < theirs / 2
 
 
+@pytest.mark.slow
 def test_a_tuning_through_a_gang_gives_the_adapters_and_predictions_of_one_process(tuned, small_tuning, tmp_path):
     chosen = tuned.trials.to_pandas().query("chosen").iloc[0]
     search = small_tuning["search"] | {"n_virtual": int(chosen.n_virtual), "learning_rate": 0.1, "halvings": 0}

@@ -125,6 +125,7 @@ def test_ray_job_submit_with_a_working_dir(finished, config, head):
     assert (refused.returncode != 0, "there is room for" in refused.stdout) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_submitted_search_that_is_killed_resumes_with_nothing_done_or_logged_twice(tuned, small_tuning, head):
     (head.home / "small.yaml").write_text(yaml.safe_dump(small_tuning))
     command = ["--", "python", "sweeps/rebe_tuning.py", head.home / "small.yaml"]
