@@ -1,5 +1,7 @@
 """Reading a run folder as a user would."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow.parquet as pq
 import ray
@@ -40,4 +42,6 @@ def assert_nothing_is_held():
         groups = ray.util.placement_group_table().values()
         return [one for one in actors if one["State"] != "DEAD"] + [one for one in groups if one["state"] != "REMOVED"]
 
-    wait_until(lambda: not held(), seconds=30)
+    with suppress(TimeoutError):
+        wait_until(lambda: not held(), seconds=30)
+    assert not held(), held()

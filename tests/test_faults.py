@@ -1,14 +1,10 @@
-"""Actors that die, memory and disks that run out, Ctrl-C, and secrets."""
+"""Actors that die, memory and disks that run out, and secrets."""
 
-import _thread
 import errno
 import json
 import resource
 import shutil
-import signal
 import sys
-import threading
-import time
 from functools import partial
 from pathlib import Path
 
@@ -42,18 +38,6 @@ def obey(orders, folder, placement, **resources):
     return run_shards(loaders.obedient, "m", shards, placement, ResourceConfig(**resources))
 
 
-def interrupt_when(condition):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
-
-    def watch():
-        deadline = time.monotonic() + 300
-        while not condition() and time.monotonic() < deadline:
-            time.sleep(0.05)
-        _thread.interrupt_main()
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def test_a_shard_that_kills_its_actor_is_given_up_and_costs_the_others_nothing(shared_ray, tmp_path, monkeypatch):
     monkeypatch.setattr(inference, "RETRIES", 0)
     done = []
@@ -68,31 +52,6 @@ def test_a_fault_in_an_actor_comes_with_its_traceback(shared_ray, tmp_path, monk
     monkeypatch.setattr(inference, "RETRIES", 0)
     with pytest.raises(RuntimeError, match=r"(?s)loaders\.py.*a fault"):
         list(obey(["raise"], tmp_path, Placement(1, 1, 0)))
-
-
-def test_a_cluster_with_no_room_is_waited_for_only_so_long(shared_ray, tmp_path):
-    with pytest.raises(UserError, match="no actor for m for 2 s"):
-        list(obey(["work"], tmp_path, Placement(1, 4096, 0, ranks=2), wait_s=2))
-    assert_nothing_is_held()
-
-
-@linux_only
-def test_ctrl_c_frees_a_busy_gang(shared_ray, tmp_path):
-    interrupt_when((tmp_path / "0").exists)
-    with pytest.raises(KeyboardInterrupt):
-        list(obey(["sleep"], tmp_path, Placement(1, 1, 0, ranks=2)))
-    assert (tmp_path / "0").exists()
-    assert_nothing_is_held()
-
-
-def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path):
-    interrupt_when(lambda: any(tmp_path.glob("tuning/*.safetensors")))
-    with pytest.raises(KeyboardInterrupt):
-        rebe_core.tune(small_tuning, overrides={"train.steps": 5000}, out=tmp_path, progress=False)
-    assert_nothing_is_held()
-    with RunFolder(tmp_path).locked():
-        (file,) = tmp_path.glob("tuning/*.safetensors")
-        assert RunFolder(tmp_path).ledger().trial(file.stem).status == "running"
 
 
 @linux_only

@@ -3,7 +3,6 @@
 import logging
 import os
 import queue
-import threading
 import time
 import traceback
 import uuid
@@ -16,11 +15,12 @@ import pyarrow as pa
 import ray
 import ray.data
 from ray._private import state
-from ray.util.placement_group import PlacementGroup
 
+from rebe_core.engine.execution import Arrivals, executing
 from rebe_core.engine.gang import GangLostError
 from rebe_core.engine.host import Host
 from rebe_core.engine.placement import Placement
+from rebe_core.engine.reservations import Reservations, own_group
 from rebe_core.errors import UserError
 from rebe_core.redaction import without_secrets
 from rebe_core.spool import Spool, pack, unpack
@@ -28,9 +28,6 @@ from rebe_core.spool import Spool, pack, unpack
 SOURCE_BYTES = 2**25
 LOSSES_PER_ACTOR = 2
 WATCH_INTERVAL_S = 1.0
-
-Arrivals = queue.SimpleQueue[Any]
-"""Tables, and then None or an error."""
 
 
 class Failure(NamedTuple):
@@ -44,18 +41,13 @@ class Failure(NamedTuple):
 class ModelActor:
     """Holds a model, or leads a gang. Until its gang has a machine, it is still starting, and gets no shard."""
 
-    def __init__(self, load: bytes, name: str, placement: Placement, group_prefix: str) -> None:
-        group = None
-        if placement.ranks > 1:
-            group_name = group_prefix + ray.get_runtime_context().get_actor_id()
-            group = ray.util.placement_group(placement.bundles, "STRICT_PACK", name=group_name)
-            while not group.wait(60):
-                pass
+    def __init__(self, load: bytes, name: str, placement: Placement, pool_id: str) -> None:
+        group = own_group(pool_id) if placement.ranks > 1 else None
         self._host, self._failed = Host(load, name, placement, group), False
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         if self._failed:
-            os._exit(1)  # Its machine may be gone for good. The pool starts another actor, which asks for a new one.
+            os._exit(1)  # Its machine may be gone for good. The pool starts another actor, which gets a new one.
         (shard,) = batch["shard"].to_pylist()
         try:
             answer = self._host(shard)
@@ -72,27 +64,22 @@ def run_pool(
     load: bytes, name: str, shards: Spool[Any], wanted: Sequence[int], placement: Placement, wait_s: int
 ) -> Generator[tuple[int, Any], None, None]:
     """Yield each shard's index and result. However this ends, no actor or placement group is left."""
-    group_prefix = f"rebe-{uuid.uuid4().hex}-"
-    watcher = _Watcher(group_prefix, name, wait_s, LOSSES_PER_ACTOR * min(placement.actors, len(wanted)))
-    dataset = _dataset(load, name, shards, wanted, placement, group_prefix)
-    # Dataset.iter_batches cannot be stopped while it waits, and lets busy actors run on when it is dropped.
-    executor = dataset._create_executor()
-    arrivals: Arrivals = queue.SimpleQueue()
+    pool_id = uuid.uuid4().hex
+    reservations = Reservations(pool_id, placement)
+    watcher = _Watcher(pool_id, reservations, name, wait_s, LOSSES_PER_ACTOR * min(placement.actors, len(wanted)))
     try:
-        bundles = dataset._build_bundle_iterator(executor)
-        threading.Thread(target=_receive, args=(bundles, arrivals), daemon=True).start()
-        while (table := watcher.next(arrivals)) is not None:
-            for index, answer in zip(table["index"].to_pylist(), table["answer"].to_pylist(), strict=True):
-                if not isinstance(result := unpack(answer), Failure):
-                    watcher.forgive()
-                yield index, result
+        with executing(_dataset(load, name, shards, wanted, placement, pool_id)) as arrivals:
+            while (table := watcher.next(arrivals)) is not None:
+                for index, answer in zip(table["index"].to_pylist(), table["answer"].to_pylist(), strict=True):
+                    if not isinstance(result := unpack(answer), Failure):
+                        watcher.forgive()
+                    yield index, result
     finally:
-        executor.shutdown(force=True)
-        _remove_groups((group_prefix,))
+        reservations.keep_for(set())
 
 
 def _dataset(
-    load: bytes, name: str, shards: Spool[Any], wanted: Sequence[int], placement: Placement, group_prefix: str
+    load: bytes, name: str, shards: Spool[Any], wanted: Sequence[int], placement: Placement, pool_id: str
 ) -> Any:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     first, *others = _sources(shards, wanted)
@@ -113,8 +100,8 @@ def _dataset(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_restarts has no successor.
         return source.map_batches(
-            ModelActor,
-            fn_constructor_args=(load, name, placement, group_prefix),
+            type(f"ModelActor_{pool_id}", (ModelActor,), {}),  # Ray lists actors by the name of their class.
+            fn_constructor_args=(load, name, placement, pool_id),
             batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
@@ -137,23 +124,13 @@ def _sources(shards: Spool[Any], wanted: Sequence[int]) -> Iterator[Any]:
             items, size = [], 0
 
 
-def _receive(bundles: Iterator[Any], arrivals: Arrivals) -> None:
-    try:
-        for bundle in bundles:
-            for table in ray.get(list(bundle.block_refs)):
-                arrivals.put(table)
-        arrivals.put(None)
-    except BaseException as error:  # It is raised again in the thread that waits.
-        arrivals.put(error)
-
-
 class _Watcher:
-    """While the driver waits, it frees the machines of dead leaders, and notices if waiting is of no use."""
+    """While the driver waits, it keeps a machine for each living leader, and notices if waiting is of no use."""
 
-    def __init__(self, group_prefix: str, name: str, wait_s: int, most_deaths: int) -> None:
-        self._group_prefix, self._name, self._wait_s, self._most_deaths = group_prefix, name, wait_s, most_deaths
+    def __init__(self, pool_id: str, reservations: Reservations, name: str, wait_s: int, most_deaths: int) -> None:
+        self._pool_id, self._reservations = pool_id, reservations
+        self._name, self._wait_s, self._most_deaths = name, wait_s, most_deaths
         self._staffed = self._looked = time.monotonic()
-        self._earlier = _actor_states().keys()
         self._dead = self._forgiven = 0
 
     def next(self, arrivals: Arrivals) -> pa.Table | None:
@@ -179,21 +156,14 @@ class _Watcher:
 
     def _look(self) -> None:
         self._looked = time.monotonic()
-        actors = {actor: status for actor, status in _actor_states().items() if actor not in self._earlier}
-        dead = tuple(self._group_prefix + actor for actor, status in actors.items() if status == "DEAD")
-        _remove_groups(dead)
-        self._dead = len(dead)
+        actors = _actor_states(self._pool_id)
+        living = {actor for actor, status in actors.items() if status != "DEAD"}
+        self._reservations.keep_for(living)
+        self._dead = len(actors) - len(living)
         if "ALIVE" in actors.values():
             self._staffed = self._looked
 
 
-def _actor_states() -> dict[str, str]:
+def _actor_states(pool_id: str) -> dict[str, str]:
     actors = state.actors(job_id=ray.JobID.from_hex(ray.get_runtime_context().get_job_id()))
-    return {key: one["State"] for key, one in actors.items() if ModelActor.__name__ in one["ActorClassName"]}
-
-
-def _remove_groups(prefixes: tuple[str, ...]) -> None:
-    """A placement group outlives the actor that made it, until the job ends."""
-    for key, group in ray.util.placement_group_table().items():
-        if group["name"].startswith(prefixes) and group["state"] != "REMOVED":
-            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(key)))
+    return {key: one["State"] for key, one in actors.items() if pool_id in one["ActorClassName"]}
