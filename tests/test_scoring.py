@@ -72,6 +72,15 @@ def test_fast_scores_equal_the_reference(models, loaded, family, backend, device
     np.testing.assert_allclose(scorer.score(requests).ravel(), score_plain(loaded[family], requests), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("switch", "route"), [(64, "plain"), (104, "plain"), (105, "packed")])
+def test_a_long_prompt_does_not_change_the_rotary_frequencies_of_a_short_one(tmp_path, switch, route):
+    model = load_model(tiny.save_model("llama", tmp_path, rope_parameters=tiny.longrope(switch)))
+    requests, scorer = few_shot_requests(), Scorer(model, longest=20, batch_tokens=256)
+    assert (scorer.route, max(request.length for request in requests)) == ("packed", 105)
+    np.testing.assert_allclose(scorer.score(requests).ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
+    assert scorer.route == route
+
+
 def test_the_reference_is_the_models_own_loss(loaded):
     ids = torch.tensor([[3, 9, 4, 7, 5]])
     loss = loaded["llama"].module(ids, labels=torch.tensor([[-100, -100, -100, 7, 5]])).loss

@@ -14,7 +14,9 @@ from rebe_core.debias.training import Batch, DivergedError, Trainer, total_loss
 from rebe_core.debias.trial import Settings
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.model import load_model
+from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.prompts import Example, PromptFormat
+from rebe_core.scoring.reference import score_plain
 from rebe_core.scoring.scorer import Scorer
 from tests import tiny
 
@@ -84,6 +86,18 @@ def test_gradients_match_peft_however_the_batch_is_split(models, family, shared,
             assert found.model_dump() == pytest.approx(losses.model_dump(), abs=1e-4)
 
 
+@pytest.mark.parametrize("route", ["packed", "cached", "plain"])
+def test_a_batch_on_both_sides_of_a_change_of_rotary_frequencies(tmp_path, route):
+    batch = batch_of()
+    lengths = sorted(request.length for request in batch.requests)
+    assert lengths[0] <= lengths[3] < lengths[-1]
+    model = load_model(tiny.save_model("llama", tmp_path, rope_parameters=tiny.longrope(lengths[3])))
+    virtual = torch.tensor(trainer_of(model).virtual)
+    model = replace(model, virtual=virtual)
+    scores = forward(model, batch.requests, route, 10_000).scores
+    np.testing.assert_allclose(scores.ravel(), score_plain(model, batch.requests), atol=1e-4, rtol=0)
+
+
 def test_the_shared_start_is_computed_once_and_checkpoints_hold_less(models):
     model, batch = load_model(models["llama"]), batch_of()
     model = replace(model, virtual=torch.zeros(3, 32, requires_grad=True))
@@ -101,7 +115,10 @@ def test_the_shared_start_is_computed_once_and_checkpoints_hold_less(models):
     assert sum(widths) == len({tokens[: n + 1] for tokens in inputs for n in range(len(tokens))})
     in_chunks = held(40)
     checkpoint_layers(model)
-    assert held(40) < in_chunks < whole
+    checkpointed = held(40)
+    assert checkpointed < in_chunks < whole
+    score_packed(model, batch.requests, 256)  # As a validation between two steps does.
+    assert held(40) == checkpointed
 
 
 @pytest.mark.parametrize("device", DEVICES)

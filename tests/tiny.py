@@ -74,6 +74,12 @@ def tokenizer(style="bytes", template="<s> $A"):
     )
 
 
+def longrope(switch):
+    """Rotary frequencies that change in a forward pass of more than `switch` positions."""
+    factors = {"short_factor": [1.0] * 4, "long_factor": [8.0] * 4, "factor": POSITIONS / switch}
+    return {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": switch, **factors}
+
+
 def save_model(family, folder, seed=0, **changes):
     torch.manual_seed(seed)
     config = FAMILIES[family]()

@@ -31,12 +31,20 @@ class Outputs(NamedTuple):
 def forward(model: LanguageModel, requests: Sequence[Request], route: str, chunk_tokens: int) -> Outputs:
     """The outputs of the whole batch in one graph, so a loss over them does not depend on the chunks."""
     inputs = paths(requests)
+    short = [path for path in inputs if len(path.tokens) <= model.rotary_switch]
+    long = [path for path in inputs if len(path.tokens) > model.rotary_switch]
+    route = "plain" if long else route  # The two kinds can share neither a prefix nor a chunk.
     first_read = min(read.position for path in inputs for read in path.reads)
     shared = 0 if route == "plain" else min(first_read, common_length(inputs[0].tokens, inputs[-1].tokens))
     prefix = _prefix(model, inputs[0].tokens[:shared])
     run = partial(_packed if route == "packed" else _padded, model, prefix, shared)
     # A chunk's activations are computed again when its gradient is. The last chunk's come first, and are kept.
-    *earlier, last = _chunks(inputs, shared, chunk_tokens, packed=route == "packed")
+    *earlier, last = (
+        chunk
+        for kind in (short, long)
+        if kind
+        for chunk in _chunks(kind, shared, chunk_tokens, packed=route == "packed")
+    )
     parts = [*(checkpoint(run, chunk, use_reentrant=False) for chunk in earlier), run(last)]
     slots, log_probs, states = map(torch.cat, zip(*parts, strict=True))
     scores = log_probs.new_zeros(slot_count(requests)).index_add(0, slots, log_probs).view(len(requests), -1)

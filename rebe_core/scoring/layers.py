@@ -29,6 +29,7 @@ def along(branch: Branch, module: Any) -> Iterator[None]:
         if f"{type(one).__module__}.{type(one).__name__}" in LEAN_LAYERS and config.hidden_act == "silu"
     ]
     usual, config._attn_implementation = config._attn_implementation, IMPLEMENTATION
+    wrapped = {layer: layer.forward for layer in lean if "forward" in vars(layer)}  # Such as for checkpointing.
     for layer in lean:
         layer.forward = partial(_lean_layer, layer, branch, layer is lean[-1])
     try:
@@ -37,6 +38,8 @@ def along(branch: Branch, module: Any) -> Iterator[None]:
         config._attn_implementation = usual
         for layer in lean:
             del layer.forward
+        for layer, forward in wrapped.items():
+            layer.forward = forward
 
 
 def _attention(

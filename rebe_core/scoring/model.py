@@ -1,6 +1,7 @@
 """Loading a causal language model on one of the back ends."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,17 @@ class LanguageModel:
     @cached_property
     def arguments(self) -> set[str]:
         return set(inspect.signature(self.module.forward).parameters)
+
+    @cached_property
+    def rotary_switch(self) -> float:
+        """A forward pass of more positions gives all of them other rotary frequencies (LongRoPE). Mostly infinite."""
+        rope = getattr(self.module.config.get_text_config(), "rope_parameters", None) or {}
+        kinds = [one for one in (rope, *rope.values()) if isinstance(one, dict)]  # Each kind of layer may have its own.
+        key = "original_max_position_embeddings"
+        return min(
+            (one.get(key) or getattr(self.module.config, key) for one in kinds if "long_factor" in one),
+            default=math.inf,
+        )
 
     def run(self, tokens: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """The logits of one forward pass."""

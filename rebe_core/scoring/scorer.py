@@ -94,6 +94,10 @@ class Scorer:
 
     def _choose_route(self) -> str:
         self.rejected = {}
+        if self.longest > (switch := self.model.rotary_switch):
+            # Long prompts would then change the short ones beside them, and the probe has only one length.
+            self.rejected = dict.fromkeys(FAST_ROUTES, f"its rotary frequencies change past {switch:,} tokens")
+            return "plain"
         # Distractors fill the last batch ahead of the tokens that are checked. Those tokens then stand as
         # far from their context, in memory, as any real token will.
         spread = self._probed_tokens
