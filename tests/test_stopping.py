@@ -1,6 +1,5 @@
 """Whenever and however a run stops, it leaves no actor and no placement group."""
 
-import _thread
 import signal
 import threading
 import time
@@ -8,6 +7,7 @@ import time
 import pytest
 import ray
 from ray.data._internal.execution import streaming_executor
+from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 import rebe_core
 from rebe_core import UserError
@@ -18,30 +18,48 @@ from rebe_core.results.folder import RunFolder
 from tests.stored import assert_nothing_is_held
 from tests.test_faults import linux_only, obey
 
+NO_ROOM = Placement(1, 4096, 0)
+"""Its actor is asked for and never starts, which saves the time of loading one."""
 
-def interrupt_when(condition):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 
-    def watch():
+@pytest.fixture
+def interrupt_when():
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
+    over = threading.Event()
+
+    def watch(condition):
         deadline = time.monotonic() + 300
-        while not condition() and time.monotonic() < deadline:
-            time.sleep(0.05)
-        _thread.interrupt_main()
+        while not over.wait(0.05):
+            if condition() or time.monotonic() > deadline:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                return
 
-    threading.Thread(target=watch, daemon=True).start()
+    yield lambda condition: threading.Thread(target=watch, args=(condition,), daemon=True).start()
+    over.set()
+    signal.signal(signal.SIGINT, usual)
 
 
-def delay(monkeypatch, name, seconds):
-    """Slow one of Ray Data's own steps down, as a busy machine would. The event is set when it is first reached."""
-    step, reached = getattr(streaming_executor, name), threading.Event()
+@pytest.fixture
+def before(monkeypatch):
+    """Do something ahead of one of Ray Data's own steps, so that a rare moment comes every time."""
 
-    def delayed(*arguments, **options):
-        reached.set()
-        time.sleep(seconds)
-        return step(*arguments, **options)
+    def patch(owner, name, action):
+        step = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *arguments, **options: (action(), step(*arguments, **options))[1])
 
-    monkeypatch.setattr(streaming_executor, name, delayed)
-    return reached
+    return patch
+
+
+def ends_clean(error, orders, folder, placement, **resources):
+    with pytest.raises(error) as kept:  # As a notebook keeps it, with all that its frames hold.
+        list(obey(orders, folder, placement, **resources))
+    time.sleep(0.5)  # Ray lists a new actor a moment after it is made.
+    assert_nothing_is_held()
+    return kept.value
+
+
+def fail():
+    raise KeyError("a fault in Ray")
 
 
 def test_a_cluster_with_no_room_is_waited_for_only_so_long(shared_ray, tmp_path):
@@ -66,7 +84,7 @@ def test_a_leader_that_outlives_its_pass_reserves_no_machine(shared_ray):
 
 
 @linux_only
-def test_ctrl_c_frees_a_busy_gang(shared_ray, tmp_path):
+def test_ctrl_c_frees_a_busy_gang(shared_ray, tmp_path, interrupt_when):
     interrupt_when((tmp_path / "0").exists)
     with pytest.raises(KeyboardInterrupt):
         list(obey(["sleep"], tmp_path, Placement(1, 1, 0, ranks=2)))
@@ -74,7 +92,7 @@ def test_ctrl_c_frees_a_busy_gang(shared_ray, tmp_path):
     assert_nothing_is_held()
 
 
-def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path):
+def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path, interrupt_when):
     interrupt_when(lambda: any(tmp_path.glob("tuning/*.safetensors")))
     with pytest.raises(KeyboardInterrupt):
         rebe_core.tune(small_tuning, overrides={"train.steps": 5000}, out=tmp_path, progress=False)
@@ -84,29 +102,46 @@ def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path):
         assert RunFolder(tmp_path).ledger().trial(file.stem).status == "running"
 
 
-def test_ctrl_c_frees_a_pool_that_is_being_started(shared_ray, tmp_path, monkeypatch):
-    interrupt_when(delay(monkeypatch, "NoProgressGuard", 1).is_set)
-    with pytest.raises(KeyboardInterrupt) as kept:  # As a notebook keeps it, with all that its frames hold.
-        list(obey(["work"], tmp_path, Placement(1, 4096, 0)))
-    assert_nothing_is_held()
-    del kept
+def test_ctrl_c_frees_a_pool_that_is_being_started(shared_ray, tmp_path, interrupt_when, before):
+    reached = threading.Event()
+    before(streaming_executor, "NoProgressGuard", lambda: (reached.set(), time.sleep(1)))
+    interrupt_when(reached.is_set)
+    ends_clean(KeyboardInterrupt, ["work"], tmp_path, NO_ROOM)
 
 
-def test_a_slow_executor_does_not_replace_the_actors_of_a_stopped_pool(shared_ray, tmp_path, monkeypatch):
-    interrupt_when(delay(monkeypatch, "process_completed_tasks", 4).is_set)
-    with pytest.raises(KeyboardInterrupt) as kept:
-        list(obey(["work"], tmp_path, Placement(1, 4096, 0)))
-    for thread in threading.enumerate():
-        if isinstance(thread, streaming_executor.StreamingExecutor):
-            thread.join()
-    time.sleep(1)  # Ray lists a new actor a moment after it is made.
-    assert_nothing_is_held()
-    del kept
+def test_ctrl_c_frees_a_pool_that_is_being_stopped(shared_ray, tmp_path, interrupt_when, before):
+    reached = threading.Event()
+    before(StreamingExecutor, "_generate_stats", lambda: (reached.set(), time.sleep(1)))
+    interrupt_when(reached.is_set)
+    assert isinstance(ends_clean(KeyboardInterrupt, ["work"], tmp_path, NO_ROOM, wait_s=1).__context__, UserError)
+
+
+def test_a_start_that_fails_leaves_no_actor(shared_ray, tmp_path, before):
+    before(streaming_executor, "NoProgressGuard", fail)
+    ends_clean(KeyError, ["work"], tmp_path, NO_ROOM)
+
+
+def test_an_executor_that_fails_leaves_no_busy_actor(shared_ray, tmp_path, before):
+    before(streaming_executor, "process_completed_tasks", lambda: (tmp_path / "0").exists() and fail())
+    ends_clean(KeyError, ["sleep"], tmp_path, Placement(1, 1, 0))
+
+
+def test_a_slow_executor_does_not_replace_the_actors_of_a_stopped_pool(shared_ray, tmp_path, before):
+    killed = threading.Event()
+    before(streaming_executor, "process_completed_tasks", lambda: killed.wait(60))
+    before(StreamingExecutor, "_clear_topology_queues_post_shutdown", killed.set)
+    ends_clean(UserError, ["work"], tmp_path, NO_ROOM, wait_s=1)
+    assert killed.is_set()
 
 
 @linux_only
 def test_a_leader_that_never_got_a_machine_ends_with_the_work(shared_ray, tmp_path, monkeypatch):
-    keep_for = Reservations.keep_for
-    monkeypatch.setattr(Reservations, "keep_for", lambda self, leaders: keep_for(self, set(sorted(leaders)[:1])))
+    keep_for, first = Reservations.keep_for, set()
+
+    def keep_for_one(self, leaders):
+        first.update(() if first else sorted(leaders)[:1])
+        keep_for(self, first & leaders)
+
+    monkeypatch.setattr(Reservations, "keep_for", keep_for_one)
     assert len(list(obey(["work", "work"], tmp_path, Placement(2, 1, 0, ranks=2)))) == 2
     assert_nothing_is_held()

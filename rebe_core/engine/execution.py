@@ -6,8 +6,7 @@ Dataset.iter_batches cannot be stopped while it waits, and lets busy actors run 
 import queue
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray
@@ -19,16 +18,39 @@ Arrivals = queue.SimpleQueue[Any]
 @contextmanager
 def executing(dataset: Any) -> Iterator[Arrivals]:
     """However the block ends, the dataset's actors end with it."""
-    executor = dataset._create_executor()
     arrivals: Arrivals = queue.SimpleQueue()
+    over, stopped = threading.Event(), threading.Event()
+    # Out of Ctrl-C's reach: an executor that is half started or half stopped has actors, and ignores a shutdown.
+    keeper = threading.Thread(target=_keep, args=(dataset, arrivals, over, stopped), daemon=True)
     try:
-        # Out of Ctrl-C's reach: an executor that is half started has actors, and ignores a shutdown.
-        with ThreadPoolExecutor(1) as starter:
-            bundles = starter.submit(dataset._build_bundle_iterator, executor).result()
-        threading.Thread(target=_receive, args=(bundles, arrivals), daemon=True).start()
+        keeper.start()
         yield arrivals
     finally:
-        _stop(executor)
+        over.set()
+        try:
+            if keeper.ident:
+                stopped.wait()
+        except KeyboardInterrupt:
+            stopped.wait()  # One more Ctrl-C does not wait.
+            raise
+
+
+def _keep(dataset: Any, arrivals: Arrivals, over: threading.Event, stopped: threading.Event) -> None:
+    with ExitStack() as ending:
+        ending.callback(stopped.set)
+        try:
+            executor = dataset._create_executor()
+            # After an error of its own it would shut down without force, which forgets busy actors and lets them run.
+            shutdown = executor.shutdown
+            executor.shutdown = lambda force, exception=None: shutdown(True, exception)
+            ending.callback(delattr, executor, "shutdown")
+            ending.callback(_release_remains, executor)
+            ending.callback(shutdown, True)
+            bundles = dataset._build_bundle_iterator(executor)
+            threading.Thread(target=_receive, args=(bundles, arrivals), daemon=True).start()
+        except Exception as error:
+            arrivals.put(error)
+        over.wait()
 
 
 def _receive(bundles: Iterator[Any], arrivals: Arrivals) -> None:
@@ -41,10 +63,13 @@ def _receive(bundles: Iterator[Any], arrivals: Arrivals) -> None:
         arrivals.put(error)
 
 
-def _stop(executor: Any) -> None:
-    executor.shutdown(force=True)
+def _release_remains(executor: Any) -> None:
+    """A shutdown does nothing after a failed start.
+
+    And it waits only 2 s for the executor's thread, whose last step may then replace the actors and ask for machines.
+    """
     if executor._execution_started:
-        # The shutdown waits only 2 s for the executor's thread, whose last step may then replace the killed actors.
         executor.join()
-        for operator in executor._topology:
-            operator._do_shutdown(force=True)
+        executor._cluster_autoscaler.on_executor_shutdown()
+    for operator in executor._topology or ():
+        operator._do_shutdown(force=True)
