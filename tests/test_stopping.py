@@ -1,12 +1,15 @@
 """Whenever and however a run stops, it leaves no actor and no placement group."""
 
 import signal
+import subprocess
+import sys
 import threading
 import time
 
 import pytest
 import ray
 from ray.data._internal.execution import streaming_executor
+from ray.data._internal.execution.operators.actor_pool_map_operator import ActorPoolMapOperator
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 import rebe_core
@@ -18,6 +21,7 @@ from rebe_core.results.folder import RunFolder
 from tests.stored import assert_nothing_is_held
 from tests.test_faults import linux_only, obey
 
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 NO_ROOM = Placement(1, 4096, 0)
 """Its actor is asked for and never starts, which saves the time of loading one."""
 
@@ -51,11 +55,10 @@ def before(monkeypatch):
 
 
 def ends_clean(error, orders, folder, placement, **resources):
-    with pytest.raises(error) as kept:  # As a notebook keeps it, with all that its frames hold.
+    with pytest.raises(error) as _kept:  # As a notebook keeps it, with all that its frames hold.
         list(obey(orders, folder, placement, **resources))
     time.sleep(0.5)  # Ray lists a new actor a moment after it is made.
     assert_nothing_is_held()
-    return kept.value
 
 
 def fail():
@@ -110,14 +113,34 @@ def test_ctrl_c_frees_a_pool_that_is_being_started(shared_ray, tmp_path, interru
 
 
 def test_ctrl_c_frees_a_pool_that_is_being_stopped(shared_ray, tmp_path, interrupt_when, before):
-    reached = threading.Event()
+    reached, killed = threading.Event(), threading.Event()
     before(StreamingExecutor, "_generate_stats", lambda: (reached.set(), time.sleep(1)))
+    before(StreamingExecutor, "_clear_topology_queues_post_shutdown", killed.set)
     interrupt_when(reached.is_set)
-    assert isinstance(ends_clean(KeyboardInterrupt, ["work"], tmp_path, NO_ROOM, wait_s=1).__context__, UserError)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        list(obey(["work"], tmp_path, NO_ROOM, wait_s=1))
+    assert killed.is_set() and isinstance(kept.value.__context__, UserError)
+    assert_nothing_is_held()
 
 
-def test_a_start_that_fails_leaves_no_actor(shared_ray, tmp_path, before):
-    before(streaming_executor, "NoProgressGuard", fail)
+def test_a_thread_that_outlives_our_ray_does_not_start_another():
+    script = """
+import threading, ray
+from rebe_core.engine.cluster import embedded_ray
+with embedded_ray():
+    pass
+ray.init = lambda: print(threading.current_thread().name)  # A real one would ask cloud metadata addresses.
+for name in ("background", "foreground"):
+    (thread := threading.Thread(target=ray.put, args=(1,), name=name, daemon=name == "background")).start()
+    thread.join()
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert (result.returncode, result.stdout.split()) == (0, ["foreground"]), result.stderr
+
+
+def test_a_start_that_fails_leaves_no_actor(shared_ray, tmp_path, monkeypatch):
+    start = ActorPoolMapOperator.start
+    monkeypatch.setattr(ActorPoolMapOperator, "start", lambda *given, **named: (start(*given, **named), fail()))
     ends_clean(KeyError, ["work"], tmp_path, NO_ROOM)
 
 

@@ -6,6 +6,7 @@ import shutil
 import site
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,8 +14,9 @@ from typing import Self
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants
+from ray._private import auto_init_hook, ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.auto_init_hook import auto_init_ray
 
 import rebe_core
 from rebe_core.engine.machines import cluster_nodes, this_machine
@@ -108,6 +110,7 @@ def _join(address: str) -> None:
 
 
 def _init(**options: object) -> None:
+    auto_init_hook.auto_init_ray = _auto_init_in_foreground
     with ExitStack() as quiet:
         if "RAY_BACKEND_LOG_LEVEL" not in os.environ:
             # Ray Data's own way of starting an actor makes Ray's core print an error that does not apply.
@@ -115,6 +118,12 @@ def _init(**options: object) -> None:
             quiet.enter_context(environment(RAY_BACKEND_LOG_LEVEL="fatal"))
             quiet.enter_context(_without_stderr())
         ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+
+
+def _auto_init_in_foreground() -> None:
+    """A thread that outlives our Ray, as after repeated Ctrl-C, must not start another with Ray's own defaults."""
+    if not threading.current_thread().daemon:
+        auto_init_ray()
 
 
 @contextmanager

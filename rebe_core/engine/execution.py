@@ -10,9 +10,33 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray
+from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 Arrivals = queue.SimpleQueue[Any]
 """Tables, and then None or an error."""
+
+
+class _Executor(StreamingExecutor):
+    _last_operator: Any = None
+
+    def execute(self, dag: Any, *arguments: Any, **options: Any) -> Any:
+        self._last_operator = dag  # Ray keeps the operators only once all of them have started.
+        return super().execute(dag, *arguments, **options)
+
+    def shutdown(self, force: bool, exception: Exception | None = None) -> None:
+        """After an error of its own it would use no force, which forgets busy actors and lets them run."""
+        super().shutdown(True, exception)
+
+    def release_remains(self) -> None:
+        """A shutdown does nothing after a failed start.
+
+        And it waits only 2 s for this thread, whose last step may then replace the actors and ask for machines.
+        """
+        if self._execution_started:
+            self.join()
+            self._cluster_autoscaler.on_executor_shutdown()
+        for operator in self._last_operator.post_order_iter() if self._last_operator else ():
+            operator._do_shutdown(force=True)
 
 
 @contextmanager
@@ -39,13 +63,9 @@ def _keep(dataset: Any, arrivals: Arrivals, over: threading.Event, stopped: thre
     with ExitStack() as ending:
         ending.callback(stopped.set)
         try:
-            executor = dataset._create_executor()
-            # After an error of its own it would shut down without force, which forgets busy actors and lets them run.
-            shutdown = executor.shutdown
-            executor.shutdown = lambda force, exception=None: shutdown(True, exception)
-            ending.callback(delattr, executor, "shutdown")
-            ending.callback(_release_remains, executor)
-            ending.callback(shutdown, True)
+            executor = _Executor(dataset.context, dataset.get_dataset_id())
+            ending.callback(executor.release_remains)
+            ending.callback(executor.shutdown, True)
             bundles = dataset._build_bundle_iterator(executor)
             threading.Thread(target=_receive, args=(bundles, arrivals), daemon=True).start()
         except Exception as error:
@@ -61,15 +81,3 @@ def _receive(bundles: Iterator[Any], arrivals: Arrivals) -> None:
         arrivals.put(None)
     except BaseException as error:  # It is raised again in the thread that waits.
         arrivals.put(error)
-
-
-def _release_remains(executor: Any) -> None:
-    """A shutdown does nothing after a failed start.
-
-    And it waits only 2 s for the executor's thread, whose last step may then replace the actors and ask for machines.
-    """
-    if executor._execution_started:
-        executor.join()
-        executor._cluster_autoscaler.on_executor_shutdown()
-    for operator in executor._topology or ():
-        operator._do_shutdown(force=True)
