@@ -1,12 +1,19 @@
 """Run folders that a release stored must open in every later one. Never regenerate those in formats/."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import rebe_core
+from rebe_core.config_loading import load_tune_config
+from rebe_core.engine.design import make_design
+from rebe_core.engine.plan import Planner
+from rebe_core.engine.tune import plan_tuning
+from rebe_core.results.record import ModelRecord
+from tests import tiny
 
 
 def test_format_1(tmp_path):
@@ -34,3 +41,15 @@ def test_format_2(tmp_path):
     some = rows.query("seed == 1").head(4)
     classifier = rebe_core.Classifier(folder / "adapters/rebe-random-seed1", device="cpu")
     assert classifier.scores(some.text) == [pytest.approx(scores, abs=1e-3) for scores in some.scores]
+
+
+def test_longrope_work_that_was_stored_with_no_rotary_switch_is_not_reused(small_tuning, tmp_path):
+    def keys(design):
+        (plan,) = plan_tuning(design, Planner(design))
+        return {one.key for one in (*design.cells(), *plan.lessons.values())}
+
+    model = tiny.save_model("llama", tmp_path, rope_parameters=tiny.longrope(64))
+    design = make_design(load_tune_config(small_tuning | {"models": [model]}), "cpu")
+    (subject,) = design.subjects
+    stored = ModelRecord.model_validate(subject.record.model_dump(exclude={"rotary_switch"}))
+    assert keys(design).isdisjoint(keys(replace(design, subjects=[replace(subject, record=stored)])))

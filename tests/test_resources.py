@@ -1,5 +1,6 @@
 """Sizing and placement."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -16,6 +17,7 @@ from rebe_core.engine.resources import Node, choose_device, place, planning_node
 from rebe_core.engine.sizing import Demand
 from rebe_core.gpus import GIB, GPUS
 from rebe_core.scoring.shape import shape_of
+from tests import tiny
 
 
 def llama(width, mlp, layers, heads, kv_heads, **more):
@@ -156,3 +158,16 @@ def test_a_dry_run_for_70b_from_its_config_alone(rebe, models, tmp_path):
     changes = (f"models={tmp_path}", "resources.gpu=A100-80G", "train.steps=1000")
     code, out, _ = rebe("tune", "--dry-run", "--out", tmp_path / "run", *(f"--set={one}" for one in changes))
     assert (code, out.count("2 A100-80G"), "GPU-hours assume" in out) == (0, 2, True), out
+
+
+@pytest.mark.parametrize("switch", [64, 1000])
+def test_a_dry_run_says_when_prompts_pass_a_change_of_rotary_frequencies(tmp_path, switch):
+    model = tiny.save_model("llama", tmp_path / "model", rope_parameters=tiny.longrope(switch))
+    plan = rebe_core.dry_run({"models": model, "selectors": "random", "k": 4, "device": "cpu"}, out=tmp_path / "run")
+    assert any(f"frequencies past {switch:,} tokens" in note for note in plan.notes) == (switch == 64)
+
+
+def test_a_whole_prompt_is_one_batch_past_a_change_of_rotary_frequencies():
+    usual = demand("Llama-3.2-3B", longest=64_000)
+    switching = replace(usual, shape=replace(usual.shape, rotary_switch=4096))
+    assert switching.memory(1).activations > 64_000 * 2 * 8192 * 2 + usual.memory(1).activations  # The MLP's own.

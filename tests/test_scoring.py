@@ -79,6 +79,7 @@ def test_a_long_prompt_does_not_change_the_rotary_frequencies_of_a_short_one(tmp
     assert (scorer.route, max(request.length for request in requests)) == ("packed", 105)
     np.testing.assert_allclose(scorer.score(requests).ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
     assert scorer.route == route
+    assert (f"change past {switch} tokens. Twins" in (scorer.note or "")) == (route == "plain")
 
 
 def test_the_reference_is_the_models_own_loss(loaded):

@@ -25,6 +25,11 @@ def forecast(
     """A row for each job on GPUs, and notes. A job's tokens are counted as those of forward passes."""
     rows, notes = [], []
     for demand, tokens in jobs:
+        if demand.past_rotary_switch:
+            notes.append(
+                f"{demand.title} changes its rotary frequencies past {demand.shape.rotary_switch:,} tokens. Each "
+                "prompt and label then takes a whole forward pass, so the work is many times this estimate. Lower k."
+            )
         try:
             if demand.device == "cuda":
                 rows.append(_row(demand, tokens, asked, nodes))

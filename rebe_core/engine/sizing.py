@@ -45,10 +45,14 @@ class Demand:
     def halved(self, times: int) -> "Demand":
         return replace(self, batch_tokens=self.batch_tokens >> times, train_tokens=self.train_tokens >> times)
 
+    @property
+    def past_rotary_switch(self) -> bool:
+        return self.shape.rotary_switch is not None and self.longest > self.shape.rotary_switch
+
     def memory(self, ranks: int) -> Memory:
         shape, size = self.shape, DTYPE_BYTES[self.dtype]
         weights = (shape.parameters - shape.split_parameters * (1 - 1 / ranks)) * size
-        batch = max(self.batch_tokens, self.train_tokens)
+        batch = max(self.batch_tokens, self.train_tokens, self.longest if self.past_rotary_switch else 0)
         keys = self.longest + batch
         # Past its window a model takes the cached route, where each row of a batch has a copy of the prefix.
         held = self.longest + batch * (CACHE_TOKENS_PER_BATCH_TOKEN if shape.window and shape.window < keys else 1)

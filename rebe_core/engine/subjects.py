@@ -43,6 +43,7 @@ def make_subject(model: ModelConfig, config: Config, task: Task, device: str) ->
         device=device,
         backend=_backend("deepspeed" if (ranks or 1) > 1 else config.backend, device),
         prompt=prompt,
+        rotary_switch=checkpoint.shape.rotary_switch,
     )
     if (record.backend, device, record.dtype) == ("deepspeed", "cpu", "float16"):
         raise UserError(f"DeepSpeed cannot run {model.title} in float16 on a CPU. Use float32 or bfloat16.")

@@ -91,6 +91,8 @@ class ModelRecord(BaseModel):
     device: str
     backend: str
     prompt: PromptFormat
+    rotary_switch: int | None = None
+    """A LongRoPE model's original length. Cells stored without it may be wrong, and so have other keys."""
 
 
 class RunRecord(BaseModel):
@@ -130,7 +132,8 @@ class RunRecord(BaseModel):
 
 def causes_of(title: str, model: ModelRecord, task: str, labels: Sequence[str]) -> list[object]:
     """What every cell of a model depends on."""
-    return [METHOD_VERSION, title, model.model_dump(exclude={"name"}), task, labels]
+    setup = model.model_dump(exclude={"name"} if model.rotary_switch else {"name", "rotary_switch"})
+    return [METHOD_VERSION, title, setup, task, labels]
 
 
 def installed_versions() -> dict[str, str]:

@@ -11,6 +11,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from rebe_core.errors import UserError, first_line
+from rebe_core.scoring.shape import rotary_switch
 from rebe_core.scoring.sharding import import_deepspeed, keep_own_part
 
 
@@ -32,14 +33,7 @@ class LanguageModel:
 
     @cached_property
     def rotary_switch(self) -> float:
-        """A forward pass of more positions gives all of them other rotary frequencies (LongRoPE). Mostly infinite."""
-        rope = getattr(self.module.config.get_text_config(), "rope_parameters", None) or {}
-        kinds = [one for one in (rope, *rope.values()) if isinstance(one, dict)]  # Each kind of layer may have its own.
-        key = "original_max_position_embeddings"
-        return min(
-            (one.get(key) or getattr(self.module.config, key) for one in kinds if "long_factor" in one),
-            default=math.inf,
-        )
+        return rotary_switch(self.module.config.get_text_config()) or math.inf
 
     def run(self, tokens: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """The logits of one forward pass."""

@@ -24,6 +24,7 @@ def score_plain(model: LanguageModel, requests: Sequence[Request]) -> NDArray[np
 @torch.inference_mode()
 def token_log_probs(model: LanguageModel, context: Tokens, continuation: Tokens) -> NDArray[np.float64]:
     tokens = torch.tensor([context + continuation[:-1]], device=model.device)
-    logits = model.run(tokens)[0, len(context) - 1 :]
+    only_read = {"logits_to_keep": len(continuation)} if "logits_to_keep" in model.arguments else {}
+    logits = model.run(tokens, **only_read)[0, -len(continuation) :]
     log_probs = logits.float().log_softmax(-1)
     return np.array([log_probs[i, token].item() for i, token in enumerate(continuation)])

@@ -71,6 +71,11 @@ class Scorer:
         """For the user, when the fastest route is not the one taken."""
         if self.route == "packed":
             return None
+        if self.longest > (switch := self.model.rotary_switch):
+            return (
+                f"scored by the slow 'plain' route, as its rotary frequencies change past {switch:,} tokens. Twins or "
+                "labels on two sides of that length can differ for that alone. Lower k to stay within it."
+            )
         reasons = "; ".join(f"not {route}, as {reason}" for route, reason in self.rejected.items())
         return f"scored by the slower '{self.route}' route, which is exact for it ({reasons})."
 
@@ -94,10 +99,8 @@ class Scorer:
 
     def _choose_route(self) -> str:
         self.rejected = {}
-        if self.longest > (switch := self.model.rotary_switch):
-            # Long prompts would then change the short ones beside them, and the probe has only one length.
-            self.rejected = dict.fromkeys(FAST_ROUTES, f"its rotary frequencies change past {switch:,} tokens")
-            return "plain"
+        if self.longest > self.model.rotary_switch:
+            return "plain"  # Long prompts would change the short ones beside them, and the probe has only one length.
         # Distractors fill the last batch ahead of the tokens that are checked. Those tokens then stand as
         # far from their context, in memory, as any real token will.
         spread = self._probed_tokens

@@ -29,6 +29,7 @@ class Shape:
     window: int | None
     fused_attention: bool
     """Its attention weights are never written out."""
+    rotary_switch: int | None
 
     def splits_into(self, ranks: int) -> bool:
         return ranks == 1 or (self.family in SPLIT_FAMILIES and self.heads % ranks == self.kv_heads % ranks == 0)
@@ -56,7 +57,16 @@ def shape_of(module: Any) -> Shape:
         vocabulary=config.vocab_size,
         window=first(*WINDOW_KEYS) or None,
         fused_attention=config._attn_implementation == "sdpa",
+        rotary_switch=rotary_switch(config),
     )
+
+
+def rotary_switch(config: Any) -> int | None:
+    """A forward pass of more positions gives all of them other rotary frequencies (LongRoPE)."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    kinds = [one for one in (rope, *rope.values()) if isinstance(one, dict)]  # Each kind of layer may have its own.
+    key = "original_max_position_embeddings"
+    return min((one.get(key) or getattr(config, key) for one in kinds if "long_factor" in one), default=None)
 
 
 def split_layers(module: torch.nn.Module) -> list[tuple[torch.nn.Module, str, torch.nn.Linear]]:
