@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from benchmarks.workloads import DEVICE, MODEL, MORE_ROWS, Workload, hardware, timed, workload
 from rebe_core.scoring.encoding import Encoder
 from rebe_core.scoring.model import LanguageModel, load_model
+from rebe_core.scoring.products import onednn_product, prefers_onednn
 from rebe_core.scoring.request import Request, paths
 from rebe_core.scoring.scorer import Scorer
 from rebe_core.scoring.shape import Shape
@@ -39,10 +40,11 @@ def lm_eval_scores(peer: HFLM, prompts: Sequence[str], answers: Sequence[str]) -
 
 
 def matrix_product_flops() -> float:
-    """The best of ten products of square matrices."""
+    """The best of ten products of square matrices, by each library that the scorer uses here."""
     size = 8192 if DEVICE == "cuda" else 2048
     matrix = torch.randn(size, size, device=DEVICE)
-    return 2 * size**3 / min(timed(lambda: matrix @ matrix)[1] for _ in range(10))
+    products: list[Any] = [torch.matmul, onednn_product] if DEVICE == "cpu" and prefers_onednn() else [torch.matmul]
+    return 2 * size**3 / min(timed(partial(one, matrix, matrix))[1] for one in products for _ in range(10))
 
 
 def useful_flop(shape: Shape, requests: Sequence[Request]) -> float:

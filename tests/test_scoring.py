@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rebe_core import UserError
+from rebe_core.scoring import products
 from rebe_core.scoring.branch import BLOCK_NODES
 from rebe_core.scoring.cached import score_cached
 from rebe_core.scoring.model import load_model
@@ -31,6 +32,7 @@ ROUTES = {
     "mamba": "plain",
 }
 needs_deepspeed = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 BACKENDS = ["transformers", pytest.param("deepspeed", marks=needs_deepspeed)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -119,7 +121,9 @@ def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_wi
         ("llama", {"hidden_act": "gelu"}, False),
     ],
 )
-def test_lean_layers_use_every_norm_and_bias(tmp_path, family, changes, lean):
+@pytest.mark.parametrize("onednn", [False, pytest.param(True, marks=needs_onednn)])
+def test_lean_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, changes, lean, onednn):
+    monkeypatch.setattr(products, "prefers_onednn", lambda: onednn)
     model, requests, calls = load_model(tiny.save_model(family, tmp_path, **changes)), few_shot_requests(), []
     for vector in model.module.parameters():
         if vector.ndim == 1:  # A new model has ones and zeros there, which could be left out unnoticed.
@@ -128,6 +132,18 @@ def test_lean_layers_use_every_norm_and_bias(tmp_path, family, changes, lean):
         scores = score_packed(model, requests, 48)
     assert (not calls) == lean
     np.testing.assert_allclose(scores, score_plain(model, requests), atol=1e-4, rtol=0)
+
+
+@needs_onednn
+@pytest.mark.parametrize(("dtype", "expected"), [("float32", {48}), ("bfloat16", set())])
+def test_onednn_gets_only_full_batches_in_float32(models, monkeypatch, dtype, expected):
+    rows, product = set(), products.onednn_product
+    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "onednn_product", lambda x, *rest: rows.add(x.shape[1]) or product(x, *rest))
+    model = load_model(models["llama"], dtype=dtype)
+    for length in (90, 91, 92):
+        score_packed(model, few_shot_requests(length), 48)
+    assert rows == expected
 
 
 def test_lean_layers_hold_activations_whose_squares_overflow_float16(models):

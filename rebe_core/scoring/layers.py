@@ -1,6 +1,6 @@
 """Making a model's layers attend by the branch, and sparing those of Llama's kind their copies of the activations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import silu
 from transformers import AttentionInterface
 
+from rebe_core.scoring import products
 from rebe_core.scoring.branch import Branch
 
 IMPLEMENTATION = "rebe_branch"
@@ -18,10 +19,11 @@ LEAN_LAYERS = tuple(
     for family in ("Llama", "Mistral", "Qwen2", "Qwen3")
 )
 """By full name, since a checkpoint's own code may do something else under the same short one."""
+Project = Callable[[Any, Tensor], Tensor]
 
 
 @contextmanager
-def along(branch: Branch, module: Any) -> Iterator[None]:
+def along(branch: Branch, module: Any, batch_tokens: int) -> Iterator[None]:
     config = module.config
     lean = [
         one
@@ -31,7 +33,7 @@ def along(branch: Branch, module: Any) -> Iterator[None]:
     usual, config._attn_implementation = config._attn_implementation, IMPLEMENTATION
     wrapped = {layer: layer.forward for layer in lean if "forward" in vars(layer)}  # Such as for checkpointing.
     for layer in lean:
-        layer.forward = partial(_lean_layer, layer, branch, layer is lean[-1])
+        layer.forward = partial(_lean_layer, layer, branch, partial(products.project, batch_tokens), layer is lean[-1])
     try:
         yield
     finally:
@@ -54,13 +56,21 @@ AttentionInterface.register(IMPLEMENTATION, _attention)
 
 
 def _lean_layer(
-    layer: Any, branch: Branch, last: bool, /, states: Tensor, *, position_embeddings: tuple[Tensor, Tensor], **_: Any
+    layer: Any,
+    branch: Branch,
+    project: Project,
+    last: bool,
+    /,
+    states: Tensor,
+    *,
+    position_embeddings: tuple[Tensor, Tensor],
+    **_: Any,
 ) -> Tensor:
     """The layer's arithmetic, done in place. The last one is finished only where a score is read."""
     attention, normed = layer.self_attn, _norm(layer.input_layernorm, states)
     query, key, value = (
-        project(normed)[0].unflatten(-1, (-1, attention.head_dim))
-        for project in (attention.q_proj, attention.k_proj, attention.v_proj)
+        project(one, normed)[0].unflatten(-1, (-1, attention.head_dim))
+        for one in (attention.q_proj, attention.k_proj, attention.v_proj)
     )
     if hasattr(attention, "q_norm"):
         query, key = _norm(attention.q_norm, query), _norm(attention.k_norm, key)
@@ -69,15 +79,16 @@ def _lean_layer(
         attention.layer_idx, _rotate(query, cos, sin), _rotate(key, cos, sin), value, attention.scaling
     ).flatten(1)[None]
     if not last:
-        return _finish(layer, states, attended)
-    read = _finish(layer, states[:, branch.read_at], attended[:, branch.read_at])
+        return _finish(layer, project, states, attended)
+    read = _finish(layer, project, states[:, branch.read_at], attended[:, branch.read_at])
     return torch.zeros_like(states).index_copy_(1, branch.read_at, read)
 
 
-def _finish(layer: Any, states: Tensor, attended: Tensor) -> Tensor:
-    states = layer.self_attn.o_proj(attended).add_(states)
+def _finish(layer: Any, project: Project, states: Tensor, attended: Tensor) -> Tensor:
+    states = project(layer.self_attn.o_proj, attended).add_(states)
     mlp, normed = layer.mlp, _norm(layer.post_attention_layernorm, states)
-    return mlp.down_proj(silu(mlp.gate_proj(normed), inplace=True).mul_(mlp.up_proj(normed))).add_(states)
+    gated = silu(project(mlp.gate_proj, normed), inplace=True).mul_(project(mlp.up_proj, normed))
+    return project(mlp.down_proj, gated).add_(states)
 
 
 def _norm(norm: Any, states: Tensor) -> Tensor:

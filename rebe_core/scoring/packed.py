@@ -25,7 +25,7 @@ def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens
     log_probs = torch.zeros(len(reads), device=model.device)
     past = (Branch if model.module.config.model_type in FAMILIES else _MaskedCache)(trie, model.module)
 
-    with along(past, model.module) if isinstance(past, Branch) else nullcontext():
+    with along(past, model.module, batch_tokens) if isinstance(past, Branch) else nullcontext():
         # The short batch comes first, so the load-time probe ends on a full one.
         for start, stop in pairwise(sorted({0, *range(len(token), 0, -batch_tokens)})):
             first, last = np.searchsorted(trie.reads[:, 0], [start, stop])
