@@ -24,6 +24,7 @@ def score_plain(model: LanguageModel, requests: Sequence[Request]) -> NDArray[np
 @torch.inference_mode()
 def token_log_probs(model: LanguageModel, context: Tokens, continuation: Tokens) -> NDArray[np.float64]:
     tokens = torch.tensor([context + continuation[:-1]], device=model.device)
+    # Not `model.logits`: a model that misreads its tensor of positions would then fool the probe on both sides.
     only_read = {"logits_to_keep": len(continuation)} if "logits_to_keep" in model.arguments else {}
     logits = model.run(tokens, **only_read)[0, -len(continuation) :]
     log_probs = logits.float().log_softmax(-1)
