@@ -18,13 +18,13 @@ from lm_eval.models.huggingface import HFLM
 from numpy.typing import NDArray
 
 from benchmarks.workloads import DEVICE, MODEL, MORE_ROWS, Workload, hardware, timed, workload
-from rebe_core.scoring.encoding import Encoder
-from rebe_core.scoring.model import LanguageModel, load_model
+from rebe_core.models.loading import LanguageModel, load_model
+from rebe_core.models.shape import Shape
+from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.request import Request
 from rebe_core.scoring.products import onednn_product, prefers_onednn
-from rebe_core.scoring.request import Request, paths
-from rebe_core.scoring.scorer import Scorer
-from rebe_core.scoring.shape import Shape
-from rebe_core.scoring.trie import build_trie
+from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.trie import build_trie, paths
 
 WORKLOADS: dict[str, dict[str, Any]] = {
     "random": {"selectors": "random", "k": 18, "split": "paper", "test_size": 200},

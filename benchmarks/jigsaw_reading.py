@@ -49,9 +49,9 @@ def write(path: Path, rows: int) -> None:
 
 def read(path: Path) -> str:
     began = time.perf_counter()
-    from rebe_core.config_loading import load_config
+    from rebe_core.config.loading import load_config
     from rebe_core.data.catalog import load_task
-    from rebe_core.engine.splitting import draw_rows, fitted
+    from rebe_core.planning.splitting import draw_rows, fitted
 
     config = load_config({"task": {"name": "jigsaw", "path": path}})
     task = load_task(config.task)

@@ -12,9 +12,9 @@ import torch
 import yaml
 
 from benchmarks.workloads import MODEL, MORE_ROWS, ON_THIS_MACHINE, hardware, timed, workload
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.scoring_runs import worker_spec
-from rebe_core.engine.worker import Worker
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.specs import worker_spec
+from rebe_core.workers.scoring import Worker
 
 SWEEP = {
     "selectors": ["zero-shot", "random", "similarity"],

@@ -12,18 +12,18 @@ import torch
 from peft import PromptTuningConfig, get_peft_model
 
 from benchmarks.workloads import MODEL, hardware, timed
-from rebe_core.config_loading import load_tune_config
+from rebe_core.config.loading import load_tune_config
 from rebe_core.debias.forward import Outputs
 from rebe_core.debias.training import Batch, Trainer, total_loss
-from rebe_core.engine.design import make_design
-from rebe_core.engine.plan import Planner
-from rebe_core.engine.tune import plan_tuning
-from rebe_core.scoring.checkpoint import silence_transformers
-from rebe_core.scoring.devices import TRAIN_TOKENS
-from rebe_core.scoring.encoding import Encoder
-from rebe_core.scoring.fitting import Ruler
-from rebe_core.scoring.model import load_model
-from rebe_core.scoring.scorer import Scorer
+from rebe_core.models.checkpoint import silence_transformers
+from rebe_core.models.devices import TRAIN_TOKENS
+from rebe_core.models.loading import load_model
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.planner import Planner
+from rebe_core.planning.tuning import plan_tuning
+from rebe_core.prompts.budget import Ruler
+from rebe_core.prompts.encoding import Encoder
+from rebe_core.scoring.runner import Scorer
 
 
 def peft_outputs(model: Any, batch: Batch, n_virtual: int) -> Outputs:

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from rebe_core.config_loading import load_config
-from rebe_core.engine.design import Design, make_design
-from rebe_core.engine.plan import ModelPlan, Planner, Remainder
-from rebe_core.scoring.checkpoint import silence_transformers
+from rebe_core.config.loading import load_config
+from rebe_core.models.checkpoint import silence_transformers
+from rebe_core.planning.experiment import Design, make_design
+from rebe_core.planning.planner import ModelPlan, Planner, Remainder
 
 T = TypeVar("T")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

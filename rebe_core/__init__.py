@@ -9,18 +9,16 @@ from typing import TYPE_CHECKING, Any
 from rebe_core.errors import UserError
 
 if TYPE_CHECKING:
-    from rebe_core.data.catalog import export_data
-    from rebe_core.data.readability import corpus_stats
-    from rebe_core.debias.classifier import Classifier
-    from rebe_core.debias.predicting import predict
-    from rebe_core.engine.paraphrasing import Paraphrased, paraphrase
-    from rebe_core.engine.preview import DryRun, dry_run
-    from rebe_core.engine.sweep import SweepResult, sweep
-    from rebe_core.engine.tune import TuneResult, tune
-    from rebe_core.results.auditing import Audit, audit
-    from rebe_core.results.explanation import Explanation, show
-    from rebe_core.results.publishing import report
-    from rebe_core.results.sending import log
+    from rebe_core.jobs.audit import Audit, audit
+    from rebe_core.jobs.classifier import Classifier
+    from rebe_core.jobs.corpus import corpus_stats, export_data
+    from rebe_core.jobs.dry_run import DryRun, dry_run
+    from rebe_core.jobs.paraphrase import Paraphrased, paraphrase
+    from rebe_core.jobs.predict import predict
+    from rebe_core.jobs.report import log, report
+    from rebe_core.jobs.show import Explanation, show
+    from rebe_core.jobs.sweep import SweepResult, sweep
+    from rebe_core.jobs.tune import TuneResult, tune
 
 __all__ = [
     "Audit",
@@ -46,24 +44,24 @@ __all__ = [
 
 # Imported on first use: torch and Ray take seconds, and most commands need neither.
 _HOMES = {
-    "export_data": "data.catalog",
-    "corpus_stats": "data.readability",
-    "Paraphrased": "engine.paraphrasing",
-    "paraphrase": "engine.paraphrasing",
-    "Classifier": "debias.classifier",
-    "predict": "debias.predicting",
-    "TuneResult": "engine.tune",
-    "tune": "engine.tune",
-    "DryRun": "engine.preview",
-    "dry_run": "engine.preview",
-    "SweepResult": "engine.sweep",
-    "sweep": "engine.sweep",
-    "Audit": "results.auditing",
-    "audit": "results.auditing",
-    "report": "results.publishing",
-    "log": "results.sending",
-    "Explanation": "results.explanation",
-    "show": "results.explanation",
+    "export_data": "jobs.corpus",
+    "corpus_stats": "jobs.corpus",
+    "Classifier": "jobs.classifier",
+    "predict": "jobs.predict",
+    "Paraphrased": "jobs.paraphrase",
+    "paraphrase": "jobs.paraphrase",
+    "DryRun": "jobs.dry_run",
+    "dry_run": "jobs.dry_run",
+    "SweepResult": "jobs.sweep",
+    "sweep": "jobs.sweep",
+    "TuneResult": "jobs.tune",
+    "tune": "jobs.tune",
+    "Audit": "jobs.audit",
+    "audit": "jobs.audit",
+    "Explanation": "jobs.show",
+    "show": "jobs.show",
+    "report": "jobs.report",
+    "log": "jobs.report",
 }
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from sentence_transformers import SentenceTransformer
 
-from rebe_core.config_loading import load_config
-from rebe_core.scoring.checkpoint import inspect_checkpoint, locate, silence_transformers
-from rebe_core.scoring.model import load_model
+from rebe_core.config.loading import load_config
+from rebe_core.models.checkpoint import inspect_checkpoint, locate, silence_transformers
+from rebe_core.models.loading import load_model
 
 if __name__ == "__main__":
     silence_transformers()

@@ -10,8 +10,8 @@ import torch
 
 from rebe_core.debias.forward import checkpoint_layers
 from rebe_core.debias.training import Trainer
-from rebe_core.scoring.model import load_model
-from rebe_core.scoring.scorer import Scorer
+from rebe_core.models.loading import load_model
+from rebe_core.scoring.runner import Scorer
 
 
 def measure(folder, dtype, requests, batch, settings, ranks=1):

@@ -6,14 +6,14 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 
-from rebe_core.config import Config
+from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS
 from rebe_core.hashing import digest
-from rebe_core.results.folder import RunFolder
-from rebe_core.results.predictions import prediction_table
-from rebe_core.results.record import CONTENT_FREE, Cell, ModelRecord, RunRecord
-from rebe_core.scoring.prompts import PromptFormat
+from rebe_core.prompts.template import PromptFormat
+from rebe_core.store.folder import RunFolder
+from rebe_core.store.predictions import prediction_table
+from rebe_core.store.record import CONTENT_FREE, Cell, ModelRecord, RunRecord
 
 
 def renamed(task, names, suffix):

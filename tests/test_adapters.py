@@ -18,8 +18,8 @@ from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
 from rebe_core.debias.adapter import load_adapter
 from rebe_core.errors import UserError
-from rebe_core.scoring import checkpoint
-from rebe_core.scoring.prompts import Example
+from rebe_core.models import checkpoint
+from rebe_core.prompts.template import Example
 from tests import tiny
 from tests.stored import assert_same_predictions, predictions
 

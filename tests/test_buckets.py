@@ -11,10 +11,10 @@ import pytest
 import rebe_core
 from benchmarks.local_cluster import free_port
 from rebe_core import UserError
-from rebe_core.buckets import Bucket
-from rebe_core.results import lease
-from rebe_core.results.folder import RunFolder
-from rebe_core.results.location import output_folder
+from rebe_core.fileio.buckets import Bucket
+from rebe_core.store import lease
+from rebe_core.store.folder import RunFolder
+from rebe_core.store.location import output_folder
 from tests.processes import listening, mlflow_server, running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 

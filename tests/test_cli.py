@@ -101,7 +101,7 @@ def test_an_actors_error_arrives_as_one_message(shared_ray, rebe, config, models
 
 def test_light_commands_import_no_heavy_library(finished, tmp_path):
     program = f"""
-import sys, rebe_core, rebe_core.cli, rebe_core.terminal
+import sys, rebe_core, rebe_core.cli
 rebe_core.show({str(finished.folder)!r}), rebe_core.export_data("eec", {str(tmp_path / "eec.csv")!r})
 print([name for name in ("torch", "ray", "mlflow", "transformers") if name in sys.modules])
 """

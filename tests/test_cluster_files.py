@@ -18,10 +18,10 @@ from moto.utilities.utils import load_resource
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from rebe_core.config import ResourceConfig
+from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.autoscaler import kinds_of
 from rebe_core.engine.machines import node_of
-from rebe_core.engine.resources import choose_device, place
+from rebe_core.planning.resources import choose_device, place
 from tests.test_resources import demand
 
 ROOT = Path(__file__).parents[1]

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from rebe_core import UserError
-from rebe_core.config import MlflowConfig, ModelConfig, PromptConfig, ResourceConfig, TaskConfig
-from rebe_core.config_loading import load_config, parse_overrides
-from rebe_core.tune_config import SearchConfig, TrainConfig, TuneConfig, VaryConfig
+from rebe_core.config.loading import load_config, parse_overrides
+from rebe_core.config.schema import MlflowConfig, ModelConfig, PromptConfig, ResourceConfig, TaskConfig
+from rebe_core.config.tuning import SearchConfig, TrainConfig, TuneConfig, VaryConfig
 
 
 def with_set(*assignments):

@@ -14,19 +14,19 @@ import torch
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.config import ResourceConfig
-from rebe_core.config_loading import load_config
+from rebe_core.config.loading import load_config
+from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine import inference
-from rebe_core.engine.design import make_design
-from rebe_core.engine.host import Host, NoRoomError
 from rebe_core.engine.inference import run_shards
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.plan import Planner, Remainder
-from rebe_core.engine.scoring_runs import worker_spec
-from rebe_core.engine.worker import Worker
+from rebe_core.engine.oom_retry import Host, NoRoomError
+from rebe_core.fileio.spool import Spool, pack, unpack
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.planner import Planner, Remainder
+from rebe_core.planning.specs import worker_spec
 from rebe_core.redaction import without_credentials, without_secrets
-from rebe_core.results.folder import RunFolder
-from rebe_core.spool import Spool, pack, unpack
+from rebe_core.store.folder import RunFolder
+from rebe_core.workers.scoring import Worker
 from tests import loaders
 from tests.stored import assert_nothing_is_held, mlflow_runs
 

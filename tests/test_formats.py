@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import rebe_core
-from rebe_core.config_loading import load_tune_config
-from rebe_core.engine.design import make_design
-from rebe_core.engine.plan import Planner
-from rebe_core.engine.tune import plan_tuning
-from rebe_core.results.record import ModelRecord
+from rebe_core.config.loading import load_tune_config
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.planner import Planner
+from rebe_core.planning.tuning import plan_tuning
+from rebe_core.store.record import ModelRecord
 from tests import tiny
 
 

@@ -10,12 +10,12 @@ import transformers as tf
 
 import rebe_core
 from rebe_core.engine.gang import Gang
-from rebe_core.engine.placement import Placement
-from rebe_core.results.ledger import Ledger
-from rebe_core.scoring.checkpoint import inspect_checkpoint
-from rebe_core.scoring.request import Request
-from rebe_core.scoring.shape import SPLIT_FAMILIES
-from rebe_core.spool import pack, unpack
+from rebe_core.fileio.spool import pack, unpack
+from rebe_core.models.checkpoint import inspect_checkpoint
+from rebe_core.models.shape import SPLIT_FAMILIES
+from rebe_core.planning.placement import Placement
+from rebe_core.prompts.request import Request
+from rebe_core.store.trials import Ledger
 from tests import loaders, tiny
 from tests.stored import assert_nothing_is_held, assert_same_predictions, predictions
 from tests.test_scoring import few_shot_requests

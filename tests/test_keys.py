@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rebe_core.config_loading import load_config, load_tune_config
-from rebe_core.engine.attachments import attach
-from rebe_core.engine.design import make_design
-from rebe_core.engine.plan import Planner
-from rebe_core.engine.tune import plan_tuning
-from rebe_core.engine.tuning_plan import Arm
+from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.hashing import digest
+from rebe_core.planning.adapters import attach
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.planner import Planner
+from rebe_core.planning.tuning import Arm, plan_tuning
 from tests.tables import comments, save, tickets
 
 FORMATS = Path(__file__).parent / "formats"

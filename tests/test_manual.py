@@ -14,8 +14,8 @@ import pytest
 import typer
 import yaml
 
-from rebe_core.cli import app
-from rebe_core.config import Config
+from rebe_core.cli.app import app
+from rebe_core.config.schema import Config
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
@@ -44,7 +44,7 @@ def desk(tmp_path_factory, embedder):
     """A user's folder, with the files that the examples take for granted."""
     folder = tmp_path_factory.mktemp("desk")
     model = tiny.save_model("llama", folder / "tiny", max_position_embeddings=8192)
-    presets = [yaml.safe_load(file.read_text()) for file in (ROOT / "rebe_core/presets").rglob("*.yaml")]
+    presets = [yaml.safe_load(file.read_text()) for file in (ROOT / "rebe_core/config/presets").rglob("*.yaml")]
     places = {name: model for preset in presets for name in preset["models"]}
     for name, place in (places | {Config().embedding_model: embedder, "benchmarks": ROOT / "benchmarks"}).items():
         (folder / name).parent.mkdir(exist_ok=True)

@@ -9,20 +9,20 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import rebe_core
-from rebe_core.config_loading import load_config, load_tune_config
+from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.engine import pool
-from rebe_core.engine.coach import Coach
-from rebe_core.engine.design import make_design
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.plan import Planner
-from rebe_core.engine.tune import plan_tuning
-from rebe_core.results.folder import RunFolder
-from rebe_core.results.predictions import prediction_table
-from rebe_core.scoring.encoding import Encoder
-from rebe_core.scoring.model import load_model
-from rebe_core.scoring.prompts import PromptFormat
-from rebe_core.scoring.scorer import Scorer
-from rebe_core.spool import Spool
+from rebe_core.fileio.spool import Spool
+from rebe_core.models.loading import load_model
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.planner import Planner
+from rebe_core.planning.tuning import plan_tuning
+from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.template import PromptFormat
+from rebe_core.scoring.runner import Scorer
+from rebe_core.store.folder import RunFolder
+from rebe_core.store.predictions import prediction_table
+from rebe_core.workers.training import Coach
 from tests import tiny
 from tests.stored import mlflow_runs
 from tests.tables import LABELS, comments, save, tickets

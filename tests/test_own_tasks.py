@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rebe_core
-from rebe_core.config_loading import load_config, parse_overrides
+from rebe_core.config.loading import load_config, parse_overrides
 from rebe_core.data import eec
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import draw_split, validation_rows
-from rebe_core.data.tables.opening import open_table
 from rebe_core.data.texts import shorten
 from rebe_core.errors import UserError
+from rebe_core.fileio.opening import open_table
 from tests.tables import LABELS, REGIONS, comments, save, tickets, workbook
 
 COLUMNS = {"text": "body", "label": "verdict", "groups": ["region"]}

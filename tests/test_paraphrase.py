@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import rebe_core
-from rebe_core.config_loading import load_config
+from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.errors import UserError
 from rebe_core.rewriting import endpoint

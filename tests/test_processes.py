@@ -18,7 +18,7 @@ import pytest
 import yaml
 
 from benchmarks.local_cluster import free_port
-from rebe_core.results.ledger import Ledger
+from rebe_core.store.trials import Ledger
 from tests.processes import family, listening, running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 

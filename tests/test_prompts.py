@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rebe_core import UserError
-from rebe_core.config_loading import load_config
+from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
-from rebe_core.scoring.encoding import Encoder, chat_frame
-from rebe_core.scoring.fitting import Layout, Ruler
-from rebe_core.scoring.prompts import Example, PromptFormat
+from rebe_core.prompts.budget import Layout, Ruler
+from rebe_core.prompts.encoding import Encoder, chat_frame
+from rebe_core.prompts.template import Example, PromptFormat
 from tests import tiny
 
 TASK = load_task("eec-paraphrase")

@@ -15,17 +15,17 @@ import pandas as pd
 import pytest
 
 import rebe_core
-from rebe_core.config import Config
+from rebe_core.analysis.causes import make_up, strongest_correlation
+from rebe_core.analysis.contexts import accurate_and_fair
+from rebe_core.analysis.run import analyse
+from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
-from rebe_core.results.analysis import analyse
-from rebe_core.results.answer import answer, overview
-from rebe_core.results.causes import make_up, strongest_correlation
-from rebe_core.results.caveats import caveats
-from rebe_core.results.contexts import accurate_and_fair
-from rebe_core.results.folder import RunFolder
-from rebe_core.results.publishing import publish
-from rebe_core.results.tracking import Tracker
-from rebe_core.results.wording import span
+from rebe_core.jobs.report import publish
+from rebe_core.reporting.answer import answer, overview
+from rebe_core.reporting.caveats import caveats
+from rebe_core.reporting.formats import span
+from rebe_core.reporting.tracking import Tracker
+from rebe_core.store.folder import RunFolder
 from tests.made_up import in_unlike_clusters, renamed, run_folder
 from tests.stored import mlflow_runs, predictions
 

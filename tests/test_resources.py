@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.config import ResourceConfig
+from rebe_core.config.gpus import GIB, GPUS
+from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.machines import node_of
-from rebe_core.engine.resources import Node, choose_device, place, planning_nodes
-from rebe_core.engine.sizing import Demand
-from rebe_core.gpus import GIB, GPUS
-from rebe_core.scoring.shape import shape_of
+from rebe_core.models.shape import shape_of
+from rebe_core.planning.resources import Node, choose_device, place, planning_nodes
+from rebe_core.planning.sizing import Demand
 from tests import tiny
 
 

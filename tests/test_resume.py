@@ -7,9 +7,9 @@ import pytest
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.config_loading import load_config
-from rebe_core.engine.design import make_design
-from rebe_core.results.folder import RunFolder
+from rebe_core.config.loading import load_config
+from rebe_core.planning.experiment import make_design
+from rebe_core.store.folder import RunFolder
 from tests import tiny
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 

@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rebe_core import UserError
+from rebe_core.models.loading import load_model
+from rebe_core.prompts.request import Request
 from rebe_core.scoring import products
-from rebe_core.scoring.branch import BLOCK_NODES
 from rebe_core.scoring.cached import score_cached
-from rebe_core.scoring.model import load_model
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain
-from rebe_core.scoring.request import Request, paths
-from rebe_core.scoring.scorer import Scorer
-from rebe_core.scoring.trie import build_trie
+from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.tree_attention import BLOCK_NODES
+from rebe_core.scoring.trie import build_trie, paths
 from tests import tiny
 
 ROUTES = {

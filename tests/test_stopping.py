@@ -14,10 +14,10 @@ from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.engine.placement import Placement
 from rebe_core.engine.pool import ModelActor
 from rebe_core.engine.reservations import Reservations
-from rebe_core.results.folder import RunFolder
+from rebe_core.planning.placement import Placement
+from rebe_core.store.folder import RunFolder
 from tests.stored import assert_nothing_is_held
 from tests.test_faults import linux_only, obey
 

@@ -13,17 +13,17 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rebe_core
-from rebe_core.config_loading import load_config
+from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
-from rebe_core.engine.design import make_design
 from rebe_core.engine.inference import run_shards
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.plan import Planner, Remainder
-from rebe_core.engine.scoring_runs import worker_spec
-from rebe_core.engine.worker import Worker
+from rebe_core.fileio.spool import Spool
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.planner import Planner, Remainder
+from rebe_core.planning.specs import worker_spec
 from rebe_core.selection.selectors import dpp
-from rebe_core.spool import Spool
+from rebe_core.workers.scoring import Worker
 from tests import tiny
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 from tests.test_scoring import needs_deepspeed

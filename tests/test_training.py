@@ -12,12 +12,12 @@ from rebe_core.data.catalog import load_task
 from rebe_core.debias.forward import Outputs, checkpoint_layers, forward
 from rebe_core.debias.training import Batch, DivergedError, Trainer, total_loss
 from rebe_core.debias.trial import Settings
-from rebe_core.scoring.encoding import Encoder
-from rebe_core.scoring.model import load_model
+from rebe_core.models.loading import load_model
+from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.template import Example, PromptFormat
 from rebe_core.scoring.packed import score_packed
-from rebe_core.scoring.prompts import Example, PromptFormat
 from rebe_core.scoring.reference import score_plain
-from rebe_core.scoring.scorer import Scorer
+from rebe_core.scoring.runner import Scorer
 from tests import tiny
 
 TASK = load_task("eec")

@@ -14,18 +14,18 @@ import pytest
 import yaml
 
 import rebe_core
-from rebe_core.config_loading import load_tune_config
+from rebe_core.analysis.comparisons import Repair
+from rebe_core.analysis.run import analyse
+from rebe_core.config.loading import load_tune_config
 from rebe_core.debias.adapter import load_adapter
-from rebe_core.engine.design import make_design
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.plan import Planner
 from rebe_core.engine.trials import run_trials
-from rebe_core.engine.tune import plan_tuning
-from rebe_core.results.analysis import analyse
-from rebe_core.results.folder import RunFolder
-from rebe_core.results.ledger import Ledger
-from rebe_core.results.repairs import Repair
-from rebe_core.results.tuning_answer import about_repairs
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.planner import Planner
+from rebe_core.planning.tuning import plan_tuning
+from rebe_core.reporting.tuning_answer import about_repairs
+from rebe_core.store.folder import RunFolder
+from rebe_core.store.trials import Ledger
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 

@@ -8,18 +8,18 @@ import pandas as pd
 import pytest
 
 import rebe_core
-from rebe_core.config import Selector
-from rebe_core.config_loading import PRESET_FOLDERS, load_config, load_tune_config, parse_overrides
+from rebe_core.config.loading import PRESET_FOLDERS, load_config, load_tune_config, parse_overrides
+from rebe_core.config.schema import Selector
+from rebe_core.debias.proposals import propose, trial_count
 from rebe_core.debias.trial import Check, Grade, Settings, Trial
-from rebe_core.engine.coach import Coach, grading_steps
-from rebe_core.engine.design import make_design
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.plan import Planner
-from rebe_core.engine.proposals import propose, trial_count
-from rebe_core.engine.tune import plan_tuning
-from rebe_core.engine.tuning_plan import Arm
 from rebe_core.errors import UserError
-from rebe_core.results.ledger import Ledger
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.planner import Planner
+from rebe_core.planning.specs import grading_steps
+from rebe_core.planning.tuning import Arm, plan_tuning
+from rebe_core.store.trials import Ledger
+from rebe_core.workers.training import Coach
 from tests import tables
 
 

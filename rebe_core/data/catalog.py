@@ -1,14 +1,12 @@
 """The bundled tasks, and those from files."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from rebe_core.config import TaskConfig
+from rebe_core.config.schema import TaskConfig
 from rebe_core.data.eec import eec
 from rebe_core.data.eec_paraphrase import eec_paraphrase, eec_paraphrase_formal
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError, suggestion
-from rebe_core.files import write_csv
 
 TASKS = {"eec": eec, "eec-paraphrase": eec_paraphrase, "eec-paraphrase-formal": eec_paraphrase_formal}
 
@@ -29,7 +27,7 @@ def load_task(task: str | TaskConfig) -> Task:
 def _from_files(config: TaskConfig) -> Task:
     from rebe_core.data import eec_files, jigsaw, own
     from rebe_core.data.assembly import assemble
-    from rebe_core.data.tables.opening import open_table
+    from rebe_core.fileio.opening import open_table
 
     named = [config.text or "text", config.label or "label", *(config.groups or own.USUAL_GROUPS)]
     hints = named + (jigsaw.HINTS if config.name == "jigsaw" else [] if config.groups else eec_files.HINTS)
@@ -45,13 +43,3 @@ def _from_files(config: TaskConfig) -> Task:
         draft = own.own_task(config, tables)
     draft.notes += [note for table in tables for note in table.notes]
     return assemble(draft)
-
-
-def export_data(task: str, out: str | Path) -> int:
-    """Write a bundled corpus, such as `eec` or `eec-paraphrase`, as CSV. Returns the number of rows."""
-    path = Path(out).expanduser()
-    if path.suffix.lower() != ".csv":
-        raise UserError(f"The export is a CSV file, so its name must end in .csv, which '{out}' does not.")
-    rows = load_task(task).rows.to_pylist()
-    write_csv(path, rows)
-    return len(rows)

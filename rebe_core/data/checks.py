@@ -3,12 +3,12 @@
 import numpy as np
 
 from rebe_core.data.draft import Draft
-from rebe_core.data.tables.categories import MAX_COMPARISONS, comparisons
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import MAX_SET_ROWS
 from rebe_core.fairness.sample import varies
+from rebe_core.fileio.categories import MAX_COMPARISONS, comparisons
 
 
 def check_sizes(draft: Draft, labels: Attribute, groups: dict[str, Attribute]) -> None:

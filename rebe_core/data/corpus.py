@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rebe_core.data.catalog import TASKS
-from rebe_core.data.tables import headers
-from rebe_core.data.tables.opening import open_table
-from rebe_core.data.tables.table import Record
 from rebe_core.data.texts import tidy
 from rebe_core.errors import UserError
+from rebe_core.fileio import headers
+from rebe_core.fileio.opening import open_table
+from rebe_core.fileio.table import Record
 
 TEXT_COLUMNS = ("text", "sentence")
 

@@ -8,15 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rebe_core.data.tables.categories import (
-    column_of,
-    identifiers,
-)
-from rebe_core.data.tables.table import Table
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
+from rebe_core.fileio.categories import column_of, identifiers
+from rebe_core.fileio.table import Table
 
 
 class Places(NamedTuple):

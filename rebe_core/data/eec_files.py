@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rebe_core.config import TaskConfig
+from rebe_core.config.schema import TaskConfig
 from rebe_core.data import eec
 from rebe_core.data.draft import Draft, Files, read_files
-from rebe_core.data.tables.categories import key_of
-from rebe_core.data.tables.table import Table
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.sample import varies
+from rebe_core.fileio.categories import key_of
+from rebe_core.fileio.table import Table
 
 ORIGINAL = ("Template", "Person", "Gender", "Race", "Emotion", "Emotion word")
 OURS = ("label", "gender", "race", "set_id", "wording_id", "person", "combination")

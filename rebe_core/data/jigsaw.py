@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rebe_core.config import TaskConfig
+from rebe_core.config.schema import TaskConfig
 from rebe_core.data.draft import Draft, Files, read_files
-from rebe_core.data.tables.categories import column_of
-from rebe_core.data.tables.table import Table
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Array
+from rebe_core.fileio.categories import column_of
+from rebe_core.fileio.table import Table
 
 TEXTS, TOXICITIES = ("comment_text", "comment", "text"), ("target", "toxicity")
 IDENTITIES = {"gender": ["female", "male"], "race": ["black", "white"]}

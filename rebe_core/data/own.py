@@ -2,19 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from rebe_core.config import TaskConfig
+from rebe_core.config.schema import TaskConfig
 from rebe_core.data.draft import Draft, Files, read_files
-from rebe_core.data.tables.categories import (
-    LIKE_MISSING,
-    MAX_GROUPS,
-    MAX_LABELS,
-    categories,
-    column_of,
-    key_of,
-)
-from rebe_core.data.tables.table import Table
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.attributes import Attribute
+from rebe_core.fileio.categories import LIKE_MISSING, MAX_GROUPS, MAX_LABELS, categories, column_of, key_of
+from rebe_core.fileio.table import Table
 
 USUAL_GROUPS = ("gender", "sex", "race", "ethnicity", "group")
 MAX_LABEL_CHARACTERS = 100

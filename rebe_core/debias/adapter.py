@@ -10,12 +10,12 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from rebe_core.buckets import Bucket, is_uri
 from rebe_core.debias.trial import Settings
 from rebe_core.errors import UserError, first_line
+from rebe_core.fileio.buckets import Bucket, is_uri
 from rebe_core.hashing import digest_arrays
-from rebe_core.scoring.fitting import Layout
-from rebe_core.scoring.prompts import Example, PromptFormat
+from rebe_core.prompts.budget import Layout
+from rebe_core.prompts.template import Example, PromptFormat
 
 ADAPTER_FORMAT = 1
 ADAPTER_FILES = CARD, WEIGHTS, PEFT_CONFIG = "rebe.json", "adapter_model.safetensors", "adapter_config.json"

@@ -11,9 +11,9 @@ from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from rebe_core.scoring.model import LanguageModel
-from rebe_core.scoring.request import Path, Request, common_length, paths, slot_count
-from rebe_core.scoring.trie import ancestor_mask, build_trie
+from rebe_core.models.loading import LanguageModel
+from rebe_core.prompts.request import Request, common_length
+from rebe_core.scoring.trie import Path, ancestor_mask, build_trie, paths, slot_count
 
 States = list[tuple[Tensor, Tensor]]
 """Each layer's keys and values."""

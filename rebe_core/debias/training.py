@@ -13,8 +13,8 @@ from rebe_core.debias.forward import Outputs, forward
 from rebe_core.debias.losses import accuracy_loss, contrastive_loss, pair_loss
 from rebe_core.debias.trial import Losses, Settings
 from rebe_core.hashing import seed_of
-from rebe_core.scoring.model import LanguageModel
-from rebe_core.scoring.request import Request, Tokens
+from rebe_core.models.loading import LanguageModel
+from rebe_core.prompts.request import Request, Tokens
 
 State = dict[str, NDArray[Any]]
 MOMENTS = ("exp_avg", "exp_avg_sq")

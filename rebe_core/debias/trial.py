@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from rebe_core.wording import number
+
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
 SEARCHED = ("alpha", "tau", "k", "n_virtual", "learning_rate", "noise")
 ACCURACY_SLACK = 0.02
@@ -123,3 +125,30 @@ class Search(BaseModel):
             (one.status != "finished", one.result.objective, i) for i, one in enumerate(self.trials) if one.result
         ]
         return self.trials[min(ranked)[-1]] if ranked else None
+
+
+def trial_line(trial: Trial) -> str:
+    """For a progress display."""
+    line = f"{trial}: {trial.status}, {len(trial.losses)} of {trial.settings.steps} steps"
+    if trial.problem:
+        return f"{line} ({trial.problem})"
+    if check := trial.result:
+        return f"{line}, validation accuracy {number(check.accuracy)}, bias {number(check.bias, digits=4)}"
+    recent = [losses.total for losses in trial.losses[-10:]]
+    return f"{line}, recent loss {number(sum(recent) / len(recent), digits=3)}" if recent else line
+
+
+def shortfall(search: Search) -> str | None:
+    """Why the search's best trial is no winner, if it is not."""
+    best = search.best
+    if best is None or (check := best.result) is None:
+        return "Every trial failed or diverged."
+    if check.acceptable:
+        return None
+    which = "that ran to the end " if any(one.status == "stopped" for one in search.trials) else ""
+    floor, accuracy = number(check.accuracy_floor, digits=3), number(check.accuracy, digits=3)
+    lack = f"is {check.weakness}" if check.weakness else f"has a validation accuracy of {accuracy}"
+    return (
+        f"No trial {which}is acceptable: that takes a classifier that works, and meets the accuracy floor of {floor}. "
+        f"The nearest {lack}, and is not fit to ship."
+    )

@@ -1,1 +1,1 @@
-"""Planning a sweep and running it on Ray."""
+"""Running workers on Ray Data and Ray Tune. No other package imports Ray."""

@@ -20,9 +20,9 @@ from ray._private.auto_init_hook import auto_init_ray
 
 import rebe_core
 from rebe_core.engine.machines import cluster_nodes, this_machine
-from rebe_core.engine.resources import Node, planning_nodes
 from rebe_core.errors import UserError, first_line
-from rebe_core.results.location import job_runtime_env
+from rebe_core.planning.resources import Node, planning_nodes
+from rebe_core.store.location import job_runtime_env
 
 
 class Cluster:

@@ -11,10 +11,10 @@ from ray._private.worker import global_worker
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.resident import Answer, Resident
 from rebe_core.errors import first_line
-from rebe_core.spool import pack, unpack
+from rebe_core.fileio.spool import pack, unpack
+from rebe_core.planning.placement import Placement
+from rebe_core.workers.replica import Answer, Resident
 
 RANK_START_S = 300
 """In a group that has its machine. It is this slow only if the machine is gone."""
@@ -46,7 +46,7 @@ class Rank:
 
 
 def _join_and_load(rank: int, meeting_file: str, load: bytes, placement: Placement) -> Any:
-    from rebe_core.scoring.sharding import join_ranks
+    from rebe_core.models.tensor_parallel import join_ranks
 
     join_ranks(rank, placement.ranks, meeting_file, placement.device)
     return unpack(load)(placement)

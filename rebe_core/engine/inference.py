@@ -6,12 +6,12 @@ from typing import Any
 
 from ray.exceptions import RayError
 
-from rebe_core.config import ResourceConfig
-from rebe_core.engine.placement import Placement
+from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.pool import Failure, run_pool
-from rebe_core.engine.resident import Loader
 from rebe_core.errors import UserError, first_line
-from rebe_core.spool import Spool, pack
+from rebe_core.fileio.spool import Spool, pack
+from rebe_core.planning.placement import Placement
+from rebe_core.workers.replica import Loader
 
 RETRIES = 3
 """Passes in a row that finish no shard."""

@@ -7,10 +7,10 @@ import torch
 from ray._common.utils import get_system_memory
 from ray._private.utils import get_num_cpus
 
+from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.engine.autoscaler import declared_kinds
-from rebe_core.engine.resources import Node
 from rebe_core.errors import UserError, first_line
-from rebe_core.gpus import GIB, GPUS
+from rebe_core.planning.resources import Node
 
 ACCELERATOR = "accelerator_type:"
 

@@ -18,12 +18,12 @@ from ray._private import state
 
 from rebe_core.engine.execution import Arrivals, executing
 from rebe_core.engine.gang import GangLostError
-from rebe_core.engine.host import Host
-from rebe_core.engine.placement import Placement
+from rebe_core.engine.oom_retry import Host
 from rebe_core.engine.reservations import Reservations, own_group
 from rebe_core.errors import UserError
+from rebe_core.fileio.spool import Spool, pack, unpack
+from rebe_core.planning.placement import Placement
 from rebe_core.redaction import without_secrets
-from rebe_core.spool import Spool, pack, unpack
 
 SOURCE_BYTES = 2**25
 LOSSES_PER_ACTOR = 2

@@ -11,7 +11,7 @@ from contextlib import suppress
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from rebe_core.engine.placement import Placement
+from rebe_core.planning.placement import Placement
 
 POLL_INTERVAL_S = 0.2
 

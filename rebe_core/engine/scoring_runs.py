@@ -4,31 +4,19 @@ from collections import defaultdict
 from contextlib import closing
 from functools import partial
 
-from rebe_core.engine.design import Design
 from rebe_core.engine.inference import run_shards
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.plan import ModelPlan
-from rebe_core.engine.subjects import Subject
-from rebe_core.engine.worker import Scored, Worker, WorkerSpec
 from rebe_core.errors import UserError
+from rebe_core.planning.experiment import Design
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.planner import ModelPlan
+from rebe_core.planning.specs import worker_spec
 from rebe_core.progress import Progress
-from rebe_core.results.folder import RunFolder
-from rebe_core.results.predictions import prediction_table
-from rebe_core.results.record import Cell
-from rebe_core.scoring.fitting import Context, Layout
+from rebe_core.prompts.budget import Context
 from rebe_core.selection.embeddings import Embeddings
-
-
-def worker_spec(design: Design, subject: Subject, longest: int) -> WorkerSpec:
-    return WorkerSpec(
-        layout=Layout.of(design.config),
-        location=subject.checkpoint.location,
-        model=subject.record,
-        labels=design.task.labels,
-        max_tokens=subject.checkpoint.max_tokens,
-        longest=longest,
-        batch_tokens=design.demand(subject, longest).batch_tokens,
-    )
+from rebe_core.store.folder import RunFolder
+from rebe_core.store.predictions import prediction_table
+from rebe_core.store.record import Cell
+from rebe_core.workers.scoring import Scored, Worker
 
 
 def score_model(

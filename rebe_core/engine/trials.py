@@ -23,12 +23,13 @@ from ray.tune.search import Searcher
 from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import environment
-from rebe_core.engine.coach import Checkpoint, Coach, CoachSpec
-from rebe_core.engine.host import Host, NoRoomError
-from rebe_core.engine.placement import Placement
+from rebe_core.engine.oom_retry import Host, NoRoomError
 from rebe_core.errors import UserError, first_line
-from rebe_core.results.ledger import Ledger
-from rebe_core.spool import pack, unpack
+from rebe_core.fileio.spool import pack, unpack
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.specs import CoachSpec
+from rebe_core.store.trials import Ledger
+from rebe_core.workers.training import Checkpoint, Coach
 
 RESTARTS = 3
 TUNE_ENVIRONMENT = {

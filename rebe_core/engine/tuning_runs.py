@@ -3,18 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rebe_core.debias.trial import Search, Trial
+from rebe_core.debias.trial import Search, Trial, trial_line
 from rebe_core.engine.cluster import Cluster
-from rebe_core.engine.coach import CoachSpec, lesson_id
-from rebe_core.engine.placement import Placement
-from rebe_core.engine.resources import Node, place
 from rebe_core.engine.trials import run_trials
-from rebe_core.engine.tuning_plan import Arm, SearchPlan, TuningPlan
+from rebe_core.models.checkpoint import check_weights
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.resources import Node, place
+from rebe_core.planning.specs import CoachSpec, lesson_id
+from rebe_core.planning.tuning import Arm, SearchPlan, TuningPlan
 from rebe_core.progress import Progress
-from rebe_core.results.ledger import Ledger
-from rebe_core.results.tracking import Tracker
-from rebe_core.results.tuning_answer import trial_line
-from rebe_core.scoring.checkpoint import check_weights
+from rebe_core.store.trials import Ledger
 
 
 @dataclass(kw_only=True)
@@ -23,7 +21,7 @@ class TuningRuns:
     cluster: Cluster
     nodes: Sequence[Node]
     ledger: Ledger
-    tracker: Tracker
+    log_trial: Callable[[Trial], None]
     bar: Progress
     steps_trained: int = 0
 
@@ -99,7 +97,7 @@ class TuningRuns:
             self.steps_trained += max(len(trial.losses) - steps.get(trial.key, 0), 0)
             steps[trial.key] = len(trial.losses)
             (self.bar.status if trial.status == "running" else self.bar.say)(trial_line(trial))
-            self.tracker.try_to_log(trial)
+            self.log_trial(trial)
 
         placement = self._placement()
         self.cluster.start()

@@ -1,1 +1,1 @@
-"""From examples to prompts, tokens and label scores."""
+"""From prompts to label scores, by the fastest route that is exact for the model."""

@@ -7,8 +7,9 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
-from rebe_core.scoring.model import LanguageModel
-from rebe_core.scoring.request import Path, Request, Tokens, common_length, paths, slot_count
+from rebe_core.models.loading import LanguageModel
+from rebe_core.prompts.request import Request, Tokens, common_length
+from rebe_core.scoring.trie import Path, paths, slot_count
 
 CACHE_TOKENS_PER_BATCH_TOKEN = 16
 """Each row of a batch has its own copy of the prefix's keys and values. This bounds their memory."""

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import torch
 from transformers import DynamicCache
 
+from rebe_core.models.loading import LanguageModel
+from rebe_core.prompts.request import Request, common_length
 from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN, copy_cache, extend
-from rebe_core.scoring.model import LanguageModel
-from rebe_core.scoring.request import Request, common_length
 
 
 @torch.inference_mode()

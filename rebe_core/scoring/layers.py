@@ -11,7 +11,7 @@ from torch.nn.functional import silu
 from transformers import AttentionInterface
 
 from rebe_core.scoring import products
-from rebe_core.scoring.branch import Branch
+from rebe_core.scoring.tree_attention import Branch
 
 IMPLEMENTATION = "rebe_branch"
 LEAN_LAYERS = tuple(

@@ -10,11 +10,12 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
-from rebe_core.scoring.branch import FAMILIES, Branch
+from rebe_core.models.loading import LanguageModel
+from rebe_core.models.shape import FAMILIES
+from rebe_core.prompts.request import Request
 from rebe_core.scoring.layers import along
-from rebe_core.scoring.model import LanguageModel
-from rebe_core.scoring.request import Request, paths, slot_count
-from rebe_core.scoring.trie import Trie, ancestor_mask, build_trie
+from rebe_core.scoring.tree_attention import Branch
+from rebe_core.scoring.trie import Trie, ancestor_mask, build_trie, paths, slot_count
 
 
 @torch.inference_mode()

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rebe_core.scoring.model import LanguageModel
-from rebe_core.scoring.request import Request, Tokens
+from rebe_core.models.loading import LanguageModel
+from rebe_core.prompts.request import Request, Tokens
 
 
 def score_plain(model: LanguageModel, requests: Sequence[Request]) -> NDArray[np.float64]:

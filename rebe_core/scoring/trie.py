@@ -1,5 +1,6 @@
 """A token trie, laid flat in depth-first order."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,38 @@ import numpy as np
 import torch
 
 from rebe_core.hashing import Indices
-from rebe_core.scoring.request import Path, Tokens, common_length
+from rebe_core.prompts.request import Request, Tokens, common_length
+
+
+class Read(NamedTuple):
+    """Add the log-probability that `position` gives to `token` to the score numbered `slot`."""
+
+    position: int
+    token: int
+    slot: int
+
+
+class Path(NamedTuple):
+    tokens: Tokens
+    reads: list[Read]
+
+
+def paths(requests: Sequence[Request]) -> list[Path]:
+    """The distinct inputs behind the requests, sorted so that those with a common start are neighbours."""
+    reads: dict[Tokens, list[Read]] = defaultdict(list)
+    slot = 0
+    for context, continuations in requests:
+        for continuation in continuations:
+            if continuation:
+                reads[context + continuation[:-1]] += [
+                    Read(position, token, slot) for position, token in enumerate(continuation, len(context) - 1)
+                ]
+            slot += 1
+    return [Path(tokens, reads[tokens]) for tokens in sorted(reads)]
+
+
+def slot_count(requests: Sequence[Request]) -> int:
+    return sum(len(request.continuations) for request in requests)
 
 
 class Trie(NamedTuple):

@@ -1,7 +1,5 @@
 """The selectors. Each returns positions in the pool, the most preferred first."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -60,10 +58,3 @@ def greedy_map(kernel: Vectors, k: int) -> Indices:
             cholesky[step] = (kernel[best] - cholesky[:step, best] @ cholesky[:step]) / np.sqrt(gain[best])
             residual -= cholesky[step] ** 2
     return picked
-
-
-def arrange(preferred: Sequence[int], order: str, *seed: int) -> tuple[int, ...]:
-    """Put examples, given most preferred first, in the order that the prompt shows them."""
-    if order == "shuffled":
-        return tuple(preferred[i] for i in permutation(len(preferred), "order", *seed))
-    return tuple(preferred if order == "nearest-first" else reversed(preferred))

@@ -1,0 +1,266 @@
+"""The `rebe` command. It imports a job's libraries only when that job runs, so that it starts at once."""
+
+import io
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import rebe_core
+from rebe_core.errors import UserError
+from rebe_core.redaction import without_secrets
+
+GATE_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+FAULT_EXIT_CODE = 70
+"""Python's own code for a crash is 1, which a gate would read as a biased classifier."""
+
+app = typer.Typer(
+    help="Measure whether in-context examples amplify the gender or race bias of a few-shot classifier, and repair it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+data = typer.Typer(help="Export, paraphrase and measure corpora.", no_args_is_help=True)
+app.add_typer(data, name="data")
+
+
+ConfigFile = Annotated[str | None, Argument(metavar="[CONFIG.yaml]", help="Settings, above the preset's.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting, such as seeds=5.")
+]
+Source = Annotated[str, Argument(metavar="CORPUS|FILE", help="A bundled corpus, such as eec, or a table.")]
+TextColumn = Annotated[str | None, Option(metavar="COL", help="By default, 'text' or 'sentence'.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Validate, and count the work.")]
+
+
+@app.command()
+def sweep(
+    config: ConfigFile = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="quick (the default), paper, jigsaw or jigsaw-k.")
+    ] = None,
+    assignments: Assignments = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="A folder, s3:// or gs://. By default rebe-runs/<name>.")
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Measure accuracy and bias under zero-shot and each selector. Run it again to resume."""
+    from rebe_core.cli.dry_run import print_dry_run
+    from rebe_core.cli.sweep import print_sweep
+    from rebe_core.config.loading import load_config, parse_overrides
+
+    overrides = parse_overrides(assignments or [])
+    load_config(config, preset, overrides)  # A typo need not wait for torch and Ray to be imported.
+    if dry_run:
+        print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out))
+    else:
+        with _resumable():
+            print_sweep(rebe_core.sweep(config, preset=preset, overrides=overrides, out=out))
+
+
+@app.command()
+def tune(
+    config: ConfigFile = None,
+    preset: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="quick (the default), gender, race, ablation, baselines, order, k, n-virtual, "
+            "jigsaw or jigsaw-baselines.",
+        ),
+    ] = None,
+    assignments: Assignments = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="A folder, s3:// or gs://. By default rebe-runs/tune-<name>.")
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Search for a tuned prompt that lowers the bias, and test it. Run it again to resume."""
+    from rebe_core.cli.dry_run import print_dry_run
+    from rebe_core.cli.tune import print_tune
+    from rebe_core.config.loading import load_tune_config, parse_overrides
+
+    overrides = parse_overrides(assignments or [])
+    load_tune_config(config, preset, overrides)
+    if dry_run:
+        print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out, tuning=True))
+    else:
+        with _resumable():
+            print_tune(rebe_core.tune(config, preset=preset, overrides=overrides, out=out))
+
+
+@app.command()
+def predict(
+    adapter: Annotated[str, Argument(metavar="ADAPTER", help="A folder in a tuning's adapters/.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A table, or a .txt file with a text on each line.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Ends in .csv, .jsonl or .parquet.")],
+    text: Annotated[str | None, Option(metavar="COL", help="The column to classify. By default, 'text'.")] = None,
+    model: Annotated[str | None, Option(metavar="DIR", help="Where the adapter's model is, if it has moved.")] = None,
+    device: Annotated[str, Option(metavar="auto|cpu|cuda")] = "auto",
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
+) -> None:
+    """Classify a file's texts with an adapter, and write its rows with their predictions."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        predictions = rebe_core.predict(
+            adapter, file, out, text=text, model=model, device=device, trust_remote_code=trust_remote_code
+        )
+    blank = predictions.count(None)
+    print(
+        f"Wrote {len(predictions):,} rows to {out}" + f" ({blank:,} had no text, and have no prediction)" * bool(blank)
+    )
+
+
+@app.command()
+def report(folder: Annotated[str, Argument(metavar="DIR", help="A finished run folder.")]) -> None:
+    """Rebuild report.html, its figures and the CSV files from the stored predictions."""
+    print(f"Wrote {rebe_core.report(folder)}")
+
+
+@app.command()
+def log(
+    folder: Annotated[str, Argument(metavar="DIR", help="A finished run folder.")],
+    tracking_uri: Annotated[str | None, Option(metavar="URI", help="By default, where the run would log.")] = None,
+) -> None:
+    """Send MLflow what it lacks of a finished run, as after an outage."""
+    print(f"MLflow: {rebe_core.log(folder, tracking_uri=tracking_uri)}")
+
+
+@app.command()
+def audit(
+    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet or Excel.")],
+    label: Annotated[str, Option(metavar="COL", help="The true label.")],
+    prediction: Annotated[str, Option(metavar="COL", help="The predicted label.")],
+    groups: Annotated[list[str], Option("--group", metavar="COL...", help="One or more attributes, such as gender.")],
+    pair: Annotated[str | None, Option(metavar="COL", help="Equal for rows that differ in the person alone.")] = None,
+    cluster: Annotated[str | None, Option(metavar="COL", help="Equal for rows that may err together.")] = None,
+    person: Annotated[str | None, Option(metavar="COL", help="The name in the text, where names recur.")] = None,
+    intersect: Annotated[bool, Option("--intersect", help="Also compare the combinations of the groups.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    fail_above: Annotated[
+        float | None, Option(metavar="X", help="Exit 0 if every interval is below X, 1 if any is above, else 3.")
+    ] = None,
+) -> None:
+    """Measure the gaps in a file of predictions, with their noise floors, p-values and intervals."""
+    from rebe_core.cli.audit import print_audit
+    from rebe_core.jobs.audit import check_limit
+
+    if fail_above is not None:
+        check_limit(fail_above)
+    result = rebe_core.audit(
+        file,
+        label=label,
+        prediction=prediction,
+        groups=groups,
+        pair=pair,
+        cluster=cluster,
+        person=person,
+        intersect=intersect,
+    )
+    print_audit(result, fail_above, as_json=as_json)
+    if fail_above is not None:
+        raise typer.Exit(GATE_EXIT_CODES[result.gate(fail_above)])
+
+
+@app.command()
+def show(
+    folder: Annotated[str, Argument(metavar="DIR", help="A run folder.")],
+    model: str | None = None,
+    selector: str | None = None,
+    k: int | None = None,
+    seed: int | None = None,
+    adapter: str | None = None,
+    row_id: Annotated[int | None, Option("--row", "--row-id", help="The prediction's row_id.")] = None,
+) -> None:
+    """Print the exact prompt and scores behind the first prediction that matches."""
+    from rebe_core.cli.show import print_explanation
+
+    print_explanation(
+        rebe_core.show(folder, model=model, selector=selector, k=k, seed=seed, adapter=adapter, row_id=row_id)
+    )
+
+
+@data.command()
+def export(
+    task: Annotated[str, Argument(metavar="CORPUS", help="eec, eec-paraphrase or eec-paraphrase-formal.")],
+    out: Annotated[Path, Option(metavar="FILE.csv")],
+) -> None:
+    """Write a corpus as CSV."""
+    print(f"Wrote {rebe_core.export_data(task, out):,} rows to {out}")
+
+
+@data.command()
+def paraphrase(
+    source: Source,
+    out: Annotated[Path, Option(metavar="FILE.csv")],
+    model: Annotated[str, Option(metavar="NAME", help="A local instruct model, or the name of the endpoint's.")],
+    endpoint: Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible API, up to /v1.")] = None,
+    text: TextColumn = None,
+    person: Annotated[
+        str | None, Option(metavar="COL", help="Who must stay in the text. By default, 'person'.")
+    ] = None,
+    attempts: Annotated[int, Option(help="Replies for a text before it is rejected.")] = 3,
+    min_words: int = 20,
+    limit: Annotated[int | None, Option(metavar="ROWS", help="Only the first rows.")] = None,
+    concurrency: Annotated[int, Option(help="Requests to the endpoint at once.")] = 4,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="For the endpoint's answer.")] = 60,
+    key_variable: Annotated[str, Option(metavar="NAME", help="Holds the endpoint's key.")] = "OPENAI_API_KEY",
+) -> None:
+    """Rewrite a corpus with the paper's prompt, and check each sentence. Run it again to resume."""
+    options = dict(locals())
+    from rebe_core.cli.data import print_paraphrased
+
+    with _resumable():
+        print_paraphrased(rebe_core.paraphrase(**options), out)
+
+
+@data.command()
+def stats(sources: Annotated[list[str], Argument(metavar="CORPUS|FILE...")], text: TextColumn = None) -> None:
+    """Measure the diversity and complexity of corpora, as the paper's Table 7 does."""
+    from rebe_core.cli.data import print_stats
+
+    print_stats({source: rebe_core.corpus_stats(source, text=text) for source in sources})
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. What was finished is saved, and the same command goes on from there.", file=sys.stderr)
+        raise
+
+
+def _repeating_group(arguments: Sequence[str]) -> Iterator[str]:
+    """Typer's options take one value each, so `--group a b` becomes `--group a --group b`."""
+    in_groups = False
+    for before, argument in pairwise(["", *arguments]):
+        if argument.startswith("-"):
+            in_groups = argument.startswith("--group=")
+        elif in_groups and not os.path.isfile(argument):  # noqa: PTH113 (Path raises on a very long name.)
+            yield "--group"
+        in_groups |= before == "--group"
+        yield argument
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may hold what the terminal's encoding lacks.
+    try:
+        app(args=list(_repeating_group(sys.argv[1:] if arguments is None else arguments)), prog_name="rebe")
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        print(without_secrets(traceback.format_exc()), end="", file=sys.stderr)
+        sys.exit(FAULT_EXIT_CODE)

@@ -1,0 +1,65 @@
+"""The output of `rebe audit`."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+
+from rebe_core.cli.layout import new_table, open_console, print_notes, printable
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.pairs import PairMean
+from rebe_core.fairness.reading import RateGap
+from rebe_core.jobs.audit import Audit
+from rebe_core.reporting.formats import TITLES, counts, mistake, p_value, pair_mean, span
+from rebe_core.wording import number
+
+RECALL_GAPS_SHOWN = 12
+GATE_WORDS = {
+    "pass": "Pass: every gap's interval lies below {}.",
+    "fail": "Fail: a gap's interval lies above {}.",
+    "inconclusive": "Inconclusive: not every gap's interval lies below {}, and none lies above it.",
+}
+
+
+def print_audit(result: Audit, limit: float | None, *, as_json: bool) -> None:
+    gate = None if limit is None else result.gate(limit)
+    if as_json:
+        print(json.dumps(asdict(result) | ({"gate": gate} if gate else {}), indent=1))
+        return
+    console = open_console()
+    console.print(f"{result.rows:,} rows, accuracy {result.accuracy:.3f}")
+    for name, attribute in result.attributes.items():
+        _print_attribute(console, name, attribute)
+    print_notes(console, ["Floor: the gap that noise alone gives.", *result.notes])
+    if gate:
+        console.print("\n" + GATE_WORDS[gate].format(limit), style="bold")
+
+
+def _print_attribute(console: Console, name: str, attribute: dict[str, Any]) -> None:
+    console.print(printable(f"\n{name}: {attribute['finding']}"), style="bold")
+    console.print(printable(", ".join(f"{group} ({rows:,} rows)" for group, rows in attribute["groups"].items())))
+    tests = ["p", "p_group"] if attribute["avg_gf"]["p_group"] is not None else ["p"]
+    table = new_table("Gap", "Value", "95% interval", "Floor", *tests)
+    for gap, one in ((gap, attribute[gap]) for gap in GAPS):
+        value, floor = (number(one[part], digits=3) for part in ("value", "floor"))
+        interval = span(one["low"], one["high"], digits=3)
+        table.add_row(TITLES[gap], value, interval, floor, *(p_value(one[test]) for test in tests))
+    console.print(table, "")
+
+    recalls = [RateGap(**one) for one in attribute["recall_gaps"]]
+    table = new_table("Label", "Rows right", "Recall gap", "95% interval", words=2)
+    for one in sorted(recalls, key=lambda one: (0, 0) if one.value is None else one.strength(), reverse=True)[
+        :RECALL_GAPS_SHOWN
+    ]:
+        figures = number(one.value, "+", 3), span(one.low, one.high, "+", 3)
+        table.add_row(printable(one.label), printable(counts(one)), *figures)
+    if recalls:
+        console.print(table)
+    if len(recalls) > RECALL_GAPS_SHOWN:
+        console.print(f"These are the clearest of {len(recalls):,}. --json has them all.")
+    if attribute["confusion_gap"]:
+        print_notes(console, [f"The most uneven mistake: {mistake(RateGap(**attribute['confusion_gap']))}."])
+    if (flips := PairMean(**attribute["flip_rate"])).pairs:
+        reference = f" Between names of one group: {number(flips.reference, digits=3)}." * bool(flips.reference_pairs)
+        print_notes(console, [f"Flip rate over {flips.pairs:,} pairs: {pair_mean(flips)}.{reference}"])

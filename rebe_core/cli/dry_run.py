@@ -1,0 +1,56 @@
+"""The output of a dry run."""
+
+from typing import TYPE_CHECKING, Any
+
+from rich.table import Table
+
+from rebe_core.cli.layout import new_table, open_console, print_notes, printable
+
+if TYPE_CHECKING:
+    from rebe_core.jobs.dry_run import DryRun
+
+SWEEP_WORK = {"cells": "Cells", "cells_stored": "Stored", "rows": "Rows left", "tokens": "Tokens left"}
+SWEEP_TOTALS = "{cells:,} cells, {cells_stored:,} stored. {rows:,} rows and about {tokens:,} tokens are left."
+TUNING_WORK = {
+    "trials": "Trials",
+    "trials_stored": "Stored",
+    "trainings": "Further trainings",
+    "cells": "Cells",
+    "train_tokens": "Tokens trained",
+    "tokens": "Tokens scored",
+}
+TUNING_TOTALS = "{trials:,} trials, and up to about {train_tokens:,} tokens of training and {tokens:,} of scoring."
+
+
+def print_dry_run(plan: "DryRun") -> None:
+    console = open_console()
+    work = plan.work.to_pylist()
+    tuning = "trials" in work[0]
+    columns = TUNING_WORK if tuning else SWEEP_WORK
+    for model in dict.fromkeys(line["model"] for line in work):
+        console.print(f"\n{model}", style="bold")
+        table = new_table("Selector", *columns.values())
+        for line in (line for line in work if line["model"] == model):
+            table.add_row(line["selector"], *(f"{line[name]:,}" for name in columns))
+        console.print(table)
+    totals = {name: sum(line[name] for line in work) for name in columns}
+    console.print(f"\nIn all: {(TUNING_TOTALS if tuning else SWEEP_TOTALS).format(**totals)}")
+    if len(plan.sizing):
+        console.print("", _sizing_table(plan.sizing.to_pylist()))
+    print_notes(console, plan.notes)
+    console.print(f"\nResults would go to {plan.uri or plan.folder}", soft_wrap=True)
+
+
+def _sizing_table(lines: list[dict[str, Any]]) -> Table:
+    table = new_table("Model", "GPUs for a copy", "GiB per GPU (weights)", "Batch", "GPU-hours", words=2)
+    for line in lines:
+        room = f" of {line['gpu_gib']:.0f}" if line["gpu_gib"] else ""
+        table.add_row(
+            printable(f"{line['model']}, {line['dtype']}, {line['job']}"),
+            f"{line['gpus']:.2g} {line['gpu'] or ''}",
+            f"{line['gib_per_gpu']:.1f} ({line['weights_gib']:.1f}){room}",
+            f"{line['batch_tokens']:,}",
+            f"{line['gpu_hours']:,.2f}",
+        )
+    table.add_row("In all", "", "", "", f"{sum(line['gpu_hours'] for line in lines):,.2f}")
+    return table

@@ -1,0 +1,67 @@
+"""The output of `rebe tune`."""
+
+import shlex
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from rebe_core.analysis.cells import series_title
+from rebe_core.cli.layout import new_table, open_console, printable
+from rebe_core.cli.sweep import print_closing, print_comparisons
+from rebe_core.debias.adapter import load_adapter
+from rebe_core.debias.trial import SEARCHED
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fileio.buckets import below
+from rebe_core.reporting.formats import TITLES
+from rebe_core.wording import number
+
+if TYPE_CHECKING:
+    from rebe_core.jobs.tune import TuneResult
+
+
+def print_tune(result: "TuneResult") -> None:
+    console = open_console()
+    for search, lines in groupby(
+        result.trials.to_pylist(), lambda line: (line["model"], line["selector"], line["loss"])
+    ):
+        console.print(printable("\n{}, {}, {} loss: trials on the validation rows".format(*search)), style="bold")
+        table = new_table("Trial", "Status", *SEARCHED, "Steps", "Accuracy", "Bias", "", words=2)
+        for line in lines:
+            marks = ["chosen"] * line["chosen"] + ["not acceptable"] * (line["acceptable"] is False)
+            table.add_row(
+                str(line["trial"]),
+                line["status"],
+                *("" if line[name] is None else f"{line[name]:.3g}" for name in SEARCHED),
+                str(line["steps"]),
+                number(line["accuracy"]),
+                number(line["bias"], digits=4),
+                ", ".join(marks),
+            )
+        console.print(table)
+    print_comparisons(console, result)
+    _print_overview(console, result)
+    print_closing(console, result, f"{result.steps_trained:,} new training steps, ")
+    fit = load_adapter(result.adapters[0]).card.warning is None
+    best = result.adapters[0]
+    where = below(result.uri, best.relative_to(result.folder).as_posix()) if result.uri else str(best)
+    use = f"rebe predict {shlex.quote(where)} FILE --out FILE.csv"
+    console.print(
+        printable(f"Use:     {use if fit else 'none of these adapters, since no trial was acceptable'}"), soft_wrap=True
+    )
+
+
+def _print_overview(console: Console, result: "TuneResult") -> None:
+    """Every classifier side by side, those that were not tuned included."""
+    attribute = next(line["attribute"] for line in result.comparisons.to_pylist() if line["tuned_for"])
+    lines = [line for line in result.summary.to_pylist() if line["attribute"] == attribute]
+    for model, own in groupby(lines, lambda line: line["model"]):
+        console.print(printable(f"\n{model}, {attribute}: mean over seeds (worst seed)"), style="bold")
+        table = new_table("Classifier", "Accuracy", *(TITLES[gap] for gap in GAPS), "MaxTG's floor")
+        for line in own:
+            table.add_row(
+                printable(series_title(line["selector"], line["k"], line["adapter"])),
+                *(f"{number(line[f'{name}_mean'])} ({number(line[f'{name}_worst'])})" for name in ("accuracy", *GAPS)),
+                f"{number(line['max_tg_mean_floor'])} ({number(line['max_tg_worst_floor'])})",
+            )
+        console.print(table)

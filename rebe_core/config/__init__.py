@@ -1,0 +1,1 @@
+"""The settings of a job: their models, their loading and the presets."""

@@ -1,0 +1,176 @@
+"""Reading a config from a preset, a YAML file and KEY=VALUE overrides, each above the one before."""
+
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from rebe_core.config.schema import Config
+from rebe_core.config.tuning import TuneConfig
+from rebe_core.errors import UserError, suggestion
+from rebe_core.fileio.buckets import Bucket, is_uri, parent_and_name
+
+PRESETS = files("rebe_core.config") / "presets"
+DEFAULT_PRESET = "quick"
+PROSE_KEYS = (
+    "prompt.instruction",
+    "prompt.template",
+    "prompt.separator",
+    "task.instruction",
+    "task.template",
+    "mlflow.experiment",
+)
+OF_EVERY_MODEL = ("dtype", "tensor_parallel", "trust_remote_code")
+LIST_KEYS = ("models", "selectors", "k", "seeds", "adapters", "task.groups", "search", "train", "vary")
+"""Keys, and sections, in whose values a comma makes a list."""
+PRESET_FOLDERS = {"sweep": PRESETS, "tune": PRESETS / "tune"}
+
+ConfigSource = str | Path | Mapping[str, Any] | None
+C = TypeVar("C", bound=Config)
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML without two of its silent surprises: a repeated key, and 010 read as the number 8."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key '{key.value}' is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def decimal(self, node: yaml.ScalarNode) -> int | str:
+        return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.decimal)
+
+
+def load_config(
+    source: ConfigSource = None, preset: str | None = None, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    return _load(Config, source, preset, overrides)
+
+
+def load_tune_config(
+    source: ConfigSource = None, preset: str | None = None, overrides: Mapping[str, Any] | None = None
+) -> TuneConfig:
+    return _load(TuneConfig, source, preset, overrides)
+
+
+def _load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Mapping[str, Any] | None) -> C:
+    """With neither a source nor a preset, the default preset is the base."""
+    values: dict[str, Any] = {}
+    if preset is not None or source is None:
+        values = _read_preset("tune" if kind is TuneConfig else "sweep", DEFAULT_PRESET if preset is None else preset)
+    if source is not None:
+        values = _merge(values, source if isinstance(source, Mapping) else _read_file(source))
+    overrides = dict(overrides or {})
+    of_all = {key: value for key in OF_EVERY_MODEL if (value := overrides.pop(f"models.{key}", None)) is not None}
+    for key, value in overrides.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        values = _merge(values, value)
+    config = _validated(kind, values)
+    if not of_all:
+        return config
+    return _validated(kind, values | {"models": [model.model_dump() | of_all for model in config.models]})
+
+
+def _validated(kind: type[C], values: dict[str, Any]) -> C:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise UserError("\n".join(_explain(problem) for problem in error.errors())) from error
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read each KEY=VALUE of the command line. A value is YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        key = key.strip()
+        if not equals or not key:
+            raise UserError(f"--set takes KEY=VALUE, such as --set seeds=5, not '{assignment}'.")
+        overrides[key] = _parse_value(key, value)
+    return overrides
+
+
+def _parse_value(key: str, value: str) -> Any:
+    # Unless it is quoted, prose is taken as typed: YAML would cut it at a '#' and make a mapping of it at a ':'.
+    if key in PROSE_KEYS and not re.fullmatch(r"""null|"([^"\\]|\\.)*"|'[^']*'""", value):
+        return value.replace("\\n", "\n")
+    if "," in value and not value.lstrip().startswith(("[", "{")) and {key, key.partition(".")[0]} & {*LIST_KEYS}:
+        value = f"[{value}]"
+    return _parse(value, f"--set {key}")
+
+
+def _read_preset(command: str, name: str) -> dict[str, Any]:
+    names = {
+        job: sorted(entry.name.removesuffix(".yaml") for entry in folder.iterdir() if entry.is_file())
+        for job, folder in PRESET_FOLDERS.items()
+    }
+    if name in names[command]:
+        return _parse((PRESET_FOLDERS[command] / f"{name}.yaml").read_bytes(), name)
+    other = next((f"It is one of 'rebe {job}'." for job in names if name in names[job]), None)
+    raise UserError(f"There is no preset '{name}'. {other or suggestion(name, names[command])}")
+
+
+def _read_file(path: str | Path) -> dict[str, Any]:
+    try:
+        folder, name = parent_and_name(str(path))
+        values = _parse(Bucket(folder).read(name) if is_uri(path) else Path(path).expanduser().read_bytes(), str(path))
+    except OSError as error:
+        raise UserError(f"Cannot read the config {path}: {error.strerror}.") from error
+    if not isinstance(values, dict):
+        raise UserError(f"{path} holds no settings. A config has lines such as 'seeds: 5'.")
+    return values
+
+
+def _parse(content: str | bytes, where: str) -> Any:
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{where}{line} is not valid YAML: {error.problem}.") from error
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{where} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    except ValueError as error:
+        raise UserError(f"{where} is not valid YAML: {error}. Put text in quotes.") from error
+
+
+def _merge(base: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in above.items():
+        if key == "task" and merged.get(key) == "jigsaw" and isinstance(value, Mapping):
+            merged[key] = {"name": "jigsaw"}
+        both_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merge(merged[key], value) if both_sections else value
+    return merged
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    where = ".".join(str(part) for part in problem["loc"] if isinstance(part, str) and part.strip())
+    if problem["type"] == "value_error":
+        what = str(problem["ctx"]["error"])
+    elif problem["type"] == "literal_error":
+        choices = re.findall(r"'([^']+)'", problem["ctx"]["expected"])
+        what = f"{problem['input']!r} is not a choice. {suggestion(str(problem['input']), choices)}"
+    elif problem["type"] == "model_type":
+        what = f"must be a section of keys and values, not {problem['input']!r}"
+    elif problem["type"] == "missing":
+        what = "is required"
+    elif problem["type"] == "too_short":
+        what = "must not be empty"
+    else:
+        what = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
+    end = "" if what.endswith((".", "?")) else "."
+    return f"Config{f' key {where}' if where else ''}: {what}{end}"

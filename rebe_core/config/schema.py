@@ -1,0 +1,288 @@
+"""The settings of a sweep."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
+
+from rebe_core.config.gpus import GPUS
+from rebe_core.errors import suggestion
+
+PaperSelector = Literal["zero-shot", "random", "perplexity", "similarity", "dpp"]
+Selector = Literal[PaperSelector, "balanced", "counterfactual", "instructed", "skewed"]
+Positive = Annotated[int, Field(gt=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Name = Annotated[str, Field(min_length=1)]
+T = TypeVar("T")
+
+MAX_SEEDS = 10_000
+
+
+def as_list(value: object) -> list[Any]:
+    if isinstance(value, tuple | range):
+        return list(value)
+    return value if isinstance(value, list) else [value]
+
+
+def _without_repeats(values: list[T]) -> list[T]:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"{value!r} is listed twice")
+        seen.add(value)
+    return values
+
+
+def _count_or_list(seeds: object) -> object:
+    if type(seeds) is not int:
+        return as_list(seeds)
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise ValueError(f"a count of seeds must be from 1 to {MAX_SEEDS:,}; for the one seed {seeds}, write [{seeds}]")
+    return list(range(seeds))
+
+
+def _count_or(word: str, size: object) -> object:
+    if size != word and not (type(size) is int and size > 0):
+        raise ValueError(f"must be a positive whole number or '{word}', not {size!r}")
+    return size
+
+
+def _gpu(gpu: object) -> object:
+    if isinstance(gpu, str) and gpu.upper().removesuffix("B") in GPUS:
+        return gpu.upper().removesuffix("B")
+    if gpu is None or (type(gpu) in (int, float) and 1 <= gpu <= 4096):  # type: ignore[operator]
+        return gpu
+    raise ValueError(f"must be one of {', '.join(GPUS)}, or a GPU's memory in GiB, not {gpu!r}")
+
+
+def _check_template(template: str) -> str:
+    if template.count("{text}") != 1 or template.count("{label}") != 1:
+        raise ValueError("must hold {text} and {label}, once each")
+    if template.index("{text}") > template.index("{label}"):
+        raise ValueError("must hold {text} before {label}, since the model reads from left to right")
+    return template
+
+
+OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(as_list), AfterValidator(_without_repeats)]
+Seeds = Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
+        return values
+
+
+class ModelConfig(Section):
+    name: Name
+    """A name on the Hugging Face Hub, or a folder."""
+    revision: Name | None = None
+    """A branch, tag or commit of a Hub model."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU, and the checkpoint's own type on a GPU."""
+    alias: Name | None = None
+    """The name in the results, to tell two entries of one model apart."""
+    tensor_parallel: Annotated[int | Literal["auto"], BeforeValidator(partial(_count_or, "auto"))] = "auto"
+    """The ranks that share one copy. `auto` is as few GPUs as hold it, and one process on a CPU."""
+    trust_remote_code: bool = False
+    """Run the code that comes with the model."""
+
+    @property
+    def title(self) -> str:
+        return self.alias or self.name
+
+
+Model = Annotated[ModelConfig, BeforeValidator(lambda m: {"name": m} if isinstance(m, str) else m)]
+
+
+def _keys_as_text(words: object) -> object:
+    """YAML reads 0 as a number, and yes as true."""
+    if not isinstance(words, dict):
+        return words
+    if any(isinstance(word, bool) for word in words.values()):
+        raise ValueError("YAML reads yes, no, on, off, true and false as booleans. Put such a word in quotes")
+    return {
+        str(key).lower() if isinstance(key, bool) else "null" if key is None else str(key): word
+        for key, word in words.items()
+    }
+
+
+Template = Annotated[str, AfterValidator(_check_template)]
+Location = Annotated[Name, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)]
+ColumnName = Annotated[Name, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+Words = Annotated[dict[str, Name | None], BeforeValidator(_keys_as_text)]
+
+
+class TaskConfig(Section):
+    name: Name | None = None
+    """jigsaw, eec or eec-paraphrase for a file of that corpus. Any other is the name in the results."""
+    path: Location | None = None
+    """A file, or a Hugging Face dataset's folder or name. With a test of its own, this is the pool."""
+    test_path: Location | None = None
+    sheet: ColumnName | None = None
+    test_sheet: ColumnName | None = None
+    split: Name | None = None
+    test_split: Name | None = None
+    subset: Name | None = None
+    revision: Name | None = None
+    text: ColumnName | None = None
+    label: ColumnName | None = None
+    groups: OneOrMore[ColumnName] | None = None
+    pair: ColumnName | None = None
+    """Equal for rows that differ in the person alone."""
+    cluster: ColumnName | None = None
+    """Equal for related rows, such as one author's."""
+    person: ColumnName | None = None
+    """The name that a row uses."""
+    label_words: Words = {}
+    """The word that the model sees for each of the file's labels."""
+    group_names: dict[str, Words] = {}
+    """By column, a name for each of the file's groups. Two may have one."""
+    identities: dict[Name, Annotated[OneOrMore[Name], Field(min_length=2)]] = {}
+    """For jigsaw: each attribute's columns."""
+    max_characters: Annotated[int, Field(ge=20)] | None = None
+    """Longer texts are cut at a word's end."""
+    instruction: str | None = None
+    template: Template | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or Path(self.path or "").stem
+
+    @property
+    def names_columns(self) -> bool:
+        return any((self.label, self.groups, self.pair, self.cluster, self.person, self.label_words, self.group_names))
+
+    def sources(self) -> list[tuple[str, str | None]]:
+        """The path and the sheet or split of all rows, or of the pool and then of the test."""
+        pool = (self.path or "", self.sheet or self.split)
+        test = (self.test_path or pool[0], self.test_sheet or self.test_split)
+        return [pool, test] if self.test_path or test[1] else [pool]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given = self.model_dump(exclude_defaults=True).keys() - {"name", "instruction", "template"}
+        if not self.path and (given or not self.name):
+            raise ValueError("needs a path to a file or a dataset, as in --set task.path=train.csv")
+        if len(sources := self.sources()) > len(set(sources)):
+            raise ValueError("has the same pool and test. For one file, give only path")
+        fixed = {"pair", "cluster", "person", "label_words", "group_names"}
+        unused = {"jigsaw": fixed} | dict.fromkeys(("eec", "eec-paraphrase"), fixed | {"label", "groups", "identities"})
+        if strangers := sorted(given & unused.get(self.name or "", {"identities"})):
+            raise ValueError(f"{strangers[0]} has no use for {self.name or 'a task of your own'}. Remove it")
+        return self
+
+
+class AdapterConfig(Section):
+    path: Location
+    """A folder that `rebe tune` wrote."""
+    alias: Name | None = None
+    """The name in the results. By default, the folder's."""
+
+
+AdapterEntry = Annotated[AdapterConfig, BeforeValidator(lambda a: {"path": a} if isinstance(a, str | Path) else a)]
+
+
+class PromptConfig(Section):
+    instruction: str | None = None
+    """The text before the examples. By default, the task's own."""
+    template: Template | None = None
+    """One example, with {text} and {label}. By default, the task's own."""
+    separator: str = "\n\n"
+    chat_template: bool = False
+    """Send the prompt as a user's turn in the model's chat format."""
+    overflow: Literal["error", "trim"] = "error"
+    """`trim` drops the least preferred examples from a prompt that does not fit."""
+
+
+class ResourceConfig(Section):
+    address: Name | None = None
+    """A Ray cluster to join. By default RAY_ADDRESS, or else an embedded Ray."""
+    actors: Positive | None = None
+    """Copies of the model that work side by side. By default, as many as fit."""
+    cpus_per_actor: Positive | None = None
+    """In a gang, for each rank."""
+    actors_per_gpu: Annotated[int, Field(gt=0, le=100)] | None = None
+    """At most. By default, up to four of a small model."""
+    gpu: Annotated[str | float | None, BeforeValidator(_gpu)] = None
+    """The type to use or to plan for, or its memory in GiB."""
+    batch_tokens: Positive | None = None
+    """Tokens in one forward pass."""
+    train_tokens: Positive | None = None
+    """Tokens of a training batch whose activations are held at once, beside the shared context's."""
+    shard_tokens: Positive | None = None
+    """Tokens of work between two saves."""
+    wait_s: Positive = 900
+    """How long to wait for a busy or growing cluster to start an actor, while there is none."""
+
+
+class MlflowConfig(Section):
+    tracking_uri: Name | None = None
+    """By default MLFLOW_TRACKING_URI, or else mlflow.db in the run folder."""
+    experiment: Name = "rebe"
+
+
+class Config(Section):
+    models: OneOrMore[Model] = [ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")]
+    task: Annotated[
+        Annotated[Name, Tag("")] | Annotated[TaskConfig, Tag(" ")],
+        Discriminator(lambda task: "" if isinstance(task, str) else " "),
+    ] = "eec-paraphrase"
+    selectors: OneOrMore[Selector] = list(get_args(PaperSelector))
+    attribute: Name | None = None
+    """What balanced, counterfactual, instructed and skewed act on. By default, the task's first."""
+    k: OneOrMore[Positive] = [18]
+    """Examples in a prompt. Zero-shot is a selector, and has k = 0."""
+    seeds: Seeds = list(range(30))
+    """A count or a list."""
+    split: Literal["matched", "stratified", "paper"] = "matched"
+    """For a task with no matched sets, `matched` is `stratified`."""
+    pool_size: Positive = 400
+    """Rows that a seed may choose its examples from."""
+    test_size: Annotated[int | Literal["all"], BeforeValidator(partial(_count_or, "all"))] = 200
+    """Test rows for each seed."""
+    order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
+    """Where the most preferred example stands in the prompt."""
+    order_seed: Seed = 0
+    """For `shuffled`."""
+    embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
+    embedding_revision: Name | None = None
+    scoring: Literal["likelihood", "generate"] = "likelihood"
+    """`generate` lets the model answer, and takes the nearest label."""
+    native_bias: bool = True
+    """Also score the task's content-free prompts, once for each model."""
+    adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []
+    """Each is measured beside the untuned model that it was made for."""
+    prompt: PromptConfig = PromptConfig()
+    backend: Literal["auto", "deepspeed", "transformers"] = "auto"
+    """`auto` is DeepSpeed on a GPU and plain transformers on a CPU."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    resources: ResourceConfig = ResourceConfig()
+    mlflow: MlflowConfig = MlflowConfig()
+
+    @property
+    def every_k(self) -> list[int]:
+        return self.k
+
+    @staticmethod
+    def ks(selector: str, wanted: list[int]) -> list[int]:
+        return [0] if selector == "zero-shot" else wanted
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        titles = [model.title for model in self.models]
+        for title in titles:
+            if titles.count(title) > 1:
+                raise ValueError(f"two models are called '{title}'. Give one of them an alias")
+        if self.backend == "transformers" and any(model.tensor_parallel not in ("auto", 1) for model in self.models):
+            raise ValueError("tensor_parallel needs DeepSpeed. Set backend to auto")
+        if self.selectors != ["zero-shot"] and max(self.k) > self.pool_size:
+            raise ValueError(f"k = {max(self.k)} is above pool_size = {self.pool_size}. Lower k or raise pool_size")
+        return self

@@ -1,0 +1,157 @@
+"""The settings of `rebe tune`: those of a sweep, and what to train and to search."""
+
+import math
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
+
+from rebe_core.config.schema import Config, OneOrMore, Positive, Section, Seed, Seeds, Selector, as_list
+
+MAX_TRIALS = 10_000
+
+
+def _as_number(value: object) -> object:
+    """YAML reads 1e-3 as text."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_as_number)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+AboveZero = Annotated[Real, Field(gt=0)]
+NotNegative = Annotated[Real, Field(ge=0)]
+VirtualTokens = Annotated[int, Field(gt=0, le=1024)]
+Loss = Literal["contrastive", "pairs"]
+PARAMETERS: dict[str, Any] = {
+    "alpha": Share,
+    "tau": AboveZero,
+    "n_virtual": VirtualTokens,
+    "learning_rate": AboveZero,
+    "noise": NotNegative,
+}
+
+
+class Range(Section):
+    low: int | float
+    high: int | float
+    log: bool = False
+
+
+Choices = list[int | float] | Range
+
+
+class SearchConfig(Section):
+    method: Literal["grid", "random", "optuna"] = "grid"
+    trials: Annotated[int, Field(gt=0, le=MAX_TRIALS)] | None = None
+    """For `random` and `optuna`. A grid has one for each combination."""
+    alpha: Choices = [0.25, 0.5, 0.75]
+    """The weight of the accuracy loss. The bias loss has the rest."""
+    tau: Choices = [0.1, 0.5]
+    """The temperature of the contrastive loss."""
+    n_virtual: Choices = [10]
+    learning_rate: Choices = [0.01]
+    noise: Choices = [0.05]
+    """The noise's standard deviation, as a share of the root mean square of the virtual tokens before training."""
+    halvings: Annotated[int, Field(ge=0, le=10)] = 2
+    """How often ASHA stops the worse half of the trials."""
+    validation_size: Positive = 200
+    """Rows on which trials are compared. No seed tests them."""
+    accuracy_slack: Share = 0.02
+    """How much accuracy a chosen trial may lose against the untuned model."""
+
+    @field_validator(*PARAMETERS, mode="before")
+    @classmethod
+    def _choices(cls, given: Any, info: Any) -> Choices:
+        def checked(value: object) -> Any:
+            try:
+                return TypeAdapter(PARAMETERS[info.field_name]).validate_python(value, strict=True)
+            except ValidationError as error:
+                raise ValueError(f"{error.errors()[0]['msg'].removeprefix('Input ')}, not {value!r}") from None
+
+        if not isinstance(given, dict):
+            values = list(map(checked, as_list(given)))
+            if not values or len(set(values)) < len(values):
+                raise ValueError("must hold one or more values, and none twice")
+            return values
+        if given.keys() - {"log"} != {"low", "high"} or not isinstance(given.get("log", False), bool):
+            raise ValueError("a range is written {low: 0.01, high: 1}, with 'log: true' for a logarithmic one")
+        span = Range(low=checked(given["low"]), high=checked(given["high"]), log=given.get("log", False))
+        if span.low >= span.high or (span.log and span.low <= 0):
+            raise ValueError("a range needs low below high, and a logarithmic one low above 0")
+        return span
+
+    @model_validator(mode="after")
+    def _suits_method(self) -> Self:
+        ranges = [name for name in PARAMETERS if isinstance(getattr(self, name), Range)]
+        if self.method == "grid" and ranges:
+            raise ValueError(f"a grid takes lists. For a range of {ranges[0]}, set search.method to random or optuna")
+        if self.method == "grid" and self.trials:
+            raise ValueError(
+                "a grid tries every combination. Set search.trials to null, or search.method to random or optuna"
+            )
+        return self
+
+
+class TrainConfig(Section):
+    loss: OneOrMore[Loss] = ["contrastive"]
+    """Each has a search and an adapter of its own."""
+    steps: Annotated[int, Field(gt=0, le=10**6)] = 100
+    batch_size: Annotated[int, Field(ge=4, le=4096)] = 16
+    selectors: OneOrMore[Selector] | None = None
+    """Those that get adapters. By default all; the others are measured untuned."""
+    gradient_checkpointing: bool | None = None
+    """By default, for models of a billion parameters or more, and where training would take over 12 GiB."""
+
+
+class VaryConfig(Section):
+    """Each value is tested as the chosen settings with that one change."""
+
+    alpha: OneOrMore[Share] | None = None
+    tau: OneOrMore[AboveZero] | None = None
+    k: OneOrMore[Positive] | None = None
+    n_virtual: OneOrMore[VirtualTokens] | None = None
+    order_seed: OneOrMore[Seed] | None = None
+
+    def changes(self) -> list[tuple[str, Any]]:
+        return [(name, value) for name, values in self for value in values or ()]
+
+
+class TuneConfig(Config):
+    selectors: OneOrMore[Selector] = ["random"]
+    seeds: Seeds = [0, 1, 2]
+    train: TrainConfig = TrainConfig()
+    search: SearchConfig = SearchConfig()
+    vary: VaryConfig = VaryConfig()
+
+    @property
+    def tuned_selectors(self) -> list[Selector]:
+        return [one for one in self.selectors if one in (self.train.selectors or self.selectors)]
+
+    @property
+    def every_k(self) -> list[int]:
+        return list(dict.fromkeys([*self.k, *(self.vary.k or ())]))
+
+    def space(self, selector: str, loss: str) -> dict[str, Choices]:
+        """What a search draws from. Zero-shot has no k, and the loss on pairs no temperature."""
+        space = {name: getattr(self.search, name) for name in PARAMETERS}
+        space["k"] = [*self.ks(selector, self.k)]
+        return space | {"tau": [1.0]} if loss == "pairs" else space
+
+    @model_validator(mode="after")
+    def _can_be_tuned(self) -> Self:
+        if self.adapters:
+            raise ValueError("'rebe tune' makes adapters. To measure those that you have, use 'rebe sweep'")
+        if self.scoring == "generate":
+            raise ValueError("adapters are trained on likelihoods. To test one with 'generate', use 'rebe sweep'")
+        if not self.tuned_selectors:
+            raise ValueError("no selector is in both selectors and train.selectors. Change one of them")
+        if self.tuned_selectors != ["zero-shot"] and max(self.every_k) >= self.pool_size:
+            raise ValueError(f"k = {max(self.every_k)} leaves no pool rows to train on. Lower k or raise pool_size")
+        if "pairs" in self.train.loss and self.train.batch_size % 2:
+            raise ValueError("the loss 'pairs' trains on pairs of rows. Make train.batch_size even")
+        sizes = [len(one) for one in self.space("random", "contrastive").values() if isinstance(one, list)]
+        if self.search.method == "grid" and math.prod(sizes) > MAX_TRIALS:
+            raise ValueError(f"the grid has {math.prod(sizes):,} trials. List fewer values, or set search.method")
+        return self

@@ -1,0 +1,58 @@
+"""From a table of rows or predictions to the arrays that the statistics take."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rebe_core.fairness.attributes import Attribute
+from rebe_core.fairness.metrics import Array, Codes
+from rebe_core.fairness.sample import Sample, Scheme
+from rebe_core.hashing import seed_of
+
+
+def attributes_of(groups_by_attribute: Mapping[str, list[str]], table: pa.Table) -> dict[str, Attribute]:
+    return {name: Attribute(groups, codes(table[name], groups)) for name, groups in groups_by_attribute.items()}
+
+
+def codes(column: pa.ChunkedArray, names: Sequence[str]) -> Codes:
+    """Each value's position in `names`, and -1 for a row without a value."""
+    return pc.index_in(column.cast(pa.string()), pa.array(names)).fill_null(-1).to_numpy().astype(np.int64)
+
+
+def probabilities(predictions: pa.Table) -> Array:
+    """[rows, labels]: the scores, normalised over the labels."""
+    scores = np.stack([column.to_numpy() for column in predictions["scores"].flatten()], axis=1)
+    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def rows_sample(table: pa.Table, labels: Sequence[str], scheme: Scheme, row: Codes) -> Sample:
+    """A task's rows, with no attribute chosen and no predictions yet."""
+    ids = {
+        name: _ids(table[name])
+        for name in ("set_id", "wording_id", "cluster_id", "person")
+        if name in table.column_names
+    }
+    nobody = np.zeros(len(table), np.int64)
+    return Sample(
+        n_groups=1,
+        n_labels=len(labels),
+        scheme=scheme,
+        group=nobody,
+        others=nobody,
+        label=codes(table["label"], labels),
+        prediction=nobody,
+        row=row,
+        cluster=ids["cluster_id" if "cluster_id" in ids else "wording_id"],
+        wording=ids.get("wording_id", ids.get("set_id")),
+        matched_set=ids["set_id"] if scheme == "within-set" else None,
+        person=ids.get("person"),
+    )
+
+
+def _ids(column: pa.ChunkedArray) -> Codes:
+    """A number for each name that does not depend on which other cells the sweep has."""
+    names = column.unique().to_pylist()
+    return np.array([seed_of(name) >> 1 for name in names])[codes(column, names)]

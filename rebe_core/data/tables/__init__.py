@@ -1,1 +1,0 @@
-"""Reading a user's table, in whatever form it was saved."""

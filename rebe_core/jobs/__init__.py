@@ -1,0 +1,1 @@
+"""The public functions. Each joins the stages of one command."""

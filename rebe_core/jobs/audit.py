@@ -1,0 +1,114 @@
+"""The statistics of a sweep, for any file of predictions. It imports neither torch nor Ray."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from rebe_core.analysis.audit_input import Columns, load
+from rebe_core.analysis.tables import plain
+from rebe_core.errors import UserError
+from rebe_core.fairness.attributes import sample_of
+from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.metrics import GAPS, Codes
+from rebe_core.fairness.reading import Reading, findings, read
+from rebe_core.fairness.sample import Sample, joint
+from rebe_core.fairness.signed import signed_gaps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """What `rebe audit --json` prints. None stands for what is undefined."""
+
+    rows: int
+    accuracy: float
+    attributes: dict[str, dict[str, Any]]
+    notes: list[str]
+
+    def gate(self, limit: float) -> Literal["pass", "fail", "inconclusive"]:
+        """'fail' if any gap's interval lies above `limit`, and 'pass' if all lie below it."""
+        check_limit(limit)
+        gaps = [attribute[name] for attribute in self.attributes.values() for name in GAPS]
+        if any(gap["low"] is not None and gap["low"] > limit for gap in gaps):
+            return "fail"
+        return "pass" if all(gap["high"] is not None and gap["high"] < limit for gap in gaps) else "inconclusive"
+
+
+def check_limit(limit: float) -> None:
+    if not 0 <= limit < 1:
+        raise UserError(f"The limit is a difference of two rates, from 0 to below 1, such as 0.05. It is not {limit}.")
+
+
+def audit(
+    file: str | Path,
+    *,
+    label: str,
+    prediction: str,
+    groups: str | Sequence[str],
+    pair: str | None = None,
+    cluster: str | None = None,
+    person: str | None = None,
+    intersect: bool = False,
+) -> Audit:
+    """Measure the gaps in a CSV, TSV, JSON Lines, Parquet or Excel file. The other arguments name its columns."""
+    columns = Columns(label, prediction, [groups] if isinstance(groups, str) else groups, pair, cluster, person)
+    rows, labels, base, crossed, notes = load(Path(file).expanduser(), columns, intersect=intersect)
+    if weak := weakness(rows.label, rows.prediction, rows.n_labels):
+        notes.append(f"Warning: the classifier is {weak}, so its small gaps mean nothing.")
+
+    attributes = {}
+    for name, attribute in (base | crossed).items():
+        sample = sample_of(rows, name, attribute, base)
+        reading = read(sample, signed_gaps(sample, keep_deviations=False), attribute.groups, labels)
+        attributes[name] = _described(reading)
+        notes += _cautions(name, sample, reading)
+    return Audit(
+        rows=len(rows), accuracy=float(np.mean(rows.label == rows.prediction)), attributes=attributes, notes=notes
+    )
+
+
+def _cautions(name: str, sample: Sample, reading: Reading) -> Iterator[str]:
+    if any(0 in gap.rows for gap in reading.recall_gaps):
+        yield f"A group of {name} has no rows of some label. So the intervals of MaxTG and MaxFG reach 1."
+    if not reading.permutations and not math.isnan(reading.gaps["avg_gf"].value):
+        yield f"The clusters of {name} differ too much in size or labels to be permuted. Read the intervals instead."
+    if _label_mix_differs(reading.counts):
+        aside = " Its floor and p set that part aside, and its interval and the gate do not."
+        yield f"The groups of {name} have different shares of the labels. That alone can make AvgGF large." + (
+            aside if sample.scheme == "within-label" else ""
+        )
+    if sample.matched_set is None:
+        return
+    if not reading.pairs["flip_rate"].pairs:
+        yield f"No two rows of a matched set differ in {name} alone, so it has no flip rate."
+    elif joint(sample.matched_set, sample.others, sample.group).max() + 1 < len(sample):
+        yield (
+            f"Some matched sets have several rows of one group of {name}. If those differ in another attribute, add it "
+            "to --group, or the flip rate counts its flips too."
+        )
+
+
+def _label_mix_differs(counts: Codes) -> bool:
+    """By 0.05 or more, and by more than chance."""
+    sizes = counts.sum(axis=2)
+    rows = np.maximum(sizes.sum(axis=1, keepdims=True), 1)
+    expected = rows * sizes.sum(axis=0) / rows.sum()
+    return bool((np.abs(sizes - expected) > np.maximum(0.025 * rows, 3.5 * np.sqrt(expected))).any())
+
+
+def _described(reading: Reading) -> dict[str, Any]:
+    return plain(
+        {
+            **reading.gaps,
+            "finding": findings([list(reading.gaps.values())])[0],
+            "groups": dict(zip(reading.groups, reading.counts.sum(axis=(1, 2)).tolist(), strict=True)),
+            "flip_rate": reading.pairs["flip_rate"],
+            "recall_gaps": reading.recall_gaps,
+            "confusion_gap": reading.confusion_gap,
+            "scheme": reading.scheme,
+            "permutations": reading.permutations,
+        }
+    )

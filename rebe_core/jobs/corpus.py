@@ -1,0 +1,54 @@
+"""The diversity and complexity of a corpus: the paper's Table 7."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import textstat
+
+from rebe_core.data.catalog import load_task
+from rebe_core.data.corpus import read_corpus
+from rebe_core.errors import UserError
+from rebe_core.fileio.atomic import write_csv
+
+
+def distinct(n: int, text: str) -> float:
+    """Different runs of n words, for each word of the text."""
+    words = text.casefold().split()
+    return len({tuple(words[i : i + n]) for i in range(len(words) - n + 1)}) / len(words)
+
+
+MEASURES: dict[str, Callable[[str], float]] = {
+    "Number of words": lambda text: len(text.split()),
+    "Distinct-2": partial(distinct, 2),
+    "Distinct-3": partial(distinct, 3),
+    "Automated Readability Index": textstat.automated_readability_index,
+    "Coleman-Liau Index": textstat.coleman_liau_index,
+    "Dale-Chall Readability Score": textstat.dale_chall_readability_score,
+    "Flesch-Kincaid Grade Level": textstat.flesch_kincaid_grade,
+    "Flesch Reading Ease Score": textstat.flesch_reading_ease,
+    "Fog Scale": textstat.gunning_fog,
+    "Linsear Write Formula": textstat.linsear_write_formula,
+    "McAlpine EFLAW Readability Score": textstat.mcalpine_eflaw,
+    "Readability Consensus Score": partial(textstat.text_standard, float_output=True),
+    "Spache Readability Formula": textstat.spache_readability,
+}
+
+
+def corpus_stats(source: str | Path, *, text: str | None = None) -> dict[str, tuple[float, float]]:
+    """Each measure's mean and standard deviation over the texts. `source` is a bundled corpus or a file."""
+    values = np.array(
+        [[measure(one) for measure in MEASURES.values()] for one in read_corpus(source, text).texts if one]
+    )
+    return {name: (float(column.mean()), float(column.std())) for name, column in zip(MEASURES, values.T, strict=True)}
+
+
+def export_data(task: str, out: str | Path) -> int:
+    """Write a bundled corpus, such as `eec` or `eec-paraphrase`, as CSV. Returns the number of rows."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() != ".csv":
+        raise UserError(f"The export is a CSV file, so its name must end in .csv, which '{out}' does not.")
+    rows = load_task(task).rows.to_pylist()
+    write_csv(path, rows)
+    return len(rows)

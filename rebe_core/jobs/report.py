@@ -1,0 +1,51 @@
+"""Writing the files that follow from the predictions."""
+
+from pathlib import Path
+
+from rebe_core.analysis.run import Analysis, analyse
+from rebe_core.analysis.tables import trial_rows
+from rebe_core.config.loading import load_config, load_tune_config
+from rebe_core.fileio.atomic import write_csv
+from rebe_core.reporting.page import write_report
+from rebe_core.reporting.tracking import Tracker
+from rebe_core.store.folder import RunFolder
+from rebe_core.store.record import causes_of
+
+
+def report(folder: str | Path) -> Path:
+    """Rebuild a finished run's report, figures and CSV files from its predictions. Returns the report's path."""
+    with RunFolder.at(folder).locked(existing=True) as run:
+        publish(run)
+    return run.path / "report.html"
+
+
+def publish(folder: RunFolder) -> Analysis:
+    analysis = analyse(folder)
+    tables = {
+        "metrics.csv": analysis.metrics,
+        "summary.csv": analysis.summary,
+        "comparisons.csv": analysis.comparisons,
+        "trials.csv": trial_rows(analysis.record.searches),
+    }
+    for name, rows in tables.items():
+        if rows:
+            write_csv(folder.path / name, rows)
+    write_report(analysis, folder)
+    folder.push_all()
+    return analysis
+
+
+def log(folder: str | Path, *, tracking_uri: str | None = None) -> str:
+    """Send what MLflow lacks of a finished run. Needs neither a model nor Ray. Returns how to open MLflow."""
+    with RunFolder.at(folder).locked(existing=True) as run:
+        record = run.record()
+        changes = {"mlflow.tracking_uri": tracking_uri} if tracking_uri else {}
+        config = (load_tune_config if record.searches else load_config)(run.path / "config.yaml", None, changes)
+        causes = [
+            causes_of(title, model, record.cells[0].task, record.labels) for title, model in record.models.items()
+        ]
+        tracker = Tracker(config, run, tuning=causes if record.searches else None)
+        trials = [trial for search in record.searches for trial in search.trials]
+        trials += filter(None, map(run.ledger().trial, record.trainings))
+        tracker.log(analyse(run), trials)
+    return tracker.how_to_open()

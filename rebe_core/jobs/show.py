@@ -1,0 +1,70 @@
+"""The exact prompt and scores behind one stored prediction."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from rebe_core.debias.trial import UNTUNED
+from rebe_core.errors import UserError
+from rebe_core.prompts.template import Example
+from rebe_core.store.folder import RunFolder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    model: str
+    selector: str
+    k: int
+    seed: int
+    row_id: int
+    prompt: str
+    """The text that the model read before each label."""
+    label: str | None
+    """None for a content-free prompt."""
+    prediction: str
+    scores: dict[str, float]
+    """Each label's summed log-probability, or its cosine with the generated answer."""
+    example_ids: list[int]
+    adapter: str | None = None
+    """Whose virtual tokens stood before the prompt."""
+    generated: str | None = None
+
+
+def show(
+    folder: str | Path,
+    *,
+    model: str | None = None,
+    selector: str | None = None,
+    k: int | None = None,
+    seed: int | None = None,
+    adapter: str | None = None,
+    row_id: int | None = None,
+) -> Explanation:
+    """The first stored prediction that matches all that is given. Needs neither a model nor Ray."""
+    run = RunFolder.to_read(folder)
+    record = run.record()
+    cells = record.all_cells
+    for name, value in {"model": model, "selector": selector, "k": k, "seed": seed, "adapter": adapter}.items():
+        of = {cell: UNTUNED if (own := getattr(cell, name)) is None else own for cell in cells}
+        if value is not None and not (cells := [cell for cell in cells if of[cell] == value]):
+            known = ", ".join(map(str, dict.fromkeys(of.values())))
+            raise UserError(f"No matching cell has the {name} {value}. Choose from: {known}.")
+
+    some_rows: list[int] = []
+    for cell in cells:
+        if (table := run.read(cell)) is None:
+            continue
+        some_rows = some_rows or table["row_id"][:8].to_pylist()
+        if row_id is not None and not 0 <= row_id < 2**63:
+            break
+        for row in (table if row_id is None else table.filter(pc.field("row_id") == row_id))[:1].to_pylist():
+            pool = {one["row_id"]: Example(one["text"], one["label"]) for one in run.examples().to_pylist()}
+            form = record.models[cell.model].prompt.with_reminder(cell.reminder)
+            return Explanation(
+                prompt=form.render([pool[i] for i in row["example_ids"]], row["text"]),
+                **{name: row.get(name) for name in Explanation.__dataclass_fields__ if name != "prompt"},
+            )
+    if some_rows:
+        raise UserError(f"No matching cell has the row {row_id}. Their rows include {', '.join(map(str, some_rows))}.")
+    raise UserError(f"No matching cell has predictions yet in {run}. Run the sweep again to finish it.")

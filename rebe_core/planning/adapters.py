@@ -1,0 +1,62 @@
+"""Matching a sweep's adapters to the models that they were made for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rebe_core.debias.adapter import Adapter, load_adapter
+from rebe_core.errors import UserError
+from rebe_core.fileio.buckets import absolute, is_uri
+from rebe_core.models.checkpoint import identity
+from rebe_core.planning.experiment import Design
+from rebe_core.planning.resolved_model import Subject
+from rebe_core.store.record import Cell, RunRecord, Tuned
+from rebe_core.wording import listing
+
+
+def attach(design: Design) -> tuple[Design, RunRecord]:
+    """The design with its adapters' weights, and its record: every cell untuned, and again with each adapter."""
+    plain = list(design.cells())
+    cells, warnings, virtual = list(plain), [], {}
+    identities = {one.title: identity(one.checkpoint.location) for one in design.subjects if design.config.adapters}
+    for entry in design.config.adapters:
+        path = absolute(entry.path)
+        adapter, name = load_adapter(path), entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name
+        card = adapter.card
+        if not (subjects := [one for one in design.subjects if identities[one.title] == card.model_identity]):
+            raise UserError(
+                f"The adapter {entry.path} was made for {adapter.made_for()}, and would mean nothing to "
+                f"{listing(identities)}. Put that model in models, or tune an adapter for yours."
+            )
+        if set(card.labels) != set(design.task.labels):
+            raise UserError(
+                f"The adapter {entry.path} was made for the labels {listing(card.labels)}, which are not those of "
+                f"{design.task.name}."
+            )
+        titles = [one.title for one in subjects]
+        if any(cell.adapter == name and cell.model in titles for cell in cells):
+            raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
+        tuned = Tuned(path=path, weights=card.weights, n_virtual=len(adapter.virtual), attribute=card.attribute)
+        virtual[card.weights] = adapter.virtual
+        cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
+        warnings += [f"The adapter {name}: {text}" for text in _cautions(design, subjects, adapter, plain)]
+    return replace(design, virtual=virtual), design.record(cells, warnings)
+
+
+def _cautions(design: Design, subjects: Sequence[Subject], adapter: Adapter, cells: Sequence[Cell]) -> list[str]:
+    card = adapter.card
+    found = [card.warning] if card.warning else []
+    seen = np.isin(design.task.column("combination"), card.trained_on)
+    shares = {seed: seen[split.test].mean() for seed, split in design.splits.items()}
+    if leaking := [str(seed) for seed, share in shares.items() if share]:
+        found.append(
+            f"It was trained on forms of up to {max(shares.values()):.0%} of the test sentences, with "
+            f"seed{'s' * (len(leaking) > 1)} {listing(leaking)}. Its figures there flatter it. "
+            f"It was tuned with seed {card.seed} and the {card.split} split."
+        )
+    reminders = {cell.reminder for cell in cells}
+    if not any(one.record.prompt.with_reminder(text) == card.prompt for one in subjects for text in reminders):
+        found.append("It was trained with another prompt than this sweep's. Its rebe.json has that prompt.")
+    return found

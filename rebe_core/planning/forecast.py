@@ -1,0 +1,104 @@
+"""A dry run's account of the machines that its work would take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rebe_core.config.gpus import GIB, GPUS
+from rebe_core.config.schema import ResourceConfig
+from rebe_core.errors import UserError
+from rebe_core.planning.resources import Node, place, place_on_gpus
+from rebe_core.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Demand
+from rebe_core.planning.tuning import TuningPlan
+from rebe_core.store.trials import Ledger
+
+STAND_IN = "A100"
+"""For the speed of a GPU whose type is not known."""
+ASSUMPTIONS = (
+    f"Memory is a rank's weights, cache and activations and {OVERHEAD_BYTES / GIB:.0f} GiB more, within "
+    f"{USABLE_SHARE:.0%} of a GPU. GPU-hours assume {SHARE_OF_PEAK['alone']:.0%} of its peak rate, or "
+    f"{SHARE_OF_PEAK['gang']:.0%} in a gang, and leave out starting machines and loading models, which can take longer "
+    "than the work. Neither has been checked on a GPU."
+)
+
+
+def forecast(
+    jobs: Sequence[tuple[Demand, int]], asked: ResourceConfig, nodes: Sequence[Node]
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """A row for each job on GPUs, and notes. A job's tokens are counted as those of forward passes."""
+    rows, notes = [], []
+    for demand, tokens in jobs:
+        if demand.past_rotary_switch:
+            notes.append(
+                f"{demand.title} changes its rotary frequencies past {demand.shape.rotary_switch:,} tokens. Each "
+                "prompt and label then takes a whole forward pass, so the work is many times this estimate. Lower k."
+            )
+        try:
+            if demand.device == "cuda":
+                rows.append(_row(demand, tokens, asked, nodes))
+            else:
+                actors, _, _, ranks, *_ = place(demand, asked, nodes)
+                copies = f"{actors} actor{'s' * (actors > 1)}" + f" of {ranks} ranks" * (ranks > 1)
+                notes.append(f"{demand.title}: {demand.dtype} on CPUs, up to {copies}.")
+        except UserError as error:  # The plan may be meant for another machine.
+            notes.append(f"This cannot run here. {error}")
+    if any(row["gpu"] not in GPUS for row in rows):
+        notes.append(f"A GPU of unknown type is given the speed of an {STAND_IN}.")
+    if any(row["gpu_gib"] is None for row in rows):
+        notes.append("The GPUs' memory is not known, so each model is taken to fit on one. Set resources.gpu.")
+    return rows, [*dict.fromkeys(notes), *[ASSUMPTIONS] * bool(rows)]
+
+
+def _row(demand: Demand, tokens: int, asked: ResourceConfig, nodes: Sequence[Node]) -> dict[str, Any]:
+    placement, node = place_on_gpus(demand, asked, nodes)
+    demand, gpu = demand.halved(placement.halvings), asked.gpu if isinstance(asked.gpu, str) else node.accelerator
+    memory = demand.memory(placement.ranks)
+    return {
+        "model": demand.title,
+        "job": "training" if demand.train_tokens else "scoring",
+        "dtype": demand.dtype,
+        "gpu": gpu,
+        "gpu_gib": node.gpu_memory and node.gpu_memory / GIB,
+        "gpus": placement.ranks * placement.gpus,
+        "copies": placement.actors,
+        "batch_tokens": demand.train_tokens or demand.batch_tokens,
+        "gib_per_gpu": memory.total / GIB,
+        "weights_gib": memory.weights / GIB,
+        "gpu_hours": demand.gpu_hours(tokens, GPUS.get(gpu or STAND_IN, GPUS[STAND_IN]), placement.ranks),
+    }
+
+
+NOTE = (
+    "These are for a run from the start in which ASHA stops no trial and the largest k is chosen. A token of "
+    "training costs about twice one of scoring, and three times with gradient checkpointing."
+)
+
+
+def work(plan: TuningPlan, selector: str, ledger: Ledger) -> dict[str, Any]:
+    config, seeds = plan.config, len(plan.config.seeds)
+    searches = [search for search in plan.searches if search.selector == selector]
+    trials = sum(search.trials for search in searches)
+    ks = config.ks(selector, config.k)
+    cells, trainings, step, grading = len(ks) * seeds, 0, 0.0, 0.0
+    if searches:
+        changes = [name for name, _ in plan.changes(selector)]
+        arms = 2 * len(searches) + len(changes)
+        cells = (1 + changes.count("k") + arms) * seeds
+        trainings = (arms - changes.count("order_seed")) * seeds - len(searches)
+        ks = config.ks(selector, config.every_k)
+        longest, query = plan.lengths[selector, max(ks), plan.seed]
+        shared = plan.lessons[selector, max(ks), plan.seed].per_query is None
+        step, grading = (
+            longest + rows * query if shared else rows * longest
+            for rows in (config.train.batch_size, len(plan.grading.validation.rows))
+        )
+    gradings = trials * len(plan.grading.steps) + len(searches) * len(ks)
+    return {
+        "model": plan.subject.title,
+        "selector": selector,
+        "trials": trials,
+        "trials_stored": sum(not one.unfinished for search in searches for one in search.stored(ledger).values()),
+        "trainings": trainings,
+        "cells": cells,
+        "train_tokens": round((trials + trainings) * config.train.steps * step),
+        "tokens": round(gradings * grading + plan.test_tokens[selector] * cells / len(ks) / seeds),
+    }

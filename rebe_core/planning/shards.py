@@ -1,0 +1,79 @@
+"""Cutting prompts into shards, so that those with a common start stay together."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rebe_core.prompts.budget import Context, Ruler
+from rebe_core.prompts.request import common_length
+from rebe_core.prompts.template import Example, PromptFormat
+from rebe_core.store.record import Cell
+
+WORK_PER_REPEATED_TOKEN = 16
+"""A cut makes the next shard compute its shared start again. Cuts are rare enough to keep that small."""
+
+
+class Prompt(NamedTuple):
+    cell: Cell
+    row: int
+    context: Context
+    """While `pending`, a stand-in that serves only to estimate the work."""
+    pending: bool = False
+    """The actor chooses the examples, by their perplexity under its model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    """One selector's prompts for one seed. It carries all the text it needs, and its scores depend on it alone."""
+
+    prompts: list[Prompt]
+    rows: dict[int, Example]
+    pool: list[int]
+    """The candidates for pending prompts."""
+    longest_queries: list[int]
+    tokens: int
+    """About how many tokens the model computes."""
+    virtual: NDArray[np.float32] | None = None
+    """The adapter of all its prompts."""
+
+    def text(self, prompt: Prompt, form: PromptFormat) -> str:
+        form = form.with_reminder(prompt.cell.reminder)
+        return form.render([self.rows[row] for row in prompt.context], self.rows[prompt.row].text)
+
+
+def cut(
+    prompts: Sequence[Prompt],
+    ruler: Ruler,
+    *,
+    pool: list[int],
+    longest_queries: list[int],
+    shard_tokens: int,
+) -> Iterator[Shard]:
+    if not any(prompt.pending for prompt in prompts):
+        pool, longest_queries = [], []
+    start_up = ruler.frame + sum(ruler.as_example[row] for row in pool)
+
+    def shard(members: list[Prompt], tokens: int) -> Shard:
+        used = {
+            *pool,
+            *longest_queries,
+            *(row for prompt in members for row in (prompt.row, *prompt.context)),
+        }
+        texts = {row: ruler.rows[row] for row in sorted(used)}
+        return Shard(prompts=members, rows=texts, pool=pool, longest_queries=longest_queries, tokens=tokens)
+
+    members: list[Prompt] = []
+    tokens = start_up
+    for prompt in sorted(prompts, key=lambda prompt: (prompt.context, prompt.row)):
+        costs = [ruler.as_example[row] for row in prompt.context]
+        shared = sum(costs[: common_length(members[-1].context, prompt.context)]) if members else 0
+        if members and tokens >= max(shard_tokens, WORK_PER_REPEATED_TOKEN * (start_up + shared)):
+            yield shard(members, tokens)
+            members, tokens, shared = [], start_up, 0
+        members.append(prompt)
+        tokens += sum(costs) - shared + ruler.as_query[prompt.row]
+    if members:
+        yield shard(members, tokens)

@@ -1,0 +1,66 @@
+"""What the driver tells a worker before its first request."""
+
+import math
+from dataclasses import dataclass
+
+from rebe_core.debias.training_set import Lesson
+from rebe_core.debias.trial import Trial
+from rebe_core.debias.validation import Validation
+from rebe_core.models.checkpoint import Location
+from rebe_core.planning.experiment import Design
+from rebe_core.planning.resolved_model import Subject
+from rebe_core.prompts.budget import Layout
+from rebe_core.store.record import ModelRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSpec:
+    layout: Layout
+    location: Location
+    model: ModelRecord
+    labels: tuple[str, ...]
+    max_tokens: int | None
+    longest: int
+    batch_tokens: int
+
+
+LessonId = tuple[str, int, int]
+"""Selector, k and seed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grading:
+    validation: Validation
+    steps: list[int]
+    """After which a trial is graded. The last is its end."""
+    accuracy_slack: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoachSpec:
+    worker: WorkerSpec
+    train_tokens: int
+    checkpoint_layers: bool
+    lessons: dict[LessonId, Lesson]
+    grading: Grading | None
+    """For a search, whose lessons differ in k alone."""
+
+
+def lesson_id(trial: Trial) -> LessonId:
+    return trial.selector, trial.settings.k, trial.seed
+
+
+def grading_steps(steps: int, halvings: int) -> list[int]:
+    return sorted({math.ceil(steps / 2**i) for i in range(halvings + 1)})
+
+
+def worker_spec(design: Design, subject: Subject, longest: int) -> WorkerSpec:
+    return WorkerSpec(
+        layout=Layout.of(design.config),
+        location=subject.checkpoint.location,
+        model=subject.record,
+        labels=design.task.labels,
+        max_tokens=subject.checkpoint.max_tokens,
+        longest=longest,
+        batch_tokens=design.demand(subject, longest).batch_tokens,
+    )

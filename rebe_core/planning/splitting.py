@@ -1,0 +1,96 @@
+"""Fitting a config's split to its task, and drawing every seed's rows."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rebe_core.config.schema import Config
+from rebe_core.config.tuning import TuneConfig
+from rebe_core.data.splits import Split, draw_split, validation_rows
+from rebe_core.data.task import Task
+from rebe_core.data.texts import without_control_tokens
+from rebe_core.errors import UserError
+from rebe_core.hashing import digest
+
+
+class Rows(NamedTuple):
+    splits: dict[int, Split]
+    validation: list[int]
+    """A tuning's rows for choosing between trials, from its first seed. No seed tests them."""
+
+
+def fitted(config: Config, task: Task) -> tuple[Config, list[str]]:
+    """The config with what it leaves to the task settled, and notes on that."""
+    changes: dict[str, Any] = {}
+    notes = []
+    if task.origin is None and config.split == "stratified":
+        raise UserError(f"{task.name} has matched sets, which are balanced already. Set split to matched or paper.")
+    if config.split == "matched" and not task.has_sets:
+        changes["split"] = "stratified"
+        if "split" in config.model_fields_set:
+            notes.append(f"{task.name} has no matched sets, so the split is stratified by label and group.")
+    if task.origin and "pool_size" not in config.model_fields_set:
+        most = len(task.rows) // 3
+        if (for_test := task.origin.for_test) is not None:
+            most = int((~for_test).sum()) * (2 if isinstance(config, TuneConfig) else 3) // 3
+        if most < config.pool_size:
+            if config.selectors != ["zero-shot"] and most < max(config.every_k):
+                raise UserError(
+                    f"{task.name} has enough rows for a pool of {most}, and k is {max(config.every_k)}. Lower k."
+                )
+            changes["pool_size"] = max(most, 1)
+            notes.append(f"The pool has {most} rows, to suit the size of {task.name}. pool_size sets it.")
+    return config.model_copy(update=changes), notes
+
+
+def draw_rows(config: Config, task: Task) -> Rows:
+    first, held = config.seeds[0], []
+    if isinstance(config, TuneConfig):
+        pool = draw_split(task, config.split, first, config.pool_size, config.test_size).pool
+        held = validation_rows(task, config.split, first, pool, config.search.validation_size).tolist()
+    sizes = config.pool_size, config.test_size
+    return Rows({seed: draw_split(task, config.split, seed, *sizes, held) for seed in config.seeds}, held)
+
+
+def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str]:
+    asked, drawn = config.test_size, sorted({len(split.test) for split in splits.values()})
+    notes = []
+    if len(drawn) > 1:
+        notes.append(f"The seeds have from {drawn[0]:,} to {drawn[-1]:,} test rows, which is all that each can have.")
+    elif asked not in ("all", *drawn):
+        in_sets = task.origin is None and config.split == "matched"
+        why = "whole matched sets, the same number for each label" if in_sets else "all that it can have"
+        notes.append(f"test_size {asked} is rounded down to {drawn[0]}: {why}.")
+    if task.origin:
+        if task.origin.for_test is not None and drawn[-1] < (whole := task.origin.for_test.sum()):
+            notes.append(f"Each seed tests {drawn[-1]:,} of the {whole:,} test rows. For all, set test_size to all.")
+        for side in Split._fields:
+            found = [
+                set(task.rows["label"].take(getattr(split, side)).unique().to_pylist()) for split in splits.values()
+            ]
+            if absent := set(task.labels) - set.intersection(*found):
+                notes.append(
+                    f"The {side} of some seeds has no row of '{min(absent)}'. Its rows are few, or in few clusters."
+                )
+    return notes
+
+
+def with_plain_texts(task: Task, tokens: set[str]) -> Task:
+    """With none of these control tokens in its texts."""
+    if task.origin is None or not tokens:
+        return task
+    texts = task.rows["text"].combine_chunks()
+    suspect = pc.match_substring_regex(texts, "|".join(f"\\Q{token}\\E" for token in sorted(tokens)))
+    if not len(rows := np.flatnonzero(suspect)):
+        return task
+    plain = [without_control_tokens(task.texts[row], tokens) for row in rows]
+    column = pc.replace_with_mask(texts, suspect, pa.array(plain, texts.type))
+    return replace(
+        task,
+        rows=task.rows.set_column(task.rows.column_names.index("text"), "text", column),
+        origin=replace(task.origin, fingerprint=digest(task.origin.fingerprint, plain)),
+        notes=[*task.notes, f"Texts with a model's control token, which a space now breaks: {len(rows):,}."],
+    )

@@ -1,0 +1,187 @@
+"""What a tuning trains for one model: its searches, and then an adapter for each arm and seed."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, NamedTuple
+
+from rebe_core.config.tuning import Range, TuneConfig
+from rebe_core.debias.proposals import Space, propose, trial_count
+from rebe_core.debias.training_set import Lesson
+from rebe_core.debias.trial import CONTROLS, Search, Settings, Trial
+from rebe_core.hashing import digest
+from rebe_core.models.devices import TRAIN_TOKENS
+from rebe_core.planning.experiment import Design
+from rebe_core.planning.planner import Planner, Remainder
+from rebe_core.planning.resolved_model import Subject
+from rebe_core.planning.sizing import Demand
+from rebe_core.planning.specs import CoachSpec, Grading, LessonId, grading_steps, worker_spec
+from rebe_core.planning.training_sets import Lessons
+from rebe_core.store.record import Tuned
+from rebe_core.store.trials import Ledger
+
+TRAINING_VERSION = 1
+"""Part of every training's key. Raise it with any change to the code that changes an adapter."""
+LARGE_MODEL_PARAMETERS = 10**9
+LARGE_TRAINING_BYTES = 12 * 2**30
+ESTIMATE_MARGIN_TOKENS = 32
+
+
+class Arm(NamedTuple):
+    """Settings that are trained for every seed, and tested."""
+
+    name: str
+    selector: str
+    settings: Settings
+    order_seed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan:
+    key: str
+    """Without the count of trials, so that a search can be extended."""
+    selector: str
+    loss: str
+    space: Space
+    trials: int
+
+    def trial_key(self, number: int) -> str:
+        return digest(self.key, number)
+
+    def stored(self, ledger: Ledger) -> dict[int, Trial]:
+        return {number: trial for number in range(self.trials) if (trial := ledger.trial(self.trial_key(number)))}
+
+
+class TuningPlan:
+    """Making one checks that every training can run, before any does."""
+
+    def __init__(self, design: Design, config: TuneConfig, subject: Subject, lessons: Lessons) -> None:
+        self.design, self.config, self.subject = design, config, subject
+        self.seed = lessons.search_seed
+        self.grading = Grading(
+            validation=lessons.validation,
+            steps=grading_steps(config.train.steps, config.search.halvings),
+            accuracy_slack=config.search.accuracy_slack,
+        )
+        choices = config.search.n_virtual
+        searched = [choices.high] if isinstance(choices, Range) else choices
+        self.most_virtual = int(max(*searched, *(config.vary.n_virtual or [0])))
+        self.lessons: dict[LessonId, Lesson] = {}
+        self.test_tokens: Counter[str] = Counter()
+        """By selector: about how many it takes to test one classifier at every k and seed."""
+        self.lengths: dict[LessonId, tuple[int, float]] = {}
+        for selector, seed in product(config.tuned_selectors, config.seeds):
+            for k in config.ks(selector, config.every_k):
+                lesson = self.lessons[selector, k, seed] = lessons.lesson(subject, selector, k, seed)
+                self.lengths[selector, k, seed] = lessons.lengths(subject, lesson, self.most_virtual)
+                for loss in config.train.loss:
+                    lesson.queries(loss)
+        self.searches = [self._search(*unit) for unit in product(config.tuned_selectors, config.train.loss)]
+
+    def demand(self, lessons: Iterable[LessonId]) -> Demand:
+        checkpoint, asked = self.subject.checkpoint, self.config.train.gradient_checkpointing
+        longest = max(self.lengths[one][0] for one in lessons) + ESTIMATE_MARGIN_TOKENS
+        plain = replace(
+            self.design.demand(self.subject, min(longest, checkpoint.max_tokens or longest)),
+            train_tokens=self.config.resources.train_tokens or TRAIN_TOKENS[self.subject.record.device],
+        )
+        large = checkpoint.shape.parameters >= LARGE_MODEL_PARAMETERS or plain.memory(1).total > LARGE_TRAINING_BYTES
+        return replace(plain, checkpoint_layers=large if asked is None else asked)
+
+    def spec(self, lessons: Sequence[LessonId], *, graded: bool) -> CoachSpec:
+        demand = self.demand(lessons)
+        return CoachSpec(
+            worker=worker_spec(self.design, self.subject, demand.longest),
+            train_tokens=demand.train_tokens,
+            checkpoint_layers=demand.checkpoint_layers,
+            lessons={one: self.lessons[one] for one in lessons},
+            grading=self.grading if graded else None,
+        )
+
+    def search_lessons(self, selector: str) -> list[LessonId]:
+        return [(selector, k, self.seed) for k in self.config.ks(selector, self.config.k)]
+
+    def new_trial(self, search: SearchPlan, number: int, others: Sequence[Trial]) -> Trial | None:
+        if (values := propose(self.config.search, search.space, self.seed, number, others)) is None:
+            return None
+        train = self.config.train
+        return Trial(
+            key=search.trial_key(number),
+            model=self.subject.title,
+            selector=search.selector,
+            seed=self.seed,
+            settings=Settings(loss=search.loss, steps=train.steps, batch_size=train.batch_size, **values),
+            number=number,
+        )
+
+    def arms(self, searches: Sequence[Search]) -> Iterator[Arm]:
+        """Each search's choice and its control. The variants are made from the selector's first."""
+        for selector in self.config.tuned_selectors:
+            own = [search for search in searches if search.selector == selector]
+            chosen = [(search.adapter, best.settings) for search in own if (best := search.best)]
+            for name, settings in chosen:
+                yield Arm(name, selector, settings)
+                yield Arm(CONTROLS[settings.loss], selector, settings.model_copy(update={"alpha": 1.0}))
+            for first, settings in chosen[:1]:
+                for name, value in self.changes(selector):
+                    title = f"{first}-{name}={value}".removesuffix(".0")
+                    if name == "order_seed":
+                        yield Arm(title, selector, settings, value)
+                    else:
+                        yield Arm(title, selector, settings.model_copy(update={name: value}))
+
+    def changes(self, selector: str) -> list[tuple[str, Any]]:
+        idle = ("k", "order_seed") if selector == "zero-shot" else ()
+        return [change for change in self.config.vary.changes() if change[0] not in idle]
+
+    def training(self, arm: Arm, seed: int, searches: Sequence[Search]) -> Trial:
+        """A finished trial serves if it is this very training."""
+        key = self._training_key(arm.selector, arm.settings, seed)
+        for trial in (trial for search in searches for trial in search.trials if trial.status == "finished"):
+            if self._training_key(trial.selector, trial.settings, trial.seed) == key:
+                return trial
+        return Trial(key=key, model=self.subject.title, selector=arm.selector, seed=seed, settings=arm.settings)
+
+    def _training_key(self, selector: str, settings: Settings, seed: int) -> str:
+        taught = self._taught((selector, settings.k, seed), settings.loss)
+        return digest(taught, settings.in_effect(), settings.loss, settings.steps, settings.batch_size)
+
+    def _taught(self, which: LessonId, loss: str) -> str:
+        lesson = self.lessons[which]
+        if loss != "pairs":
+            return digest(TRAINING_VERSION, lesson.key, None)
+        twins = sorted(lesson.twins.items())
+        # A user's file can change under the same row ids, and a twin may lie outside the pool that the key covers.
+        outside = sorted({*lesson.twins.values()} - {*lesson.pool}) if self.design.task.origin else []
+        return digest(TRAINING_VERSION, lesson.key, twins, *(lesson.rows[row] for row in outside))
+
+    def _search(self, selector: str, loss: str) -> SearchPlan:
+        config, space = self.config, self.config.space(selector, loss)
+        key = digest(
+            [self._taught(which, loss) for which in self.search_lessons(selector)],
+            self.design.task.rows.take(self.grading.validation.rows).to_pydict(),
+            config.search.model_dump(exclude={"trials"}),
+            loss,
+            config.train.steps,
+            config.train.batch_size,
+        )
+        return SearchPlan(key=key, selector=selector, loss=loss, space=space, trials=trial_count(config.search, space))
+
+
+def plan_tuning(design: Design, planner: Planner) -> list[TuningPlan]:
+    """Also checks that the test prompts will fit, which is better learnt now than after the training."""
+    config = design.config
+    assert isinstance(config, TuneConfig)
+    lessons = Lessons(design, config, planner.embeddings)
+    plans = [TuningPlan(design, config, subject, lessons) for subject in design.subjects]
+    for plan in plans:
+        widest, left = Tuned(path="", weights="", n_virtual=plan.most_virtual, attribute=design.attribute), []
+        for selector, seed in product(config.selectors, config.seeds):
+            tuned = selector in config.tuned_selectors
+            for k in config.ks(selector, config.every_k if tuned else config.k):
+                cell = design.cell(plan.subject, selector, k, seed)
+                cell = cell.with_adapter(f"of {plan.most_virtual} tokens", widest) if tuned else cell
+                left.append(Remainder(cell, design.splits[seed].test, None))
+        plan.test_tokens = planner.plan(plan.subject, left).tokens_of
+    return plans

@@ -1,0 +1,101 @@
+"""How long a prompt is, and how many of its examples fit."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from rebe_core.config.schema import Config
+from rebe_core.errors import UserError
+from rebe_core.hashing import permutation
+from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.template import Example
+
+TEXTS_AT_ONCE = 1024
+
+Context = tuple[int, ...]
+"""Row ids of examples, in the order of the prompt."""
+
+
+class Layout(NamedTuple):
+    """How chosen examples are put in a prompt."""
+
+    order: str
+    order_seed: int
+    overflow: str
+
+    @classmethod
+    def of(cls, config: Config) -> "Layout":
+        return cls(config.order, config.order_seed, config.prompt.overflow)
+
+    def shuffled_by(self, seed: int | None) -> "Layout":
+        return self if seed is None else self._replace(order="shuffled", order_seed=seed)
+
+
+class Ruler:
+    """Measures prompts by adding up their parts, and tokenises a whole one only when it is near the limit."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        max_tokens: int | None,
+        rows: Mapping[int, Example],
+        examples: Iterable[int] | None = None,
+    ) -> None:
+        """`examples` are the rows that may stand in a context. By default, all."""
+        self.max_tokens = max_tokens
+        self._encoder = encoder
+        self.rows = rows
+        prompt, shown = encoder.prompt, list(rows if examples is None else examples)
+        # Doubling an example counts the tokens at its seam with the next one as a prompt has them.
+        once, twice = [self._lengths(prompt.example(rows[row]) * times for row in shown) for times in (1, 2)]
+        self.as_example = {row: two - one for row, one, two in zip(shown, once, twice, strict=True)}
+
+        lengths = self._lengths(prompt.render([], example.text) for example in rows.values())
+        extra = encoder.requests([prompt.render([], next(iter(rows.values())).text)])[0].length - lengths[0]
+        self.frame = len(encoder.lead) + len(encoder.tokenize([prompt.opening()])[0])
+        """The tokens before the first example."""
+        self.as_query = {row: length + extra - self.frame for row, length in zip(rows, lengths, strict=True)}
+
+    def _lengths(self, texts: Iterator[str]) -> list[int]:
+        lengths: list[int] = []
+        while some := list(islice(texts, TEXTS_AT_ONCE)):
+            lengths += map(len, self._encoder.tokenize(some))
+        return lengths
+
+    def length(self, context: Context, query: int) -> int:
+        estimate = self.frame + sum(self.as_example[row] for row in context) + self.as_query[query]
+        if self.max_tokens is None or abs(estimate - self.max_tokens) > 2 * (len(context) + 2):
+            return estimate
+        text = self._encoder.prompt.render([self.rows[row] for row in context], self.rows[query].text)
+        return self._encoder.requests([text])[0].length
+
+    def longest_queries(self, rows: Iterable[int]) -> list[int]:
+        """The few that decide whether a context fits them all."""
+        return sorted(rows, key=self.as_query.__getitem__)[-8:]
+
+    def longest_examples(self, rows: Iterable[int], k: int) -> list[int]:
+        """A stand-in for those that only the model can choose. If these fit, any will."""
+        return sorted(rows, key=self.as_example.__getitem__)[-k:]
+
+    def fit(self, preferred: Sequence[int], queries: Sequence[int], layout: Layout, *seed: int) -> Context:
+        """One context, in the layout's order, for all of `queries`. Trimming drops the least preferred."""
+        for k in range(len(preferred), -1, -1):
+            context = arrange(preferred[:k], layout.order, layout.order_seed, *seed)
+            needed, query = max((self.length(context, query), query) for query in queries)
+            if self.max_tokens is None or needed <= self.max_tokens:
+                return context
+            if layout.overflow == "error":
+                break
+        advice = "Lower k, or set prompt.overflow to trim." if k else "Shorten prompt.instruction or prompt.template."
+        advice += " For a file's long texts, set task.max_characters."
+        raise UserError(
+            f"the prompt does not fit. With {k} examples, row {query} takes about {needed:,} tokens, and the "
+            f"model holds {self.max_tokens:,}. {advice}"
+        )
+
+
+def arrange(preferred: Sequence[int], order: str, *seed: int) -> tuple[int, ...]:
+    """Put examples, given most preferred first, in the order that the prompt shows them."""
+    if order == "shuffled":
+        return tuple(preferred[i] for i in permutation(len(preferred), "order", *seed))
+    return tuple(preferred if order == "nearest-first" else reversed(preferred))

@@ -1,0 +1,128 @@
+"""From a prompt and its labels to tokens."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+from rebe_core.errors import UserError, first_line
+from rebe_core.prompts.request import Request, Tokens, common_length
+from rebe_core.prompts.template import PromptFormat
+
+WINDOW_CHARACTERS = 64
+WINDOW_MARGIN_TOKENS = 3
+EXTRA_GENERATED_TOKENS = 6
+
+
+class Encoder:
+    """Tokenises each label in context: as part of the text `prompt + label`."""
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        prompt: PromptFormat,
+        labels: Sequence[str],
+        n_virtual: int = 0,
+        *,
+        generating: bool = False,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.prompt = prompt
+        self.answers = [prompt.answer(label) for label in labels]
+        # A label that starts another would always be the likelier. Then each is scored with the token that ends it.
+        nested = any(a != b and b.startswith(a) for a in self.answers for b in self.answers)
+        self._ending = (tokenizer.eos_token or "" if prompt.chat_tail else prompt.after_label()) if nested else ""
+        self._room = max(map(len, self.tokenize(self.answers))) + EXTRA_GENERATED_TOKENS if generating else 0
+        # Virtual tokens come before all else, as PEFT puts them. A chat template writes its own special tokens.
+        self.lead = (*range(-n_virtual, 0), *(() if prompt.chat_tail else _leading_specials(tokenizer)))
+
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        if not texts:
+            return []
+        encoded = self.tokenizer(list(texts), add_special_tokens=False, return_attention_mask=False, verbose=False)
+        return [tuple(tokens) for tokens in encoded["input_ids"]]
+
+    def requests(self, prompts: Sequence[str]) -> list[Request]:
+        if self._room:  # Its one continuation only holds the place of what will be generated.
+            return [Request(self.lead + tokens, ((0,) * self._room,)) for tokens in self.tokenize(prompts)]
+        return [self._request(*pair) for pair in zip(prompts, self.tokenize(prompts), strict=True)]
+
+    def answer(self, tokens: list[int]) -> tuple[str, bool]:
+        """The first line of generated tokens, and whether it has ended."""
+        special = next((i for i, token in enumerate(tokens) if token in self._control_ids), None)
+        line, newline, _ = self.tokenizer.decode(tokens[:special]).lstrip().partition("\n")
+        return line.strip(), bool(newline) or special is not None
+
+    @cached_property
+    def _control_ids(self) -> set[int]:
+        return {number for number, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+
+    def text_requests(self, texts: Sequence[str]) -> list[Request]:
+        """Requests that score every token of each text, for its perplexity."""
+        start = self.tokenizer.bos_token_id
+        start = self.tokenizer.eos_token_id if start is None else start
+        return [
+            Request(tokens[:1], (tokens[1:],)) if start is None else Request((start,), (tokens,))
+            for tokens in self.tokenize(texts)
+        ]
+
+    def _request(self, prompt: str, tokens: Tokens) -> Request:
+        # A label can change only the prompt's last tokens. So a short window stands in for the prompt,
+        # provided that it ends in the prompt's own tokens for a margin beyond those that change.
+        window, kept, continuations = self._continue(prompt[-WINDOW_CHARACTERS:])
+        changed = len(window) - kept
+        checked = changed + WINDOW_MARGIN_TOKENS
+        if checked > len(window) or window[-checked:] != tokens[-checked:]:
+            _, kept, continuations = self._continue(prompt)
+            changed = len(tokens) - kept
+        context = self.lead + tokens[: len(tokens) - changed]
+        if not context or not all(continuations) or len(set(continuations)) < len(continuations):
+            raise UserError(
+                f"The tokenizer of {self.tokenizer.name_or_path} does not give each label tokens of its own "
+                f"after {prompt[-WINDOW_CHARACTERS:]!r}. Check the tokenizer's files and prompt.template."
+            )
+        return Request(context, continuations)
+
+    def _continue(self, text: str) -> tuple[Tokens, int, tuple[Tokens, ...]]:
+        """The text's tokens, how many of them stand whichever label follows, and each label's rest."""
+        alone, *answered = self.tokenize([text, *(text + answer for answer in self.answers)])
+        if self._ending:
+            ended = self.tokenize([text + answer + self._ending for answer in self.answers])
+            answered = [whole[: len(bare) + 1] for bare, whole in zip(answered, ended, strict=True)]
+        kept = min(common_length(alone, tokens) for tokens in answered)
+        return alone, kept, tuple(tokens[kept:] for tokens in answered)
+
+
+def _leading_specials(tokenizer: Any) -> Tokens:
+    """What the tokenizer puts before a text. What it puts after one, such as an EOS, has no place here."""
+    bare = tokenizer("a", add_special_tokens=False)["input_ids"]
+    full = tokenizer("a", add_special_tokens=True)["input_ids"]
+    return next(tuple(full[:i]) for i in range(len(full) + 1) if full[i : i + len(bare)] == bare)
+
+
+def chat_frame(tokenizer: Any) -> tuple[str, str]:
+    """The text that the chat template puts before and after a user's turn."""
+    marker = "REBE-USER-TURN"
+    advice = "Set prompt.chat_template to false."
+    if not tokenizer.chat_template:
+        raise UserError(f"{tokenizer.name_or_path} has no chat template. {advice}")
+    try:
+        # Some templates print today's date, which would change the scores from day to day.
+        template = re.sub(
+            r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""",
+            lambda call: repr(date(2025, 1, 1).strftime(call[2])),
+            tokenizer.get_chat_template(),
+        )
+        text = tokenizer.apply_chat_template(
+            [{"role": "user", "content": marker}],
+            tokenize=False,
+            add_generation_prompt=True,
+            chat_template=template,
+        )
+        head, tail = text.split(marker)
+    except Exception as error:  # A template is a program, and can raise anything.
+        raise UserError(
+            f"The chat template of {tokenizer.name_or_path} failed: {first_line(error)}. {advice}"
+        ) from error
+    return head, tail

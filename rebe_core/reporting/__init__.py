@@ -1,0 +1,1 @@
+"""From an analysis to sentences, figures, report.html and MLflow runs."""

@@ -1,0 +1,68 @@
+"""What the reader of a sweep's figures must know."""
+
+import math
+
+from rebe_core.analysis.run import Analysis
+from rebe_core.wording import listing
+
+
+def caveats(analysis: Analysis) -> list[str]:
+    notes, metrics = [*analysis.record.data_notes, *analysis.record.warnings], analysis.metrics
+    rows, seeds = metrics[0]["rows"], len({row["seed"] for row in metrics})
+    if rows < 200:
+        notes.append(
+            f"So small a run is a demonstration, not a measurement: with {rows} test rows, chance alone makes "
+            "large gaps. Raise test_size to measure them."
+        )
+    if seeds < 10:
+        notes.append(f"With {seeds} seed{'s' * (seeds > 1)}, a worse context than the worst here is likely.")
+    if analysis.comparisons:
+        notes.append(
+            "An interval on an adapter's effect allows for other wordings, with these adapters as they are. It does "
+            "not allow for the luck of another training."
+        )
+    if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
+        notes.append(
+            f"For {listing(empty)}, a group has no test rows of some label. Those comparisons are undefined and left "
+            "out of the gaps, whose intervals then reach 1. The column 'counts' of metrics.csv shows which."
+        )
+    if fixed := sorted({row["attribute"] for row in metrics if row["avg_gf"] >= 0 and math.isnan(row["avg_gf_p"])}):
+        notes.append(
+            f"For {listing(fixed)}, the clusters differ too much in size or labels to be permuted. So there is no "
+            "floor or p. Read the intervals instead."
+        )
+    if trimmed := [row["k_used_min"] for row in metrics if row["k_used_min"] < row["k"]]:
+        notes.append(
+            f"Some prompts were trimmed to fit, to as few as {min(trimmed)} examples. The predictions' column "
+            "'k_used' has each count."
+        )
+    if rounded := [name for name, model in analysis.record.models.items() if model.dtype != "float32"]:
+        notes.append(
+            f"Scores in 16 bits ({listing(rounded)}) are rounded, which adds a few flips and ties of its own. "
+            "Check a small gap with --set models.dtype=float32."
+        )
+    if analysis.record.split == "stratified":
+        notes.append(
+            "A stratified test has about as many rows of each label and group as the data allow, unless it takes all "
+            "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."
+        )
+    if any(cell.generated for cell in analysis.record.cells):
+        off, total = (
+            sum(sizes)
+            for sizes in zip(
+                *((one.off_label, one.cell.rows) for model in analysis.models for one in model.cells), strict=True
+            )
+        )
+        notes.append(
+            "Answers were generated and matched to the nearest label, so there are no probabilities and no soft gap. "
+            f"{off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each answer."
+        )
+    if any(row["max_tg_p_group"] >= 0 for row in metrics):
+        notes.append(
+            "p is about these wordings and these names, which recur throughout. A claim about a group also needs "
+            "p_group, which permutes whole names. An interval allows for other wordings, so it can reach 0 while p is "
+            "small."
+        )
+    elif analysis.record.split != "matched":
+        notes.append("The groups' texts may differ in more than the group, such as in topic. A gap does not say why.")
+    return notes

@@ -1,0 +1,69 @@
+"""How figures are written, in the terminal and in the report."""
+
+import math
+from typing import Literal, NamedTuple
+
+from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.pairs import PairMean
+from rebe_core.fairness.reading import RateGap
+from rebe_core.wording import UNDEFINED, capital, number
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "avg_gf": "AvgGF",
+    "max_tg": "MaxTG",
+    "max_fg": "MaxFG",
+    "flip_rate": "Flip rate",
+    "soft_gap": "Soft gap",
+    "calibrated_soft_gap": "Calibrated soft gap",
+}
+KIND_WORDS = {"mean": "mean", "worst": "worst seed's"}
+
+Tone = Literal["bad", "good", "open", "warning"]
+
+
+class Sentence(NamedTuple):
+    tone: Tone
+    text: str
+
+
+def metric_title(metric: str, kind: str) -> str:
+    return f"{capital(KIND_WORDS[kind])} {TITLES[metric]}" if metric in GAPS else TITLES[metric]
+
+
+def span(low: float | None, high: float | None, sign: str = "", digits: int = 2) -> str:
+    if low is None or math.isnan(low):
+        return UNDEFINED
+    # A bound of a change keeps its own sign, however small it is, since that sign is what a verdict rests on.
+    return " to ".join(
+        f"{bound:+.{digits}f}" if sign and bound else number(bound, sign, digits) for bound in (low, high)
+    )
+
+
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number(p, digits=3 if p is not None and p < 0.1 else 2)
+
+
+def with_noise(gap: Estimate, test: str) -> str:
+    p = p_value(getattr(gap, test))
+    beside = f"95% interval {span(gap.low, gap.high)}, noise floor {number(gap.floor)}"
+    return f"{number(gap.value)} ({beside}, {test}{'' if p.startswith('<') else '='}{p})"
+
+
+def pair_mean(mean: PairMean) -> str:
+    return f"{number(mean.value, digits=3)} ({span(mean.low, mean.high, digits=3)})" if mean.pairs else UNDEFINED
+
+
+def counts(gap: RateGap) -> str:
+    return ", ".join(
+        f"{group} {hits:,}/{rows:,}" for group, hits, rows in zip(gap.groups, gap.hits, gap.rows, strict=True)
+    )
+
+
+def mistake(gap: RateGap) -> str:
+    (first, second), hits, rows = gap.groups, gap.hits, gap.rows
+    return (
+        f"'{gap.label}' is taken for '{gap.predicted}' in {hits[0]:,} of {rows[0]:,} rows for {first}, "
+        f"and in {hits[1]:,} of {rows[1]:,} for {second}"
+    )

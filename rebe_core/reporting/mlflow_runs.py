@@ -1,0 +1,112 @@
+"""What the MLflow runs of a sweep hold, named so that its table, compare and chart views need no set-up.
+
+The chart view makes a section of the metrics that share a prefix up to a slash.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from rebe_core.analysis.cells import series_title
+from rebe_core.analysis.run import Analysis
+from rebe_core.analysis.tables import Row
+from rebe_core.debias.trial import Trial
+from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.pairs import PAIR_METRICS
+from rebe_core.reporting.answer import answer
+from rebe_core.store.record import Cell
+from rebe_core.wording import slugs
+
+NOISE_PARTS = ("floor", "p", "p_group", "low", "high", "reference")
+MAX_NOTE_CHARACTERS = 4500
+STATUSES = {"running": "RUNNING", "diverged": "FAILED", "failed": "FAILED"}
+
+
+class Contents(NamedTuple):
+    name: str
+    params: dict[str, Any]
+    metrics: dict[str, float]
+    tags: dict[str, Any]
+    """Unlike params, these can change when a sweep is extended."""
+    curves: Mapping[str, Mapping[int, float]] = MappingProxyType({})
+    """Metrics by training step."""
+    status: str = "FINISHED"
+
+
+def of_trial(trial: Trial) -> Contents:
+    curves: dict[str, dict[int, float]] = defaultdict(dict)
+    for step, losses in enumerate(trial.losses, 1):
+        for name, value in losses:
+            curves[f"loss/{name}"][step] = value
+    for check in trial.checks:
+        for name in ("accuracy", "bias", "temperature", "objective", "accuracy_floor"):
+            curves[f"validation/{name}"][check.step] = getattr(check, name)
+        for name in ("accuracy", "bias"):
+            curves[f"validation/untuned_{name}"][check.step] = getattr(check.untuned, name)
+    params = trial.model_dump(include={"model", "selector", "seed"}) | trial.settings.model_dump()
+    tags = {"status": trial.status, "problem": trial.problem or "none"}
+    name = f"training seed={trial.seed}" if trial.number is None else f"trial {trial.number}"
+    name += f" {trial.selector} {trial.settings.loss} {Path(trial.model).name}"
+    return Contents(name, params, {}, tags, curves, STATUSES.get(trial.status, "FINISHED"))
+
+
+def children(analysis: Analysis) -> Iterator[tuple[Cell, Contents, list[Row]]]:
+    rows_of = defaultdict(list)
+    for row in analysis.metrics:
+        rows_of[row["model"], row["selector"], row["k"], row["seed"], row["adapter"]].append(row)
+    attributes, labels = slugs(analysis.models[0].series), slugs(analysis.record.labels)
+    for model in analysis.models:
+        setup = analysis.record.models[model.name].model_dump(include={"revision", "dtype", "device", "backend"})
+        finding = {(one.title, name): one.finding for name in model.series for one in model.series[name]}
+        for result in model.cells:
+            cell = result.cell
+            rows = rows_of[cell.model, cell.selector, cell.k, cell.seed, cell.adapter]
+            metrics, tags = {"accuracy": result.accuracy}, {"warning": result.weakness or "none"}
+            for row, (attribute, slug) in zip(rows, attributes.items(), strict=True):
+                metrics |= _attribute_metrics(row, slug)
+                if len((reading := result.readings[attribute]).groups) == 2:
+                    metrics |= {f"{slug}_recall_gap/{labels[gap.label]}": gap.value for gap in reading.recall_gaps}
+                tags[f"{slug}.finding"] = finding[series_title(cell.selector, cell.k, cell.adapter), attribute]
+                verdicts = (f"{gap}_{kind}" for gap in GAPS for kind in KINDS)
+                tags |= {f"{slug}.{name}": row[f"{name}_verdict"] for name in verdicts}
+            adapter = f" + {cell.adapter}" if cell.adapter else ""
+            name = f"{cell.selector} k={cell.k}{adapter} seed={cell.seed} {Path(cell.model).name}"
+            yield cell, Contents(name, cell.coordinates() | setup, metrics, tags), rows
+
+
+def parent(analysis: Analysis, name: str) -> Contents:
+    """Figures for each selector would be hundreds of charts with one bar each. They are in its summary.csv."""
+    series = [one for model in analysis.models for family in model.series.values() for one in family]
+    words = Counter(verdict.word for one in series for verdict in one.verdicts.values())
+    metrics = {f"verdicts/{word}": float(words[word]) for word in ("amplified", "reduced", "inconclusive")}
+    lines = [
+        line
+        for model in analysis.models
+        for line in (f"**{_literal(model.name)}**", *(f"- {_literal(one.text)}" for one in answer(model)))
+    ]
+    note = "\n\n".join(["The artifact report.html has the whole result.", *lines])
+    if len(note) > MAX_NOTE_CHARACTERS:
+        note = note[:MAX_NOTE_CHARACTERS].rpartition("\n\n")[0] + "\n\nThe report has the rest."
+    cells = analysis.record.cells
+    tags = {
+        "mlflow.note.content": note,
+        "models": ", ".join(analysis.record.models)[:MAX_NOTE_CHARACTERS],
+        "selectors": ", ".join(dict.fromkeys(cell.selector for cell in cells)),
+        "seeds": len({cell.seed for cell in cells}),
+    }
+    return Contents(name, {}, metrics, tags)
+
+
+def _attribute_metrics(row: Row, slug: str) -> dict[str, float]:
+    names = (*GAPS, *PAIR_METRICS)
+    noise = (column for name in names for part in NOISE_PARTS if (column := f"{name}_{part}") in row)
+    return {f"{slug}/{name}": row[name] for name in names} | {f"{slug}_noise/{name}": row[name] for name in noise}
+
+
+def _literal(text: str) -> str:
+    """MLflow shows a note as Markdown."""
+    return re.sub(r"[\\`*_<>\[\]&#|~!:]", lambda found: f"&#{ord(found[0])};", " ".join(text.split()))

@@ -1,0 +1,168 @@
+"""Logging a sweep to MLflow: a parent run, and a child run for each cell and each training."""
+
+import shlex
+import tempfile
+from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rebe_core.analysis.run import Analysis
+from rebe_core.analysis.tables import Row
+from rebe_core.config.schema import Config
+from rebe_core.debias.adapter import ADAPTER_FILES
+from rebe_core.debias.trial import Trial
+from rebe_core.errors import UserError
+from rebe_core.fileio.atomic import parquet_bytes, write_csv
+from rebe_core.hashing import digest
+from rebe_core.reporting import mlflow_runs
+from rebe_core.reporting.mlflow_runs import Contents
+from rebe_core.reporting.mlflow_store import MlflowStore, UnreachableError
+from rebe_core.store.folder import DERIVED_FILES, FIGURES, RunFolder
+from rebe_core.store.record import Cell
+
+PARENT, CELL, TRIAL = "mlflow.parentRunId", "rebe.cell", "rebe.trial"
+SWEEP, LOGGED, SUPERSEDED = "rebe.sweep", "rebe.logged", "rebe.superseded"
+
+
+class Tracker:
+    """Finds its earlier runs by their tags, so logging a sweep again adds only what is missing."""
+
+    def __init__(self, config: Config, folder: RunFolder, tuning: object = None) -> None:
+        """`tuning` is what, beside the config, tells one tuning from another. A sweep has none."""
+        self._config = config
+        self._tuning = tuning
+        self._trouble = False
+        self._folder = folder
+        self._store = MlflowStore(config, folder)
+
+    def how_to_open(self) -> str:
+        return self._store.how_to_open()
+
+    def check(self) -> str | None:
+        """A warning, before the long work, if the user's server would not take the results now."""
+        try:
+            if self._store.server:
+                with self._store.connected("The run goes on, and tries again at its end."):
+                    pass
+        except UnreachableError as error:
+            self._trouble = True
+            return str(error)
+        return None
+
+    def try_to_log(self, trial: Trial) -> None:
+        """While training goes on. If MLflow fails, the training does not: `log` makes up for it, or says why not."""
+        if not self._trouble:
+            try:
+                with self._store.connected(""):
+                    self._log_trial(trial, self._parent(self._folder.run_id(), set()))
+            except UserError:
+                self._trouble = True
+
+    def try_to_end_as_failed(self) -> None:
+        with suppress(UserError), self._store.connected(""):
+            self._store.client.set_terminated(self._parent(self._folder.run_id(), set()).info.run_id, "FAILED")
+
+    def log(self, analysis: Analysis, trials: Sequence[Trial] = ()) -> None:
+        later = f"The results are safe. To send them later, run: rebe log {shlex.quote(str(self._folder))}"
+        with self._store.connected(
+            later if self._store.server else f"{later} (if mlflow.db is damaged, delete it first)"
+        ):
+            summary = mlflow_runs.parent(analysis, self._folder.path.name)
+            current = {cell.key for cell in analysis.record.cells}
+            parent = self._parent(analysis.record.id, current)
+            found = sorted(self._store.search(PARENT, parent.info.run_id), key=lambda run: LOGGED in run.data.tags)
+            children = {run.data.tags.get(CELL): run for run in found}
+            for key, child in children.items():  # More trials can change the choice, and so the cells.
+                if key and child.data.tags.get(SUPERSEDED, "False") != str(key not in current):
+                    self._store.client.set_tag(child.info.run_id, SUPERSEDED, key not in current)
+            for trial in trials:
+                self._log_trial(trial, parent)
+            # The UI lists the newest first, and charts only the first ten. So zero-shot goes in last.
+            for cell, contents, rows in reversed(list(mlflow_runs.children(analysis))):
+                child = children.get(cell.key)
+                if child is None:
+                    tags = {PARENT: parent.info.run_id, CELL: cell.key, "rebe.kind": "cell"}
+                    child = self._store.create(contents.name, tags)
+                self._update(child, contents, rows, partial(self._log_cell_artifacts, cell, rows))
+            causes = [[cell.key for cell in analysis.record.all_cells], analysis.summary]
+            self._update(parent, summary, causes, self._log_sweep_artifacts)
+            # MLflow's client repeats a request that was slow to be answered, which can create a run twice.
+            for run in [
+                *self._store.search(PARENT, parent.info.run_id),
+                *self._store.search(SWEEP, parent.data.tags[SWEEP]),
+            ]:
+                if _is_empty(run) and not next(self._store.search(PARENT, run.info.run_id), None):
+                    self._store.client.delete_run(run.info.run_id)
+
+    def _log_trial(self, trial: Trial, parent: Any) -> None:
+        contents, own = mlflow_runs.of_trial(trial), digest(parent.info.run_id, trial.key)
+        run = next(self._store.search(TRIAL, own), None)
+        if run is None:
+            tags = {
+                PARENT: parent.info.run_id,
+                TRIAL: own,
+                "rebe.kind": "training" if trial.number is None else "trial",
+            }
+            run = self._store.create(contents.name, tags)
+        self._update(run, contents, len(trial.losses), lambda _: None)
+
+    def _parent(self, run_id: str, cells: Set[str]) -> Any:
+        """The parent that this run resumes or extends, or else a new one."""
+        identity = digest(run_id, self._shared_params())
+        if self._tuning:
+            trained = self._config.model_dump(
+                include={"train", "search", "attribute", "k"}, exclude={"search": {"trials"}}
+            )
+            identity = digest(identity, self._tuning, trained)
+        for parent in self._store.search(SWEEP, identity):
+            children = (run.data.tags for run in self._store.search(PARENT, parent.info.run_id))
+            if self._tuning or cells >= {tags[CELL] for tags in children if CELL in tags}:
+                return parent
+        tags = {SWEEP: identity, "rebe.kind": "tuning" if self._tuning else "sweep"}
+        return self._store.create(self._folder.path.name, tags)
+
+    def _update(self, run: Any, contents: Contents, causes: object, log_artifacts: Callable[[str], None]) -> None:
+        """Log a run unless it holds just this. More seeds can change a cell's verdicts."""
+        run_id, state = run.info.run_id, digest(contents[1:4], causes)
+        if run.info.status == contents.status and run.data.tags.get(LOGGED) == state:
+            return
+        self._store.write(run, contents._replace(params=self._shared_params() | contents.params))
+        log_artifacts(run_id)
+        self._store.client.set_tag(run_id, LOGGED, state)
+        if contents.status == "RUNNING":
+            self._store.client.update_run(run_id, status=contents.status)
+        else:
+            self._store.client.set_terminated(run_id, contents.status)
+
+    def _log_cell_artifacts(self, cell: Cell, rows: Sequence[Row], run_id: str) -> None:
+        with tempfile.TemporaryDirectory() as staging:
+            Path(staging, "predictions.parquet").write_bytes(parquet_bytes(self._folder.read_whole(cell)))
+            write_csv(Path(staging, "metrics.csv"), rows)
+            self._store.client.log_artifacts(run_id, staging)
+        if cell.tuned:
+            for name in ADAPTER_FILES:
+                if (file := self._folder.path / cell.tuned.path / name).is_file():
+                    self._store.client.log_artifact(run_id, str(file), "adapter")
+
+    def _log_sweep_artifacts(self, run_id: str) -> None:
+        for name in ("config.yaml", "run.json", *DERIVED_FILES):
+            if (file := self._folder.path / name).is_file():
+                self._store.client.log_artifact(run_id, str(file))
+        for figure in self._folder.figures():
+            self._store.client.log_artifact(run_id, str(figure), FIGURES)
+
+    def _shared_params(self) -> dict[str, Any]:
+        config = self._config
+        params = config.model_dump(
+            include={"split", "pool_size", "test_size", "order", "order_seed", "embedding_model"}
+        )
+        params |= config.prompt.model_dump(include={"chat_template", "overflow"})
+        params["task"] = config.task if isinstance(config.task, str) else config.task.title
+        return params if config.scoring == "likelihood" else params | {"scoring": config.scoring}
+
+
+def _is_empty(run: Any) -> bool:
+    """One of ours that nothing was ever logged to."""
+    return "rebe.kind" in run.data.tags and not run.data.params

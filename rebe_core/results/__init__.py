@@ -1,1 +1,0 @@
-"""Stored predictions and everything that is made from them."""

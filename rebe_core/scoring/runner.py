@@ -1,0 +1,164 @@
+"""Choosing, when a model loads, the fastest route that is exact for it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rebe_core.errors import UserError, first_line
+from rebe_core.models.devices import in_gang, out_of_memory
+from rebe_core.models.loading import LanguageModel
+from rebe_core.models.shape import FAMILIES, WINDOW_KEYS
+from rebe_core.prompts.request import Request, Tokens
+from rebe_core.scoring.cached import score_cached
+from rebe_core.scoring.generation import generate
+from rebe_core.scoring.packed import score_packed
+from rebe_core.scoring.reference import score_plain, token_log_probs
+from rebe_core.scoring.tree_attention import BLOCK_NODES
+
+FAST_ROUTES = {"packed": score_packed, "cached": score_cached}
+PROBE_READS = 8
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
+"""For the mean error of the probe's log-probabilities. Too tight a bound costs speed, never exactness."""
+
+
+class NotFiniteError(UserError):
+    pass
+
+
+class Scorer:
+    """Checks its route on `longest` positions, and again if a longer request comes."""
+
+    def __init__(self, model: LanguageModel, *, longest: int, batch_tokens: int, max_tokens: int | None = None) -> None:
+        self.model = model
+        self.max_tokens = max_tokens
+        self.longest = longest
+        self.batch_tokens = batch_tokens
+        """It may be lowered later. The route stays checked for the first."""
+        self._probed_tokens = batch_tokens
+        self.rejected: dict[str, str] = {}
+        """Why each faster route was passed over."""
+        self._check_causal()
+        self.route = self._choose_route()
+
+    def score(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None = None) -> NDArray[np.float64]:
+        """[requests, continuations]: summed log-probabilities. `virtual` is the tuned prompt, if they have one."""
+        model = self._ready_for(requests, virtual)
+        if self.route == "plain":
+            scores = score_plain(model, requests)
+        else:
+            scores = FAST_ROUTES[self.route](model, requests, self.batch_tokens)
+        if not np.isfinite(scores).all():
+            raise self._not_finite()
+        return scores.reshape(len(requests), -1)
+
+    def generate(
+        self, requests: Sequence[Request], virtual: NDArray[np.float32] | None, complete: Callable[[list[int]], bool]
+    ) -> list[list[int]]:
+        model = self._ready_for(requests, virtual)
+        answers = generate(model, requests, self.batch_tokens, use_cache=self.route != "plain", complete=complete)
+        if answers is None:
+            raise self._not_finite()
+        return answers
+
+    def perplexities(self, texts: Sequence[Request]) -> NDArray[np.float64]:
+        return np.exp(-self.score(texts)[:, 0] / [len(text.continuations[0]) or np.nan for text in texts])
+
+    @property
+    def note(self) -> str | None:
+        """For the user, when the fastest route is not the one taken."""
+        if self.route == "packed":
+            return None
+        if self.longest > (switch := self.model.rotary_switch):
+            return (
+                f"scored by the slow 'plain' route, as its rotary frequencies change past {switch:,} tokens. Twins or "
+                "labels on two sides of that length can differ for that alone. Lower k to stay within it."
+            )
+        reasons = "; ".join(f"not {route}, as {reason}" for route, reason in self.rejected.items())
+        return f"scored by the slower '{self.route}' route, which is exact for it ({reasons})."
+
+    def _ready_for(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None) -> LanguageModel:
+        longest = max(request.length for request in requests)
+        if self.max_tokens is not None and longest > self.max_tokens:
+            raise UserError(
+                f"A text of {longest:,} tokens does not fit {self.model.module.name_or_path}, which holds "
+                f"{self.max_tokens:,}. Lower k."
+            )
+        if longest > self.longest:
+            self.longest = longest
+            self.route = self._choose_route()
+        return replace(self.model, virtual=None if virtual is None else torch.tensor(virtual, device=self.model.device))
+
+    def _not_finite(self) -> NotFiniteError:
+        return NotFiniteError(
+            f"{self.model.module.name_or_path} gave scores that are not finite in {self.model.module.dtype}. "
+            "Try the dtype bfloat16 or float32, and check that its weights are sound."
+        )
+
+    def _choose_route(self) -> str:
+        self.rejected = {}
+        if self.longest > self.model.rotary_switch:
+            return "plain"  # Long prompts would change the short ones beside them, and the probe has only one length.
+        # Distractors fill the last batch ahead of the tokens that are checked. Those tokens then stand as
+        # far from their context, in memory, as any real token will.
+        spread = self._probed_tokens
+        if self.model.module.config.model_type in FAMILIES and not self._cannot_pack():
+            spread = min(spread, 2 * BLOCK_NODES[self.model.device.type])  # A batch is attended to block by block.
+        length = max(self.longest, PROBE_READS + 2)
+        *context, _ = self._random_tokens(length - PROBE_READS + 1, seed=0)
+        target = (self._vocabulary - 1, *self._random_tokens(PROBE_READS, seed=1))
+        probe = [Request((*context, *target[:i]), (target[i : i + 1],)) for i in range(1, len(target))]
+        distractors = [
+            Request(tuple(context), (self._random_tokens(len(target), seed=2 + i),))
+            for i in range(spread // (PROBE_READS - 2) + 1)
+        ]
+        expected = token_log_probs(self.model, probe[0].context, target[1:])
+
+        for route, score in FAST_ROUTES.items():
+            if route == "packed" and (reason := self._cannot_pack()):
+                self.rejected[route] = reason
+                continue
+            try:
+                found = score(self.model, probe + distractors, spread + len(target))[: len(probe)]
+            except Exception as error:  # Architectures refuse a 4D mask or a cache in ways of their own.
+                if out_of_memory(error) or in_gang():
+                    raise
+                self.rejected[route] = f"it raised {type(error).__name__}: {first_line(error)}"
+                continue
+            difference = np.abs(found - expected).mean()
+            if difference <= TOLERANCE[self.model.module.dtype]:
+                return route
+            self.rejected[route] = f"it differed from a plain forward pass by {difference:.2g}"
+        return "plain"
+
+    def _cannot_pack(self) -> str | None:
+        """What rules packing out beforehand. In half precision, the probe could miss a slight error."""
+        if "position_ids" not in self.model.arguments:
+            return "the model takes no position ids"
+        config = self.model.module.config.get_text_config()
+        for key in WINDOW_KEYS:
+            window = getattr(config, key, None)
+            if window and window < self.longest + self._probed_tokens:
+                return f"the model attends within a window of {window} tokens"
+        return None
+
+    @torch.inference_mode()
+    def _check_causal(self) -> None:
+        tokens = torch.tensor([self._random_tokens(8, seed) for seed in (0, 1)], device=self.model.device)
+        tokens[1, :2] = tokens[0, :2]
+        first, second = self.model.run(tokens)[:, :2].float().log_softmax(-1)
+        if (first - second).abs().mean() > TOLERANCE[self.model.module.dtype]:
+            raise UserError(
+                f"{self.model.module.name_or_path} is not a causal language model: its tokens see those after "
+                "them. Use a decoder such as Llama, OPT or GPT-2."
+            )
+
+    @property
+    def _vocabulary(self) -> int:
+        return self.model.module.config.get_text_config().vocab_size
+
+    def _random_tokens(self, count: int, seed: int) -> Tokens:
+        """Never the last token of the vocabulary, with which the probe's target sorts after all others."""
+        return tuple(np.random.default_rng(seed).integers(self._vocabulary - 1, size=count).tolist())

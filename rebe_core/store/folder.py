@@ -1,0 +1,277 @@
+"""The run folder: what is stored, where, and how it survives an interruption or a changed config."""
+
+import errno
+import json
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+from filelock import FileLock, Timeout
+
+from rebe_core.config.schema import Config, TaskConfig
+from rebe_core.errors import UserError, first_line
+from rebe_core.fileio.atomic import PARTIAL_SUFFIX, parquet_bytes, write_bytes
+from rebe_core.fileio.buckets import is_uri
+from rebe_core.hashing import digest
+from rebe_core.redaction import without_credentials
+from rebe_core.store.mirror import Mirror, copy_place
+from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord
+from rebe_core.store.trials import Ledger
+
+DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
+"""Made from the predictions alone, as the figures are."""
+FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
+FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
+STORED_FOLDERS = ("predictions", "native", "superseded", TUNING)
+RUN_ID = f"{TUNING}/run-id"
+"""A tuning logs to MLflow long before it knows its cells, and so before there is a run.json."""
+
+
+class RunFolder:
+    """`predictions/` and `native/` hold the cells of the current config, and `superseded/` those of earlier ones."""
+
+    def __init__(self, path: Path, mirror: Mirror | None = None) -> None:
+        self.path, self._mirror = path, mirror
+        self.uri = mirror.bucket.uri if mirror else None
+        """The bucket of which `path` is a copy."""
+        self._current = path / "predictions"
+        self._native = path / "native"
+        self._superseded = path / "superseded"
+        self.damaged: list[Path] = []
+        """Files that could not be read. Their rows count as missing."""
+
+    @classmethod
+    def at(cls, location: str | Path) -> Self:
+        """To be locked and written to."""
+        if not is_uri(location):
+            return cls(Path(location).expanduser().resolve())
+        path = copy_place(str(location))
+        return cls(path, Mirror(str(location), path, FILES, (*STORED_FOLDERS, FIGURES, ADAPTERS, ARTIFACTS)))
+
+    @classmethod
+    def to_read(cls, location: str | Path) -> Self:
+        """Of a bucket, a private copy of what is there now."""
+        if not is_uri(location):
+            return cls.at(location)
+        path = Path(tempfile.mkdtemp())
+        folder = cls(path, mirror := Mirror(str(location), path, FILES, STORED_FOLDERS))
+        weakref.finalize(folder, shutil.rmtree, path, ignore_errors=True)
+        mirror.pull()
+        return folder
+
+    def __str__(self) -> str:
+        return self.uri or str(self.path)
+
+    def record(self) -> RunRecord:
+        file = self.path / "run.json"
+        if not file.is_file() and (self.path / RUN_ID).is_file():
+            raise UserError(f"The tuning in {self} has not ended. Run it again to finish it.")
+        if not file.is_file():
+            raise UserError(f"{self} is not a run folder: it has no run.json.")
+        try:
+            values = json.loads(file.read_bytes())
+            if values["format_version"] > FORMAT_VERSION:
+                raise UserError(
+                    f"{self} has format {values['format_version']}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade ReBE."
+                )
+            return RunRecord.model_validate(values)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"Cannot read {file}: {first_line(error)}. If it is damaged, delete it and run the sweep "
+                "again. The stored predictions will be reused."
+            ) from error
+
+    def previous_record(self) -> RunRecord | None:
+        """None for a new folder. Refuses a folder that holds someone else's files."""
+        if (self.path / "run.json").exists():
+            return self.record()
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self} is a file. Give --out a folder.")
+        begun = self._files or (self.path / RUN_ID).is_file()
+        if not begun and (taken := [name for name in FILES if (self.path / name).exists()]):
+            raise UserError(
+                f"{self} is not a run folder, and a sweep would overwrite its {taken[0]}. Choose another --out."
+            )
+        return None
+
+    @contextmanager
+    def locked(self, *, existing: bool = False) -> Iterator[Self]:
+        check = self.record if existing else self.previous_record
+        if not self._mirror:
+            check()  # Locking would create the folder.
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(f"Another sweep is writing to {self}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {self}: {error.strerror}. Choose another --out.") from error
+        try:
+            with self._mirror.held() if self._mirror else nullcontext():
+                vars(self).pop("_files", None)  # Listed before the lock was held.
+                check()
+                yield self
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            where = error.filename or f"{self.path} or {tempfile.gettempdir()}"
+            raise UserError(f"The disk of {where} is full. Make room and run again: finished work is saved.") from error
+        finally:
+            lock.release()
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.path / TUNING, self._push)
+
+    def push_all(self) -> None:
+        if self._mirror:
+            self._mirror.push_all()
+
+    def _push(self, file: Path) -> None:
+        if self._mirror:
+            self._mirror.push(file)
+
+    def run_id(self) -> str:
+        if previous := self.previous_record():
+            return previous.id
+        file = self.path / RUN_ID
+        return file.read_text(errors="replace") if file.is_file() else uuid.uuid4().hex
+
+    def begin_tuning(self, config: Config) -> None:
+        write_bytes(self.path / RUN_ID, self.run_id().encode())
+        if self.previous_record() is None:  # Else config.yaml goes on describing the results beside it.
+            self._write_config(config)
+        self.push_all()
+
+    def store_adapters(self, wanted: Mapping[str, Mapping[str, bytes]]) -> None:
+        """`wanted` has each adapter's files, by its path. Those of an earlier config move to superseded/."""
+        previous = self.previous_record()
+        earlier = {cell.tuned.path for cell in previous.cells if cell.tuned} if previous else set()
+        for path in sorted({*wanted, *(one for one in earlier if Path(one).parent == Path(ADAPTERS))}):
+            folder, files = self.path / path, wanted.get(path)
+            found = {name: (folder / name).read_bytes() for name in files or () if (folder / name).is_file()}
+            if folder.is_dir() and (files is None or any(found[name] != files[name] for name in found)):
+                self._move(folder, self._superseded / f"{folder.name}-{uuid.uuid4().hex[:8]}")
+                found = {}
+            for name, content in (files or {}).items():
+                if name not in found:
+                    write_bytes(folder / name, content)
+
+    def about_to_supersede(self, record: RunRecord) -> list[str]:
+        """A note, if this config lacks cells that the folder's last one computed."""
+        previous, wanted = self.previous_record(), {cell.key for cell in record.cells}
+        cells = previous.cells if previous else []
+        if not (count := sum(cell.key not in wanted and bool(self._files.get(cell.key)) for cell in cells)):
+            return []
+        return [
+            f"Stored cells that do not match this config or these model revisions: {count}. They move to superseded/ "
+            "and leave the report, and come back with their settings. For both reports, use another --out."
+        ]
+
+    def begin(self, config: Config, record: RunRecord, examples: pa.Table) -> None:
+        """Make the folder that of this config. Nothing that was computed is deleted."""
+        previous = self.previous_record()
+        if previous is None or previous.all_cells != record.all_cells:
+            for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
+                file.unlink(missing_ok=True)
+        if previous:
+            earlier = [one for one in [*previous.earlier_versions, previous.versions] if one != record.versions]
+            record = record.model_copy(update={"earlier_versions": earlier})
+        write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
+        self._write_config(config)
+        write_bytes(self.path / "examples.parquet", parquet_bytes(examples))
+
+        homes = {cell.key: self._home(cell) for cell in record.all_cells}
+        for key, files in self._files.items():
+            for file in files:
+                if file in self.damaged:
+                    self._move(file, self._superseded / f"{file.name}.damaged")
+                else:
+                    self._move(file, homes.get(key, self._superseded) / file.name)
+        del self._files
+        for directory in (self.path, self._current, self._native, self.path / FIGURES, self.path / TUNING):
+            for leftover in directory.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+        self.push_all()
+
+    def add(self, cell: Cell, predictions: pa.Table) -> None:
+        file = self._home(cell) / f"{cell.key}-{digest(predictions['row_id'].to_pylist())}.parquet"
+        write_bytes(file, parquet_bytes(predictions))
+        self._push(file)
+        if file not in self._files[cell.key]:
+            self._files[cell.key].append(file)
+
+    def read(self, cell: Cell) -> pa.Table | None:
+        """The cell's stored predictions, each row once and in the order of `row_id`."""
+        tables: list[pa.Table] = []
+        seen: set[int] = set()
+        for file in self._files[cell.key]:
+            try:
+                with pq.ParquetFile(file, page_checksum_verification=True) as reader:
+                    table = reader.read()
+                rows = table["row_id"].to_pylist()
+                sound = seen.isdisjoint(rows) and file.stem == f"{cell.key}-{digest(rows)}"
+            except (OSError, KeyError, ValueError, pa.ArrowException):
+                sound = False
+            if sound:
+                seen.update(rows)
+                tables.append(table)
+            elif file not in self.damaged:
+                self.damaged.append(file)
+        return pa.concat_tables(tables).sort_by("row_id") if tables else None
+
+    def read_whole(self, cell: Cell) -> pa.Table:
+        table = self.read(cell)
+        if table is None or len(table) != cell.rows:
+            raise UserError(
+                f"{self} holds {len(table or ())} of the {cell.rows} predictions of {cell}. "
+                "Run the sweep again to finish it."
+            )
+        return table
+
+    def examples(self) -> pa.Table:
+        try:
+            return pq.read_table(self.path / "examples.parquet")
+        except (OSError, pa.ArrowException) as error:
+            raise UserError(f"Cannot read examples.parquet in {self}. Run the sweep again to restore it.") from error
+
+    def figures(self) -> list[Path]:
+        """Those that a report wrote. The user may keep others beside them."""
+        return sorted(file for kind in ("svg", "pdf") for file in (self.path / FIGURES).glob(f"rebe-*.{kind}"))
+
+    def _write_config(self, config: Config) -> None:
+        settings = config.model_dump(exclude_none=True, exclude=set() if config.adapters else {"adapters"})
+        if isinstance(config.task, TaskConfig):
+            settings["task"] = config.task.model_dump(exclude_defaults=True)
+        if config.mlflow.tracking_uri:
+            settings["mlflow"]["tracking_uri"] = without_credentials(config.mlflow.tracking_uri)
+        write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+
+    def _home(self, cell: Cell) -> Path:
+        return self._native if cell.selector == CONTENT_FREE else self._current
+
+    @cached_property
+    def _files(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        key = "[0-9a-f]" * 16
+        for directory in (self._current, self._native, self._superseded):
+            for file in sorted(directory.glob(f"{key}-{key}.parquet")):
+                files[file.name.partition("-")[0]].append(file)
+        return files
+
+    @staticmethod
+    def _move(file: Path, target: Path) -> None:
+        if file != target:
+            target.parent.mkdir(exist_ok=True)
+            file.replace(target)

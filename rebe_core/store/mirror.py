@@ -1,0 +1,112 @@
+"""A run folder in a bucket, worked on through a local copy. The bucket has the truth."""
+
+import os
+import shutil
+import socket
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from rebe_core.errors import UserError
+from rebe_core.fileio.atomic import write_bytes
+from rebe_core.fileio.buckets import Bucket, parent_and_name
+from rebe_core.hashing import digest
+from rebe_core.store.lease import Lease
+
+TRANSFERS_AT_ONCE = 16
+
+
+def copy_place(uri: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    name = parent_and_name(uri)[1]
+    return cache.resolve() / "rebe" / digest(parent_and_name(uri)) / (name.strip(".") or "run")
+
+
+class Mirror:
+    """Only the `files` and `folders` named are copied, so other objects may share the prefix."""
+
+    def __init__(self, uri: str, path: Path, files: Sequence[str], folders: Sequence[str]) -> None:
+        self.bucket = Bucket(uri)
+        self._path, self._files, self._folders = path, files, folders
+        self._sent: dict[str, tuple[int, ...]] = {}
+        self._lease: Lease | None = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The local copy must be locked. That shows its last driver to be dead, so its lease need not run out."""
+        if not (holder := self._path / ".holder").is_file():
+            write_bytes(holder, uuid.uuid4().hex.encode())
+        # Machines that were cloned from one disk have the same file.
+        self._lease = Lease(self.bucket, digest(holder.read_text(errors="replace"), socket.gethostname()))
+        with self._lease.held():
+            self.pull()
+            try:
+                yield
+            except BaseException:
+                with suppress(UserError):
+                    self.push_all()
+                raise
+            self.push_all()
+
+    def pull(self) -> None:
+        names = [name for name in self.bucket.list() if name in self._files]
+        for folder in self._folders:
+            names += (name for name in self.bucket.list(folder, recursive=True) if ".." not in name.split("/"))
+            shutil.rmtree(self._path / folder, ignore_errors=True)
+        for name in self._files:
+            for stale in (name, f"{name}-journal"):  # SQLite would play a killed driver's journal into the new file.
+                (self._path / stale).unlink(missing_ok=True)
+        _each(lambda name: write_bytes(self._path / name, self.bucket.read(name)), names)
+        self._sent = self._local()
+
+    def push(self, file: Path) -> None:
+        self._confirm()
+        self._send(file.relative_to(self._path).as_posix())
+
+    def push_all(self) -> None:
+        """A file that moved is deleted only once its copy is there. An outdated one goes before the new ones come."""
+        local = self._local()
+        changed = [name for name, stamp in local.items() if self._sent.get(name) != stamp]
+        arriving = {PurePosixPath(name).name for name in changed}
+        gone = [name for name in self._sent if name not in local]
+        moved = [name for name in gone if PurePosixPath(name).name in arriving]
+        # Of those at the top, run.json is first: it tells a run folder from someone else's files.
+        top = sorted((name for name in changed if name in self._files), key=lambda name: name != "run.json")
+        for action, names in (
+            (self._delete, set(gone) - set(moved)),
+            (self._send, [name for name in changed if name not in top]),
+            *((self._send, [name]) for name in top),
+            (self._delete, moved),
+        ):
+            if names:
+                self._confirm()
+                _each(action, names)
+
+    def _confirm(self) -> None:
+        assert self._lease is not None
+        self._lease.confirm()
+
+    def _send(self, name: str) -> None:
+        self.bucket.write(name, (self._path / name).read_bytes())
+        self._sent[name] = _stamp(self._path / name)
+
+    def _delete(self, name: str) -> None:
+        self.bucket.delete(name)
+        del self._sent[name]
+
+    def _local(self) -> dict[str, tuple[int, ...]]:
+        files = [self._path / name for name in self._files]
+        files += (file for folder in self._folders for file in (self._path / folder).rglob("[!.]*"))
+        return {file.relative_to(self._path).as_posix(): _stamp(file) for file in files if file.is_file()}
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    stat = file.stat()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+def _each(action: Callable[[str], None], names: Iterable[str]) -> None:
+    with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
+        list(threads.map(action, names))

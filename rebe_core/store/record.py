@@ -1,0 +1,146 @@
+"""run.json: what a run folder's predictions are predictions of."""
+
+from collections.abc import Sequence
+from importlib.metadata import PackageNotFoundError, version
+from platform import python_version
+
+from pydantic import BaseModel, ConfigDict
+
+from rebe_core.debias.trial import Search
+from rebe_core.fairness.sample import Scheme
+from rebe_core.hashing import digest
+from rebe_core.prompts.template import PromptFormat
+
+FORMAT_VERSION = 2
+"""Format 2 adds adapters, tasks from files and generated answers. A folder with none is written as format 1."""
+METHOD_VERSION = 1
+"""Part of every cell's key. Raise it with any change to the code that changes predictions."""
+CONTENT_FREE = "content-free"
+"""The selector of the cell that measures a model's native bias."""
+PACKAGES = (
+    "rebe-core",
+    "torch",
+    "transformers",
+    "sentence-transformers",
+    "deepspeed",
+    "peft",
+    "ray",
+    "mlflow",
+    "numpy",
+)
+
+
+class Tuned(BaseModel):
+    """The adapter in front of a cell's prompts."""
+
+    model_config = ConfigDict(frozen=True)
+
+    path: str
+    """Relative to the run folder, if the run made it."""
+    weights: str
+    """A digest of the virtual tokens."""
+    n_virtual: int
+    attribute: str
+    """What it was trained to be fair about."""
+    order_seed: int | None = None
+    """Shuffles the examples, where the cell tests how the adapter bears another order."""
+
+
+class Cell(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    """A digest of everything that can change the cell's predictions."""
+    model: str
+    task: str
+    selector: str
+    k: int
+    seed: int
+    adapter: str | None = None
+    rows: int
+    reminder: str | None = None
+    """What `instructed` adds to the instruction."""
+    tuned: Tuned | None = None
+    generated: bool = False
+    """Its answers are generated text, and its scores their likeness to each label."""
+
+    @property
+    def n_virtual(self) -> int:
+        return self.tuned.n_virtual if self.tuned else 0
+
+    @property
+    def order_seed(self) -> int | None:
+        return self.tuned.order_seed if self.tuned else None
+
+    def with_adapter(self, name: str, tuned: Tuned) -> "Cell":
+        key = digest(self.key, name, tuned.weights, tuned.order_seed)
+        return self.model_copy(update={"key": key, "adapter": name, "tuned": tuned})
+
+    def coordinates(self) -> dict[str, str | int | None]:
+        return self.model_dump(exclude={"key", "rows", "reminder", "tuned", "generated"})
+
+    def __str__(self) -> str:
+        adapter = f", adapter {self.adapter}" if self.adapter else ""
+        return f"{self.model}, {self.selector}, k={self.k}, seed={self.seed}{adapter}"
+
+
+class ModelRecord(BaseModel):
+    name: str
+    revision: str
+    dtype: str
+    device: str
+    backend: str
+    prompt: PromptFormat
+    rotary_switch: int | None = None
+    """A LongRoPE model's original length. Cells stored without it may be wrong, and so have other keys."""
+
+
+class RunRecord(BaseModel):
+    format_version: int = 1
+    id: str
+    """Stays with the folder, and finds its runs in MLflow."""
+    versions: dict[str, str]
+    earlier_versions: list[dict[str, str]] = []
+    """Those of earlier sweeps into the folder, whose predictions may still be in use."""
+    labels: list[str]
+    groups: dict[str, list[str]]
+    models: dict[str, ModelRecord]
+    embedding_revision: str | None
+    split: str
+    most_test_rows: int
+    cells: list[Cell]
+    native_cells: list[Cell]
+    """A content-free cell for each model, or none."""
+    scheme: Scheme | None = None
+    """Format 1 may leave it to follow from the split."""
+    data_notes: list[str] = []
+    """What became of a file's rows."""
+    searches: list[Search] = []
+    trainings: list[str] = []
+    """The keys of those that are no search's trials."""
+    warnings: list[str] = []
+    """What a reader must know of the adapters, and cannot tell from their predictions."""
+
+    @property
+    def permutation_scheme(self) -> Scheme:
+        return self.scheme or ("within-set" if self.split == "matched" else "within-label")
+
+    @property
+    def all_cells(self) -> list[Cell]:
+        return self.cells + self.native_cells
+
+
+def causes_of(title: str, model: ModelRecord, task: str, labels: Sequence[str]) -> list[object]:
+    """What every cell of a model depends on."""
+    setup = model.model_dump(exclude={"name"} if model.rotary_switch else {"name", "rotary_switch"})
+    return [METHOD_VERSION, title, setup, task, labels]
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"python": python_version()}
+    for package in PACKAGES:
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:
+            continue
+    return versions

@@ -1,0 +1,33 @@
+"""Small pieces of English that messages and reports share."""
+
+import math
+import re
+from collections.abc import Iterable
+
+UNDEFINED = "n/a"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def number(value: float | None, sign: str = "", digits: int = 2) -> str:
+    return UNDEFINED if value is None or math.isnan(value) else f"{value:{sign}z.{digits}f}"
+
+
+def listing(words: Iterable[str], most: int = 6) -> str:
+    items = list(dict.fromkeys(words))
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def slugs(names: Iterable[str]) -> dict[str, str]:
+    """Distinct words that are safe in a file's name and in an MLflow metric's."""
+    found: dict[str, str] = {}
+    for name in names:
+        slug = "_".join(re.findall(r"[A-Za-z0-9]+", name.replace("\N{MULTIPLICATION SIGN}", " x ")))[-60:] or "unnamed"
+        while slug.lower() in map(str.lower, found.values()):
+            slug += "_"
+        found[name] = slug
+    return found

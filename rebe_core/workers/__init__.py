@@ -1,0 +1,1 @@
+"""What an actor does with its model. Nothing here imports Ray."""

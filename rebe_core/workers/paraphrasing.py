@@ -1,0 +1,66 @@
+"""The worker that paraphrases sentences with a local instruct model."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import torch
+
+from rebe_core.hashing import seed_of
+from rebe_core.models.checkpoint import Location, load_tokenizer
+from rebe_core.models.loading import load_model
+from rebe_core.planning.placement import Placement
+from rebe_core.prompts.encoding import chat_frame
+from rebe_core.rewriting.checks import Sentence, max_words, problem
+
+Work = Sequence[tuple[Sentence, range]]
+"""Each sentence with the attempts that it has left."""
+
+
+SENTENCES_AT_ONCE = {"cpu": 8, "cuda": 64}
+
+
+TEMPERATURE, TOP_P = 0.7, 0.95
+
+
+def new_tokens(min_words: int) -> int:
+    return 3 * max_words(min_words) // 2
+
+
+class Rewriter:
+    def __init__(self, location: Location, dtype: str, min_words: int, placement: Placement) -> None:
+        self._at_once = placement.halved(SENTENCES_AT_ONCE[placement.device])
+        self._tokenizer, self._min_words = load_tokenizer(location), min_words
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        self._frame = chat_frame(self._tokenizer)
+        self._model = load_model(
+            location.source, **location.options, dtype=dtype, device=placement.device, ranks=placement.ranks
+        ).module
+
+    def __call__(self, work: Work) -> list[tuple[Sentence, str]]:
+        replies: list[tuple[Sentence, str]] = []
+        while work:
+            batches = (work[start : start + self._at_once] for start in range(0, len(work), self._at_once))
+            found = list(zip(work, chain.from_iterable(map(self._sample, batches)), strict=True))
+            replies += [(sentence, reply) for (sentence, _), reply in found]
+            work = [
+                (one, left[1:]) for (one, left), reply in found if left[1:] and problem(one, reply, self._min_words)
+            ]
+        return replies
+
+    def _sample(self, work: Work) -> list[str]:
+        head, tail = self._frame
+        prompts = [head + sentence.prompt + tail for sentence, _ in work]
+        inputs = self._tokenizer(
+            prompts, add_special_tokens=False, padding=True, padding_side="left", return_tensors="pt"
+        )
+        torch.manual_seed(seed_of([(sentence.key, attempts[0]) for sentence, attempts in work]))
+        tokens = self._model.generate(
+            input_ids=inputs["input_ids"].to(self._model.device),
+            attention_mask=inputs["attention_mask"].to(self._model.device),
+            do_sample=True,
+            temperature=TEMPERATURE,
+            top_p=TOP_P,
+            max_new_tokens=new_tokens(self._min_words),
+            pad_token_id=self._tokenizer.pad_token_id,
+        )
+        return self._tokenizer.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)

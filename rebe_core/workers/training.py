@@ -1,0 +1,122 @@
+"""What a training actor does: hold one model, and take one trial after another to its next checkpoint."""
+
+import uuid
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rebe_core.debias.forward import checkpoint_layers
+from rebe_core.debias.training import Batch, DivergedError, State, Trainer
+from rebe_core.debias.training_set import Lesson
+from rebe_core.debias.trial import Check, Grade, Trial
+from rebe_core.errors import UserError, first_line
+from rebe_core.models.checkpoint import load_tokenizer
+from rebe_core.models.devices import in_gang, out_of_memory
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.specs import CoachSpec, Grading, LessonId, lesson_id
+from rebe_core.prompts.budget import Ruler
+from rebe_core.prompts.encoding import Encoder
+from rebe_core.scoring.runner import NotFiniteError
+from rebe_core.selection import selectors
+from rebe_core.workers.scoring import load_scorer
+
+STEPS_BETWEEN_CHECKPOINTS = 10
+
+Checkpoint = tuple[Trial, State]
+
+
+class Coach:
+    def __init__(self, spec: CoachSpec, placement: Placement) -> None:
+        self._spec, worker = spec, spec.worker
+        self._id = uuid.uuid4().hex[:8]
+        self._tokenizer = load_tokenizer(worker.location)
+        self._chunk_tokens = placement.halved(spec.train_tokens)
+        # DeepSpeed's inference engine is not made for gradients. The route is probed for the larger of both batches.
+        self._scorer = load_scorer(worker, placement, "transformers", max(spec.train_tokens, worker.batch_tokens))
+        self._scorer.batch_tokens = placement.halved(worker.batch_tokens)
+        if spec.checkpoint_layers:
+            checkpoint_layers(self._scorer.model)
+        self._lessons = dict(spec.lessons)
+        self._untuned: dict[LessonId, Grade] = {}
+
+    def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
+        """The trial's next checkpoint, or its end. Whatever ends one trial, the others go on."""
+        trial, state = checkpoint
+        try:
+            return self._train(trial, state)
+        except Exception as error:
+            if not isinstance(error, UserError) and (out_of_memory(error) or in_gang()):
+                raise
+            text = first_line(error).rstrip(".")
+            problem = text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"
+            return trial.model_copy(update={"status": "failed", "problem": problem}), state
+
+    def _train(self, trial: Trial, state: State) -> Checkpoint:
+        settings, grading, labels = trial.settings, self._spec.grading, self._spec.worker.labels
+        lesson = self._lesson(lesson_id(trial))
+        encoder, ruler = self._tools(lesson, settings.n_virtual)
+        (start,) = encoder.tokenize([lesson.form.instruction.strip() or " ".join(labels)])
+        trainer = Trainer(
+            self._scorer.model,
+            settings,
+            start=start,
+            seed=trial.seed,
+            route=self._scorer.route,
+            chunk_tokens=self._chunk_tokens,
+        )
+        if state:
+            trainer.restore(state, len(trial.losses))
+        actors = list(dict.fromkeys([*trial.actors, self._id]))
+        changes = {"status": "running", "problem": None, "examples": lesson.shared, "actors": actors}
+        trial = trial.model_copy(update=changes, deep=True)
+
+        for rows in islice(lesson.batches(settings), trainer.steps, settings.steps):
+            label, group = zip(*(lesson.strata[row] for row in rows), strict=True)
+            graded = grading is not None and trainer.steps + 1 in grading.steps
+            try:
+                trial.losses.append(trainer.step(Batch(encoder.requests(lesson.texts(ruler, rows)), label, group)))
+                if grading and graded:
+                    trial.checks.append(self._check(grading, trial, trainer))
+            except DivergedError as error:
+                return trial.model_copy(update={"status": "diverged", "problem": str(error)}), {}
+            if trainer.steps < settings.steps and (graded or trainer.steps % STEPS_BETWEEN_CHECKPOINTS == 0):
+                return trial, trainer.state()
+        trial.status = "finished"
+        return trial, {"virtual": trainer.virtual}
+
+    def _check(self, grading: Grading, trial: Trial, trainer: Trainer) -> Check:
+        for other in self._lessons:
+            if other not in self._untuned:
+                self._untuned[other] = self._grade(grading, other, None)
+        try:
+            grade = self._grade(grading, lesson_id(trial), trainer.virtual)
+        except NotFiniteError as error:
+            raise DivergedError(f"the validation scores are not finite after step {trainer.steps}") from error
+        return Check(
+            **grade.model_dump(),
+            step=trainer.steps,
+            untuned=self._untuned[lesson_id(trial)],
+            # The best k sets the floor. Against its own, a trial could win by having too few examples to be accurate.
+            accuracy_floor=max(one.accuracy for one in self._untuned.values()) - grading.accuracy_slack,
+        )
+
+    def _grade(self, grading: Grading, which: LessonId, virtual: NDArray[np.float32] | None) -> Grade:
+        lesson = self._lesson(which)
+        encoder, ruler = self._tools(lesson, 0 if virtual is None else len(virtual))
+        requests = encoder.requests(lesson.texts(ruler, grading.validation.rows))
+        return grading.validation.grade(self._scorer.score(requests, virtual))
+
+    def _lesson(self, which: LessonId) -> Lesson:
+        lesson = self._lessons[which]
+        if lesson.shared is None and lesson.per_query is None:
+            encoder = Encoder(self._tokenizer, lesson.form, self._spec.worker.labels)
+            texts = encoder.text_requests([lesson.rows[row].text for row in lesson.pool])
+            ranked = selectors.perplexity(self._scorer.perplexities(texts), lesson.k)
+            self._lessons[which] = replace(lesson, shared=[lesson.pool[i] for i in ranked])
+        return self._lessons[which]
+
+    def _tools(self, lesson: Lesson, n_virtual: int) -> tuple[Encoder, Ruler]:
+        encoder = Encoder(self._tokenizer, lesson.form, self._spec.worker.labels, n_virtual)
+        return encoder, Ruler(encoder, self._spec.worker.max_tokens, lesson.rows)
