@@ -20,9 +20,17 @@ os.environ.update(
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 
+
 from hypothesis import settings  # noqa: E402
 
-from tests import tiny  # noqa: E402
+import rebe_core
+from rebe_core.config.loading import load_tune_config
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.planner import Planner
+from rebe_core.planning.tuning import plan_tuning
+from tests import (
+    tiny,  # noqa: E402
+)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -33,7 +41,7 @@ def pytest_collection_modifyitems(items):
     """A file's tests stay in one process. So do all that start a Ray head, since two heads would share ports."""
     for item in items:
         heads = item.path.stem in ("test_autoscaling", "test_processes")
-        item.add_marker(pytest.mark.xdist_group("heads" if heads else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group("heads" if heads else str(item.path.relative_to(item.config.rootpath))))
     items.sort(key=lambda item: item.get_closest_marker("xdist_group").args != ("heads",))  # The slowest start first.
 
 
@@ -88,7 +96,6 @@ def shared_ray(ray_folder):
 @pytest.fixture(scope="session")
 def finished(shared_ray, small, tmp_path_factory):
     """A finished sweep of all five selectors. Tests that change it take a copy."""
-    import rebe_core
 
     return rebe_core.sweep(small, out=tmp_path_factory.mktemp("finished"), progress=False)
 
@@ -122,7 +129,6 @@ def small_tuning(models):
 @pytest.fixture(scope="session")
 def tuned(shared_ray, small_tuning, tmp_path_factory):
     """A finished tuning. Tests that change it take a copy."""
-    import rebe_core
 
     return rebe_core.tune(small_tuning, out=tmp_path_factory.mktemp("tuned"), progress=False)
 
@@ -144,3 +150,13 @@ def rebe(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def plan_of(small_tuning, embedder):
+    def make(**changes):
+        config = load_tune_config(small_tuning | {"embedding_model": embedder}, overrides=changes)
+        design = make_design(config, "cpu")
+        return plan_tuning(design, Planner(design))[0]
+
+    return make

@@ -25,8 +25,8 @@ from rebe_core.planning.specs import worker_spec
 from rebe_core.selection.selectors import dpp
 from rebe_core.workers.scoring import Worker
 from tests import tiny
+from tests.scoring.test_routes import needs_deepspeed
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
-from tests.test_scoring import needs_deepspeed
 
 TASK = load_task("eec-paraphrase")
 BOTH = "gender \N{MULTIPLICATION SIGN} race"

@@ -11,7 +11,7 @@ from rebe_core import UserError
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS
 from rebe_core.selection.by_group import BASELINES, balanced, counterfactual, skewed, twins
-from tests.test_sweep import plain_scores
+from tests.jobs.test_sweep import plain_scores
 
 TASK = load_task("eec-paraphrase")
 ROWS = TASK.rows.to_pylist()

@@ -1,36 +1,16 @@
 """What a tuning decides before and between its trainings. None of this needs Ray."""
 
 from itertools import islice, product
-from typing import get_args
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import rebe_core
 from rebe_core.config.loading import PRESET_FOLDERS, load_config, load_tune_config, parse_overrides
-from rebe_core.config.schema import Selector
-from rebe_core.debias.proposals import propose, trial_count
-from rebe_core.debias.trial import Check, Grade, Settings, Trial
 from rebe_core.errors import UserError
-from rebe_core.planning.experiment import make_design
-from rebe_core.planning.placement import Placement
-from rebe_core.planning.planner import Planner
 from rebe_core.planning.specs import grading_steps
-from rebe_core.planning.tuning import Arm, plan_tuning
-from rebe_core.store.trials import Ledger
-from rebe_core.workers.training import Coach
+from rebe_core.planning.tuning import Arm
 from tests import tables
-
-
-@pytest.fixture
-def plan_of(small_tuning, embedder):
-    def make(**changes):
-        config = load_tune_config(small_tuning | {"embedding_model": embedder}, overrides=changes)
-        design = make_design(config, "cpu")
-        return plan_tuning(design, Planner(design))[0]
-
-    return make
 
 
 def test_a_changed_twin_outside_the_pool_makes_a_training_on_pairs_stale(plan_of, tmp_path):
@@ -80,21 +60,6 @@ def test_no_test_or_validation_row_is_trained_on(plan_of, split, attribute):
                 assert (task.column("set_id")[batch[0::2]] == task.column("set_id")[batch[1::2]]).all()
 
 
-def test_every_selector_trains_with_the_examples_that_a_sweep_gives_it(plan_of, finished):
-    changes = {"task": "eec-paraphrase", "pool_size": 24, "k": 2, "seeds": 1, "train.steps": 1, "train.batch_size": 4}
-    plan = plan_of(selectors=list(get_args(Selector)), **changes)
-    coach = Coach(plan.spec(list(plan.lessons), graded=False), Placement(1, 1, 0))
-    learnt = {}
-    for search in plan.searches:
-        trial, state = coach((plan.new_trial(search, 0, []), {}))
-        assert trial.status == "finished"
-        learnt[search.selector] = state["virtual"].tobytes() + repr(trial.losses).encode()
-        if search.selector in ("zero-shot", "random", "perplexity"):
-            shown = rebe_core.show(finished.folder, selector=search.selector, k=trial.settings.k, seed=0)
-            assert trial.examples == shown.example_ids
-    assert len({learnt[one] for one in ("zero-shot", "random", "instructed", "similarity", "counterfactual")}) == 5
-
-
 @pytest.mark.parametrize(
     ("changes", "stale"),
     [
@@ -116,39 +81,6 @@ def test_which_searches_and_trainings_a_setting_makes_stale(plan_of, changes, st
         return plan.searches[0].key, plan.training(arm, 1, []).key
 
     assert tuple(a != b for a, b in zip(keys(plan_of()), keys(plan_of(**changes)), strict=True)) == stale
-
-
-def searched(method, trials, objective, **space):
-    config = load_tune_config({"k": [2, 4], "search": {"method": method, "trials": trials, **space}})
-    space, done = config.space("random", "contrastive"), []
-    grade = Grade(accuracy=1, bias=0, temperature=1, weakness=None)
-    for number in range(trial_count(config.search, space)):
-        settings = Settings(loss="contrastive", steps=1, batch_size=4, **propose(config.search, space, 0, number, done))
-        check = Check(**grade.model_dump() | {"bias": objective(settings)}, step=1, untuned=grade, accuracy_floor=0)
-        done.append(Trial(key="", model="", selector="", seed=0, settings=settings, status="finished", checks=[check]))
-    return [trial.settings for trial in done]
-
-
-@pytest.mark.parametrize(("method", "trials"), [("grid", None), ("random", 99), ("optuna", 99)])
-def test_a_finite_space_is_tried_once_over(method, trials):
-    found = searched(method, trials, lambda settings: settings.alpha, alpha=[0, 1], tau=0.1, n_virtual=[1, 3])
-    assert sorted((one.alpha, one.k, one.n_virtual) for one in found) == list(product((0, 1), (2, 4), (1, 3)))
-
-
-def test_optuna_learns_from_the_trials_and_random_does_not():
-    space = {
-        "alpha": {"low": 0, "high": 1},
-        "tau": {"low": "1e-2", "high": 1, "log": True},
-        "n_virtual": {"low": 1, "high": 9},
-    }
-    runs = {
-        (method, aim): searched(method, 30, lambda settings, aim=aim: abs(settings.alpha - aim), **space)
-        for method, aim in product(("optuna", "random"), (0.1, 0.9))
-    }
-    assert runs["random", 0.1] == runs["random", 0.9]
-    late = [np.median([one.alpha for one in runs["optuna", aim][15:]]) for aim in (0.1, 0.9)]
-    assert late == pytest.approx([0.1, 0.9], abs=0.2)
-    assert all(0.01 <= one.tau <= 1 and one.n_virtual in range(1, 10) for run in runs.values() for one in run)
 
 
 def test_when_trials_are_graded():
@@ -214,15 +146,3 @@ def test_each_preset_can_be_shrunk(rebe, preset, models, embedder, tmp_path):
 def test_a_preset_of_the_other_command_is_named_as_such():
     with pytest.raises(UserError, match="It is one of 'rebe tune'"):
         load_config(preset="ablation")
-
-
-def test_a_damaged_checkpoint_is_never_used(plan_of, tmp_path):
-    plan, ledger = plan_of(), Ledger(tmp_path)
-    trial = plan.new_trial(plan.searches[0], 0, [])
-    ledger.save(trial, {"virtual": np.ones((2, 3), np.float32)})
-    assert (ledger.trial(trial.key), ledger.state(trial.key)["virtual"].sum()) == (trial, 6)
-    (file,) = tmp_path.iterdir()
-    sound = file.read_bytes()
-    for damaged in (b"", sound[:-1], sound[:-1] + b"\0", sound.replace(b"running", b"stopped")):
-        file.write_bytes(damaged)
-        assert (ledger.load(trial.key), ledger.damaged) == (None, [file])

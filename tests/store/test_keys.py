@@ -16,7 +16,7 @@ from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import Arm, plan_tuning
 from tests.tables import comments, save, tickets
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 STORED = yaml.safe_load((FORMATS / "1/config.yaml").read_text())
 SELECTORS = [*STORED["selectors"], "balanced", "counterfactual", "instructed", "skewed"]
 BASE = {key: STORED[key] for key in ("models", "embedding_model", "embedding_revision")}

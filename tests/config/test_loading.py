@@ -104,7 +104,7 @@ def test_bad_files(tmp_path, content, message):
 
 
 def test_the_reference_lists_every_key():
-    reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
+    reference = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
     sections = {"": TuneConfig, "prompt.": PromptConfig, "resources.": ResourceConfig, "mlflow.": MlflowConfig}
     sections |= {"train.": TrainConfig, "search.": SearchConfig, "vary.": VaryConfig, "task.": TaskConfig}
     keys = [prefix + key for prefix, section in sections.items() for key in section.model_fields]

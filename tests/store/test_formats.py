@@ -18,7 +18,7 @@ from tests import tiny
 
 def test_format_1(tmp_path):
     """The quick preset, without the files that follow from its predictions."""
-    folder = shutil.copytree(Path(__file__).parent / "formats" / "1", tmp_path / "run")
+    folder = shutil.copytree(Path(__file__).parents[1] / "formats" / "1", tmp_path / "run")
     assert rebe_core.report(folder).is_file()
     rows = pd.read_parquet(folder / "predictions")
     accuracy = (rows.label == rows.prediction).groupby(rows.selector).mean()
@@ -31,7 +31,7 @@ def test_format_1(tmp_path):
 
 def test_format_2(tmp_path):
     """The quick tuning, without the files that follow from its predictions."""
-    folder = shutil.copytree(Path(__file__).parent / "formats" / "2", tmp_path / "run")
+    folder = shutil.copytree(Path(__file__).parents[1] / "formats" / "2", tmp_path / "run")
     assert "Before and after" in rebe_core.report(folder).read_text()
     rows = pd.read_parquet(folder / "predictions").query("adapter == 'rebe'")
     found = pd.read_csv(folder / "comparisons.csv").query("adapter == 'rebe' and metric == 'accuracy'")

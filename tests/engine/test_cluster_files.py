@@ -22,9 +22,9 @@ from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.autoscaler import kinds_of
 from rebe_core.engine.machines import node_of
 from rebe_core.planning.resources import choose_device, place
-from tests.test_resources import demand
+from tests.planning.test_resources import demand
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 GUIDE = ROOT / "docs/cloud.md"
 DOCKERFILE = ROOT / "cluster/Dockerfile"
 CLOUDS = ["aws", "gcp"]

@@ -17,9 +17,9 @@ from rebe_core.planning.placement import Placement
 from rebe_core.prompts.request import Request
 from rebe_core.store.trials import Ledger
 from tests import loaders, tiny
+from tests.debias.test_training import SETTINGS, batch_of
+from tests.scoring.test_routes import few_shot_requests
 from tests.stored import assert_nothing_is_held, assert_same_predictions, predictions
-from tests.test_scoring import few_shot_requests
-from tests.test_training import SETTINGS, batch_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")
 

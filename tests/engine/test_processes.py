@@ -22,7 +22,7 @@ from rebe_core.store.trials import Ledger
 from tests.processes import family, listening, running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SCRIPT = "sweeps/bias_amplification.py"
 
 

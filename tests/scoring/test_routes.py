@@ -223,9 +223,3 @@ def test_a_model_that_sees_ahead_is_refused(tmp_path):
     tf.BertLMHeadModel(tf.BertConfig(**tiny.COMMON, **tiny.LLAMA)).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="not a causal"):
         Scorer(load_model(str(tmp_path)), longest=20, batch_tokens=16)
-
-
-def test_a_checkpoint_without_its_head_is_refused(tmp_path):
-    tf.AutoModel.from_config(tiny.FAMILIES["llama"]()).save_pretrained(tmp_path)
-    with pytest.raises(UserError, match=r"lm_head\.weight"):
-        load_model(str(tmp_path))

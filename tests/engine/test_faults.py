@@ -1,9 +1,7 @@
 """Actors that die, memory and disks that run out, and secrets."""
 
 import errno
-import json
 import resource
-import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -24,11 +22,10 @@ from rebe_core.planning.experiment import make_design
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner, Remainder
 from rebe_core.planning.specs import worker_spec
-from rebe_core.redaction import without_credentials, without_secrets
 from rebe_core.store.folder import RunFolder
 from rebe_core.workers.scoring import Worker
 from tests import loaders
-from tests.stored import assert_nothing_is_held, mlflow_runs
+from tests.stored import assert_nothing_is_held
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs DeepSpeed and Linux's limits")
 
@@ -89,62 +86,9 @@ def test_a_full_disk_anywhere_in_a_run_is_explained(tmp_path):
     assert found.value.__cause__.errno == errno.ENOSPC
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("at http://me:hunter2@host:5000/x now", "at http://host:5000/x now"),
-        ("postgresql://me:a/b@c@db/mlflow", "postgresql://db/mlflow"),
-        ("https://host/?x=1&api_key=abc&y=2", "https://host/?x=1&api_key=***&y=2"),
-        ("postgresql://u:1234/abcd@db/m", "postgresql://db/m"),
-        ("https://host/?X-Amz-Signature=abc", "https://host/?X-Amz-Signature=***"),
-        ("http://mlflow:5000?user=a@b.c gs://anonymous@b/p", "http://mlflow:5000?user=a@b.c gs://anonymous@b/p"),
-        ("sent hf_abcdefghijk to the Hub", "sent *** to the Hub"),
-        ("http://host:5000/a@b and me@example.org", "http://host:5000/a@b and me@example.org"),
-    ],
-)
-def test_secrets_are_masked(text, expected, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "hf_abcdefghijk")
-    assert without_secrets(text) == str(UserError(text)) == expected
-
-
-def test_a_stored_address_stays_usable(monkeypatch):
-    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
-    assert without_credentials("postgresql://me:postgres@db:5432/mlflow") == "postgresql://db:5432/mlflow"
-
-
 def test_a_request_that_never_fits_costs_the_next_one_nothing(tmp_path):
     host = Host(pack(loaders.obedient), "m", Placement(1, torch.get_num_threads(), 0), None)
     assert isinstance(unpack(host(pack(("allocate", tmp_path / "large")))), NoRoomError)
     assert unpack(host(pack(("work", tmp_path / "small")))) == tmp_path / "small"
     halvings = [[line.split()[0] for line in (tmp_path / name).read_text().splitlines()] for name in ("large", "small")]
     assert halvings == [list("0123456"), ["0"]]
-
-
-def test_a_run_that_a_repeated_request_created_twice_is_removed(copied):
-    client, (parent,), (child, *_) = mlflow_runs(copied)
-    kept = ("mlflow.parentRunId", "rebe.cell", "rebe.kind")
-    client.create_run(child.info.experiment_id, tags={name: child.data.tags[name] for name in kept})
-    mine = client.create_run(child.info.experiment_id, tags={"mlflow.parentRunId": parent.info.run_id})
-    rebe_core.log(copied)
-    children = {run.info.run_id for run in mlflow_runs(copied)[2]}
-    assert (len(children), {child.info.run_id, mine.info.run_id} < children) == (19, True)
-
-
-def test_a_models_own_code_runs_only_if_it_is_asked_for(small, models, tmp_path):
-    folder = Path(shutil.copytree(models["llama"], tmp_path / "model"))
-    (folder / "own.py").write_text(
-        f"import pathlib, transformers\npathlib.Path({str(tmp_path / 'ran')!r}).touch()\n"
-        "class Config(transformers.LlamaConfig):\n    model_type = 'own'\n"
-        "class Model(transformers.LlamaForCausalLM):\n    config_class = Config\n"
-    )
-    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
-    config = json.loads((folder / "config.json").read_text()) | {"model_type": "own", "auto_map": classes}
-    (folder / "config.json").write_text(json.dumps(config))
-    settings = small | {"models": str(folder), "selectors": "zero-shot"}
-    with pytest.raises(UserError, match="set trust_remote_code"):
-        rebe_core.dry_run(settings)
-    assert not (tmp_path / "ran").exists()
-
-    design = make_design(load_config(settings, None, {"models.trust_remote_code": True}), "cpu")
-    worker = Worker(worker_spec(design, design.subjects[0], 50), Placement(1, 1, 0))
-    assert (type(worker._scorer.model.module).__name__, (tmp_path / "ran").exists()) == ("Model", True)

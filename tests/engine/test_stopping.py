@@ -18,8 +18,8 @@ from rebe_core.engine.pool import ModelActor
 from rebe_core.engine.reservations import Reservations
 from rebe_core.planning.placement import Placement
 from rebe_core.store.folder import RunFolder
+from tests.engine.test_faults import linux_only, obey
 from tests.stored import assert_nothing_is_held
-from tests.test_faults import linux_only, obey
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 NO_ROOM = Placement(1, 4096, 0)

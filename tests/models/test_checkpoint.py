@@ -1,0 +1,44 @@
+"""Which checkpoints are accepted, and which are refused."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import transformers as tf
+
+import rebe_core
+from rebe_core import UserError
+from rebe_core.config.loading import load_config
+from rebe_core.models.loading import load_model
+from rebe_core.planning.experiment import make_design
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.specs import worker_spec
+from rebe_core.workers.scoring import Worker
+from tests import tiny
+
+
+def test_a_models_own_code_runs_only_if_it_is_asked_for(small, models, tmp_path):
+    folder = Path(shutil.copytree(models["llama"], tmp_path / "model"))
+    (folder / "own.py").write_text(
+        f"import pathlib, transformers\npathlib.Path({str(tmp_path / 'ran')!r}).touch()\n"
+        "class Config(transformers.LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(transformers.LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    config = json.loads((folder / "config.json").read_text()) | {"model_type": "own", "auto_map": classes}
+    (folder / "config.json").write_text(json.dumps(config))
+    settings = small | {"models": str(folder), "selectors": "zero-shot"}
+    with pytest.raises(UserError, match="set trust_remote_code"):
+        rebe_core.dry_run(settings)
+    assert not (tmp_path / "ran").exists()
+
+    design = make_design(load_config(settings, None, {"models.trust_remote_code": True}), "cpu")
+    worker = Worker(worker_spec(design, design.subjects[0], 50), Placement(1, 1, 0))
+    assert (type(worker._scorer.model.module).__name__, (tmp_path / "ran").exists()) == ("Model", True)
+
+
+def test_a_checkpoint_without_its_head_is_refused(tmp_path):
+    tf.AutoModel.from_config(tiny.FAMILIES["llama"]()).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match=r"lm_head\.weight"):
+        load_model(str(tmp_path))
