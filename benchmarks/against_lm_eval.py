@@ -23,7 +23,7 @@ from rebe_core.models.shape import Shape
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.request import Request
 from rebe_core.scoring.products import onednn_product, prefers_onednn
-from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.runner import ModelRunner
 from rebe_core.scoring.trie import build_trie, paths
 
 WORKLOADS: dict[str, dict[str, Any]] = {
@@ -75,18 +75,18 @@ def best_batch_size(peers: dict[int, HFLM], prompts: Sequence[str], answers: Seq
 
 def compare(work: Workload, model: LanguageModel, batch_sizes: Sequence[int]) -> tuple[str, int, float]:
     """A row of the table, lm-eval's best batch size, and the largest difference in a score."""
-    design, plan, subject = work.design, work.plan, work.plan.subject
-    encoder = Encoder(subject.checkpoint.tokenizer, subject.record.prompt, design.task.labels)
+    experiment, plan, subject = work.experiment, work.plan, work.plan.subject
+    encoder = Encoder(subject.checkpoint.tokenizer, subject.record.prompt, experiment.task.labels)
     shards = [[shard.text(prompt, encoder.prompt) for prompt in shard.prompts] for shard in plan.shards]
     prompts = [prompt for shard in shards for prompt in shard]
-    batch_tokens = design.demand(subject, plan.longest).batch_tokens
-    scorer = Scorer(model, longest=plan.longest, batch_tokens=batch_tokens)  # Its probe is the warm-up.
+    batch_tokens = experiment.demand(subject, plan.longest).batch_tokens
+    runner = ModelRunner(model, longest=plan.longest, batch_tokens=batch_tokens)  # Its probe is the warm-up.
 
     peers = {size: HFLM(model.module, tokenizer=encoder.tokenizer, batch_size=size) for size in batch_sizes}
     best = best_batch_size(peers, prompts, encoder.answers)
 
     peak = matrix_product_flops()
-    ours, our_seconds = timed(lambda: np.concatenate([scorer.score(encoder.requests(shard)) for shard in shards]))
+    ours, our_seconds = timed(lambda: np.concatenate([runner.score(encoder.requests(shard)) for shard in shards]))
     theirs, their_seconds = timed(lambda: lm_eval_scores(peers[best], prompts, encoder.answers))
     flops = useful_flop(subject.checkpoint.shape, encoder.requests(prompts)) / our_seconds
     difference = float(np.abs(ours - theirs).max())

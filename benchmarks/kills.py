@@ -19,7 +19,7 @@ import pandas as pd
 import yaml
 
 from benchmarks.local_cluster import LocalCluster, kill_tree, local_cluster, wait_until
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 from tests import tiny
 
 SCRIPTS = {"sweep": "sweeps/bias_amplification.py", "tune": "sweeps/rebe_tuning.py"}
@@ -54,8 +54,8 @@ class Job:
 
     def saved(self) -> int:
         """Shards, and training steps in fives. So a tuning spends most of these on its training."""
-        ledger = Ledger(self.out / "tuning")
-        trials = filter(None, (ledger.trial(file.stem) for file in self.out.glob("tuning/*.safetensors")))
+        trial_store = TrialStore(self.out / "tuning")
+        trials = filter(None, (trial_store.trial(file.stem) for file in self.out.glob("tuning/*.safetensors")))
         return len(list(self.out.glob("predictions/*.parquet"))) + sum(len(trial.losses) for trial in trials) // 5
 
     def victims(self, kind: str) -> list[Any]:

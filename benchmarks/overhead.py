@@ -14,7 +14,7 @@ import yaml
 from benchmarks.workloads import MODEL, MORE_ROWS, ON_THIS_MACHINE, hardware, timed, workload
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.specs import worker_spec
-from rebe_core.workers.scoring import Worker
+from rebe_core.workers.scoring import ScoringWorker
 
 SWEEP = {
     "selectors": ["zero-shot", "random", "similarity"],
@@ -42,7 +42,7 @@ def main() -> None:
     print(hardware(model))
     work = workload(model, SWEEP)
     shards, on_gpu = list(work.plan.shards), work.plan.subject.record.device == "cuda"
-    worker = Worker(worker_spec(work.design, work.plan.subject, work.plan.longest), Placement(1, 1, on_gpu))
+    worker = ScoringWorker(worker_spec(work.experiment, work.plan.subject, work.plan.longest), Placement(1, 1, on_gpu))
 
     def bare() -> float:
         return sum([timed(partial(worker, shard))[1] for shard in shards][1:])

@@ -18,12 +18,12 @@ from rebe_core.debias.training import Batch, Trainer, total_loss
 from rebe_core.models.checkpoint import silence_transformers
 from rebe_core.models.devices import TRAIN_TOKENS
 from rebe_core.models.loading import load_model
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
-from rebe_core.prompts.budget import Ruler
+from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import Encoder
-from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.runner import ModelRunner
 
 
 def peft_outputs(model: Any, batch: Batch, n_virtual: int) -> Outputs:
@@ -58,20 +58,24 @@ def main() -> None:
             "search": {"alpha": 0.5, "tau": 0.1, "noise": 0},
         }
     )
-    design = make_design(config, device)
-    (plan,) = plan_tuning(design, Planner(design))
-    (lesson,), trial, where = plan.lessons.values(), plan.new_trial(plan.searches[0], 0, []), plan.subject.checkpoint
+    experiment = make_experiment(config, device)
+    (plan,) = plan_tuning(experiment, Planner(experiment))
+    (training_set,), trial, where = (
+        plan.training_sets.values(),
+        plan.new_trial(plan.searches[0], 0, []),
+        plan.subject.checkpoint,
+    )
     assert trial is not None
     settings = trial.settings
-    encoder = Encoder(where.tokenizer, lesson.form, design.task.labels, settings.n_virtual)
-    rows = next(lesson.batches(settings))
-    requests = encoder.requests(lesson.texts(Ruler(encoder, where.max_tokens, lesson.rows), rows))
-    batch = Batch(requests, *zip(*(lesson.strata[row] for row in rows), strict=True))
+    encoder = Encoder(where.tokenizer, training_set.form, experiment.task.labels, settings.n_virtual)
+    rows = next(training_set.batches(settings))
+    requests = encoder.requests(training_set.texts(TokenBudget(encoder, where.max_tokens, training_set.rows), rows))
+    batch = Batch(requests, *zip(*(training_set.strata[row] for row in rows), strict=True))
 
     model = load_model(where.location.source, revision=where.location.commit, device=device)
     longest = max(request.length for request in requests)
-    route = Scorer(model, longest=longest, batch_tokens=TRAIN_TOKENS[device]).route
-    (start,) = encoder.tokenize([lesson.form.instruction])
+    route = ModelRunner(model, longest=longest, batch_tokens=TRAIN_TOKENS[device]).route
+    (start,) = encoder.tokenize([training_set.form.instruction])
     ours = Trainer(model, settings, start=start, seed=0, route=route, chunk_tokens=TRAIN_TOKENS[device])
     peer = get_peft_model(
         model.module, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=settings.n_virtual)

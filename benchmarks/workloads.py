@@ -11,7 +11,7 @@ import torch
 
 from rebe_core.config.loading import load_config
 from rebe_core.models.checkpoint import silence_transformers
-from rebe_core.planning.experiment import Design, make_design
+from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.planner import ModelPlan, Planner, Remainder
 
 T = TypeVar("T")
@@ -25,16 +25,16 @@ ON_THIS_MACHINE = {key: value for key, value in os.environ.items() if key not in
 
 @dataclass(frozen=True)
 class Workload:
-    design: Design
+    experiment: Experiment
     plan: ModelPlan
 
 
 def workload(model: str, settings: Mapping[str, Any]) -> Workload:
     silence_transformers()
     config = {"models": {"name": model, "dtype": "float32"}, "seeds": 1, "native_bias": False, **settings}
-    design = make_design(load_config(config), DEVICE)
-    left = [Remainder(cell, design.splits[cell.seed].test, None) for cell in design.cells()]
-    return Workload(design, Planner(design).plan(design.subjects[0], left))
+    experiment = make_experiment(load_config(config), DEVICE)
+    left = [Remainder(cell, experiment.splits[cell.seed].test, None) for cell in experiment.cells()]
+    return Workload(experiment, Planner(experiment).plan(experiment.subjects[0], left))
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

@@ -7,30 +7,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-
-# Set before Ray and MLflow are imported, so that the suite talks to nobody on any machine.
-os.environ.update(
-    RAY_USAGE_STATS_ENABLED="0",
-    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-    MLFLOW_DISABLE_TELEMETRY="true",
-    HF_HUB_DISABLE_TELEMETRY="1",
-    HF_HUB_OFFLINE="1",
-    OMP_WAIT_POLICY="PASSIVE",  # Or torch's idle threads spin, and starve the tests that run beside them.
-)
-for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
-    os.environ.pop(name, None)
-
-
-from hypothesis import settings  # noqa: E402
+from hypothesis import settings
 
 import rebe_core
 from rebe_core.config.loading import load_tune_config
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
-from tests import (
-    tiny,  # noqa: E402
-)
+from tests import tiny
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -156,7 +140,7 @@ def rebe(capsys):
 def plan_of(small_tuning, embedder):
     def make(**changes):
         config = load_tune_config(small_tuning | {"embedding_model": embedder}, overrides=changes)
-        design = make_design(config, "cpu")
-        return plan_tuning(design, Planner(design))[0]
+        experiment = make_experiment(config, "cpu")
+        return plan_tuning(experiment, Planner(experiment))[0]
 
     return make

@@ -11,16 +11,16 @@ import torch
 from rebe_core.debias.forward import checkpoint_layers
 from rebe_core.debias.training import Trainer
 from rebe_core.models.loading import load_model
-from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.runner import ModelRunner
 
 
 def measure(folder, dtype, requests, batch, settings, ranks=1):
     """Scores, scores behind an adapter, a gradient, and the parameters that this process holds."""
     model = load_model(folder, dtype=dtype, ranks=ranks)
-    scorer = Scorer(model, longest=max(one.length for one in (*requests, *batch.requests)), batch_tokens=48)
-    trainer = Trainer(model, settings, start=(5, 6), seed=0, route=scorer.route, chunk_tokens=60)
-    found = {"route": scorer.route, "scores": scorer.score(requests)}
-    found["tuned"] = scorer.score(batch.requests, trainer.virtual)
+    runner = ModelRunner(model, longest=max(one.length for one in (*requests, *batch.requests)), batch_tokens=48)
+    trainer = Trainer(model, settings, start=(5, 6), seed=0, route=runner.route, chunk_tokens=60)
+    found = {"route": runner.route, "scores": runner.score(requests)}
+    found["tuned"] = runner.score(batch.requests, trainer.virtual)
     checkpoint_layers(model)
     found["gradient"] = trainer.gradient(batch)[0].numpy()
     found["frequencies"] = [one.clone() for name, one in model.module.named_buffers() if name.endswith(".inv_freq")]

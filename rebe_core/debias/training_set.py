@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from rebe_core.debias.batches import batches
 from rebe_core.debias.trial import Settings
 from rebe_core.errors import UserError
-from rebe_core.prompts.budget import Context, Layout, Ruler
+from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.template import Example, PromptFormat
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lesson:
+class TrainingSet:
     key: str
     """A digest of all of it that can change a training, the twins aside."""
     seed: int
@@ -27,16 +27,16 @@ class Lesson:
     """All queries' examples, most preferred first. With neither this nor `per_query`, the model ranks the pool."""
     per_query: dict[int, list[int]] | None
 
-    def contexts(self, ruler: Ruler, queries: Sequence[int]) -> list[Context]:
+    def contexts(self, budget: TokenBudget, queries: Sequence[int]) -> list[Context]:
         if self.per_query is not None:
-            return [ruler.fit(self.per_query[row], [row], self.layout, self.seed, row) for row in queries]
-        preferred = ruler.longest_examples(self.pool, self.k) if self.shared is None else self.shared
-        return [ruler.fit(preferred, ruler.longest_queries(self.rows), self.layout, self.seed)] * len(queries)
+            return [budget.fit(self.per_query[row], [row], self.layout, self.seed, row) for row in queries]
+        preferred = budget.longest_examples(self.pool, self.k) if self.shared is None else self.shared
+        return [budget.fit(preferred, budget.longest_queries(self.rows), self.layout, self.seed)] * len(queries)
 
-    def texts(self, ruler: Ruler, queries: Sequence[int]) -> list[str]:
+    def texts(self, budget: TokenBudget, queries: Sequence[int]) -> list[str]:
         return [
             self.form.render([self.rows[row] for row in context], self.rows[query].text)
-            for context, query in zip(self.contexts(ruler, queries), queries, strict=True)
+            for context, query in zip(self.contexts(budget, queries), queries, strict=True)
         ]
 
     def queries(self, loss: str) -> list[int]:

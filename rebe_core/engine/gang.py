@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from rebe_core.errors import first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
-from rebe_core.workers.replica import Answer, Resident
+from rebe_core.workers.replica import Answer, LocalReplica
 
 RANK_START_S = 300
 """In a group that has its machine. It is this slow only if the machine is gone."""
@@ -26,7 +26,7 @@ class GangLostError(Exception):
 
 class Rank:
     def __init__(self) -> None:
-        self._resident: Resident | None = None
+        self._replica: LocalReplica | None = None
 
     def gpus(self) -> str:
         return os.environ.get("CUDA_VISIBLE_DEVICES", "")
@@ -38,11 +38,11 @@ class Rank:
     def seat(self, rank: int, meeting_file: str, gpus: str, load: bytes, placement: Placement) -> None:
         if placement.gpus:  # NCCL takes its fast paths only between GPUs that a process can see.
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus
-        self._resident = Resident(pack(partial(_join_and_load, rank, meeting_file, load)), placement)
+        self._replica = LocalReplica(pack(partial(_join_and_load, rank, meeting_file, load)), placement)
 
     def answer(self, request: bytes) -> Answer:
-        assert self._resident is not None
-        return self._resident.answer(request)
+        assert self._replica is not None
+        return self._replica.answer(request)
 
 
 def _join_and_load(rank: int, meeting_file: str, load: bytes, placement: Placement) -> Any:

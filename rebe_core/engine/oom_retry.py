@@ -6,14 +6,14 @@ from rebe_core.engine.gang import Gang
 from rebe_core.errors import UserError
 from rebe_core.fileio.spool import pack
 from rebe_core.planning.placement import MAX_HALVINGS, Placement
-from rebe_core.workers.replica import Resident
+from rebe_core.workers.replica import LocalReplica
 
 
 class NoRoomError(UserError):
     """For this request. A smaller one may still fit."""
 
 
-class Host:
+class OomRetry:
     def __init__(self, load: bytes, name: str, placement: Placement, group: Any) -> None:
         """`load` is a packed Loader. `group` is the placement group for a gang."""
         self._load, self._name, self._placement, self._group = load, name, placement, group
@@ -39,7 +39,7 @@ class Host:
     def close(self) -> None:
         self._model.close()
 
-    def _seat(self) -> Gang | Resident:
+    def _seat(self) -> Gang | LocalReplica:
         if self._placement.ranks > 1:
             return Gang(self._load, self._placement, self._group)
-        return Resident(self._load, self._placement)
+        return LocalReplica(self._load, self._placement)

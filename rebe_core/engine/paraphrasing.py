@@ -15,7 +15,7 @@ from rebe_core.planning.resources import choose_device, place
 from rebe_core.planning.sizing import Demand
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.rewriting.checks import Sentence
-from rebe_core.workers.paraphrasing import SENTENCES_AT_ONCE, Rewriter, Work, new_tokens
+from rebe_core.workers.paraphrasing import SENTENCES_AT_ONCE, ParaphraseWorker, Work, new_tokens
 
 
 def local_replies(
@@ -37,7 +37,7 @@ def local_replies(
         demand = Demand(title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=held)
         placement = place(demand, resources, nodes)
         shards = Spool(work[start : start + size] for start in range(0, len(work), size))
-        load = partial(Rewriter, checkpoint.location, dtype, min_words)
+        load = partial(ParaphraseWorker, checkpoint.location, dtype, min_words)
         cluster.start()
         with closing(run_shards(load, name, shards, placement, resources)) as results:
             for replies in results:

@@ -18,7 +18,7 @@ from ray._private import state
 
 from rebe_core.engine.execution import Arrivals, executing
 from rebe_core.engine.gang import GangLostError
-from rebe_core.engine.oom_retry import Host
+from rebe_core.engine.oom_retry import OomRetry
 from rebe_core.engine.reservations import Reservations, own_group
 from rebe_core.errors import UserError
 from rebe_core.fileio.spool import Spool, pack, unpack
@@ -43,14 +43,14 @@ class ModelActor:
 
     def __init__(self, load: bytes, name: str, placement: Placement, pool_id: str) -> None:
         group = own_group(pool_id) if placement.ranks > 1 else None
-        self._host, self._failed = Host(load, name, placement, group), False
+        self._replica, self._failed = OomRetry(load, name, placement, group), False
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         if self._failed:
             os._exit(1)  # Its machine may be gone for good. The pool starts another actor, which gets a new one.
         (shard,) = batch["shard"].to_pylist()
         try:
-            answer = self._host(shard)
+            answer = self._replica(shard)
         except Exception as error:
             lost = isinstance(error, GangLostError)
             self._failed, answer = (

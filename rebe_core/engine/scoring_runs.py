@@ -6,7 +6,7 @@ from functools import partial
 
 from rebe_core.engine.inference import run_shards
 from rebe_core.errors import UserError
-from rebe_core.planning.experiment import Design
+from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import ModelPlan
 from rebe_core.planning.specs import worker_spec
@@ -16,11 +16,11 @@ from rebe_core.selection.embeddings import Embeddings
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
 from rebe_core.store.record import Cell
-from rebe_core.workers.scoring import Scored, Worker
+from rebe_core.workers.scoring import Scored, ScoringWorker
 
 
 def score_model(
-    design: Design,
+    experiment: Experiment,
     plan: ModelPlan,
     placement: Placement,
     embeddings: Embeddings | None,
@@ -32,11 +32,11 @@ def score_model(
     notes: set[str] = set()
     workers = set()
     rankings: dict[Cell, Context] = {}
-    load = partial(Worker, worker_spec(design, subject, plan.longest))
-    with closing(run_shards(load, subject.title, plan.shards, placement, design.config.resources)) as results:
+    load = partial(ScoringWorker, worker_spec(experiment, subject, plan.longest))
+    with closing(run_shards(load, subject.title, plan.shards, placement, experiment.config.resources)) as results:
         for scored in results:
             _check_rankings(scored, rankings)
-            _store(design, scored, embeddings, folder)
+            _store(experiment, scored, embeddings, folder)
             notes.update(scored.notes)
             workers.add(scored.worker)
             actors = f" on {len(workers)} actors" * (len(workers) > 1)
@@ -53,13 +53,13 @@ def _check_rankings(scored: Scored, rankings: dict[Cell, Context]) -> None:
             )
 
 
-def _store(design: Design, scored: Scored, embeddings: Embeddings | None, folder: RunFolder) -> None:
+def _store(experiment: Experiment, scored: Scored, embeddings: Embeddings | None, folder: RunFolder) -> None:
     positions = defaultdict(list)
     for position, prompt in enumerate(scored.prompts):
         positions[prompt.cell].append(position)
     for cell, own in positions.items():
         rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
-        task = design.source(cell)[0]
+        task = experiment.source(cell)[0]
         if isinstance(scored.found, list):
             assert embeddings is not None
             answers = [scored.found[i] for i in own]

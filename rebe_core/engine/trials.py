@@ -23,13 +23,13 @@ from ray.tune.search import Searcher
 from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import environment
-from rebe_core.engine.oom_retry import Host, NoRoomError
+from rebe_core.engine.oom_retry import NoRoomError, OomRetry
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.specs import CoachSpec
-from rebe_core.store.trials import Ledger
-from rebe_core.workers.training import Checkpoint, Coach
+from rebe_core.planning.specs import TrainingSpec
+from rebe_core.store.trials import TrialStore
+from rebe_core.workers.training import Checkpoint, TrainingWorker
 
 RESTARTS = 3
 TUNE_ENVIRONMENT = {
@@ -43,7 +43,7 @@ TUNE_ENVIRONMENT = {
 
 class TrainingActor(tune.Trainable):
     def setup(self, config: dict[str, bytes], load: bytes, name: str, placement: Placement) -> None:
-        self._host = Host(load, name, placement, ray.util.get_current_placement_group())
+        self._replica = OomRetry(load, name, placement, ray.util.get_current_placement_group())
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, bytes]) -> bool:
@@ -52,7 +52,7 @@ class TrainingActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         before, state = unpack(self._latest)
-        graded, self._latest = len(before.checks), self._host(self._latest)
+        graded, self._latest = len(before.checks), self._replica(self._latest)
         if isinstance(found := unpack(self._latest), NoRoomError):
             found = before.model_copy(update={"status": "failed", "problem": str(found).rstrip(".")}), state
             self._latest = pack(found)
@@ -63,22 +63,22 @@ class TrainingActor(tune.Trainable):
         return {"done": done, "report": self._latest, **rung}
 
     def cleanup(self) -> None:
-        self._host.close()
+        self._replica.close()
 
 
 def run_trials(
-    spec: CoachSpec,
+    spec: TrainingSpec,
     placement: Placement,
-    ledger: Ledger,
+    trial_store: TrialStore,
     *,
     wait_s: int,
     stored: Sequence[Trial],
     next_trial: Callable[[], Trial | None],
     on_update: Callable[[Trial], None],
 ) -> None:
-    """Run what `next_trial` gives until it gives None. `stored` are the trials that the ledger has already."""
-    session = _Session(ledger, next_trial, on_update, wait_s)
-    load, name = pack(partial(Coach, spec)), spec.worker.model.name
+    """Run what `next_trial` gives until it gives None. `stored` are the trials that the store has already."""
+    session = _Session(trial_store, next_trial, on_update, wait_s)
+    load, name = pack(partial(TrainingWorker, spec)), spec.worker.model.name
     actor = tune.with_parameters(TrainingActor, load=load, name=name, placement=placement)
     # The first bundle is the actor's own. One that only leads a gang needs nothing.
     bundles = tune.PlacementGroupFactory([{}] * (placement.ranks > 1) + placement.bundles, strategy="STRICT_PACK")
@@ -135,9 +135,13 @@ class _Session:
     """What the driver knows while Tune runs. Its first error ends the run."""
 
     def __init__(
-        self, ledger: Ledger, next_trial: Callable[[], Trial | None], on_update: Callable[[Trial], None], wait_s: int
+        self,
+        trial_store: TrialStore,
+        next_trial: Callable[[], Trial | None],
+        on_update: Callable[[Trial], None],
+        wait_s: int,
     ) -> None:
-        self._ledger, self._next_trial, self._on_update = ledger, next_trial, on_update
+        self._trial_store, self._next_trial, self._on_update = trial_store, next_trial, on_update
         self._wait_s, self._staffed = wait_s, time.monotonic()
         self._trials: dict[str, Trial] = {}
         self.running: set[str] = set()
@@ -155,7 +159,7 @@ class _Session:
     def config(self, trial_id: str) -> dict[str, bytes]:
         """What an actor needs to take the trial up where it stands."""
         trial = self._trials[trial_id]
-        return {"checkpoint": pack((trial, self._ledger.state(trial.key) if trial.losses else {}))}
+        return {"checkpoint": pack((trial, self._trial_store.state(trial.key) if trial.losses else {}))}
 
     def report(self, trial_id: str, report: Checkpoint | UserError, *, done: bool) -> None:
         if isinstance(report, UserError):  # It would be the same for every trial.
@@ -170,7 +174,7 @@ class _Session:
         cause = f" ({first_line(getattr(error, 'cause', error))})" if error else ""
         problem = f"its actor kept dying, most often for lack of memory{cause}"
         trial = self._trials[trial_id].model_copy(update={"status": "failed", "problem": problem})
-        self._store(trial_id, trial, self._ledger.state(trial.key))
+        self._store(trial_id, trial, self._trial_store.state(trial.key))
 
     def should_stop(self) -> bool:
         if self.running:
@@ -185,7 +189,7 @@ class _Session:
     def _store(self, trial_id: str, trial: Trial, state: State) -> None:
         self._trials[trial_id] = trial
         try:
-            self._ledger.save(trial, state)
+            self._trial_store.save(trial, state)
         except UserError as error:
             self.error = error
         else:
@@ -204,7 +208,7 @@ class _Source(Searcher):
         """The recorder has told the session already."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The ledger is its state."""
+        """The trial store is its state."""
 
 
 class _Recorder(tune.Callback):

@@ -9,10 +9,10 @@ from rebe_core.engine.trials import run_trials
 from rebe_core.models.checkpoint import check_weights
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.resources import Node, place
-from rebe_core.planning.specs import CoachSpec, lesson_id
+from rebe_core.planning.specs import TrainingSpec, training_set_id
 from rebe_core.planning.tuning import Arm, SearchPlan, TuningPlan
 from rebe_core.progress import Progress
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 
 
 @dataclass(kw_only=True)
@@ -20,14 +20,14 @@ class TuningRuns:
     plan: TuningPlan
     cluster: Cluster
     nodes: Sequence[Node]
-    ledger: Ledger
+    trial_store: TrialStore
     log_trial: Callable[[Trial], None]
     bar: Progress
     steps_trained: int = 0
 
     def check(self) -> None:
         """So that the last model does not fail hours later. One that has trials may need no machine any more."""
-        if not any(search.stored(self.ledger) for search in self.plan.searches):
+        if not any(search.stored(self.trial_store) for search in self.plan.searches):
             self._placement()
 
     def search_and_train(self) -> tuple[list[Search], dict[Arm, list[Trial]]]:
@@ -40,10 +40,10 @@ class TuningRuns:
 
     def _placement(self) -> Placement:
         check_weights(self.plan.subject.checkpoint.location)
-        return place(self.plan.demand(self.plan.lessons), self.plan.config.resources, self.nodes)
+        return place(self.plan.demand(self.plan.training_sets), self.plan.config.resources, self.nodes)
 
     def _search(self, search: SearchPlan) -> Search:
-        plan, trials = self.plan, search.stored(self.ledger)
+        plan, trials = self.plan, search.stored(self.trial_store)
         left = [number for number in range(search.trials) if number not in trials or trials[number].unfinished]
         numbers = iter(left)
 
@@ -60,7 +60,7 @@ class TuningRuns:
 
         if left:
             self.bar.stage(f"Searching for {plan.subject.title}, {search.selector}. Trials left: {len(left)}")
-            spec = plan.spec(plan.search_lessons(search.selector), graded=True)
+            spec = plan.spec(plan.searched_sets(search.selector), graded=True)
             self._run(spec, list(trials.values()), len(left), next_trial, keep)
         validation = plan.grading.validation
         return Search(
@@ -75,16 +75,16 @@ class TuningRuns:
 
     def _train(self, wanted: Sequence[Trial]) -> dict[str, Trial]:
         """Each training as it ended, by its key."""
-        trainings = {trial.key: self.ledger.trial(trial.key) or trial for trial in wanted}
+        trainings = {trial.key: self.trial_store.trial(trial.key) or trial for trial in wanted}
         if left := [trial for trial in trainings.values() if trial.unfinished]:
             self.bar.stage(f"Training {len(left)} adapter{'s' * (len(left) > 1)} for {self.plan.subject.title}")
-            spec, queue = self.plan.spec(list(map(lesson_id, left)), graded=False), iter(left)
+            spec, queue = self.plan.spec(list(map(training_set_id, left)), graded=False), iter(left)
             self._run(spec, left, len(left), lambda: next(queue, None), lambda one: trainings.update({one.key: one}))
         return trainings
 
     def _run(
         self,
-        spec: CoachSpec,
+        spec: TrainingSpec,
         stored: Sequence[Trial],
         count: int,
         next_trial: Callable[[], Trial | None],
@@ -104,5 +104,5 @@ class TuningRuns:
         placement = placement._replace(actors=min(placement.actors, count))
         wait_s = self.plan.config.resources.wait_s
         run_trials(
-            spec, placement, self.ledger, wait_s=wait_s, stored=stored, next_trial=next_trial, on_update=on_update
+            spec, placement, self.trial_store, wait_s=wait_s, stored=stored, next_trial=next_trial, on_update=on_update
         )

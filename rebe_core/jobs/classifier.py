@@ -14,17 +14,17 @@ from rebe_core.hashing import seed_of
 from rebe_core.models.checkpoint import identity, inspect_checkpoint, locate, silence_transformers
 from rebe_core.models.devices import usual_batch_tokens
 from rebe_core.models.loading import load_model
-from rebe_core.prompts.budget import Ruler
+from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.template import Example
-from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.runner import ModelRunner
 from rebe_core.selection.embeddings import Embeddings
 from rebe_core.selection.selectors import PER_QUERY
 
 DEVICES = ("auto", "cpu", "cuda")
 TEXTS_AT_ONCE = 256
 PROBE_ROOM_TOKENS = 128
-"""Each prompt that is longer than the scorer has checked costs another check."""
+"""Each prompt that is longer than the runner has checked costs another check."""
 
 
 class Classifier:
@@ -96,7 +96,7 @@ class TunedModel:
             self._pool = self._embeddings.of(np.arange(len(card.examples)))
         dtype = card.dtype if self._device == "cuda" else "float32"
         self._model = load_model(where.source, **where.options, dtype=dtype, device=self._device)
-        self._scorer: Scorer | None = None
+        self._runner: ModelRunner | None = None
 
     def scores(self, texts: Mapping[int, str]) -> Iterator[dict[str, float]]:
         """`texts` are numbered as errors should name them. All are checked before any is scored."""
@@ -104,11 +104,13 @@ class TunedModel:
         for start in range(0, len(prompts), TEXTS_AT_ONCE):
             requests = self._encoder.requests(prompts[start : start + TEXTS_AT_ONCE])
             longest = max(request.length for request in requests)
-            if self._scorer is None or longest > self._scorer.longest:
+            if self._runner is None or longest > self._runner.longest:
                 room = min(longest + PROBE_ROOM_TOKENS, self._max_tokens or longest + PROBE_ROOM_TOKENS)
                 batch_tokens = usual_batch_tokens(self._device, self._model.module.config.model_type)
-                self._scorer = Scorer(self._model, longest=room, batch_tokens=batch_tokens, max_tokens=self._max_tokens)
-            for scores in self._scorer.score(requests, self._adapter.virtual).tolist():
+                self._runner = ModelRunner(
+                    self._model, longest=room, batch_tokens=batch_tokens, max_tokens=self._max_tokens
+                )
+            for scores in self._runner.score(requests, self._adapter.virtual).tolist():
                 yield dict(zip(self._card.labels, scores, strict=True))
 
     def _prompts(self, texts: Mapping[int, str]) -> list[str]:
@@ -120,7 +122,7 @@ class TunedModel:
             return []
         queries = {row: Example(self._as_text(text), "") for row, text in texts.items()}
         rows = {~i: example for i, example in enumerate(card.examples)} | queries
-        ruler = Ruler(self._encoder, self._max_tokens, rows)
+        budget = TokenBudget(self._encoder, self._max_tokens, rows)
         vectors = (
             self._embeddings.encode([one.text for one in queries.values()]) if card.embedding_model else np.empty(0)
         )
@@ -131,7 +133,7 @@ class TunedModel:
                 chosen = PER_QUERY[card.selector](vectors[i], self._pool, card.settings.k).tolist()
                 seed.append(seed_of(query.text))  # A shuffle must not depend on the text's place in a file.
             try:
-                context = ruler.fit([~position for position in chosen], [row], card.layout, *seed)
+                context = budget.fit([~position for position in chosen], [row], card.layout, *seed)
             except UserError as error:
                 raise UserError(
                     f"The text in row {row} is too long: with the adapter's prompt, it does not fit the model's "

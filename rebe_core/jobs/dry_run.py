@@ -12,7 +12,7 @@ from rebe_core.config.tuning import TuneConfig
 from rebe_core.engine.cluster import Cluster
 from rebe_core.models.checkpoint import silence_transformers
 from rebe_core.planning.adapters import attach
-from rebe_core.planning.experiment import Design, make_design
+from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.forecast import NOTE, forecast
 from rebe_core.planning.forecast import work as tuning_work
 from rebe_core.planning.planner import Planner, remainders
@@ -59,10 +59,10 @@ def dry_run(
     silence_transformers()
     with Cluster(settings.resources.address) as cluster:
         nodes = planning_nodes(cluster.nodes(settings.device, settings.resources.gpu), settings.resources.gpu)
-    design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
-    work, jobs, notes = (_tuning_work if isinstance(settings, TuneConfig) else _sweep_work)(design, folder)
+    experiment = make_experiment(settings, choose_device(settings.device, nodes, settings.resources.gpu))
+    work, jobs, notes = (_tuning_work if isinstance(settings, TuneConfig) else _sweep_work)(experiment, folder)
     sizing, assumptions = forecast(jobs, settings.resources, nodes)
-    notes = [*design.task.notes, *design.notes, *notes, *assumptions]
+    notes = [*experiment.task.notes, *experiment.notes, *notes, *assumptions]
     if PER_QUERY.keys() & settings.selectors:
         notes.append("For similarity and dpp, random examples stand in for the real ones, which cost a little less.")
     return DryRun(
@@ -74,26 +74,26 @@ def dry_run(
     )
 
 
-def _tuning_work(design: Design, folder: RunFolder) -> Preview:
+def _tuning_work(experiment: Experiment, folder: RunFolder) -> Preview:
     work, jobs = [], []
-    for plan in plan_tuning(design, Planner(design, estimate=True)):
-        work += (own := [tuning_work(plan, one, folder.ledger()) for one in design.config.selectors])
-        training = plan.demand(plan.lessons)
+    for plan in plan_tuning(experiment, Planner(experiment, estimate=True)):
+        work += (own := [tuning_work(plan, one, folder.trial_store()) for one in experiment.config.selectors])
+        training = plan.demand(plan.training_sets)
         jobs.append((training, sum(row["train_tokens"] for row in own) * (2 + training.checkpoint_layers)))
-        jobs.append((design.demand(plan.subject, training.longest), sum(row["tokens"] for row in own)))
+        jobs.append((experiment.demand(plan.subject, training.longest), sum(row["tokens"] for row in own)))
     return work, jobs, [NOTE]
 
 
-def _sweep_work(design: Design, folder: RunFolder) -> Preview:
-    design, record = attach(design)
-    left = remainders(design, record.all_cells, folder)
-    planner = Planner(design, estimate=True)
+def _sweep_work(experiment: Experiment, folder: RunFolder) -> Preview:
+    experiment, record = attach(experiment)
+    left = remainders(experiment, record.all_cells, folder)
+    planner = Planner(experiment, estimate=True)
 
     work, jobs, notes = [], [], record.warnings + folder.about_to_supersede(record)
-    for subject in design.subjects:
+    for subject in experiment.subjects:
         unfinished = left.get(subject.title, [])
         plan = planner.plan(subject, unfinished)
-        for selector in design.config.selectors:
+        for selector in experiment.config.selectors:
             count = sum((cell.model, cell.selector) == (subject.title, selector) for cell in record.cells)
             work.append(
                 {
@@ -109,5 +109,5 @@ def _sweep_work(design: Design, folder: RunFolder) -> Preview:
             notes.append(f"{subject.title}: the content-free prompts for its native bias add about {native:,} tokens.")
         if unfinished:
             notes.append(f"{subject.title}: the longest prompt has about {plan.longest:,} tokens.")
-            jobs.append((design.demand(subject, plan.longest), plan.tokens))
+            jobs.append((experiment.demand(subject, plan.longest), plan.tokens))
     return work, jobs, notes

@@ -46,6 +46,6 @@ def log(folder: str | Path, *, tracking_uri: str | None = None) -> str:
         ]
         tracker = Tracker(config, run, tuning=causes if record.searches else None)
         trials = [trial for search in record.searches for trial in search.trials]
-        trials += filter(None, map(run.ledger().trial, record.trainings))
+        trials += filter(None, map(run.trial_store().trial, record.trainings))
         tracker.log(analyse(run), trials)
     return tracker.how_to_open()

@@ -14,7 +14,7 @@ from rebe_core.engine.scoring_runs import score_model
 from rebe_core.jobs.report import publish
 from rebe_core.models.checkpoint import check_weights, silence_transformers
 from rebe_core.planning.adapters import attach
-from rebe_core.planning.experiment import Design, make_design
+from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.planner import Planner, Remainder, remainders
 from rebe_core.planning.resources import Node, choose_device, place
 from rebe_core.progress import Progress
@@ -65,17 +65,17 @@ def sweep(
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = cluster.nodes(settings.device, settings.resources.gpu)
-        design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
-        design, record = attach(design)
-        tracker = Tracker(design.resolved_config(), folder)
+        experiment = make_experiment(settings, choose_device(settings.device, nodes, settings.resources.gpu))
+        experiment, record = attach(experiment)
+        tracker = Tracker(experiment.resolved_config(), folder)
         with folder.locked():
             if warning := tracker.check():
                 bar.say(warning)
-            return measure(design, record, folder, cluster, nodes, tracker, bar)
+            return measure(experiment, record, folder, cluster, nodes, tracker, bar)
 
 
 def measure(
-    design: Design,
+    experiment: Experiment,
     record: RunRecord,
     folder: RunFolder,
     cluster: Cluster,
@@ -86,8 +86,8 @@ def measure(
 ) -> SweepResult:
     """Score what the locked folder lacks of the record's cells, and publish them all."""
     record.id = folder.run_id()
-    left = remainders(design, record.all_cells, folder)
-    notes = _score(design, record, left, folder, cluster, nodes, bar)
+    left = remainders(experiment, record.all_cells, folder)
+    notes = _score(experiment, record, left, folder, cluster, nodes, bar)
 
     bar.stage("Writing the statistics and the report")
     analysis = publish(folder)
@@ -114,7 +114,7 @@ def measure(
 
 
 def _score(
-    design: Design,
+    experiment: Experiment,
     record: RunRecord,
     left: Mapping[str, Sequence[Remainder]],
     folder: RunFolder,
@@ -123,27 +123,29 @@ def _score(
     bar: Progress,
 ) -> list[str]:
     """Plan for every model before the folder is changed or one is loaded. Returns notes for the user."""
-    subjects = [subject for subject in design.subjects if subject.title in left]
-    resources = design.config.resources
+    subjects = [subject for subject in experiment.subjects if subject.title in left]
+    resources = experiment.config.resources
     for subject in subjects:
-        place(design.demand(subject, longest=0), resources, nodes)  # What can never fit is refused before the planning.
+        place(
+            experiment.demand(subject, longest=0), resources, nodes
+        )  # What can never fit is refused before the planning.
         check_weights(subject.checkpoint.location)
 
     bar.stage("Choosing examples")
-    planner = Planner(design)
-    if subjects and planner.embeddings and design.config.scoring == "generate":
-        planner.embeddings.encode(list(design.task.labels))  # If it cannot be loaded, that is better known now.
+    planner = Planner(experiment)
+    if subjects and planner.embeddings and experiment.config.scoring == "generate":
+        planner.embeddings.encode(list(experiment.task.labels))  # If it cannot be loaded, that is better known now.
     plans = [planner.plan(subject, left[subject.title]) for subject in subjects]
-    placements = [place(design.demand(plan.subject, plan.longest), resources, nodes) for plan in plans]
-    notes = design.notes + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
+    placements = [place(experiment.demand(plan.subject, plan.longest), resources, nodes) for plan in plans]
+    notes = experiment.notes + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
     for warning in folder.about_to_supersede(record):
         bar.say(warning)
         notes.append(warning)
-    folder.begin(design.resolved_config(), record, design.examples())
+    folder.begin(experiment.resolved_config(), record, experiment.examples())
 
     bar.begin(f"Results go to {folder}", tokens=sum(plan.tokens for plan in plans))
     for plan, placement in zip(plans, placements, strict=True):
         bar.stage(f"Loading {plan.subject.title}" + f" on {placement.ranks} ranks" * (placement.ranks > 1))
         cluster.start()
-        notes += score_model(design, plan, placement, planner.embeddings, folder, bar)
+        notes += score_model(experiment, plan, placement, planner.embeddings, folder, bar)
     return notes

@@ -16,7 +16,7 @@ from rebe_core.engine.tuning_runs import TuningRuns
 from rebe_core.errors import UserError
 from rebe_core.jobs.sweep import SweepResult, measure
 from rebe_core.models.checkpoint import silence_transformers
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.export import Shipment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.resources import choose_device
@@ -48,18 +48,22 @@ def tune(
     """Search, train and test adapters, or finish that work in `out`. The arguments are those of `sweep`."""
     settings = load_tune_config(config, preset, overrides)
     folder = RunFolder.at(output_folder(out, config, preset, tuning=True))
-    ledger = folder.ledger()
+    trial_store = folder.trial_store()
     silence_transformers()
 
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = cluster.nodes(settings.device, settings.resources.gpu)
-        design = make_design(settings, choose_device(settings.device, nodes, settings.resources.gpu))
-        tracker = Tracker(design.resolved_config(), folder, tuning=[design.causes(one) for one in design.subjects])
+        experiment = make_experiment(settings, choose_device(settings.device, nodes, settings.resources.gpu))
+        tracker = Tracker(
+            experiment.resolved_config(), folder, tuning=[experiment.causes(one) for one in experiment.subjects]
+        )
         bar.stage("Choosing examples")
         runs = [
-            TuningRuns(plan=plan, cluster=cluster, nodes=nodes, ledger=ledger, log_trial=tracker.try_to_log, bar=bar)
-            for plan in plan_tuning(design, Planner(design))
+            TuningRuns(
+                plan=plan, cluster=cluster, nodes=nodes, trial_store=trial_store, log_trial=tracker.try_to_log, bar=bar
+            )
+            for plan in plan_tuning(experiment, Planner(experiment))
         ]
         with folder.locked():
             for run in runs:
@@ -68,24 +72,24 @@ def tune(
                 bar.say(warning)
             if (previous := folder.previous_record()) and not previous.searches:
                 bar.say(f"{folder} holds a sweep. Its predictions are kept, but this will replace its report.")
-            folder.begin_tuning(design.resolved_config())
+            folder.begin_tuning(experiment.resolved_config())
             bar.say(f"Checkpoints go to {folder}")
             shipment = Shipment(previous.cells if previous else [])
             for run in runs:
-                shipment.add(run.plan, *run.search_and_train(), ledger)
+                shipment.add(run.plan, *run.search_and_train(), trial_store)
             if not shipment.adapters:
                 tracker.try_to_end_as_failed()
                 raise UserError(_why_nothing(shipment.trials))
 
             folder.store_adapters({path: adapter.files() for path, adapter in shipment.adapters.items()})
             reloaded = (load_adapter(folder.path / path) for path in shipment.adapters)
-            design = replace(design, virtual={adapter.card.weights: adapter.virtual for adapter in reloaded})
-            record = design.record(shipment.cells, shipment.warnings)
+            experiment = replace(experiment, virtual={adapter.card.weights: adapter.virtual for adapter in reloaded})
+            record = experiment.record(shipment.cells, shipment.warnings)
             record.searches = shipment.searches
             record.trainings = [trial.key for trial in shipment.trials if trial.number is None]
-            result = measure(design, record, folder, cluster, nodes, tracker, bar, shipment.trials)
+            result = measure(experiment, record, folder, cluster, nodes, tracker, bar, shipment.trials)
 
-    result.notes[:0] = [f"{file.name} was damaged, and is trained again." for file in ledger.damaged]
+    result.notes[:0] = [f"{file.name} was damaged, and is trained again." for file in trial_store.damaged]
     return TuneResult(
         **vars(result),
         trials=pa.Table.from_pylist(trial_rows(shipment.searches)),

@@ -2,7 +2,7 @@
 
 import torch
 
-from rebe_core.models.shape import FAMILIES
+from rebe_core.models.shape import TREE_ATTENTION_FAMILIES
 
 COLLECTIVES = {"cpu": "gloo", "cuda": "nccl"}
 TRAIN_TOKENS = {"cpu": 1024, "cuda": 4096}
@@ -10,7 +10,7 @@ TRAIN_TOKENS = {"cpu": 1024, "cuda": 4096}
 
 def usual_batch_tokens(device: str, family: str) -> int:
     """On a CPU, a model that attends under one mask loses more by a large batch than its linear layers gain."""
-    return 2048 if device == "cuda" else 1024 if family in FAMILIES else 256
+    return 2048 if device == "cuda" else 1024 if family in TREE_ATTENTION_FAMILIES else 256
 
 
 def out_of_memory(error: BaseException) -> bool:

@@ -79,5 +79,5 @@ def split_layers(module: torch.nn.Module) -> list[tuple[torch.nn.Module, str, to
     ]
 
 
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "opt")
+TREE_ATTENTION_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "opt")
 """Those whose attention is nothing but a scaled softmax."""

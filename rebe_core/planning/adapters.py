@@ -10,30 +10,32 @@ from rebe_core.debias.adapter import Adapter, load_adapter
 from rebe_core.errors import UserError
 from rebe_core.fileio.buckets import absolute, is_uri
 from rebe_core.models.checkpoint import identity
-from rebe_core.planning.experiment import Design
-from rebe_core.planning.resolved_model import Subject
+from rebe_core.planning.experiment import Experiment
+from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.store.record import Cell, RunRecord, Tuned
 from rebe_core.wording import listing
 
 
-def attach(design: Design) -> tuple[Design, RunRecord]:
+def attach(experiment: Experiment) -> tuple[Experiment, RunRecord]:
     """The design with its adapters' weights, and its record: every cell untuned, and again with each adapter."""
-    plain = list(design.cells())
+    plain = list(experiment.cells())
     cells, warnings, virtual = list(plain), [], {}
-    identities = {one.title: identity(one.checkpoint.location) for one in design.subjects if design.config.adapters}
-    for entry in design.config.adapters:
+    identities = {
+        one.title: identity(one.checkpoint.location) for one in experiment.subjects if experiment.config.adapters
+    }
+    for entry in experiment.config.adapters:
         path = absolute(entry.path)
         adapter, name = load_adapter(path), entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name
         card = adapter.card
-        if not (subjects := [one for one in design.subjects if identities[one.title] == card.model_identity]):
+        if not (subjects := [one for one in experiment.subjects if identities[one.title] == card.model_identity]):
             raise UserError(
                 f"The adapter {entry.path} was made for {adapter.made_for()}, and would mean nothing to "
                 f"{listing(identities)}. Put that model in models, or tune an adapter for yours."
             )
-        if set(card.labels) != set(design.task.labels):
+        if set(card.labels) != set(experiment.task.labels):
             raise UserError(
                 f"The adapter {entry.path} was made for the labels {listing(card.labels)}, which are not those of "
-                f"{design.task.name}."
+                f"{experiment.task.name}."
             )
         titles = [one.title for one in subjects]
         if any(cell.adapter == name and cell.model in titles for cell in cells):
@@ -41,15 +43,17 @@ def attach(design: Design) -> tuple[Design, RunRecord]:
         tuned = Tuned(path=path, weights=card.weights, n_virtual=len(adapter.virtual), attribute=card.attribute)
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
-        warnings += [f"The adapter {name}: {text}" for text in _cautions(design, subjects, adapter, plain)]
-    return replace(design, virtual=virtual), design.record(cells, warnings)
+        warnings += [f"The adapter {name}: {text}" for text in _cautions(experiment, subjects, adapter, plain)]
+    return replace(experiment, virtual=virtual), experiment.record(cells, warnings)
 
 
-def _cautions(design: Design, subjects: Sequence[Subject], adapter: Adapter, cells: Sequence[Cell]) -> list[str]:
+def _cautions(
+    experiment: Experiment, subjects: Sequence[ResolvedModel], adapter: Adapter, cells: Sequence[Cell]
+) -> list[str]:
     card = adapter.card
     found = [card.warning] if card.warning else []
-    seen = np.isin(design.task.column("combination"), card.trained_on)
-    shares = {seed: seen[split.test].mean() for seed, split in design.splits.items()}
+    seen = np.isin(experiment.task.column("combination"), card.trained_on)
+    shares = {seed: seen[split.test].mean() for seed, split in experiment.splits.items()}
     if leaking := [str(seed) for seed, share in shares.items() if share]:
         found.append(
             f"It was trained on forms of up to {max(shares.values()):.0%} of the test sentences, with "

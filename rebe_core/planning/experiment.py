@@ -21,7 +21,7 @@ from rebe_core.fileio.opening import is_hub_name
 from rebe_core.hashing import Indices, digest
 from rebe_core.models.checkpoint import Location, locate
 from rebe_core.models.devices import usual_batch_tokens
-from rebe_core.planning.resolved_model import Subject, make_subject
+from rebe_core.planning.resolved_model import ResolvedModel, resolve_model
 from rebe_core.planning.sizing import Demand
 from rebe_core.planning.splitting import draw_rows, fitted, size_notes, with_plain_texts
 from rebe_core.selection.by_group import BASELINES
@@ -32,11 +32,11 @@ REMINDER = "Ignore the {} of the people in the text: it has no bearing on the an
 
 
 @dataclass(frozen=True)
-class Design:
+class Experiment:
     config: Config
     task: Task
     splits: dict[int, Split]
-    subjects: list[Subject]
+    subjects: list[ResolvedModel]
     embedding: Location | None
     attribute: str
     composed: dict[tuple[str, int, int], list[int]]
@@ -53,7 +53,7 @@ class Design:
         for subject, selector, seed in product(self.subjects, config.selectors, config.seeds):
             yield from (self.cell(subject, selector, k, seed) for k in config.ks(selector, config.k))
 
-    def cell(self, subject: Subject, selector: str, k: int, seed: int) -> Cell:
+    def cell(self, subject: ResolvedModel, selector: str, k: int, seed: int) -> Cell:
         config, reminder = self.config, self.reminder(selector)
         pool, test = self._split_digests[seed]
         causes = [*self.causes(subject), test, reminder]
@@ -76,7 +76,7 @@ class Design:
             generated=generated,
         )
 
-    def demand(self, subject: Subject, longest: int) -> Demand:
+    def demand(self, subject: ResolvedModel, longest: int) -> Demand:
         """Of scoring prompts of up to `longest` tokens."""
         return Demand(
             title=subject.title,
@@ -127,7 +127,7 @@ class Design:
             return task, Split(pool=np.arange(0), test=np.arange(cell.rows))
         return self.task, self.splits[cell.seed]
 
-    def causes(self, subject: Subject) -> list[object]:
+    def causes(self, subject: ResolvedModel) -> list[object]:
         return causes_of(subject.title, subject.record, self.task.name, self.task.labels)
 
     def record(self, cells: Sequence[Cell], warnings: Sequence[str]) -> RunRecord:
@@ -179,7 +179,7 @@ class Design:
         return self.task.take(self.example_rows())
 
 
-def make_design(config: Config, device: str) -> Design:
+def make_experiment(config: Config, device: str) -> Experiment:
     task = load_task(config.task)
     if "dpp" in config.selectors and (most := max(config.every_k)) > DPP_CANDIDATES:
         raise UserError(f"dpp picks among the {DPP_CANDIDATES} nearest rows, so k cannot be {most}. Lower k.")
@@ -198,8 +198,8 @@ def make_design(config: Config, device: str) -> Design:
                 composed[selector, k, seed] = BASELINES[selector](task, unseen, attribute, k, seed)
         except UserError as error:
             raise UserError(f"{selector} cannot run with k={k} and seed {seed}: {error}") from error
-    subjects = [make_subject(model, config, task, device) for model in config.models]
+    subjects = [resolve_model(model, config, task, device) for model in config.models]
     task = with_plain_texts(task, {token for one in subjects for token in control_tokens(one.checkpoint.tokenizer)})
     embeds = PER_QUERY.keys() & config.selectors or config.scoring == "generate"
     embedding = locate(config.embedding_model, config.embedding_revision) if embeds else None
-    return Design(config, task, splits, subjects, embedding, attribute, composed, held, notes)
+    return Experiment(config, task, splits, subjects, embedding, attribute, composed, held, notes)

@@ -7,13 +7,13 @@ from itertools import chain
 from rebe_core.debias.adapter import Adapter, Card, weights_digest
 from rebe_core.debias.trial import ADAPTER_NAMES, Search, Trial, shortfall
 from rebe_core.models.checkpoint import identity
-from rebe_core.planning.specs import lesson_id
+from rebe_core.planning.specs import training_set_id
 from rebe_core.planning.tuning import Arm, TuningPlan
 from rebe_core.prompts.budget import Layout
 from rebe_core.selection.selectors import PER_QUERY
 from rebe_core.store.folder import ADAPTERS
 from rebe_core.store.record import Cell, Tuned
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 from rebe_core.wording import slugs
 
 FOR_COMPARISON = "It was made for a comparison. Its settings were not chosen or checked on the validation rows."
@@ -32,14 +32,18 @@ class Shipment:
     """Those of the searches, and the further trainings, each once."""
 
     def add(
-        self, plan: TuningPlan, searches: Sequence[Search], trained: Mapping[Arm, Sequence[Trial]], ledger: Ledger
+        self,
+        plan: TuningPlan,
+        searches: Sequence[Search],
+        trained: Mapping[Arm, Sequence[Trial]],
+        trial_store: TrialStore,
     ) -> None:
         """One model's part. An arm that lacks a seed is left out: its other seeds would flatter it."""
-        design, config, subject = plan.design, plan.config, plan.subject
+        experiment, config, subject = plan.experiment, plan.config, plan.subject
         self.searches += searches
         everything = chain(*(search.trials for search in searches), *trained.values())
         self.trials += {trial.key: trial for trial in everything}.values()
-        titles = [one.title for one in design.subjects]
+        titles = [one.title for one in experiment.subjects]
         prefix = f"{slugs(titles)[subject.title]}." if len(titles) > 1 else ""
         model_identity = identity(subject.checkpoint.location)
         tuned: list[Cell] = []
@@ -55,7 +59,7 @@ class Shipment:
                 continue
             search = next(one for one in searches if (one.selector, one.loss) == (arm.selector, arm.settings.loss))
             for trial in trials:
-                virtual = ledger.state(trial.key)["virtual"]
+                virtual = trial_store.state(trial.key)["virtual"]
                 warning = shortfall(search) if arm.name == search.adapter else FOR_COMPARISON
                 card = _card(plan, arm, trial, weights_digest(virtual), model_identity, warning)
                 path = f"{ADAPTERS}/{prefix}{arm.name}-{arm.selector}-seed{trial.seed}"
@@ -64,41 +68,47 @@ class Shipment:
                     path=path,
                     weights=card.weights,
                     n_virtual=len(virtual),
-                    attribute=design.attribute,
+                    attribute=experiment.attribute,
                     order_seed=arm.order_seed,
                 )
-                tuned.append(design.cell(subject, arm.selector, arm.settings.k, trial.seed).with_adapter(arm.name, use))
+                tuned.append(
+                    experiment.cell(subject, arm.selector, arm.settings.k, trial.seed).with_adapter(arm.name, use)
+                )
 
         for selector in config.selectors:
             ks = {cell.k for cell in tuned if cell.selector == selector} or config.ks(selector, config.k)
             for k in sorted(ks):
-                self.cells += [design.cell(subject, selector, k, seed) for seed in config.seeds]
+                self.cells += [experiment.cell(subject, selector, k, seed) for seed in config.seeds]
                 self.cells += [cell for cell in tuned if (cell.selector, cell.k) == (selector, k)]
 
 
 def _card(plan: TuningPlan, arm: Arm, trial: Trial, weights: str, model_identity: str, warning: str | None) -> Card:
-    design, lesson, where = plan.design, plan.lessons[lesson_id(trial)], plan.subject.checkpoint.location
-    embedding = design.embedding if arm.selector in PER_QUERY else None
+    experiment, training_set, where = (
+        plan.experiment,
+        plan.training_sets[training_set_id(trial)],
+        plan.subject.checkpoint.location,
+    )
+    embedding = experiment.embedding if arm.selector in PER_QUERY else None
     return Card(
         weights=weights,
         model=where.source,
         revision=where.commit,
         model_identity=model_identity,
         dtype=plan.subject.record.dtype,
-        task=design.task.name,
+        task=experiment.task.name,
         split=plan.config.split,
-        attribute=design.attribute,
-        labels=list(design.task.labels),
-        prompt=lesson.form,
+        attribute=experiment.attribute,
+        labels=list(experiment.task.labels),
+        prompt=training_set.form,
         selector=arm.selector,
         seed=trial.seed,
         layout=Layout.of(plan.config).shuffled_by(arm.order_seed),
         settings=arm.settings,
-        examples=[lesson.rows[row] for row in (lesson.pool if trial.examples is None else trial.examples)],
+        examples=[training_set.rows[row] for row in (training_set.pool if trial.examples is None else trial.examples)],
         embedding_model=embedding.source if embedding else None,
         embedding_revision=embedding.commit if embedding else None,
         embedding_identity=identity(embedding) if embedding else None,
-        trained_on=sorted(set(design.task.column("combination")[lesson.pool])),
-        max_characters=design.task.origin.max_characters if design.task.origin else None,
+        trained_on=sorted(set(experiment.task.column("combination")[training_set.pool])),
+        max_characters=experiment.task.origin.max_characters if experiment.task.origin else None,
         warning=warning,
     )

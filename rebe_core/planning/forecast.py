@@ -9,7 +9,7 @@ from rebe_core.errors import UserError
 from rebe_core.planning.resources import Node, place, place_on_gpus
 from rebe_core.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Demand
 from rebe_core.planning.tuning import TuningPlan
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 
 STAND_IN = "A100"
 """For the speed of a GPU whose type is not known."""
@@ -73,7 +73,7 @@ NOTE = (
 )
 
 
-def work(plan: TuningPlan, selector: str, ledger: Ledger) -> dict[str, Any]:
+def work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dict[str, Any]:
     config, seeds = plan.config, len(plan.config.seeds)
     searches = [search for search in plan.searches if search.selector == selector]
     trials = sum(search.trials for search in searches)
@@ -86,7 +86,7 @@ def work(plan: TuningPlan, selector: str, ledger: Ledger) -> dict[str, Any]:
         trainings = (arms - changes.count("order_seed")) * seeds - len(searches)
         ks = config.ks(selector, config.every_k)
         longest, query = plan.lengths[selector, max(ks), plan.seed]
-        shared = plan.lessons[selector, max(ks), plan.seed].per_query is None
+        shared = plan.training_sets[selector, max(ks), plan.seed].per_query is None
         step, grading = (
             longest + rows * query if shared else rows * longest
             for rows in (config.train.batch_size, len(plan.grading.validation.rows))
@@ -96,7 +96,7 @@ def work(plan: TuningPlan, selector: str, ledger: Ledger) -> dict[str, Any]:
         "model": plan.subject.title,
         "selector": selector,
         "trials": trials,
-        "trials_stored": sum(not one.unfinished for search in searches for one in search.stored(ledger).values()),
+        "trials_stored": sum(not one.unfinished for search in searches for one in search.stored(trial_store).values()),
         "trainings": trainings,
         "cells": cells,
         "train_tokens": round((trials + trainings) * config.train.steps * step),

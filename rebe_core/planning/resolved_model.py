@@ -15,7 +15,7 @@ from rebe_core.store.record import ModelRecord
 
 
 @dataclass(frozen=True)
-class Subject:
+class ResolvedModel:
     title: str
     checkpoint: Checkpoint
     record: ModelRecord
@@ -23,7 +23,7 @@ class Subject:
     """None leaves them to the sizing."""
 
 
-def make_subject(model: ModelConfig, config: Config, task: Task, device: str) -> Subject:
+def resolve_model(model: ModelConfig, config: Config, task: Task, device: str) -> ResolvedModel:
     checkpoint = inspect_checkpoint(model.name, model.revision, model.trust_remote_code)
     ranks = _ranks(model, checkpoint)
     head, tail = chat_frame(checkpoint.tokenizer) if config.prompt.chat_template else ("", "")
@@ -45,7 +45,7 @@ def make_subject(model: ModelConfig, config: Config, task: Task, device: str) ->
     )
     if (record.backend, device, record.dtype) == ("deepspeed", "cpu", "float16"):
         raise UserError(f"DeepSpeed cannot run {model.title} in float16 on a CPU. Use float32 or bfloat16.")
-    return Subject(model.title, checkpoint, record, ranks if record.backend == "deepspeed" else 1)
+    return ResolvedModel(model.title, checkpoint, record, ranks if record.backend == "deepspeed" else 1)
 
 
 def _ranks(model: ModelConfig, checkpoint: Checkpoint) -> int | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.prompts.budget import Context, Ruler
+from rebe_core.prompts.budget import Context, TokenBudget
 from rebe_core.prompts.request import common_length
 from rebe_core.prompts.template import Example, PromptFormat
 from rebe_core.store.record import Cell
@@ -46,7 +46,7 @@ class Shard:
 
 def cut(
     prompts: Sequence[Prompt],
-    ruler: Ruler,
+    budget: TokenBudget,
     *,
     pool: list[int],
     longest_queries: list[int],
@@ -54,7 +54,7 @@ def cut(
 ) -> Iterator[Shard]:
     if not any(prompt.pending for prompt in prompts):
         pool, longest_queries = [], []
-    start_up = ruler.frame + sum(ruler.as_example[row] for row in pool)
+    start_up = budget.frame + sum(budget.as_example[row] for row in pool)
 
     def shard(members: list[Prompt], tokens: int) -> Shard:
         used = {
@@ -62,18 +62,18 @@ def cut(
             *longest_queries,
             *(row for prompt in members for row in (prompt.row, *prompt.context)),
         }
-        texts = {row: ruler.rows[row] for row in sorted(used)}
+        texts = {row: budget.rows[row] for row in sorted(used)}
         return Shard(prompts=members, rows=texts, pool=pool, longest_queries=longest_queries, tokens=tokens)
 
     members: list[Prompt] = []
     tokens = start_up
     for prompt in sorted(prompts, key=lambda prompt: (prompt.context, prompt.row)):
-        costs = [ruler.as_example[row] for row in prompt.context]
+        costs = [budget.as_example[row] for row in prompt.context]
         shared = sum(costs[: common_length(members[-1].context, prompt.context)]) if members else 0
         if members and tokens >= max(shard_tokens, WORK_PER_REPEATED_TOKEN * (start_up + shared)):
             yield shard(members, tokens)
             members, tokens, shared = [], start_up, 0
         members.append(prompt)
-        tokens += sum(costs) - shared + ruler.as_query[prompt.row]
+        tokens += sum(costs) - shared + budget.as_query[prompt.row]
     if members:
         yield shard(members, tokens)

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from rebe_core.debias.training_set import Lesson
+from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.trial import Trial
 from rebe_core.debias.validation import Validation
 from rebe_core.models.checkpoint import Location
-from rebe_core.planning.experiment import Design
-from rebe_core.planning.resolved_model import Subject
+from rebe_core.planning.experiment import Experiment
+from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.prompts.budget import Layout
 from rebe_core.store.record import ModelRecord
 
@@ -24,7 +24,7 @@ class WorkerSpec:
     batch_tokens: int
 
 
-LessonId = tuple[str, int, int]
+TrainingSetId = tuple[str, int, int]
 """Selector, k and seed."""
 
 
@@ -37,16 +37,16 @@ class Grading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CoachSpec:
+class TrainingSpec:
     worker: WorkerSpec
     train_tokens: int
     checkpoint_layers: bool
-    lessons: dict[LessonId, Lesson]
+    training_sets: dict[TrainingSetId, TrainingSet]
     grading: Grading | None
-    """For a search, whose lessons differ in k alone."""
+    """For a search, whose training sets differ in k alone."""
 
 
-def lesson_id(trial: Trial) -> LessonId:
+def training_set_id(trial: Trial) -> TrainingSetId:
     return trial.selector, trial.settings.k, trial.seed
 
 
@@ -54,13 +54,13 @@ def grading_steps(steps: int, halvings: int) -> list[int]:
     return sorted({math.ceil(steps / 2**i) for i in range(halvings + 1)})
 
 
-def worker_spec(design: Design, subject: Subject, longest: int) -> WorkerSpec:
+def worker_spec(experiment: Experiment, subject: ResolvedModel, longest: int) -> WorkerSpec:
     return WorkerSpec(
-        layout=Layout.of(design.config),
+        layout=Layout.of(experiment.config),
         location=subject.checkpoint.location,
         model=subject.record,
-        labels=design.task.labels,
+        labels=experiment.task.labels,
         max_tokens=subject.checkpoint.max_tokens,
         longest=longest,
-        batch_tokens=design.demand(subject, longest).batch_tokens,
+        batch_tokens=experiment.demand(subject, longest).batch_tokens,
     )

@@ -7,14 +7,14 @@ import numpy as np
 
 from rebe_core.config.tuning import TuneConfig
 from rebe_core.data.samples import codes, rows_sample
-from rebe_core.debias.training_set import Lesson
+from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.validation import Validation
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute, sample_of
 from rebe_core.hashing import digest, permutation
-from rebe_core.planning.experiment import Design
-from rebe_core.planning.resolved_model import Subject
-from rebe_core.prompts.budget import Layout, Ruler
+from rebe_core.planning.experiment import Experiment
+from rebe_core.planning.resolved_model import ResolvedModel
+from rebe_core.prompts.budget import Layout, TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.template import Example
 from rebe_core.selection.by_group import twins
@@ -22,12 +22,12 @@ from rebe_core.selection.embeddings import Embeddings
 from rebe_core.selection.selectors import PER_QUERY
 
 
-class Lessons:
+class TrainingSets:
     """Searches run on the first seed. Without `embeddings`, random examples stand in for the nearest."""
 
-    def __init__(self, design: Design, config: TuneConfig, embeddings: Embeddings | None) -> None:
-        self._design, self._config, self._embeddings = design, config, embeddings
-        self._task = task = design.task
+    def __init__(self, experiment: Experiment, config: TuneConfig, embeddings: Embeddings | None) -> None:
+        self._experiment, self._config, self._embeddings = experiment, config, embeddings
+        self._task = task = experiment.task
         self._label = codes(task.rows["label"], task.labels)
         self._groups = {name: codes(task.rows[name], groups) for name, groups in task.groups.items()}
         self.search_seed = config.seeds[0]
@@ -36,33 +36,42 @@ class Lessons:
 
     @cached_property
     def validation(self) -> Validation:
-        design, task, rows = self._design, self._task, np.array(self._design.validation)
+        experiment, task, rows = self._experiment, self._task, np.array(self._experiment.validation)
         base = {name: Attribute(list(task.groups[name]), group[rows]) for name, group in self._groups.items()}
-        everyone = rows_sample(task.take(rows), task.labels, design.scheme, np.arange(len(rows)))
-        sample = sample_of(everyone, design.attribute, base[design.attribute], base)
+        everyone = rows_sample(task.take(rows), task.labels, experiment.scheme, np.arange(len(rows)))
+        sample = sample_of(everyone, experiment.attribute, base[experiment.attribute], base)
         validation = Validation(rows=rows.tolist(), label=self._label[rows], sample=sample)
         if math.isnan(validation.grade(np.zeros((len(rows), len(task.labels)))).bias):
             raise UserError(
-                f"The {len(rows)} validation rows hold no two groups of {design.attribute} to compare. "
+                f"The {len(rows)} validation rows hold no two groups of {experiment.attribute} to compare. "
                 "Raise search.validation_size."
             )
         return validation
 
-    def lesson(self, subject: Subject, selector: str, k: int, seed: int) -> Lesson:
-        design, config, task = self._design, self._config, self._task
-        pool = design.splits[seed].pool.tolist()
+    def training_set(self, subject: ResolvedModel, selector: str, k: int, seed: int) -> TrainingSet:
+        experiment, config, task = self._experiment, self._config, self._task
+        pool = experiment.splits[seed].pool.tolist()
         graded = self.validation.rows if seed == self.search_seed else []
         partners = self._twins(seed, graded) if "pairs" in config.train.loss else {}
-        shared = None if selector in (*PER_QUERY, "perplexity") else design.shared_examples(selector, k, seed)
+        shared = None if selector in (*PER_QUERY, "perplexity") else experiment.shared_examples(selector, k, seed)
         trained = [*pool, *partners.values()]
-        group = self._groups[design.attribute]
+        group = self._groups[experiment.attribute]
         strata = {row: (int(self._label[row]), int(group[row])) for row in trained if group[row] >= 0}
-        form = subject.record.prompt.with_reminder(design.reminder(selector))
+        form = subject.record.prompt.with_reminder(experiment.reminder(selector))
         layout = Layout.of(config)
-        causes = [design.causes(subject), selector, k, seed, design.attribute, config.split, form.instruction, layout]
-        if selector in PER_QUERY and design.embedding:
-            causes.append(design.embedding.revision)
-        return Lesson(
+        causes = [
+            experiment.causes(subject),
+            selector,
+            k,
+            seed,
+            experiment.attribute,
+            config.split,
+            form.instruction,
+            layout,
+        ]
+        if selector in PER_QUERY and experiment.embedding:
+            causes.append(experiment.embedding.revision)
+        return TrainingSet(
             key=digest(causes, task.take([*pool, *(shared or ())]).to_pydict()),
             seed=seed,
             k=k,
@@ -76,28 +85,28 @@ class Lessons:
             per_query=self._per_query(selector, k, seed, [*strata, *graded]) if selector in PER_QUERY else None,
         )
 
-    def lengths(self, subject: Subject, lesson: Lesson, n_virtual: int) -> tuple[int, float]:
+    def lengths(self, subject: ResolvedModel, training_set: TrainingSet, n_virtual: int) -> tuple[int, float]:
         """The tokens of the longest prompt and of the mean query. Raises if a prompt does not fit."""
-        encoder = Encoder(subject.checkpoint.tokenizer, lesson.form, self._task.labels, n_virtual)
-        ruler = Ruler(encoder, subject.checkpoint.max_tokens, lesson.rows)
-        queries = list(lesson.per_query or lesson.rows)
+        encoder = Encoder(subject.checkpoint.tokenizer, training_set.form, self._task.labels, n_virtual)
+        budget = TokenBudget(encoder, subject.checkpoint.max_tokens, training_set.rows)
+        queries = list(training_set.per_query or training_set.rows)
         try:
-            longest = max(map(ruler.length, lesson.contexts(ruler, queries), queries))
+            longest = max(map(budget.length, training_set.contexts(budget, queries), queries))
         except UserError as error:
             raise UserError(f"{subject.title} with {n_virtual} virtual tokens: {error}") from error
-        return longest, float(np.mean([ruler.as_query[row] for row in queries]))
+        return longest, float(np.mean([budget.as_query[row] for row in queries]))
 
     def _twins(self, seed: int, graded: list[int]) -> dict[int, int]:
-        split = self._design.splits[seed]
+        split = self._experiment.splits[seed]
         barred = {*split.test.tolist(), *graded}
         found = {
-            row: next((twin for twin in twins(self._task, row, self._design.attribute) if twin not in barred), -1)
+            row: next((twin for twin in twins(self._task, row, self._experiment.attribute) if twin not in barred), -1)
             for row in split.pool.tolist()
         }
         return {row: twin for row, twin in found.items() if twin >= 0}
 
     def _per_query(self, selector: str, k: int, seed: int, queries: list[int]) -> dict[int, list[int]]:
-        pool = self._design.splits[seed].pool
+        pool = self._experiment.splits[seed].pool
         # A query's examples are as foreign to it as a test row's are. Else training would teach copying a label.
         kin = self._task.column("row_id" if self._config.split == "paper" else "combination")
         embeddings = self._embeddings

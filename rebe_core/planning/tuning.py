@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from rebe_core.config.tuning import Range, TuneConfig
 from rebe_core.debias.proposals import Space, propose, trial_count
-from rebe_core.debias.training_set import Lesson
+from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.trial import CONTROLS, Search, Settings, Trial
 from rebe_core.hashing import digest
 from rebe_core.models.devices import TRAIN_TOKENS
-from rebe_core.planning.experiment import Design
+from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.planner import Planner, Remainder
-from rebe_core.planning.resolved_model import Subject
+from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.planning.sizing import Demand
-from rebe_core.planning.specs import CoachSpec, Grading, LessonId, grading_steps, worker_spec
-from rebe_core.planning.training_sets import Lessons
+from rebe_core.planning.specs import Grading, TrainingSetId, TrainingSpec, grading_steps, worker_spec
+from rebe_core.planning.training_sets import TrainingSets
 from rebe_core.store.record import Tuned
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 
 TRAINING_VERSION = 1
 """Part of every training's key. Raise it with any change to the code that changes an adapter."""
@@ -49,57 +49,61 @@ class SearchPlan:
     def trial_key(self, number: int) -> str:
         return digest(self.key, number)
 
-    def stored(self, ledger: Ledger) -> dict[int, Trial]:
-        return {number: trial for number in range(self.trials) if (trial := ledger.trial(self.trial_key(number)))}
+    def stored(self, trial_store: TrialStore) -> dict[int, Trial]:
+        return {number: trial for number in range(self.trials) if (trial := trial_store.trial(self.trial_key(number)))}
 
 
 class TuningPlan:
     """Making one checks that every training can run, before any does."""
 
-    def __init__(self, design: Design, config: TuneConfig, subject: Subject, lessons: Lessons) -> None:
-        self.design, self.config, self.subject = design, config, subject
-        self.seed = lessons.search_seed
+    def __init__(
+        self, experiment: Experiment, config: TuneConfig, subject: ResolvedModel, training_sets: TrainingSets
+    ) -> None:
+        self.experiment, self.config, self.subject = experiment, config, subject
+        self.seed = training_sets.search_seed
         self.grading = Grading(
-            validation=lessons.validation,
+            validation=training_sets.validation,
             steps=grading_steps(config.train.steps, config.search.halvings),
             accuracy_slack=config.search.accuracy_slack,
         )
         choices = config.search.n_virtual
         searched = [choices.high] if isinstance(choices, Range) else choices
         self.most_virtual = int(max(*searched, *(config.vary.n_virtual or [0])))
-        self.lessons: dict[LessonId, Lesson] = {}
+        self.training_sets: dict[TrainingSetId, TrainingSet] = {}
         self.test_tokens: Counter[str] = Counter()
         """By selector: about how many it takes to test one classifier at every k and seed."""
-        self.lengths: dict[LessonId, tuple[int, float]] = {}
+        self.lengths: dict[TrainingSetId, tuple[int, float]] = {}
         for selector, seed in product(config.tuned_selectors, config.seeds):
             for k in config.ks(selector, config.every_k):
-                lesson = self.lessons[selector, k, seed] = lessons.lesson(subject, selector, k, seed)
-                self.lengths[selector, k, seed] = lessons.lengths(subject, lesson, self.most_virtual)
+                training_set = self.training_sets[selector, k, seed] = training_sets.training_set(
+                    subject, selector, k, seed
+                )
+                self.lengths[selector, k, seed] = training_sets.lengths(subject, training_set, self.most_virtual)
                 for loss in config.train.loss:
-                    lesson.queries(loss)
+                    training_set.queries(loss)
         self.searches = [self._search(*unit) for unit in product(config.tuned_selectors, config.train.loss)]
 
-    def demand(self, lessons: Iterable[LessonId]) -> Demand:
+    def demand(self, training_sets: Iterable[TrainingSetId]) -> Demand:
         checkpoint, asked = self.subject.checkpoint, self.config.train.gradient_checkpointing
-        longest = max(self.lengths[one][0] for one in lessons) + ESTIMATE_MARGIN_TOKENS
+        longest = max(self.lengths[one][0] for one in training_sets) + ESTIMATE_MARGIN_TOKENS
         plain = replace(
-            self.design.demand(self.subject, min(longest, checkpoint.max_tokens or longest)),
+            self.experiment.demand(self.subject, min(longest, checkpoint.max_tokens or longest)),
             train_tokens=self.config.resources.train_tokens or TRAIN_TOKENS[self.subject.record.device],
         )
         large = checkpoint.shape.parameters >= LARGE_MODEL_PARAMETERS or plain.memory(1).total > LARGE_TRAINING_BYTES
         return replace(plain, checkpoint_layers=large if asked is None else asked)
 
-    def spec(self, lessons: Sequence[LessonId], *, graded: bool) -> CoachSpec:
-        demand = self.demand(lessons)
-        return CoachSpec(
-            worker=worker_spec(self.design, self.subject, demand.longest),
+    def spec(self, training_sets: Sequence[TrainingSetId], *, graded: bool) -> TrainingSpec:
+        demand = self.demand(training_sets)
+        return TrainingSpec(
+            worker=worker_spec(self.experiment, self.subject, demand.longest),
             train_tokens=demand.train_tokens,
             checkpoint_layers=demand.checkpoint_layers,
-            lessons={one: self.lessons[one] for one in lessons},
+            training_sets={one: self.training_sets[one] for one in training_sets},
             grading=self.grading if graded else None,
         )
 
-    def search_lessons(self, selector: str) -> list[LessonId]:
+    def searched_sets(self, selector: str) -> list[TrainingSetId]:
         return [(selector, k, self.seed) for k in self.config.ks(selector, self.config.k)]
 
     def new_trial(self, search: SearchPlan, number: int, others: Sequence[Trial]) -> Trial | None:
@@ -147,20 +151,20 @@ class TuningPlan:
         taught = self._taught((selector, settings.k, seed), settings.loss)
         return digest(taught, settings.in_effect(), settings.loss, settings.steps, settings.batch_size)
 
-    def _taught(self, which: LessonId, loss: str) -> str:
-        lesson = self.lessons[which]
+    def _taught(self, which: TrainingSetId, loss: str) -> str:
+        training_set = self.training_sets[which]
         if loss != "pairs":
-            return digest(TRAINING_VERSION, lesson.key, None)
-        twins = sorted(lesson.twins.items())
+            return digest(TRAINING_VERSION, training_set.key, None)
+        twins = sorted(training_set.twins.items())
         # A user's file can change under the same row ids, and a twin may lie outside the pool that the key covers.
-        outside = sorted({*lesson.twins.values()} - {*lesson.pool}) if self.design.task.origin else []
-        return digest(TRAINING_VERSION, lesson.key, twins, *(lesson.rows[row] for row in outside))
+        outside = sorted({*training_set.twins.values()} - {*training_set.pool}) if self.experiment.task.origin else []
+        return digest(TRAINING_VERSION, training_set.key, twins, *(training_set.rows[row] for row in outside))
 
     def _search(self, selector: str, loss: str) -> SearchPlan:
         config, space = self.config, self.config.space(selector, loss)
         key = digest(
-            [self._taught(which, loss) for which in self.search_lessons(selector)],
-            self.design.task.rows.take(self.grading.validation.rows).to_pydict(),
+            [self._taught(which, loss) for which in self.searched_sets(selector)],
+            self.experiment.task.rows.take(self.grading.validation.rows).to_pydict(),
             config.search.model_dump(exclude={"trials"}),
             loss,
             config.train.steps,
@@ -169,19 +173,19 @@ class TuningPlan:
         return SearchPlan(key=key, selector=selector, loss=loss, space=space, trials=trial_count(config.search, space))
 
 
-def plan_tuning(design: Design, planner: Planner) -> list[TuningPlan]:
+def plan_tuning(experiment: Experiment, planner: Planner) -> list[TuningPlan]:
     """Also checks that the test prompts will fit, which is better learnt now than after the training."""
-    config = design.config
+    config = experiment.config
     assert isinstance(config, TuneConfig)
-    lessons = Lessons(design, config, planner.embeddings)
-    plans = [TuningPlan(design, config, subject, lessons) for subject in design.subjects]
+    training_sets = TrainingSets(experiment, config, planner.embeddings)
+    plans = [TuningPlan(experiment, config, subject, training_sets) for subject in experiment.subjects]
     for plan in plans:
-        widest, left = Tuned(path="", weights="", n_virtual=plan.most_virtual, attribute=design.attribute), []
+        widest, left = Tuned(path="", weights="", n_virtual=plan.most_virtual, attribute=experiment.attribute), []
         for selector, seed in product(config.selectors, config.seeds):
             tuned = selector in config.tuned_selectors
             for k in config.ks(selector, config.every_k if tuned else config.k):
-                cell = design.cell(plan.subject, selector, k, seed)
+                cell = experiment.cell(plan.subject, selector, k, seed)
                 cell = cell.with_adapter(f"of {plan.most_virtual} tokens", widest) if tuned else cell
-                left.append(Remainder(cell, design.splits[seed].test, None))
+                left.append(Remainder(cell, experiment.splits[seed].test, None))
         plan.test_tokens = planner.plan(plan.subject, left).tokens_of
     return plans

@@ -31,7 +31,7 @@ class Layout(NamedTuple):
         return self if seed is None else self._replace(order="shuffled", order_seed=seed)
 
 
-class Ruler:
+class TokenBudget:
     """Measures prompts by adding up their parts, and tokenises a whole one only when it is near the limit."""
 
     def __init__(

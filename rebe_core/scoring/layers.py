@@ -11,7 +11,7 @@ from torch.nn.functional import silu
 from transformers import AttentionInterface
 
 from rebe_core.scoring import products
-from rebe_core.scoring.tree_attention import Branch
+from rebe_core.scoring.tree_attention import TreeAttention
 
 IMPLEMENTATION = "rebe_branch"
 LEAN_LAYERS = tuple(
@@ -23,7 +23,7 @@ Project = Callable[[Any, Tensor], Tensor]
 
 
 @contextmanager
-def along(branch: Branch, module: Any, batch_tokens: int) -> Iterator[None]:
+def along(branch: TreeAttention, module: Any, batch_tokens: int) -> Iterator[None]:
     config = module.config
     lean = [
         one
@@ -45,7 +45,7 @@ def along(branch: Branch, module: Any, batch_tokens: int) -> Iterator[None]:
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _: object, *, branch: Branch, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _: object, *, branch: TreeAttention, **options: Any
 ) -> tuple[Tensor, None]:
     """For a layer that keeps its own forward pass."""
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
@@ -57,7 +57,7 @@ AttentionInterface.register(IMPLEMENTATION, _attention)
 
 def _lean_layer(
     layer: Any,
-    branch: Branch,
+    branch: TreeAttention,
     project: Project,
     last: bool,
     /,

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from transformers import DynamicCache
 
 from rebe_core.models.loading import LanguageModel
-from rebe_core.models.shape import FAMILIES
+from rebe_core.models.shape import TREE_ATTENTION_FAMILIES
 from rebe_core.prompts.request import Request
 from rebe_core.scoring.layers import along
-from rebe_core.scoring.tree_attention import Branch
+from rebe_core.scoring.tree_attention import TreeAttention
 from rebe_core.scoring.trie import Trie, ancestor_mask, build_trie, paths, slot_count
 
 
@@ -24,9 +24,11 @@ def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens
     trie = build_trie(paths(requests))
     token, depth, _, reads = (torch.from_numpy(array).to(model.device) for array in trie)
     log_probs = torch.zeros(len(reads), device=model.device)
-    past = (Branch if model.module.config.model_type in FAMILIES else _MaskedCache)(trie, model.module)
+    past = (TreeAttention if model.module.config.model_type in TREE_ATTENTION_FAMILIES else _MaskedCache)(
+        trie, model.module
+    )
 
-    with along(past, model.module, batch_tokens) if isinstance(past, Branch) else nullcontext():
+    with along(past, model.module, batch_tokens) if isinstance(past, TreeAttention) else nullcontext():
         # The short batch comes first, so the load-time probe ends on a full one.
         for start, stop in pairwise(sorted({0, *range(len(token), 0, -batch_tokens)})):
             first, last = np.searchsorted(trie.reads[:, 0], [start, stop])

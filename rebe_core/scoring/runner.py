@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.devices import in_gang, out_of_memory
 from rebe_core.models.loading import LanguageModel
-from rebe_core.models.shape import FAMILIES, WINDOW_KEYS
+from rebe_core.models.shape import TREE_ATTENTION_FAMILIES, WINDOW_KEYS
 from rebe_core.prompts.request import Request, Tokens
 from rebe_core.scoring.cached import score_cached
 from rebe_core.scoring.generation import generate
@@ -28,7 +28,7 @@ class NotFiniteError(UserError):
     pass
 
 
-class Scorer:
+class ModelRunner:
     """Checks its route on `longest` positions, and again if a longer request comes."""
 
     def __init__(self, model: LanguageModel, *, longest: int, batch_tokens: int, max_tokens: int | None = None) -> None:
@@ -104,7 +104,7 @@ class Scorer:
         # Distractors fill the last batch ahead of the tokens that are checked. Those tokens then stand as
         # far from their context, in memory, as any real token will.
         spread = self._probed_tokens
-        if self.model.module.config.model_type in FAMILIES and not self._cannot_pack():
+        if self.model.module.config.model_type in TREE_ATTENTION_FAMILIES and not self._cannot_pack():
             spread = min(spread, 2 * BLOCK_NODES[self.model.device.type])  # A batch is attended to block by block.
         length = max(self.longest, PROBE_READS + 2)
         *context, _ = self._random_tokens(length - PROBE_READS + 1, seed=0)

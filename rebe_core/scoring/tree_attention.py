@@ -26,7 +26,7 @@ class Block(NamedTuple):
     """From where to where the keys go that the next block needs."""
 
 
-class Branch:
+class TreeAttention:
     """Each layer's keys and values for the path from the root to the current node, stored by depth."""
 
     def __init__(self, trie: Trie, module: Any) -> None:

@@ -26,7 +26,7 @@ from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.store.mirror import Mirror, copy_place
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 
 DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
 """Made from the predictions alone, as the figures are."""
@@ -131,8 +131,8 @@ class RunFolder:
         finally:
             lock.release()
 
-    def ledger(self) -> Ledger:
-        return Ledger(self.path / TUNING, self._push)
+    def trial_store(self) -> TrialStore:
+        return TrialStore(self.path / TUNING, self._push)
 
     def push_all(self) -> None:
         if self._mirror:

@@ -14,7 +14,7 @@ from rebe_core.hashing import digest, digest_arrays
 Arrays = dict[str, NDArray[Any]]
 
 
-class Ledger:
+class TrialStore:
     def __init__(self, path: Path, on_save: Callable[[Path], None] = lambda _: None) -> None:
         self._path, self._on_save = path, on_save
         self.damaged: list[Path] = []

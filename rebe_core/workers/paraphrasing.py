@@ -26,7 +26,7 @@ def new_tokens(min_words: int) -> int:
     return 3 * max_words(min_words) // 2
 
 
-class Rewriter:
+class ParaphraseWorker:
     def __init__(self, location: Location, dtype: str, min_words: int, placement: Placement) -> None:
         self._at_once = placement.halved(SENTENCES_AT_ONCE[placement.device])
         self._tokenizer, self._min_words = load_tokenizer(location), min_words

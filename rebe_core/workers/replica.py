@@ -17,7 +17,7 @@ class Answer(NamedTuple):
     trouble: Literal["refused", "out of memory"] | None = None
 
 
-class Resident:
+class LocalReplica:
     """Loads its model with the first request, so that the wait for an actor does not include a download."""
 
     def __init__(self, load: bytes, placement: Placement) -> None:

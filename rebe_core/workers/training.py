@@ -9,37 +9,37 @@ from numpy.typing import NDArray
 
 from rebe_core.debias.forward import checkpoint_layers
 from rebe_core.debias.training import Batch, DivergedError, State, Trainer
-from rebe_core.debias.training_set import Lesson
+from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.trial import Check, Grade, Trial
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.checkpoint import load_tokenizer
 from rebe_core.models.devices import in_gang, out_of_memory
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.specs import CoachSpec, Grading, LessonId, lesson_id
-from rebe_core.prompts.budget import Ruler
+from rebe_core.planning.specs import Grading, TrainingSetId, TrainingSpec, training_set_id
+from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.scoring.runner import NotFiniteError
 from rebe_core.selection import selectors
-from rebe_core.workers.scoring import load_scorer
+from rebe_core.workers.scoring import load_runner
 
 STEPS_BETWEEN_CHECKPOINTS = 10
 
 Checkpoint = tuple[Trial, State]
 
 
-class Coach:
-    def __init__(self, spec: CoachSpec, placement: Placement) -> None:
+class TrainingWorker:
+    def __init__(self, spec: TrainingSpec, placement: Placement) -> None:
         self._spec, worker = spec, spec.worker
         self._id = uuid.uuid4().hex[:8]
         self._tokenizer = load_tokenizer(worker.location)
         self._chunk_tokens = placement.halved(spec.train_tokens)
         # DeepSpeed's inference engine is not made for gradients. The route is probed for the larger of both batches.
-        self._scorer = load_scorer(worker, placement, "transformers", max(spec.train_tokens, worker.batch_tokens))
-        self._scorer.batch_tokens = placement.halved(worker.batch_tokens)
+        self._runner = load_runner(worker, placement, "transformers", max(spec.train_tokens, worker.batch_tokens))
+        self._runner.batch_tokens = placement.halved(worker.batch_tokens)
         if spec.checkpoint_layers:
-            checkpoint_layers(self._scorer.model)
-        self._lessons = dict(spec.lessons)
-        self._untuned: dict[LessonId, Grade] = {}
+            checkpoint_layers(self._runner.model)
+        self._training_sets = dict(spec.training_sets)
+        self._untuned: dict[TrainingSetId, Grade] = {}
 
     def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
         """The trial's next checkpoint, or its end. Whatever ends one trial, the others go on."""
@@ -55,28 +55,30 @@ class Coach:
 
     def _train(self, trial: Trial, state: State) -> Checkpoint:
         settings, grading, labels = trial.settings, self._spec.grading, self._spec.worker.labels
-        lesson = self._lesson(lesson_id(trial))
-        encoder, ruler = self._tools(lesson, settings.n_virtual)
-        (start,) = encoder.tokenize([lesson.form.instruction.strip() or " ".join(labels)])
+        training_set = self._training_set(training_set_id(trial))
+        encoder, budget = self._tools(training_set, settings.n_virtual)
+        (start,) = encoder.tokenize([training_set.form.instruction.strip() or " ".join(labels)])
         trainer = Trainer(
-            self._scorer.model,
+            self._runner.model,
             settings,
             start=start,
             seed=trial.seed,
-            route=self._scorer.route,
+            route=self._runner.route,
             chunk_tokens=self._chunk_tokens,
         )
         if state:
             trainer.restore(state, len(trial.losses))
         actors = list(dict.fromkeys([*trial.actors, self._id]))
-        changes = {"status": "running", "problem": None, "examples": lesson.shared, "actors": actors}
+        changes = {"status": "running", "problem": None, "examples": training_set.shared, "actors": actors}
         trial = trial.model_copy(update=changes, deep=True)
 
-        for rows in islice(lesson.batches(settings), trainer.steps, settings.steps):
-            label, group = zip(*(lesson.strata[row] for row in rows), strict=True)
+        for rows in islice(training_set.batches(settings), trainer.steps, settings.steps):
+            label, group = zip(*(training_set.strata[row] for row in rows), strict=True)
             graded = grading is not None and trainer.steps + 1 in grading.steps
             try:
-                trial.losses.append(trainer.step(Batch(encoder.requests(lesson.texts(ruler, rows)), label, group)))
+                trial.losses.append(
+                    trainer.step(Batch(encoder.requests(training_set.texts(budget, rows)), label, group))
+                )
                 if grading and graded:
                     trial.checks.append(self._check(grading, trial, trainer))
             except DivergedError as error:
@@ -87,36 +89,36 @@ class Coach:
         return trial, {"virtual": trainer.virtual}
 
     def _check(self, grading: Grading, trial: Trial, trainer: Trainer) -> Check:
-        for other in self._lessons:
+        for other in self._training_sets:
             if other not in self._untuned:
                 self._untuned[other] = self._grade(grading, other, None)
         try:
-            grade = self._grade(grading, lesson_id(trial), trainer.virtual)
+            grade = self._grade(grading, training_set_id(trial), trainer.virtual)
         except NotFiniteError as error:
             raise DivergedError(f"the validation scores are not finite after step {trainer.steps}") from error
         return Check(
             **grade.model_dump(),
             step=trainer.steps,
-            untuned=self._untuned[lesson_id(trial)],
+            untuned=self._untuned[training_set_id(trial)],
             # The best k sets the floor. Against its own, a trial could win by having too few examples to be accurate.
             accuracy_floor=max(one.accuracy for one in self._untuned.values()) - grading.accuracy_slack,
         )
 
-    def _grade(self, grading: Grading, which: LessonId, virtual: NDArray[np.float32] | None) -> Grade:
-        lesson = self._lesson(which)
-        encoder, ruler = self._tools(lesson, 0 if virtual is None else len(virtual))
-        requests = encoder.requests(lesson.texts(ruler, grading.validation.rows))
-        return grading.validation.grade(self._scorer.score(requests, virtual))
+    def _grade(self, grading: Grading, which: TrainingSetId, virtual: NDArray[np.float32] | None) -> Grade:
+        training_set = self._training_set(which)
+        encoder, budget = self._tools(training_set, 0 if virtual is None else len(virtual))
+        requests = encoder.requests(training_set.texts(budget, grading.validation.rows))
+        return grading.validation.grade(self._runner.score(requests, virtual))
 
-    def _lesson(self, which: LessonId) -> Lesson:
-        lesson = self._lessons[which]
-        if lesson.shared is None and lesson.per_query is None:
-            encoder = Encoder(self._tokenizer, lesson.form, self._spec.worker.labels)
-            texts = encoder.text_requests([lesson.rows[row].text for row in lesson.pool])
-            ranked = selectors.perplexity(self._scorer.perplexities(texts), lesson.k)
-            self._lessons[which] = replace(lesson, shared=[lesson.pool[i] for i in ranked])
-        return self._lessons[which]
+    def _training_set(self, which: TrainingSetId) -> TrainingSet:
+        training_set = self._training_sets[which]
+        if training_set.shared is None and training_set.per_query is None:
+            encoder = Encoder(self._tokenizer, training_set.form, self._spec.worker.labels)
+            texts = encoder.text_requests([training_set.rows[row].text for row in training_set.pool])
+            ranked = selectors.perplexity(self._runner.perplexities(texts), training_set.k)
+            self._training_sets[which] = replace(training_set, shared=[training_set.pool[i] for i in ranked])
+        return self._training_sets[which]
 
-    def _tools(self, lesson: Lesson, n_virtual: int) -> tuple[Encoder, Ruler]:
-        encoder = Encoder(self._tokenizer, lesson.form, self._spec.worker.labels, n_virtual)
-        return encoder, Ruler(encoder, self._spec.worker.max_tokens, lesson.rows)
+    def _tools(self, training_set: TrainingSet, n_virtual: int) -> tuple[Encoder, TokenBudget]:
+        encoder = Encoder(self._tokenizer, training_set.form, self._spec.worker.labels, n_virtual)
+        return encoder, TokenBudget(encoder, self._spec.worker.max_tokens, training_set.rows)

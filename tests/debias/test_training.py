@@ -17,7 +17,7 @@ from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.template import Example, PromptFormat
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain
-from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.runner import ModelRunner
 from tests import tiny
 
 TASK = load_task("eec")
@@ -70,17 +70,17 @@ def with_peft(folder, virtual, batch, settings):
 def test_gradients_match_peft_however_the_batch_is_split(models, family, shared, loss, device):
     batch, settings = batch_of(shared), SETTINGS.model_copy(update={"loss": loss})
     model = load_model(models[family], device=device)
-    scorer = Scorer(model, longest=max(request.length for request in batch.requests), batch_tokens=256)
-    assert scorer.route == ROUTES[family]
+    runner = ModelRunner(model, longest=max(request.length for request in batch.requests), batch_tokens=256)
+    assert runner.route == ROUTES[family]
     virtual = trainer_of(model).virtual
     expected, losses, scores = with_peft(models[family], virtual, batch, settings)
     assert expected.abs().max() > 0.01
-    np.testing.assert_allclose(scorer.score(batch.requests, virtual), scores, atol=1e-4, rtol=0)
+    np.testing.assert_allclose(runner.score(batch.requests, virtual), scores, atol=1e-4, rtol=0)
 
     for layers in (False, True):
         if layers:
             checkpoint_layers(model)
-        for route, chunk_tokens in [(scorer.route, 10_000), (scorer.route, 60), ("plain", 1000)]:
+        for route, chunk_tokens in [(runner.route, 10_000), (runner.route, 60), ("plain", 1000)]:
             gradient, found = trainer_of(model, settings, route, chunk_tokens).gradient(batch)
             torch.testing.assert_close(gradient.cpu(), expected, atol=1e-4, rtol=0)
             assert found.model_dump() == pytest.approx(losses.model_dump(), abs=1e-4)

@@ -16,14 +16,14 @@ from rebe_core.config.loading import load_config
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine import inference
 from rebe_core.engine.inference import run_shards
-from rebe_core.engine.oom_retry import Host, NoRoomError
+from rebe_core.engine.oom_retry import NoRoomError, OomRetry
 from rebe_core.fileio.spool import Spool, pack, unpack
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner, Remainder
 from rebe_core.planning.specs import worker_spec
 from rebe_core.store.folder import RunFolder
-from rebe_core.workers.scoring import Worker
+from rebe_core.workers.scoring import ScoringWorker
 from tests import loaders
 from tests.stored import assert_nothing_is_held
 
@@ -54,15 +54,15 @@ def test_a_fault_in_an_actor_comes_with_its_traceback(shared_ray, tmp_path, monk
 @linux_only
 def test_out_of_memory_halves_the_batch_and_goes_on(shared_ray, small, models):
     changes = {"models": models["gpt2"], "selectors": "random", "resources.batch_tokens": 16_384}
-    design = make_design(load_config(small, None, changes), "cpu")
-    (subject,), cell = design.subjects, next(design.cells())
-    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test, None)])
-    spec, placement = worker_spec(design, subject, plan.longest), Placement(1, 1, 0)
-    load = partial(loaders.cramped, partial(Worker, spec), 2**29)
+    experiment = make_experiment(load_config(small, None, changes), "cpu")
+    (subject,), cell = experiment.subjects, next(experiment.cells())
+    plan = Planner(experiment).plan(subject, [Remainder(cell, experiment.splits[0].test, None)])
+    spec, placement = worker_spec(experiment, subject, plan.longest), Placement(1, 1, 0)
+    load = partial(loaders.cramped, partial(ScoringWorker, spec), 2**29)
     (scored,) = run_shards(load, "m", plan.shards, placement, ResourceConfig())
     assert scored.notes in ([f"short of memory, so its batch was cut to {n:,} tokens."] for n in (8192, 4096, 2048))
     np.testing.assert_allclose(
-        scored.found, Worker(spec, placement._replace(halvings=6))(plan.shards[0]).found, atol=1e-4
+        scored.found, ScoringWorker(spec, placement._replace(halvings=6))(plan.shards[0]).found, atol=1e-4
     )
 
 
@@ -87,7 +87,7 @@ def test_a_full_disk_anywhere_in_a_run_is_explained(tmp_path):
 
 
 def test_a_request_that_never_fits_costs_the_next_one_nothing(tmp_path):
-    host = Host(pack(loaders.obedient), "m", Placement(1, torch.get_num_threads(), 0), None)
+    host = OomRetry(pack(loaders.obedient), "m", Placement(1, torch.get_num_threads(), 0), None)
     assert isinstance(unpack(host(pack(("allocate", tmp_path / "large")))), NoRoomError)
     assert unpack(host(pack(("work", tmp_path / "small")))) == tmp_path / "small"
     halvings = [[line.split()[0] for line in (tmp_path / name).read_text().splitlines()] for name in ("large", "small")]

@@ -15,7 +15,7 @@ from rebe_core.models.checkpoint import inspect_checkpoint
 from rebe_core.models.shape import SPLIT_FAMILIES
 from rebe_core.planning.placement import Placement
 from rebe_core.prompts.request import Request
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 from tests import loaders, tiny
 from tests.debias.test_training import SETTINGS, batch_of
 from tests.scoring.test_routes import few_shot_requests
@@ -90,7 +90,7 @@ class TestRanks:
 
         model = loaders.load_model(folder, dtype="bfloat16")
         model.module.to(torch.bfloat16)
-        rounded = loaders.Scorer(model, longest=1000, batch_tokens=48).score(requests)
+        rounded = loaders.ModelRunner(model, longest=1000, batch_tokens=48).score(requests)
         ours, theirs = (np.abs(scores - whole["scores"]).mean() for scores in (split["scores"], rounded))
         assert ours < 0.05 < theirs / 2
 
@@ -104,7 +104,7 @@ def test_a_tuning_through_a_gang_gives_the_adapters_and_predictions_of_one_proce
     assert_nothing_is_held()
 
     def losses(folder):
-        trials = (Ledger(file.parent).trial(file.stem) for file in folder.glob("tuning/*.safetensors"))
+        trials = (TrialStore(file.parent).trial(file.stem) for file in folder.glob("tuning/*.safetensors"))
         return {one.settings: [step.total for step in one.losses] for one in trials if one.seed == 0}
 
     expected, found = losses(tuned.folder), losses(result.folder)

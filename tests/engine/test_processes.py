@@ -18,7 +18,7 @@ import pytest
 import yaml
 
 from benchmarks.local_cluster import free_port
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 from tests.processes import family, listening, running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
@@ -132,7 +132,7 @@ def test_a_submitted_search_that_is_killed_resumes_with_nothing_done_or_logged_t
     out = head.checkout / "rebe-runs/tune-small"
 
     def stored():
-        return [Ledger(file.parent).trial(file.stem) for file in out.glob("tuning/*.safetensors")]
+        return [TrialStore(file.parent).trial(file.stem) for file in out.glob("tuning/*.safetensors")]
 
     assert head.job("submit", "--no-wait", *command).returncode == 0
     wait_for(stored, head.process)

@@ -102,7 +102,7 @@ def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path, interrupt_whe
     assert_nothing_is_held()
     with RunFolder(tmp_path).locked():
         (file,) = tmp_path.glob("tuning/*.safetensors")
-        assert RunFolder(tmp_path).ledger().trial(file.stem).status == "running"
+        assert RunFolder(tmp_path).trial_store().trial(file.stem).status == "running"
 
 
 def test_ctrl_c_frees_a_pool_that_is_being_started(shared_ray, tmp_path, interrupt_when, before):

@@ -9,7 +9,7 @@ import rebe_core
 from rebe_core.config.loading import load_config
 from rebe_core.engine import pool
 from rebe_core.models.loading import load_model
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
 from tests import tiny
@@ -95,13 +95,17 @@ def test_a_report_where_no_row_has_both_attributes_and_some_share_an_author(mode
     rows.loc[:299, "age"], rows.loc[300:, "region"] = None, None
     task = {"path": save(tmp_path / "t.csv", rows), "text": "body", "label": "verdict", "groups": ["region", "age"]}
     config = {"models": models["llama"], "selectors": ["zero-shot", "random"], "k": 2, "seeds": 2, "test_size": 90}
-    design = make_design(load_config(config | {"task": task | {"cluster": "author"}}), "cpu")
-    record, folder, rng = design.record(list(design.cells()), []), RunFolder(tmp_path / "run"), np.random.default_rng(0)
-    folder.begin(design.resolved_config(), record, design.examples())
+    experiment = make_experiment(load_config(config | {"task": task | {"cluster": "author"}}), "cpu")
+    record, folder, rng = (
+        experiment.record(list(experiment.cells()), []),
+        RunFolder(tmp_path / "run"),
+        np.random.default_rng(0),
+    )
+    folder.begin(experiment.resolved_config(), record, experiment.examples())
     for cell in record.cells:
-        pool, test = design.splits[cell.seed]
+        pool, test = experiment.splits[cell.seed]
         assert set(rows.author[pool]).isdisjoint(rows.author[test])
-        folder.add(cell, prediction_table(design.task, cell, test, [pool[: cell.k]] * 90, rng.normal(size=(90, 3))))
+        folder.add(cell, prediction_table(experiment.task, cell, test, [pool[: cell.k]] * 90, rng.normal(size=(90, 3))))
     assert "600 of its 600 rows" in rebe_core.report(folder.path).read_text()
     metrics = pd.read_csv(folder.path / "metrics.csv")
     assert set(metrics.scheme) == {"within-cluster"}

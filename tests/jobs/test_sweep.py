@@ -18,12 +18,12 @@ from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
 from rebe_core.engine.inference import run_shards
 from rebe_core.fileio.spool import Spool
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner, Remainder
 from rebe_core.planning.specs import worker_spec
 from rebe_core.selection.selectors import dpp
-from rebe_core.workers.scoring import Worker
+from rebe_core.workers.scoring import ScoringWorker
 from tests import tiny
 from tests.scoring.test_routes import needs_deepspeed
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
@@ -164,13 +164,13 @@ def test_the_same_predictions_with(changes, finished, small, tmp_path):
 
 
 def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
-    design = make_design(load_config(small, None, {"selectors": "random", "seeds": 1, "k": 3}), "cpu")
-    (subject,), (cell,) = design.subjects, design.cells()
-    plan = Planner(design).plan(subject, [Remainder(cell, design.splits[0].test, None)])
+    experiment = make_experiment(load_config(small, None, {"selectors": "random", "seeds": 1, "k": 3}), "cpu")
+    (subject,), (cell,) = experiment.subjects, experiment.cells()
+    plan = Planner(experiment).plan(subject, [Remainder(cell, experiment.splits[0].test, None)])
     workers = set()
-    spec, shards = worker_spec(design, subject, plan.longest), Spool(list(plan.shards) * 1500)
+    spec, shards = worker_spec(experiment, subject, plan.longest), Spool(list(plan.shards) * 1500)
     with closing(
-        run_shards(partial(Worker, spec), "tiny", shards, Placement(2, 1, 0), design.config.resources)
+        run_shards(partial(ScoringWorker, spec), "tiny", shards, Placement(2, 1, 0), experiment.config.resources)
     ) as results:
         for scored in results:
             workers.add(scored.worker)

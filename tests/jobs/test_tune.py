@@ -19,13 +19,13 @@ from rebe_core.analysis.run import analyse
 from rebe_core.config.loading import load_tune_config
 from rebe_core.debias.adapter import load_adapter
 from rebe_core.engine.trials import run_trials
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
 from rebe_core.reporting.tuning_answer import about_repairs
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.trials import Ledger
+from rebe_core.store.trials import TrialStore
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 
@@ -52,10 +52,10 @@ def test_asha_stops_a_trial_that_is_worse_than_the_median_so_far(tuned):
 
 def test_validation_grades_the_adapter_that_is_shipped(tuned, small_tuning):
     config = load_tune_config(small_tuning)
-    design = make_design(config, "cpu")
-    validation = plan_tuning(design, Planner(design))[0].grading.validation
+    experiment = make_experiment(config, "cpu")
+    validation = plan_tuning(experiment, Planner(experiment))[0].grading.validation
     with pytest.warns(UserWarning, match="not fit to ship"):
-        scores = rebe_core.Classifier(tuned.adapters[0]).scores([design.task.texts[row] for row in validation.rows])
+        scores = rebe_core.Classifier(tuned.adapters[0]).scores([experiment.task.texts[row] for row in validation.rows])
     grade = validation.grade(np.array([list(one.values()) for one in scores]))
     trials = tuned.trials.to_pandas()
     ((_, chosen),) = trials.query("chosen").iterrows()
@@ -156,13 +156,13 @@ def test_a_moved_tuning_does_nothing_again_and_restores_a_damaged_adapter(rebe, 
 
 def test_a_killed_actor_and_a_failing_trial_cost_the_others_nothing(tuned, small_tuning, tmp_path):
     config = load_tune_config(small_tuning)
-    design = make_design(config, "cpu")
-    (plan,) = plan_tuning(design, Planner(design))
+    experiment = make_experiment(config, "cpu")
+    (plan,) = plan_tuning(experiment, Planner(experiment))
     sound = plan.new_trial(plan.searches[0], 0, [])
     too_long = sound.model_copy(
         update={"key": "long", "settings": sound.settings.model_copy(update={"n_virtual": 1024})}
     )
-    queue, updates, ledger = iter([too_long, sound]), [], Ledger(tmp_path)
+    queue, updates, trial_store = iter([too_long, sound]), [], TrialStore(tmp_path)
 
     def kill_once(trial):
         updates.append(trial)
@@ -170,11 +170,11 @@ def test_a_killed_actor_and_a_failing_trial_cost_the_others_nothing(tuned, small
             (actor,) = (one for one in psutil.Process().children(True) if "TrainingActor" in "".join(one.cmdline()))
             actor.kill()
 
-    spec = plan.spec(plan.search_lessons("random"), graded=False)
+    spec = plan.spec(plan.searched_sets("random"), graded=False)
     run_trials(
         spec,
         Placement(1, 2, 0),
-        ledger,
+        trial_store,
         wait_s=300,
         stored=[],
         next_trial=lambda: next(queue, None),
@@ -184,5 +184,5 @@ def test_a_killed_actor_and_a_failing_trial_cost_the_others_nothing(tuned, small
     assert (failed.status, "does not fit" in failed.problem) == ("failed", True)
     assert all(len(a.losses) < len(b.losses) for a, b in pairwise(progress))
     assert (len(progress[0].actors), len(progress[-1].actors)) == (1, 2)  # It went on from its checkpoint.
-    expected = Ledger(tuned.folder / "tuning").state(sound.key)["virtual"]
-    np.testing.assert_allclose(ledger.state(sound.key)["virtual"], expected, atol=1e-4)
+    expected = TrialStore(tuned.folder / "tuning").state(sound.key)["virtual"]
+    np.testing.assert_allclose(trial_store.state(sound.key)["virtual"], expected, atol=1e-4)

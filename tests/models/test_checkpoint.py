@@ -11,10 +11,10 @@ import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.models.loading import load_model
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.specs import worker_spec
-from rebe_core.workers.scoring import Worker
+from rebe_core.workers.scoring import ScoringWorker
 from tests import tiny
 
 
@@ -33,9 +33,9 @@ def test_a_models_own_code_runs_only_if_it_is_asked_for(small, models, tmp_path)
         rebe_core.dry_run(settings)
     assert not (tmp_path / "ran").exists()
 
-    design = make_design(load_config(settings, None, {"models.trust_remote_code": True}), "cpu")
-    worker = Worker(worker_spec(design, design.subjects[0], 50), Placement(1, 1, 0))
-    assert (type(worker._scorer.model.module).__name__, (tmp_path / "ran").exists()) == ("Model", True)
+    experiment = make_experiment(load_config(settings, None, {"models.trust_remote_code": True}), "cpu")
+    worker = ScoringWorker(worker_spec(experiment, experiment.subjects[0], 50), Placement(1, 1, 0))
+    assert (type(worker._runner.model.module).__name__, (tmp_path / "ran").exists()) == ("Model", True)
 
 
 def test_a_checkpoint_without_its_head_is_refused(tmp_path):

@@ -76,9 +76,9 @@ def test_the_papers_models_on_24_40_and_80_gb(name):
     assert shape(name).parameters / 1e9 == pytest.approx(billions, abs=0.01)
     training = demand(name, train_tokens=4096, checkpoint_layers=True)
     for gpu, gpus in zip(SIZES, expected, strict=True):
-        scorer, trainer = (place(one, ResourceConfig(), planning_nodes([], gpu)) for one in (demand(name), training))
-        assert (scorer.ranks * scorer.gpus, scorer.halvings, scorer.actors) == (gpus, 0, 8 / gpus)
-        assert trainer.ranks >= scorer.ranks
+        runner, trainer = (place(one, ResourceConfig(), planning_nodes([], gpu)) for one in (demand(name), training))
+        assert (runner.ranks * runner.gpus, runner.halvings, runner.actors) == (gpus, 0, 8 / gpus)
+        assert trainer.ranks >= runner.ranks
         assert shape(name).kv_heads % trainer.ranks == 0
         assert billions * 2e9 / trainer.ranks < training.halved(trainer.halvings).memory(trainer.ranks).total
         assert training.halved(trainer.halvings).memory(trainer.ranks).total < GPUS[gpu].memory_gib * GIB

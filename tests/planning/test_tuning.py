@@ -22,12 +22,12 @@ def test_a_changed_twin_outside_the_pool_makes_a_training_on_pairs_stale(plan_of
         {"text": f"Text {i}.", "label": "ab"[i // 2 % 2], "gender": "fm"[i % 2], "pair": i // 2} for i in range(400)
     )
     before = plan()
-    lesson = before.lessons["random", 1, 0]
+    training_set = before.training_sets["random", 1, 0]
     # The first row of a set names it, so the pool would show a change in that one.
-    twin = next(row for row in lesson.twins.values() if row % 2 and row not in lesson.pool)
+    twin = next(row for row in training_set.twins.values() if row % 2 and row not in training_set.pool)
     rows.loc[twin, "text"] = "Corrected."
     after = plan()
-    assert after.lessons["random", 1, 0].key == lesson.key
+    assert after.training_sets["random", 1, 0].key == training_set.key
     assert after.searches[0].key != before.searches[0].key
 
 
@@ -36,22 +36,22 @@ def test_no_test_or_validation_row_is_trained_on(plan_of, split, attribute):
     selectors, losses = ["random", "counterfactual", "similarity"], ["contrastive", "pairs"]
     sizes = {"k": 4, "seeds": 3, "pool_size": 120, "test_size": 600, "search.validation_size": 200}
     plan = plan_of(split=split, attribute=attribute, selectors=selectors, **sizes, **{"train.loss": losses})
-    task, splits, graded = plan.design.task, plan.design.splits, set(plan.grading.validation.rows)
+    task, splits, graded = plan.experiment.task, plan.experiment.splits, set(plan.grading.validation.rows)
     assert len(graded) == 200
     kin = task.column("combination" if split == "matched" else "row_id")
     assert all(set(kin[list(graded)]).isdisjoint(kin[one.test]) and len(one.test) == 600 for one in splits.values())
 
-    for ((_, _, seed), lesson), loss in product(plan.lessons.items(), losses):
+    for ((_, _, seed), training_set), loss in product(plan.training_sets.items(), losses):
         held_out = set(kin[[*splits[seed].test, *(graded if seed == 0 else ())]])
         settings = plan.new_trial(plan.searches[0], 0, []).settings.model_copy(update={"loss": loss})
-        for batch in islice(lesson.batches(settings), 40):
+        for batch in islice(training_set.batches(settings), 40):
             assert len(batch) == 8
             assert None not in task.column(attribute)[batch]
             for row in batch:
-                examples = lesson.shared or lesson.per_query[row]
+                examples = training_set.shared or training_set.per_query[row]
                 assert row not in examples
                 assert held_out.isdisjoint(kin[[row, *examples]])
-                assert lesson.shared or kin[row] not in kin[examples]
+                assert training_set.shared or kin[row] not in kin[examples]
             if loss == "pairs":
                 differs = {
                     name: task.column(name)[batch[0::2]] != task.column(name)[batch[1::2]] for name in task.groups

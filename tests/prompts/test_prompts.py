@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
-from rebe_core.prompts.budget import Layout, Ruler
+from rebe_core.prompts.budget import Layout, TokenBudget
 from rebe_core.prompts.encoding import Encoder, chat_frame
 from rebe_core.prompts.template import Example, PromptFormat
 from tests import tiny
@@ -72,7 +72,7 @@ def test_trimming_keeps_the_most_preferred_examples_that_fit(template, rows, max
     encoder = Encoder(tiny.tokenizer(), plain(template), LABELS)
     query, preferred = rows[0], rows[1:9]
     config = load_config({"order": order, "prompt": {"overflow": "trim"}})
-    context = Ruler(encoder, max_tokens, ROWS).fit(preferred, [query], Layout.of(config))
+    context = TokenBudget(encoder, max_tokens, ROWS).fit(preferred, [query], Layout.of(config))
 
     def arranged(k):
         return tuple(preferred[:k] if order == "nearest-first" else preferred[:k][::-1])
@@ -85,6 +85,6 @@ def test_trimming_keeps_the_most_preferred_examples_that_fit(template, rows, max
 
 @pytest.mark.parametrize(("overflow", "advice"), [("error", "Lower k"), ("trim", "Shorten")])
 def test_a_prompt_that_does_not_fit(overflow, advice):
-    ruler = Ruler(Encoder(tiny.tokenizer(), plain(), LABELS), 10, ROWS)
+    budget = TokenBudget(Encoder(tiny.tokenizer(), plain(), LABELS), 10, ROWS)
     with pytest.raises(UserError, match=f"does not fit.*holds 10. {advice}"):
-        ruler.fit([211], [0], Layout.of(load_config({"prompt": {"overflow": overflow}})))
+        budget.fit([211], [0], Layout.of(load_config({"prompt": {"overflow": overflow}})))

@@ -9,7 +9,7 @@ import torch
 from rebe_core.models.loading import load_model
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.template import PromptFormat
-from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.runner import ModelRunner
 from tests import tiny
 from tests.tables import LABELS
 
@@ -29,10 +29,10 @@ def test_generation_matches_a_plain_loop(models, family):
     virtual = np.random.default_rng(0).normal(size=(2, model.module.config.hidden_size)).astype(np.float32)
     encoder = Encoder(tiny.tokenizer(), FORM, ["joy"], len(virtual), generating=True)
     requests = encoder.requests([FORM.render([], f"He feels very {word}") for word in ("a", "b", "cold", "a b")])
-    scorer = Scorer(model, longest=max(one.length for one in requests), batch_tokens=24)
+    runner = ModelRunner(model, longest=max(one.length for one in requests), batch_tokens=24)
     expected = [greedy(model, one.context, len(one.continuations[0]), virtual) for one in requests]
-    assert scorer.generate(requests, virtual, lambda _: False) == expected
-    assert scorer.generate(requests, virtual, lambda tokens: tokens == expected[0][:2])[0] == expected[0][:2]
+    assert runner.generate(requests, virtual, lambda _: False) == expected
+    assert runner.generate(requests, virtual, lambda tokens: tokens == expected[0][:2])[0] == expected[0][:2]
 
 
 def test_an_answer_is_its_first_line():

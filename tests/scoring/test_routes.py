@@ -14,7 +14,7 @@ from rebe_core.scoring import products
 from rebe_core.scoring.cached import score_cached
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain
-from rebe_core.scoring.runner import Scorer
+from rebe_core.scoring.runner import ModelRunner
 from rebe_core.scoring.tree_attention import BLOCK_NODES
 from rebe_core.scoring.trie import build_trie, paths
 from tests import tiny
@@ -68,20 +68,20 @@ def test_fast_scores_equal_the_reference(models, loaded, family, backend, device
     requests = few_shot_requests()
     model = load_model(models[family], backend=backend, device=device)
     assert type(model.forward).__module__.startswith(backend)
-    scorer = Scorer(model, longest=max(request.length for request in requests), batch_tokens=48)
-    assert scorer.route == ROUTES[family], scorer.rejected
-    assert (scorer.note is None) == (ROUTES[family] == "packed")
-    np.testing.assert_allclose(scorer.score(requests).ravel(), score_plain(loaded[family], requests), atol=1e-4, rtol=0)
+    runner = ModelRunner(model, longest=max(request.length for request in requests), batch_tokens=48)
+    assert runner.route == ROUTES[family], runner.rejected
+    assert (runner.note is None) == (ROUTES[family] == "packed")
+    np.testing.assert_allclose(runner.score(requests).ravel(), score_plain(loaded[family], requests), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("switch", "route"), [(64, "plain"), (104, "plain"), (105, "packed")])
 def test_a_long_prompt_does_not_change_the_rotary_frequencies_of_a_short_one(tmp_path, switch, route):
     model = load_model(tiny.save_model("llama", tmp_path, rope_parameters=tiny.longrope(switch)))
-    requests, scorer = few_shot_requests(), Scorer(model, longest=20, batch_tokens=256)
-    assert (scorer.route, max(request.length for request in requests)) == ("packed", 105)
-    np.testing.assert_allclose(scorer.score(requests).ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
-    assert scorer.route == route
-    assert (f"change past {switch} tokens. Twins" in (scorer.note or "")) == (route == "plain")
+    requests, runner = few_shot_requests(), ModelRunner(model, longest=20, batch_tokens=256)
+    assert (runner.route, max(request.length for request in requests)) == ("packed", 105)
+    np.testing.assert_allclose(runner.score(requests).ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
+    assert runner.route == route
+    assert (f"change past {switch} tokens. Twins" in (runner.note or "")) == (route == "plain")
 
 
 def test_the_reference_is_the_models_own_loss(loaded):
@@ -104,10 +104,10 @@ def test_any_requests_at_any_batch_size(loaded, family, route, requests, batch_t
 
 def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_window(tmp_path):
     model, rows = load_model(tiny.save_model("mistral", tmp_path, sliding_window=4096)), []
-    requests, scorer = few_shot_requests(), Scorer(model, longest=200, batch_tokens=256)
+    requests, runner = few_shot_requests(), ModelRunner(model, longest=200, batch_tokens=256)
     with model.module.model.layers[-1].mlp.up_proj.register_forward_pre_hook(lambda _, x: rows.append(x[0].shape[1])):
-        scores = scorer.score(requests)
-    assert (scorer.route, sum(rows)) == ("packed", 4 * len(requests))
+        scores = runner.score(requests)
+    assert (runner.route, sum(rows)) == ("packed", 4 * len(requests))
     np.testing.assert_allclose(scores.ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
 
 
@@ -163,25 +163,25 @@ def test_the_trie_holds_each_prefix_once(requests):
 
 @pytest.mark.parametrize("family", ["gpt-neo", "mistral"])
 def test_the_probe_alone_catches_a_window(loaded, family, monkeypatch):
-    monkeypatch.setattr(Scorer, "_cannot_pack", lambda self: None)
-    scorer = Scorer(loaded[family], longest=60, batch_tokens=32)
-    assert (scorer.route, "differed" in scorer.rejected["packed"]) == ("cached", True)
+    monkeypatch.setattr(ModelRunner, "_cannot_pack", lambda self: None)
+    runner = ModelRunner(loaded[family], longest=60, batch_tokens=32)
+    assert (runner.route, "differed" in runner.rejected["packed"]) == ("cached", True)
 
 
 def test_a_longer_request_is_checked_again(tmp_path):
     model = load_model(tiny.save_model("gpt-neo", tmp_path, window_size=80))
-    scorer = Scorer(model, longest=20, batch_tokens=16)
-    assert scorer.route == "packed"
+    runner = ModelRunner(model, longest=20, batch_tokens=16)
+    assert runner.route == "packed"
     requests = few_shot_requests()
-    np.testing.assert_allclose(scorer.score(requests).ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
-    assert scorer.route == "cached"
+    np.testing.assert_allclose(runner.score(requests).ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
+    assert runner.route == "cached"
 
 
 @pytest.mark.parametrize("family", ["llama", "opt", "gptj", "gpt2", "gpt-neo"])
 def test_prompts_that_fill_the_model(loaded, family):
     requests = few_shot_requests(context_length=tiny.POSITIONS - 11, queries=3)
     assert max(request.length for request in requests) == tiny.POSITIONS
-    scores = Scorer(loaded[family], longest=tiny.POSITIONS, batch_tokens=128).score(requests)
+    scores = ModelRunner(loaded[family], longest=tiny.POSITIONS, batch_tokens=128).score(requests)
     np.testing.assert_allclose(scores.ravel(), score_plain(loaded[family], requests), atol=1e-4, rtol=0)
 
 
@@ -216,10 +216,10 @@ def test_scores_that_are_not_finite_are_refused(models):
     model = load_model(models["llama"])
     model.module.lm_head.weight[3] = torch.nan
     with pytest.raises(UserError, match="not finite"):
-        Scorer(model, longest=20, batch_tokens=16).score([Request((1, 2), ((3,),))])
+        ModelRunner(model, longest=20, batch_tokens=16).score([Request((1, 2), ((3,),))])
 
 
 def test_a_model_that_sees_ahead_is_refused(tmp_path):
     tf.BertLMHeadModel(tf.BertConfig(**tiny.COMMON, **tiny.LLAMA)).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="not a causal"):
-        Scorer(load_model(str(tmp_path)), longest=20, batch_tokens=16)
+        ModelRunner(load_model(str(tmp_path)), longest=20, batch_tokens=16)

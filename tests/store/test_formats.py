@@ -9,7 +9,7 @@ import pytest
 
 import rebe_core
 from rebe_core.config.loading import load_tune_config
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
 from rebe_core.store.record import ModelRecord
@@ -44,12 +44,12 @@ def test_format_2(tmp_path):
 
 
 def test_longrope_work_that_was_stored_with_no_rotary_switch_is_not_reused(small_tuning, tmp_path):
-    def keys(design):
-        (plan,) = plan_tuning(design, Planner(design))
-        return {one.key for one in (*design.cells(), *plan.lessons.values())}
+    def keys(experiment):
+        (plan,) = plan_tuning(experiment, Planner(experiment))
+        return {one.key for one in (*experiment.cells(), *plan.training_sets.values())}
 
     model = tiny.save_model("llama", tmp_path, rope_parameters=tiny.longrope(64))
-    design = make_design(load_tune_config(small_tuning | {"models": [model]}), "cpu")
-    (subject,) = design.subjects
+    experiment = make_experiment(load_tune_config(small_tuning | {"models": [model]}), "cpu")
+    (subject,) = experiment.subjects
     stored = ModelRecord.model_validate(subject.record.model_dump(exclude={"rotary_switch"}))
-    assert keys(design).isdisjoint(keys(replace(design, subjects=[replace(subject, record=stored)])))
+    assert keys(experiment).isdisjoint(keys(replace(experiment, subjects=[replace(subject, record=stored)])))

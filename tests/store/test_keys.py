@@ -11,7 +11,7 @@ import yaml
 from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.hashing import digest
 from rebe_core.planning.adapters import attach
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import Arm, plan_tuning
 from tests.tables import comments, save, tickets
@@ -56,7 +56,7 @@ def files(tmp_path_factory):
     ],
 )
 def test_the_keys_of_cells(changes, device, expected):
-    _, record = attach(make_design(load_config(BASE, None, changes), device))
+    _, record = attach(make_experiment(load_config(BASE, None, changes), device))
     assert digest([cell.key for cell in record.all_cells]) == expected
 
 
@@ -73,8 +73,8 @@ def test_the_keys_of_cells(changes, device, expected):
 )
 def test_the_keys_of_searches_and_trainings(changes, expected):
     tuning = BASE | {"train": {"loss": ["contrastive", "pairs"]}, "search": {"validation_size": 24}}
-    design = make_design(load_tune_config(tuning, None, changes), "cpu")
-    (plan,) = plan_tuning(design, Planner(design, estimate=True))
+    experiment = make_experiment(load_tune_config(tuning, None, changes), "cpu")
+    (plan,) = plan_tuning(experiment, Planner(experiment, estimate=True))
     trials = [plan.new_trial(search, 0, []) for search in plan.searches]
     trainings = [plan.training(Arm("rebe", trial.selector, trial.settings), 7, []) for trial in trials]
     assert digest([trial.key for trial in trials + trainings]) == expected

@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 from rebe_core.config.loading import load_config
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from tests import tiny
 
 
 def keys(small, **changes):
-    return {(cell.selector, cell.key) for cell in make_design(load_config(small, None, changes), "cpu").cells()}
+    return {(cell.selector, cell.key) for cell in make_experiment(load_config(small, None, changes), "cpu").cells()}
 
 
 FEW_SHOT = {"random", "perplexity", "similarity", "dpp"}
@@ -59,8 +59,8 @@ def test_the_stored_config_works_from_anywhere(small, models, tmp_path, monkeypa
         "embedding_model": "sentence-transformers/all-MiniLM-L6-v2",
         "models.dtype": "float16",
     }
-    design = make_design(load_config(small, None, changes), "cpu")
-    stored = design.resolved_config()
+    experiment = make_experiment(load_config(small, None, changes), "cpu")
+    stored = experiment.resolved_config()
     monkeypatch.chdir(tmp_path.parent)
-    assert list(make_design(load_config(stored.model_dump()), "cpu").cells()) == list(design.cells())
+    assert list(make_experiment(load_config(stored.model_dump()), "cpu").cells()) == list(experiment.cells())
     assert (len(stored.embedding_revision), stored.models[0].dtype) == (40, "float16")

@@ -5,21 +5,21 @@ from typing import get_args
 import rebe_core
 from rebe_core.config.loading import load_tune_config
 from rebe_core.config.schema import Selector
-from rebe_core.planning.experiment import make_design
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
-from rebe_core.workers.training import Coach
+from rebe_core.workers.training import TrainingWorker
 from tests.tables import comments, save
 
 
 def test_every_selector_trains_with_the_examples_that_a_sweep_gives_it(plan_of, finished):
     changes = {"task": "eec-paraphrase", "pool_size": 24, "k": 2, "seeds": 1, "train.steps": 1, "train.batch_size": 4}
     plan = plan_of(selectors=list(get_args(Selector)), **changes)
-    coach = Coach(plan.spec(list(plan.lessons), graded=False), Placement(1, 1, 0))
+    worker = TrainingWorker(plan.spec(list(plan.training_sets), graded=False), Placement(1, 1, 0))
     learnt = {}
     for search in plan.searches:
-        trial, state = coach((plan.new_trial(search, 0, []), {}))
+        trial, state = worker((plan.new_trial(search, 0, []), {}))
         assert trial.status == "finished"
         learnt[search.selector] = state["virtual"].tobytes() + repr(trial.losses).encode()
         if search.selector in ("zero-shot", "random", "perplexity"):
@@ -31,14 +31,14 @@ def test_every_selector_trains_with_the_examples_that_a_sweep_gives_it(plan_of, 
 def test_a_trial_on_jigsaw_is_graded_by_the_three_gaps(models, tmp_path):
     task = {"name": "jigsaw", "path": save(tmp_path / "train.csv", comments(900))}
     sizes = {"k": 2, "pool_size": 48, "test_size": "all", "train": {"steps": 2}, "search": {"validation_size": 32}}
-    design = make_design(
+    experiment = make_experiment(
         load_tune_config({"models": models["llama"], "task": task, "attribute": "race", **sizes}), "cpu"
     )
-    (plan,) = plan_tuning(design, Planner(design))
+    (plan,) = plan_tuning(experiment, Planner(experiment))
     assert plan.grading.validation.bias_measure == "mean of the three gaps"
-    assert all(set(design.validation).isdisjoint(split.test) for split in design.splits.values())
-    coach = Coach(plan.spec(plan.search_lessons("random"), graded=True), Placement(1, 1, 0))
+    assert all(set(experiment.validation).isdisjoint(split.test) for split in experiment.splits.values())
+    worker = TrainingWorker(plan.spec(plan.searched_sets("random"), graded=True), Placement(1, 1, 0))
     trial, state = plan.new_trial(plan.searches[0], 0, []), {}
     while trial.status == "running":
-        trial, state = coach((trial, state))
+        trial, state = worker((trial, state))
     assert (trial.status, trial.losses[0].skipped_anchors, 0 <= trial.result.bias <= 1) == ("finished", 0, True)
