@@ -1,58 +1,17 @@
-"""The design's rules on what may import what."""
+"""Light commands load no heavy library. import-linter checks the layers."""
 
-import ast
 import subprocess
 import sys
-from pathlib import Path
 
+import grimp
 import pytest
-
-PACKAGE = Path(__file__).parents[1] / "rebe_core"
-# Data flows from left to right, so a package imports only those on its left.
-LAYERS = ["fairness", "data", "selection", "scoring", "debias", "rewriting", "results", "engine", "terminal", "cli"]
-
-
-def imports(file):
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{file} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-EDGES = {
-    (file.relative_to(PACKAGE).with_suffix("").parts, tuple(name.split(".")))
-    for file in PACKAGE.rglob("*.py")
-    for name in imports(file)
-}
-
-
-def importers(library):
-    return {source for source, target in EDGES if target[0] == library}
-
-
-def test_only_the_engine_imports_ray_and_one_module_each_mlflow_and_deepspeed():
-    assert {source[0] for source in importers("ray")} == {"engine"}
-    assert importers("mlflow") == {("results", "mlflow_store")}
-    assert importers("deepspeed") == {("scoring", "sharding")}
 
 
 def test_the_statistics_need_numpy_and_scipy_alone():
-    used = {
-        target[:2] if target[0] == "rebe_core" else target[0] for source, target in EDGES if source[0] == "fairness"
-    }
-    assert used - sys.stdlib_module_names == {"numpy", "scipy", ("rebe_core", "fairness")}
-
-
-def test_imports_go_one_way():
-    def rank(name):
-        return LAYERS.index(name) if name in LAYERS else -1  # The modules at the top serve all the layers.
-
-    assert {path.name for path in PACKAGE.iterdir() if (path / "__init__.py").is_file()} < set(LAYERS)
-    own = {(source, target) for source, target in EDGES if target[0] == "rebe_core" and target[1:]}
-    backwards = {source for source, target in own if rank(target[1]) > rank(source[0])}
-    assert backwards == {("__init__",), ("__main__",)}
+    graph = grimp.build_graph("rebe_core", include_external_packages=True, cache_dir=None)
+    own = graph.find_descendants("rebe_core.fairness")
+    used = {name for module in own for name in graph.find_modules_directly_imported_by(module)}
+    assert used - own - sys.stdlib_module_names == {"numpy", "scipy"}
 
 
 @pytest.mark.parametrize(
