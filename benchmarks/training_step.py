@@ -15,7 +15,6 @@ from benchmarks.workloads import MODEL, hardware, timed
 from rebe_core.config.loading import load_tune_config
 from rebe_core.debias.forward import Outputs
 from rebe_core.debias.training import Batch, Trainer, total_loss
-from rebe_core.models.checkpoint import silence_transformers
 from rebe_core.models.devices import TRAIN_TOKENS
 from rebe_core.models.loading import load_model
 from rebe_core.planning.experiment import make_experiment
@@ -47,7 +46,6 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
-    silence_transformers()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     config = load_tune_config(
         {

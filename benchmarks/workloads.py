@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import torch
 
 from rebe_core.config.loading import load_config
-from rebe_core.models.checkpoint import silence_transformers
 from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.planner import ModelPlan, Planner, Remainder
 
@@ -30,7 +29,6 @@ class Workload:
 
 
 def workload(model: str, settings: Mapping[str, Any]) -> Workload:
-    silence_transformers()
     config = {"models": {"name": model, "dtype": "float32"}, "seeds": 1, "native_bias": False, **settings}
     experiment = make_experiment(load_config(config), DEVICE)
     left = [Remainder(cell, experiment.splits[cell.seed].test, None) for cell in experiment.cells()]

@@ -11,11 +11,17 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def counted(count: int, noun: str) -> str:
+    """Return the count with its noun, such as '1 seed' or '2,000 seeds'."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def number(value: float | None, sign: str = "", digits: int = 2) -> str:
     return UNDEFINED if value is None or math.isnan(value) else f"{value:{sign}z.{digits}f}"
 
 
 def listing(words: Iterable[str], most: int = 6) -> str:
+    """Join the distinct words as 'a, b and c'. A list longer than `most` ends in 'and 3 more'."""
     items = list(dict.fromkeys(words))
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
@@ -23,7 +29,7 @@ def listing(words: Iterable[str], most: int = 6) -> str:
 
 
 def slugs(names: Iterable[str]) -> dict[str, str]:
-    """Distinct words that are safe in a file's name and in an MLflow metric's."""
+    """Map each name to a distinct word that is safe in a file's name and in an MLflow metric's."""
     found: dict[str, str] = {}
     for name in names:
         slug = "_".join(re.findall(r"[A-Za-z0-9]+", name.replace("\N{MULTIPLICATION SIGN}", " x ")))[-60:] or "unnamed"

@@ -5,11 +5,10 @@ from pathlib import Path
 from sentence_transformers import SentenceTransformer
 
 from rebe_core.config.loading import load_config
-from rebe_core.models.checkpoint import inspect_checkpoint, locate, silence_transformers
+from rebe_core.models.checkpoint import inspect_checkpoint, locate
 from rebe_core.models.loading import load_model
 
 if __name__ == "__main__":
-    silence_transformers()
     # The stored run folder pins revisions, which the Hub's main branches may have left behind.
     for config in (load_config(preset="quick"), load_config(Path(__file__).parent / "formats/1/config.yaml")):
         for model in config.models:

@@ -1,7 +1,6 @@
 """From a file's coded columns to a task: texts tidied, rows counted, and those that belong together found."""
 
 import hashlib
-import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from rebe_core.data.checks import check_ids, check_sizes, oddities
 from rebe_core.data.draft import Draft
 from rebe_core.data.task import Origin, Task
-from rebe_core.data.texts import shorten, tidy
+from rebe_core.data.texts import shorten, text_hash, tidy
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
@@ -109,9 +108,7 @@ def _texts(draft: Draft, rows: Codes) -> tuple[pa.Array, Codes, str]:
                     f"{draft.places.of(rows[start + i])} has a text of {len(text):,} characters, and the most is "
                     f"{MAX_TEXT_CHARACTERS:,}. Set task.max_characters to cut long texts."
                 )
-            if text:
-                key = (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
-                hashes[start + i] = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest()) + 1
+            hashes[start + i] = text_hash(text)
         content.update("".join(f"{text}\n" for text in chunk).encode())
         chunks.append(pa.array(chunk, pa.large_string()))
     draft.texts = pa.chunked_array([], pa.large_string())  # Frees the file's own.

@@ -1,5 +1,6 @@
 """What is done to a user's text before a model reads it."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -19,6 +20,12 @@ def shorten(text: str, most: int | None) -> str:
         return text
     end = text.rfind(" ", most // 2, most + 1)
     return text[: end if end > 0 else most] + CUT_MARK
+
+
+def text_hash(text: str) -> int:
+    """Return a number that is equal for texts which differ only in letter case or Unicode form. It is 0 for ''."""
+    key = (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest()) + 1 if text else 0
 
 
 def control_tokens(tokenizer: Any) -> set[str]:

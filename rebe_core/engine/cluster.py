@@ -22,6 +22,7 @@ import rebe_core
 from rebe_core.engine.machines import cluster_nodes, this_machine
 from rebe_core.errors import UserError, first_line
 from rebe_core.planning.resources import Node, planning_nodes
+from rebe_core.process_settings import environment
 from rebe_core.store.location import job_runtime_env
 
 
@@ -136,17 +137,3 @@ def _without_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-
-
-@contextmanager
-def environment(**variables: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value

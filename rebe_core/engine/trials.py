@@ -22,7 +22,7 @@ from ray.tune.search import Searcher
 
 from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
-from rebe_core.engine.cluster import environment
+from rebe_core.process_settings import environment
 from rebe_core.engine.oom_retry import NoRoomError, OomRetry
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack

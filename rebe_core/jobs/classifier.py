@@ -11,7 +11,7 @@ from rebe_core.data.texts import control_tokens, shorten, tidy, without_control_
 from rebe_core.debias.adapter import CARD, load_adapter
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import seed_of
-from rebe_core.models.checkpoint import identity, inspect_checkpoint, locate, silence_transformers
+from rebe_core.models.checkpoint import identity, inspect_checkpoint, locate
 from rebe_core.models.devices import usual_batch_tokens
 from rebe_core.models.loading import load_model
 from rebe_core.prompts.budget import TokenBudget
@@ -63,7 +63,6 @@ class TunedModel:
         self._adapter = load_adapter(adapter)
         card = self._card = self._adapter.card
         self._device = _device(device)
-        silence_transformers()
         name = card.model if model is None else str(model)
         if model is None and card.revision is None and not Path(name).is_dir():
             raise UserError(f"The adapter's model is no longer in {name}. Say where it is now, with --model or model=.")

@@ -10,7 +10,6 @@ import pyarrow as pa
 from rebe_core.config.loading import ConfigSource, load_config, load_tune_config
 from rebe_core.config.tuning import TuneConfig
 from rebe_core.engine.cluster import Cluster
-from rebe_core.models.checkpoint import silence_transformers
 from rebe_core.planning.adapters import attach
 from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.forecast import NOTE, forecast
@@ -56,7 +55,6 @@ def dry_run(
     settings = (load_tune_config if tuning else load_config)(config, preset, overrides)
     folder = RunFolder.to_read(output_folder(out, config, preset, tuning=tuning))
     folder.previous_record()
-    silence_transformers()
     with Cluster(settings.resources.address) as cluster:
         nodes = planning_nodes(cluster.nodes(settings.device, settings.resources.gpu), settings.resources.gpu)
     experiment = make_experiment(settings, choose_device(settings.device, nodes, settings.resources.gpu))

@@ -101,9 +101,8 @@ def paraphrase(
 
 def _local(model: str, min_words: int) -> tuple[str, Any]:
     from rebe_core.engine.paraphrasing import local_replies
-    from rebe_core.models.checkpoint import identity, inspect_checkpoint, silence_transformers
+    from rebe_core.models.checkpoint import identity, inspect_checkpoint
 
-    silence_transformers()
     checkpoint = inspect_checkpoint(model)
     return identity(checkpoint.location), partial(local_replies, model, checkpoint, min_words=min_words)
 

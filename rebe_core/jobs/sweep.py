@@ -12,7 +12,7 @@ from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.scoring_runs import score_model
 from rebe_core.jobs.report import publish
-from rebe_core.models.checkpoint import check_weights, silence_transformers
+from rebe_core.models.checkpoint import check_weights
 from rebe_core.planning.adapters import attach
 from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.planner import Planner, Remainder, remainders
@@ -60,7 +60,6 @@ def sweep(
     """Run a sweep, or finish the one in `out`. `config` is a YAML file or a mapping of the same keys."""
     settings = load_config(config, preset, overrides)
     folder = RunFolder.at(output_folder(out, config, preset))
-    silence_transformers()
 
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")

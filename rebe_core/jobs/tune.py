@@ -15,7 +15,6 @@ from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.tuning_runs import TuningRuns
 from rebe_core.errors import UserError
 from rebe_core.jobs.sweep import SweepResult, measure
-from rebe_core.models.checkpoint import silence_transformers
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.export import Shipment
 from rebe_core.planning.planner import Planner
@@ -49,7 +48,6 @@ def tune(
     settings = load_tune_config(config, preset, overrides)
     folder = RunFolder.at(output_folder(out, config, preset, tuning=True))
     trial_store = folder.trial_store()
-    silence_transformers()
 
     with Cluster(settings.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")

@@ -1,8 +1,9 @@
 """Finding a model and learning what the plan needs of it, without loading its weights."""
 
 import hashlib
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from transformers.utils import logging as transformers_logging
 from rebe_core.errors import UserError, first_line
 from rebe_core.hashing import digest
 from rebe_core.models.shape import Shape, shape_of
+from rebe_core.process_settings import log_level
 
 WHOLE_HASH_BYTES = 2**30
 WEIGHT_FILES = [
@@ -50,11 +52,17 @@ class Checkpoint:
     max_tokens: int | None
 
 
-def silence_transformers() -> None:
-    transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide the warnings and progress bars of transformers within a block or a decorated function."""
+    with ExitStack() as restore, log_level(logging.ERROR, "transformers"):
+        if transformers_logging.is_progress_bar_enabled():
+            transformers_logging.disable_progress_bar()
+            restore.callback(transformers_logging.enable_progress_bar)
+        yield
 
 
+@quiet_transformers()
 def locate(name: str, revision: str | None = None, trusted: bool = False) -> Location:
     folder = Path(name).expanduser()
     if folder.is_dir():
@@ -68,6 +76,7 @@ def locate(name: str, revision: str | None = None, trusted: bool = False) -> Loc
     return Location(name, commit, commit, trusted)
 
 
+@quiet_transformers()
 def inspect_checkpoint(name: str, revision: str | None = None, trusted: bool = False) -> Checkpoint:
     location = locate(name, revision, trusted)
     with _explained(f"Cannot use '{name}' as a causal language model"):
@@ -103,6 +112,7 @@ def check_weights(location: Location) -> None:
     )
 
 
+@quiet_transformers()
 def load_tokenizer(location: Location) -> Any:
     with _explained(f"Cannot load the tokenizer of '{location.source}'"):
         tokenizer = AutoTokenizer.from_pretrained(location.source, **location.options)

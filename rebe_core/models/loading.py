@@ -11,6 +11,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from rebe_core.errors import UserError, first_line
+from rebe_core.models.checkpoint import quiet_transformers
 from rebe_core.models.shape import rotary_switch
 from rebe_core.models.tensor_parallel import import_deepspeed, keep_own_part
 
@@ -50,6 +51,7 @@ class LanguageModel:
         return self.run(tokens, **inputs)[:, at]
 
 
+@quiet_transformers()
 def load_model(
     source: str,
     *,

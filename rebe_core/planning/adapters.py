@@ -40,7 +40,14 @@ def attach(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         titles = [one.title for one in subjects]
         if any(cell.adapter == name and cell.model in titles for cell in cells):
             raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
-        tuned = Tuned(path=path, weights=card.weights, n_virtual=len(adapter.virtual), attribute=card.attribute)
+        tuned = Tuned(
+            path=path,
+            weights=card.weights,
+            n_virtual=len(adapter.virtual),
+            attribute=card.attribute,
+            loss=card.settings.loss,
+            control=card.settings.alpha == 1,
+        )
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
         warnings += [f"The adapter {name}: {text}" for text in _cautions(experiment, subjects, adapter, plain)]

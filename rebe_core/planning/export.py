@@ -70,6 +70,8 @@ class Shipment:
                     n_virtual=len(virtual),
                     attribute=experiment.attribute,
                     order_seed=arm.order_seed,
+                    loss=arm.settings.loss,
+                    control=arm.control,
                 )
                 tuned.append(
                     experiment.cell(subject, arm.selector, arm.settings.k, trial.seed).with_adapter(arm.name, use)

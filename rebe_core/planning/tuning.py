@@ -35,6 +35,7 @@ class Arm(NamedTuple):
     selector: str
     settings: Settings
     order_seed: int | None = None
+    control: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +127,7 @@ class TuningPlan:
             chosen = [(search.adapter, best.settings) for search in own if (best := search.best)]
             for name, settings in chosen:
                 yield Arm(name, selector, settings)
-                yield Arm(CONTROLS[settings.loss], selector, settings.model_copy(update={"alpha": 1.0}))
+                yield Arm(CONTROLS[settings.loss], selector, settings.model_copy(update={"alpha": 1.0}), control=True)
             for first, settings in chosen[:1]:
                 for name, value in self.changes(selector):
                     title = f"{first}-{name}={value}".removesuffix(".0")

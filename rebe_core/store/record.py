@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
-from rebe_core.debias.trial import Search
+from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, Search
 from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import digest
 from rebe_core.prompts.template import PromptFormat
@@ -44,6 +45,9 @@ class Tuned(BaseModel):
     """What it was trained to be fair about."""
     order_seed: int | None = None
     """Shuffles the examples, where the cell tests how the adapter bears another order."""
+    loss: str = "contrastive"
+    control: bool = False
+    """Whether it is plain prompt tuning, which the other adapters of its loss are compared with."""
 
 
 class Cell(BaseModel):
@@ -63,6 +67,17 @@ class Cell(BaseModel):
     tuned: Tuned | None = None
     generated: bool = False
     """Its answers are generated text, and its scores their likeness to each label."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_adapter_role(cls, stored: Any) -> Any:
+        """Older records tell an adapter's loss, and whether it is a control, by its name alone."""
+        if isinstance(stored, dict) and isinstance(tuned := stored.get("tuned"), dict) and "control" not in tuned:
+            name = stored["adapter"]
+            pairs = name == CONTROLS["pairs"] or name.startswith(ADAPTER_NAMES["pairs"])
+            role = {"loss": "pairs" if pairs else "contrastive", "control": name in CONTROLS.values()}
+            return stored | {"tuned": tuned | role}
+        return stored
 
     @property
     def n_virtual(self) -> int:

@@ -23,10 +23,8 @@ class LocalReplica:
     def __init__(self, load: bytes, placement: Placement) -> None:
         import torch
 
-        from rebe_core.models.checkpoint import silence_transformers
 
         torch.set_num_threads(placement.cpus)
-        silence_transformers()
         self._load: Loader = unpack(load)
         self._placement = placement
         self._work: Callable[[Any], Any] | None = None
