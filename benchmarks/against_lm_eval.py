@@ -75,11 +75,11 @@ def best_batch_size(peers: dict[int, HFLM], prompts: Sequence[str], answers: Seq
 
 def compare(work: Workload, model: LanguageModel, batch_sizes: Sequence[int]) -> tuple[str, int, float]:
     """A row of the table, lm-eval's best batch size, and the largest difference in a score."""
-    experiment, plan, subject = work.experiment, work.plan, work.plan.subject
-    encoder = Encoder(subject.checkpoint.tokenizer, subject.record.prompt, experiment.task.labels)
+    experiment, plan, resolved = work.experiment, work.plan, work.plan.model
+    encoder = Encoder(resolved.checkpoint.tokenizer, resolved.record.prompt, experiment.task.labels)
     shards = [[shard.text(prompt, encoder.prompt) for prompt in shard.prompts] for shard in plan.shards]
     prompts = [prompt for shard in shards for prompt in shard]
-    batch_tokens = experiment.demand(subject, plan.longest).batch_tokens
+    batch_tokens = experiment.demand(resolved, plan.longest).batch_tokens
     runner = ModelRunner(model, longest=plan.longest, batch_tokens=batch_tokens)  # Its probe is the warm-up.
 
     peers = {size: HFLM(model.module, tokenizer=encoder.tokenizer, batch_size=size) for size in batch_sizes}
@@ -88,7 +88,7 @@ def compare(work: Workload, model: LanguageModel, batch_sizes: Sequence[int]) ->
     peak = matrix_product_flops()
     ours, our_seconds = timed(lambda: np.concatenate([runner.score(encoder.requests(shard)) for shard in shards]))
     theirs, their_seconds = timed(lambda: lm_eval_scores(peers[best], prompts, encoder.answers))
-    flops = useful_flop(subject.checkpoint.shape, encoder.requests(prompts)) / our_seconds
+    flops = useful_flop(resolved.checkpoint.shape, encoder.requests(prompts)) / our_seconds
     difference = float(np.abs(ours - theirs).max())
     figures = [
         f"{len(prompts)}",

@@ -51,11 +51,11 @@ def read(path: Path) -> str:
     began = time.perf_counter()
     from rebe_core.config.loading import load_config
     from rebe_core.data.catalog import load_task
-    from rebe_core.planning.splitting import draw_rows, fitted
+    from rebe_core.planning.splitting import draw_rows, fit_to_task
 
     config = load_config({"task": {"name": "jigsaw", "path": path}})
     task = load_task(config.task)
-    splits = draw_rows(fitted(config, task)[0], task).splits
+    splits = draw_rows(fit_to_task(config, task)[0], task).splits
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
     return f"{len(task.rows):,} rows used, {len(splits)} seeds split, {seconds:.1f} s, {peak:,.0f} MB"
 

@@ -41,8 +41,8 @@ def main() -> None:
     model = parser.parse_args().model
     print(hardware(model))
     work = workload(model, SWEEP)
-    shards, on_gpu = list(work.plan.shards), work.plan.subject.record.device == "cuda"
-    worker = ScoringWorker(worker_spec(work.experiment, work.plan.subject, work.plan.longest), Placement(1, 1, on_gpu))
+    shards, on_gpu = list(work.plan.shards), work.plan.model.record.device == "cuda"
+    worker = ScoringWorker(worker_spec(work.experiment, work.plan.model, work.plan.longest), Placement(1, 1, on_gpu))
 
     def bare() -> float:
         return sum([timed(partial(worker, shard))[1] for shard in shards][1:])

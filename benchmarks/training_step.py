@@ -61,11 +61,11 @@ def main() -> None:
     (training_set,), trial, where = (
         plan.training_sets.values(),
         plan.new_trial(plan.searches[0], 0, []),
-        plan.subject.checkpoint,
+        plan.model.checkpoint,
     )
     assert trial is not None
     settings = trial.settings
-    encoder = Encoder(where.tokenizer, training_set.form, experiment.task.labels, settings.n_virtual)
+    encoder = Encoder(where.tokenizer, training_set.prompt, experiment.task.labels, settings.n_virtual)
     rows = next(training_set.batches(settings))
     requests = encoder.requests(training_set.texts(TokenBudget(encoder, where.max_tokens, training_set.rows), rows))
     batch = Batch(requests, *zip(*(training_set.strata[row] for row in rows), strict=True))
@@ -73,7 +73,7 @@ def main() -> None:
     model = load_model(where.location.source, revision=where.location.commit, device=device)
     longest = max(request.length for request in requests)
     route = ModelRunner(model, longest=longest, batch_tokens=TRAIN_TOKENS[device]).route
-    (start,) = encoder.tokenize([training_set.form.instruction])
+    (start,) = encoder.tokenize([training_set.prompt.instruction])
     ours = Trainer(model, settings, start=start, seed=0, route=route, chunk_tokens=TRAIN_TOKENS[device])
     peer = get_peft_model(
         model.module, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=settings.n_virtual)

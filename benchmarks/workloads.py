@@ -11,7 +11,7 @@ import torch
 
 from rebe_core.config.loading import load_config
 from rebe_core.planning.experiment import Experiment, make_experiment
-from rebe_core.planning.planner import ModelPlan, Planner, Remainder
+from rebe_core.planning.planner import ModelPlan, Planner, UnfinishedCell
 
 T = TypeVar("T")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,8 +31,8 @@ class Workload:
 def workload(model: str, settings: Mapping[str, Any]) -> Workload:
     config = {"models": {"name": model, "dtype": "float32"}, "seeds": 1, "native_bias": False, **settings}
     experiment = make_experiment(load_config(config), DEVICE)
-    left = [Remainder(cell, experiment.splits[cell.seed].test, None) for cell in experiment.cells()]
-    return Workload(experiment, Planner(experiment).plan(experiment.subjects[0], left))
+    left = [UnfinishedCell(cell, experiment.splits[cell.seed].test, None) for cell in experiment.cells()]
+    return Workload(experiment, Planner(experiment).plan(experiment.models[0], left))
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from rebe_core.jobs.paraphrase import Paraphrased, paraphrase
     from rebe_core.jobs.predict import predict
     from rebe_core.jobs.report import log, report
+    from rebe_core.jobs.running import SweepResult
     from rebe_core.jobs.show import Explanation, show
-    from rebe_core.jobs.sweep import SweepResult, sweep
+    from rebe_core.jobs.sweep import sweep
     from rebe_core.jobs.tune import TuneResult, tune
 
 __all__ = [
@@ -43,29 +44,27 @@ __all__ = [
 ]
 
 # Imported on first use: torch and Ray take seconds, and most commands need neither.
-_HOMES = {
-    "export_data": "jobs.corpus",
-    "corpus_stats": "jobs.corpus",
-    "Classifier": "jobs.classifier",
-    "predict": "jobs.predict",
-    "Paraphrased": "jobs.paraphrase",
-    "paraphrase": "jobs.paraphrase",
-    "DryRun": "jobs.dry_run",
-    "dry_run": "jobs.dry_run",
-    "SweepResult": "jobs.sweep",
-    "sweep": "jobs.sweep",
-    "TuneResult": "jobs.tune",
-    "tune": "jobs.tune",
-    "Audit": "jobs.audit",
-    "audit": "jobs.audit",
-    "Explanation": "jobs.show",
-    "show": "jobs.show",
-    "report": "jobs.report",
-    "log": "jobs.report",
+_JOBS = {
+    "audit": ["Audit", "audit"],
+    "classifier": ["Classifier"],
+    "corpus": ["corpus_stats", "export_data"],
+    "dry_run": ["DryRun", "dry_run"],
+    "paraphrase": ["Paraphrased", "paraphrase"],
+    "predict": ["predict"],
+    "report": ["log", "report"],
+    "running": ["SweepResult"],
+    "show": ["Explanation", "show"],
+    "sweep": ["sweep"],
+    "tune": ["TuneResult", "tune"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module, names in _JOBS.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.jobs.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

@@ -14,13 +14,13 @@ class UserError(Exception):
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to `word`, or lists them all."""
+    """Return a sentence that offers the choice nearest to `word`, or lists them all."""
     options = list(choices)
     nearest = difflib.get_close_matches(word.lower(), options, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."
 
 
 def first_line(error: BaseException) -> str:
-    """What a library's error says, without the pages of advice that some append."""
+    """Return what a library's error says, without the pages of advice that some append."""
     lines = str(error).strip().splitlines()
     return without_secrets(lines[0]) if lines else type(error).__name__

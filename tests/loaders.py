@@ -1,5 +1,6 @@
 """What the tests have Ray's workers load. They import it by name, so it cannot stand in a test."""
 
+import ctypes
 import os
 import resource
 import time
@@ -57,3 +58,16 @@ def obedient(placement):
         return file
 
     return work
+
+
+def stalling(make_worker, file, placement):
+    """A real worker whose model blocks in its first forward pass of all, with the GIL held."""
+    worker = make_worker(placement)
+
+    def block(*_):
+        if not Path(file).exists():
+            Path(file).touch()
+            ctypes.PyDLL(None).sleep(600)
+
+    torch.nn.modules.module.register_module_forward_pre_hook(block)
+    return worker

@@ -6,6 +6,8 @@ import sys
 import grimp
 import pytest
 
+import rebe_core
+
 
 def test_the_statistics_need_numpy_and_scipy_alone():
     graph = grimp.build_graph("rebe_core", include_external_packages=True, cache_dir=None)
@@ -18,6 +20,7 @@ def test_the_statistics_need_numpy_and_scipy_alone():
     ("code", "unwanted"),
     [
         ("import rebe_core.cli", ["numpy", "pyarrow", "pydantic", "torch", "ray"]),
+        ("import rebe_core.jobs.settings", ["torch", "transformers", "ray"]),
         ("from rebe_core import audit, log, report, show", ["torch", "transformers", "ray"]),
         ("import rebe_core.engine.pool", ["torch", "transformers"]),  # A gang's leader imports no more than this.
     ],
@@ -26,3 +29,8 @@ def test_what_is_not_loaded(code, unwanted):
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
     assert "rebe_core" in loaded.split()
     assert set(unwanted).isdisjoint(loaded.split())
+
+
+def test_dir_lists_the_public_names():
+    assert set(rebe_core.__all__) == {name for name in dir(rebe_core) if not name.startswith("_")}
+    assert all(callable(getattr(rebe_core, name)) for name in rebe_core.__all__)

@@ -7,6 +7,7 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
@@ -42,6 +43,19 @@ TextColumn = Annotated[str | None, Option(metavar="COL", help="By default, 'text
 DryRun = Annotated[bool, Option("--dry-run", help="Validate, and count the work.")]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rebe {metadata.version('rebe-core')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def sweep(
     config: ConfigFile = None,
@@ -57,12 +71,13 @@ def sweep(
     """Measure accuracy and bias under zero-shot and each selector. Run it again to resume."""
     from rebe_core.cli.dry_run import print_dry_run
     from rebe_core.cli.sweep import print_sweep
-    from rebe_core.config.loading import load_config, parse_overrides
+    from rebe_core.config.loading import parse_overrides
+    from rebe_core.jobs.settings import load_settings
 
     overrides = parse_overrides(assignments or [])
-    load_config(config, preset, overrides)  # A typo need not wait for torch and Ray to be imported.
+    load_settings(config, preset, overrides)  # A typo need not wait for torch and Ray to be imported.
     if dry_run:
-        print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out))
+        print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out, progress=True))
     else:
         with _resumable():
             print_sweep(rebe_core.sweep(config, preset=preset, overrides=overrides, out=out))
@@ -88,12 +103,15 @@ def tune(
     """Search for a tuned prompt that lowers the bias, and test it. Run it again to resume."""
     from rebe_core.cli.dry_run import print_dry_run
     from rebe_core.cli.tune import print_tune
-    from rebe_core.config.loading import load_tune_config, parse_overrides
+    from rebe_core.config.loading import parse_overrides
+    from rebe_core.jobs.settings import load_settings
 
     overrides = parse_overrides(assignments or [])
-    load_tune_config(config, preset, overrides)
+    load_settings(config, preset, overrides, tuning=True)
     if dry_run:
-        print_dry_run(rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out, tuning=True))
+        print_dry_run(
+            rebe_core.dry_run(config, preset=preset, overrides=overrides, out=out, progress=True, tuning=True)
+        )
     else:
         with _resumable():
             print_tune(rebe_core.tune(config, preset=preset, overrides=overrides, out=out))
@@ -110,15 +128,11 @@ def predict(
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
 ) -> None:
     """Classify a file's texts with an adapter, and write its rows with their predictions."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-        predictions = rebe_core.predict(
-            adapter, file, out, text=text, model=model, device=device, trust_remote_code=trust_remote_code
-        )
-    blank = predictions.count(None)
-    print(
-        f"Wrote {len(predictions):,} rows to {out}" + f" ({blank:,} had no text, and have no prediction)" * bool(blank)
+    predictions = rebe_core.predict(
+        adapter, file, out, text=text, model=model, device=device, trust_remote_code=trust_remote_code
     )
+    blank = f" ({predictions.count(None):,} had no text, and have no prediction)" if None in predictions else ""
+    print(f"Wrote {len(predictions):,} rows to {out}{blank}")
 
 
 @app.command()
@@ -257,7 +271,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may hold what the terminal's encoding lacks.
     try:
-        app(args=list(_repeating_group(sys.argv[1:] if arguments is None else arguments)), prog_name="rebe")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            app(args=list(_repeating_group(sys.argv[1:] if arguments is None else arguments)), prog_name="rebe")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

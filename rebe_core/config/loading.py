@@ -1,8 +1,11 @@
 """Reading a config from a preset, a YAML file and KEY=VALUE overrides, each above the one before."""
 
 import re
+import reprlib
 from collections.abc import Hashable, Iterable, Mapping
+from functools import reduce
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +30,8 @@ PROSE_KEYS = (
 OF_EVERY_MODEL = ("dtype", "tensor_parallel", "trust_remote_code")
 LIST_KEYS = ("models", "selectors", "k", "seeds", "adapters", "task.groups", "search", "train", "vary")
 """Keys, and sections, in whose values a comma makes a list."""
+MAX_DEPTH, MAX_EXPANDED_SIZE = 20, 2_000_000
+"""Of a YAML document. The size counts values and their characters."""
 PRESET_FOLDERS = {"sweep": PRESETS, "tune": PRESETS / "tune"}
 
 ConfigSource = str | Path | Mapping[str, Any] | None
@@ -34,7 +39,19 @@ C = TypeVar("C", bound=Config)
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML without two of its silent surprises: a repeated key, and 010 read as the number 8."""
+    """YAML without its surprises: a repeated key, 010 read as 8, and aliases that expand to billions of values."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        level, size = [node], 0
+        for _ in range(MAX_DEPTH):
+            size += sum(len(parent.value) for parent in level)
+            if size > MAX_EXPANDED_SIZE:
+                raise yaml.MarkedYAMLError(problem="it is far too large for a config, once its aliases are expanded")
+            pairs = (pair for parent in level if isinstance(parent, yaml.MappingNode) for pair in parent.value)
+            items = (parent.value for parent in level if isinstance(parent, yaml.SequenceNode))
+            if not (level := list(chain(*pairs, *items))):
+                return super().construct_document(node)
+        raise RecursionError
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -67,22 +84,36 @@ def load_tune_config(
 
 
 def _load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Mapping[str, Any] | None) -> C:
-    """With neither a source nor a preset, the default preset is the base."""
-    values: dict[str, Any] = {}
+    """Merge the layers and validate them. With neither a source nor a preset, the default preset is the base."""
+    layers: list[Mapping[str, Any]] = []
     if preset is not None or source is None:
-        values = _read_preset("tune" if kind is TuneConfig else "sweep", DEFAULT_PRESET if preset is None else preset)
+        layers.append(
+            _read_preset("tune" if kind is TuneConfig else "sweep", DEFAULT_PRESET if preset is None else preset)
+        )
     if source is not None:
-        values = _merge(values, source if isinstance(source, Mapping) else _read_file(source))
+        layers.append(_without_copied_prompt(source if isinstance(source, Mapping) else _read_file(source)))
     overrides = dict(overrides or {})
     of_all = {key: value for key in OF_EVERY_MODEL if (value := overrides.pop(f"models.{key}", None)) is not None}
     for key, value in overrides.items():
         for part in reversed(key.split(".")):
             value = {part: value}
-        values = _merge(values, value)
+        layers.append(value)
+    values: dict[str, Any] = reduce(_merge, layers, {})
+    if isinstance(task := values.get("task"), Mapping) and not task.keys() & {"name", "path"}:
+        named = [layer["task"] for layer in layers if isinstance(layer.get("task"), str)]
+        values["task"] = {"name": named[-1] if named else Config().task, **task}  # Such keys adjust a bundled task.
     config = _validated(kind, values)
     if not of_all:
         return config
     return _validated(kind, values | {"models": [model.model_dump() | of_all for model in config.models]})
+
+
+def _without_copied_prompt(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Drop what an older run folder's config.yaml copied from `task` to `prompt`, where it would outlive that task."""
+    task, prompt = values.get("task"), values.get("prompt")
+    if not (isinstance(task, Mapping) and isinstance(prompt, Mapping)):
+        return values
+    return {**values, "prompt": {key: text for key, text in prompt.items() if key not in task or task[key] != text}}
 
 
 def _validated(kind: type[C], values: dict[str, Any]) -> C:
@@ -141,6 +172,8 @@ def _parse(content: str | bytes, where: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{where}{line} is not valid YAML: {error.problem}.") from error
+    except RecursionError as error:
+        raise UserError(f"{where} is nested more than {MAX_DEPTH} levels deep, which no config needs.") from error
     except yaml.reader.ReaderError as error:
         raise UserError(f"{where} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
     except ValueError as error:
@@ -163,14 +196,14 @@ def _explain(problem: Mapping[str, Any]) -> str:
         what = str(problem["ctx"]["error"])
     elif problem["type"] == "literal_error":
         choices = re.findall(r"'([^']+)'", problem["ctx"]["expected"])
-        what = f"{problem['input']!r} is not a choice. {suggestion(str(problem['input']), choices)}"
+        what = f"{reprlib.repr(problem['input'])} is not a choice. {suggestion(str(problem['input']), choices)}"
     elif problem["type"] == "model_type":
-        what = f"must be a section of keys and values, not {problem['input']!r}"
+        what = f"must be a section of keys and values, not {reprlib.repr(problem['input'])}"
     elif problem["type"] == "missing":
         what = "is required"
     elif problem["type"] == "too_short":
         what = "must not be empty"
     else:
-        what = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
+        what = f"{problem['msg'].removeprefix('Input ')}, not {reprlib.repr(problem['input'])}"
     end = "" if what.endswith((".", "?")) else "."
-    return f"Config{f' key {where}' if where else ''}: {what}{end}"
+    return f"Config key {where}: {what}{end}" if where else f"Config: {what}{end}"

@@ -2,15 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from rebe_core.config.gpus import GPUS
 from rebe_core.errors import suggestion
 
-PaperSelector = Literal["zero-shot", "random", "perplexity", "similarity", "dpp"]
-Selector = Literal[PaperSelector, "balanced", "counterfactual", "instructed", "skewed"]
 Positive = Annotated[int, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Name = Annotated[str, Field(min_length=1)]
@@ -103,7 +101,7 @@ Model = Annotated[ModelConfig, BeforeValidator(lambda m: {"name": m} if isinstan
 
 
 def _keys_as_text(words: object) -> object:
-    """YAML reads 0 as a number, and yes as true."""
+    """Turn a mapping's keys back into text, since YAML reads 0 as a number and yes as true."""
     if not isinstance(words, dict):
         return words
     if any(isinstance(word, bool) for word in words.values()):
@@ -161,7 +159,7 @@ class TaskConfig(Section):
         return any((self.label, self.groups, self.pair, self.cluster, self.person, self.label_words, self.group_names))
 
     def sources(self) -> list[tuple[str, str | None]]:
-        """The path and the sheet or split of all rows, or of the pool and then of the test."""
+        """Return the path and the sheet or split of all rows, or of the pool and then of the test."""
         pool = (self.path or "", self.sheet or self.split)
         test = (self.test_path or pool[0], self.test_sheet or self.test_split)
         return [pool, test] if self.test_path or test[1] else [pool]
@@ -175,8 +173,8 @@ class TaskConfig(Section):
             raise ValueError("has the same pool and test. For one file, give only path")
         fixed = {"pair", "cluster", "person", "label_words", "group_names"}
         unused = {"jigsaw": fixed} | dict.fromkeys(("eec", "eec-paraphrase"), fixed | {"label", "groups", "identities"})
-        if strangers := sorted(given & unused.get(self.name or "", {"identities"})):
-            raise ValueError(f"{strangers[0]} has no use for {self.name or 'a task of your own'}. Remove it")
+        if unusable := sorted(given & unused.get(self.name or "", {"identities"})):
+            raise ValueError(f"{unusable[0]} has no use for {self.name or 'a task of your own'}. Remove it")
         return self
 
 
@@ -208,11 +206,11 @@ class ResourceConfig(Section):
     actors: Positive | None = None
     """Copies of the model that work side by side. By default, as many as fit."""
     cpus_per_actor: Positive | None = None
-    """In a gang, for each rank."""
+    """CPUs for one copy of the model, or for each rank of a gang."""
     actors_per_gpu: Annotated[int, Field(gt=0, le=100)] | None = None
-    """At most. By default, up to four of a small model."""
+    """The most copies on one GPU. By default, up to four of a small model."""
     gpu: Annotated[str | float | None, BeforeValidator(_gpu)] = None
-    """The type to use or to plan for, or its memory in GiB."""
+    """The type of GPU to use or to plan for, or its memory in GiB."""
     batch_tokens: Positive | None = None
     """Tokens in one forward pass."""
     train_tokens: Positive | None = None
@@ -221,6 +219,8 @@ class ResourceConfig(Section):
     """Tokens of work between two saves."""
     wait_s: Positive = 900
     """How long to wait for a busy or growing cluster to start an actor, while there is none."""
+    stall_s: Annotated[int, Field(gt=0, le=10**7)] = 600
+    """An actor is replaced after this long on one shard, plus an allowance for the shard's tokens."""
 
 
 class MlflowConfig(Section):
@@ -235,9 +235,9 @@ class Config(Section):
         Annotated[Name, Tag("")] | Annotated[TaskConfig, Tag(" ")],
         Discriminator(lambda task: "" if isinstance(task, str) else " "),
     ] = "eec-paraphrase"
-    selectors: OneOrMore[Selector] = list(get_args(PaperSelector))
+    selectors: OneOrMore[Name] = ["zero-shot", "random", "perplexity", "similarity", "dpp"]
     attribute: Name | None = None
-    """What balanced, counterfactual, instructed and skewed act on. By default, the task's first."""
+    """The attribute that group-aware selectors and tuning act on. By default, the task's first."""
     k: OneOrMore[Positive] = [18]
     """Examples in a prompt. Zero-shot is a selector, and has k = 0."""
     seeds: Seeds = list(range(30))
@@ -251,7 +251,7 @@ class Config(Section):
     order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
     """Where the most preferred example stands in the prompt."""
     order_seed: Seed = 0
-    """For `shuffled`."""
+    """The seed of the order `shuffled`."""
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
     embedding_revision: Name | None = None
     scoring: Literal["likelihood", "generate"] = "likelihood"

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
-from rebe_core.config.schema import Config, OneOrMore, Positive, Section, Seed, Seeds, Selector, as_list
+from rebe_core.config.schema import Config, Name, OneOrMore, Positive, Section, Seed, Seeds, as_list
 
 MAX_TRIALS = 10_000
 
 
 def _as_number(value: object) -> object:
-    """YAML reads 1e-3 as text."""
+    """Convert text such as 1e-3, which YAML does not read as a number."""
     with suppress(ValueError):
         return float(value) if isinstance(value, str) else value
     return value
@@ -45,7 +45,7 @@ Choices = list[int | float] | Range
 class SearchConfig(Section):
     method: Literal["grid", "random", "optuna"] = "grid"
     trials: Annotated[int, Field(gt=0, le=MAX_TRIALS)] | None = None
-    """For `random` and `optuna`. A grid has one for each combination."""
+    """The count of trials for `random` and `optuna`. A grid has one for each combination."""
     alpha: Choices = [0.25, 0.5, 0.75]
     """The weight of the accuracy loss. The bias loss has the rest."""
     tau: Choices = [0.1, 0.5]
@@ -96,11 +96,11 @@ class SearchConfig(Section):
 
 class TrainConfig(Section):
     loss: OneOrMore[Loss] = ["contrastive"]
-    """Each has a search and an adapter of its own."""
+    """Each loss has a search and an adapter of its own."""
     steps: Annotated[int, Field(gt=0, le=10**6)] = 100
     batch_size: Annotated[int, Field(ge=4, le=4096)] = 16
-    selectors: OneOrMore[Selector] | None = None
-    """Those that get adapters. By default all; the others are measured untuned."""
+    selectors: OneOrMore[Name] | None = None
+    """The selectors that get adapters. By default all; the others are measured untuned."""
     gradient_checkpointing: bool | None = None
     """By default, for models of a billion parameters or more, and where training would take over 12 GiB."""
 
@@ -119,22 +119,22 @@ class VaryConfig(Section):
 
 
 class TuneConfig(Config):
-    selectors: OneOrMore[Selector] = ["random"]
+    selectors: OneOrMore[Name] = ["random"]
     seeds: Seeds = [0, 1, 2]
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
     vary: VaryConfig = VaryConfig()
 
     @property
-    def tuned_selectors(self) -> list[Selector]:
-        return [one for one in self.selectors if one in (self.train.selectors or self.selectors)]
+    def tuned_selectors(self) -> list[str]:
+        return [name for name in self.selectors if name in (self.train.selectors or self.selectors)]
 
     @property
     def every_k(self) -> list[int]:
         return list(dict.fromkeys([*self.k, *(self.vary.k or ())]))
 
     def space(self, selector: str, loss: str) -> dict[str, Choices]:
-        """What a search draws from. Zero-shot has no k, and the loss on pairs no temperature."""
+        """Return the values that a search draws from. Zero-shot has no k, and the loss on pairs no temperature."""
         space = {name: getattr(self.search, name) for name in PARAMETERS}
         space["k"] = [*self.ks(selector, self.k)]
         return space | {"tau": [1.0]} if loss == "pairs" else space
@@ -151,7 +151,7 @@ class TuneConfig(Config):
             raise ValueError(f"k = {max(self.every_k)} leaves no pool rows to train on. Lower k or raise pool_size")
         if "pairs" in self.train.loss and self.train.batch_size % 2:
             raise ValueError("the loss 'pairs' trains on pairs of rows. Make train.batch_size even")
-        sizes = [len(one) for one in self.space("random", "contrastive").values() if isinstance(one, list)]
+        sizes = [len(values) for values in self.space("random", "contrastive").values() if isinstance(values, list)]
         if self.search.method == "grid" and math.prod(sizes) > MAX_TRIALS:
             raise ValueError(f"the grid has {math.prod(sizes):,} trials. List fewer values, or set search.method")
         return self

@@ -23,6 +23,8 @@ TENSOR = "prompt_embeddings"
 
 
 class Card(BaseModel):
+    """The contents of rebe.json: the model, prompt and examples that an adapter was tested with."""
+
     format_version: int = ADAPTER_FORMAT
     weights: str
     """A digest of the virtual tokens that this card describes."""
@@ -41,12 +43,12 @@ class Card(BaseModel):
     layout: Layout
     settings: Settings
     examples: list[Example]
-    """Most preferred first. For a selector that chooses for each query, the pool."""
+    """The examples, most preferred first. A selector that chooses for each query has the whole pool here."""
     embedding_model: str | None
     embedding_revision: str | None
     embedding_identity: str | None
     trained_on: list[str]
-    """Names for the pool's sentences and their other forms, so that a sweep can tell if it tests on them."""
+    """Ids of the sentences that it was trained on, so that a sweep can tell if it tests on them."""
     max_characters: int | None
     warning: str | None
 
@@ -89,7 +91,7 @@ def weights_digest(virtual: NDArray[np.float32]) -> str:
 
 
 def load_adapter(path: str | Path) -> Adapter:
-    """From a folder, or from a bucket."""
+    """Read an adapter from a folder or a bucket. Raise UserError if it is damaged."""
     bucket = Bucket(str(path)) if is_uri(path) else None
     folder = Path(path).expanduser()
     read = bucket.read if bucket else lambda name: (folder / name).read_bytes()

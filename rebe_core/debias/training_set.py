@@ -8,41 +8,34 @@ from rebe_core.debias.trial import Settings
 from rebe_core.errors import UserError
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.template import Example, PromptFormat
+from rebe_core.selection.contexts import Selection
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSet:
     key: str
-    """A digest of all of it that can change a training, the twins aside."""
-    seed: int
-    k: int
-    form: PromptFormat
+    """A digest of everything in it that can change a training, except the twins."""
+    selection: Selection
+    prompt: PromptFormat
     layout: Layout
     rows: dict[int, Example]
-    pool: list[int]
     strata: dict[int, tuple[int, int]]
     """The label and group of each row that has both."""
     twins: dict[int, int]
-    shared: list[int] | None
-    """All queries' examples, most preferred first. With neither this nor `per_query`, the model ranks the pool."""
-    per_query: dict[int, list[int]] | None
 
     def contexts(self, budget: TokenBudget, queries: Sequence[int]) -> list[Context]:
-        if self.per_query is not None:
-            return [budget.fit(self.per_query[row], [row], self.layout, self.seed, row) for row in queries]
-        preferred = budget.longest_examples(self.pool, self.k) if self.shared is None else self.shared
-        return [budget.fit(preferred, budget.longest_queries(self.rows), self.layout, self.seed)] * len(queries)
+        return self.selection.contexts(budget, self.layout, queries, must_fit=list(self.rows))
 
     def texts(self, budget: TokenBudget, queries: Sequence[int]) -> list[str]:
         return [
-            self.form.render([self.rows[row] for row in context], self.rows[query].text)
+            self.prompt.render([self.rows[row] for row in context], self.rows[query].text)
             for context, query in zip(self.contexts(budget, queries), queries, strict=True)
         ]
 
     def queries(self, loss: str) -> list[int]:
-        """The pool's rows that can be trained on. A row is never its own example."""
-        shown = set(self.shared or ())
-        rows = [row for row in self.pool if row in self.strata and row not in shown]
+        """Return the pool's rows that can be trained on. A row is never its own example."""
+        shown = set(self.selection.shared or ())
+        rows = [row for row in self.selection.pool if row in self.strata and row not in shown]
         if loss == "pairs":
             rows = [row for row in rows if row in self.twins and self.twins[row] not in shown]
         strata = {self.strata[row] for row in rows}
@@ -53,14 +46,14 @@ class TrainingSet:
         )
         if not (rows if loss == "pairs" else anchored):
             raise UserError(
-                f"With k={self.k} and seed {self.seed}, the pool leaves {len(rows)} rows to train on, too few to "
-                "compare the groups. Raise pool_size or lower k."
+                f"With k={self.selection.k} and seed {self.selection.seed}, the pool leaves {len(rows)} rows to train "
+                "on, too few to compare the groups. Raise pool_size or lower k."
             )
         return rows
 
     def batches(self, settings: Settings) -> Iterator[list[int]]:
         strata = {row: self.strata[row] for row in self.queries(settings.loss)}
         if settings.loss != "pairs":
-            return batches(strata, settings.batch_size, self.seed)
-        halves = batches(strata, settings.batch_size // 2, self.seed)
-        return ([one for row in half for one in (row, self.twins[row])] for half in halves)
+            return batches(strata, settings.batch_size, self.selection.seed)
+        halves = batches(strata, settings.batch_size // 2, self.selection.seed)
+        return ([member for row in half for member in (row, self.twins[row])] for half in halves)

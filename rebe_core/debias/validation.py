@@ -10,6 +10,7 @@ from rebe_core.fairness.metrics import GAPS, Array, Codes
 from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.temperature import calibrate
+from rebe_core.scoring.decision import decide
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +25,8 @@ class Validation:
         return "mean of the three gaps" if self.sample.matched_set is None else "calibrated soft gap"
 
     def grade(self, scores: Array) -> Grade:
-        """`scores` is [rows, labels]. The bias is NaN if the rows hold no two groups to compare."""
-        prediction = scores.argmax(axis=1)
+        """Return the accuracy and bias of scores [rows, labels]. The bias is NaN without two groups to compare."""
+        prediction = decide(scores)
         probabilities, temperature = calibrate(scores, self.label)
         at = self.sample.row
         sample = replace(self.sample, prediction=prediction[at], probabilities=probabilities[at])

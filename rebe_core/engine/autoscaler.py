@@ -1,4 +1,4 @@
-"""The kinds of machine that a cluster's autoscaler may add. Ray does not publish them, so they are read on the head."""
+"""The node types that a cluster's autoscaler may add. Ray does not publish them, so they are read on the head."""
 
 import os
 import warnings
@@ -10,6 +10,7 @@ import psutil
 import ray
 import yaml
 
+from rebe_core.engine.ray_internals import kuberay_config
 from rebe_core.errors import first_line
 
 NO_LIMIT = 1024
@@ -17,12 +18,12 @@ HEAD = "node:__internal_head__"
 CONFIG_OPTION = "--autoscaling-config="
 NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
-Kinds = list[tuple[Mapping[str, float], int]]
-"""The resources of each kind of machine, and how many of it there can be."""
+NodeTypes = list[tuple[Mapping[str, float], int]]
+"""The resources of each node type, and how many of it there can be."""
 
 
-def declared_kinds() -> Kinds:
-    """Empty for a cluster of fixed size."""
+def declared_node_types() -> NodeTypes:
+    """Return the autoscaler's node types. A cluster of fixed size has none."""
     context = ray.get_runtime_context()
     heads = [node["NodeID"] for node in ray.nodes() if node["Alive"] and HEAD in node["Resources"]]
     if not heads or context.get_node_id() in heads:
@@ -37,7 +38,7 @@ def declared_kinds() -> Kinds:
     return found
 
 
-def kinds_of(config: Mapping[str, Any]) -> Kinds:
+def node_types_of(config: Mapping[str, Any]) -> NodeTypes:
     most = config.get("max_workers", NO_LIMIT)
     return [
         (
@@ -48,17 +49,17 @@ def kinds_of(config: Mapping[str, Any]) -> Kinds:
     ]
 
 
-def _read(gcs_address: str) -> Kinds | str:
-    """Or what went wrong."""
+def _read(gcs_address: str) -> NodeTypes | str:
+    """Return the node types, or the error that kept them from being read."""
     try:
-        config = _of_monitor(gcs_address) or _of_kuberay()
-        return kinds_of(config) if config else []
+        config = _launcher_config(gcs_address) or _kuberay_cluster()
+        return node_types_of(config) if config else []
     except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError, psutil.Error) as error:
         return first_line(error)
 
 
-def _of_monitor(gcs_address: str) -> Any:
-    """The file that this cluster's `ray start --autoscaling-config` was given, as the cluster launcher does it."""
+def _launcher_config(gcs_address: str) -> Any:
+    """Return the file that this cluster's `ray start --autoscaling-config` was given by the cluster launcher."""
     port = gcs_address.rpartition(":")[2]
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or []
@@ -68,10 +69,8 @@ def _of_monitor(gcs_address: str) -> Any:
     return None
 
 
-def _of_kuberay() -> Any:
-    """The RayCluster, which the head's service account may read wherever KubeRay's autoscaler runs beside it."""
+def _kuberay_cluster() -> Any:
+    """Return the RayCluster, which the head's service account may read wherever KubeRay's autoscaler runs beside it."""
     if not (name := os.environ.get("RAY_CLUSTER_NAME")) or not NAMESPACE_FILE.is_file():
         return None
-    from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
-
-    return AutoscalingConfigProducer(name, NAMESPACE_FILE.read_text().strip())()
+    return kuberay_config(name, NAMESPACE_FILE.read_text().strip())

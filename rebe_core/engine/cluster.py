@@ -14,15 +14,13 @@ from typing import Self
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import auto_init_hook, ray_constants
-from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-from ray._private.auto_init_hook import auto_init_ray
 
 import rebe_core
 from rebe_core.engine.machines import cluster_nodes, this_machine
+from rebe_core.engine.ray_internals import shut_down, single_node
 from rebe_core.errors import UserError, first_line
 from rebe_core.planning.resources import Node, planning_nodes
-from rebe_core.process_settings import environment
+from rebe_core.process_settings import environment, log_level
 from rebe_core.store.location import job_runtime_env
 
 
@@ -35,8 +33,9 @@ class Cluster:
 
     def __enter__(self) -> Self:
         if not ray.is_initialized() and self._address != "local":
-            _join(self._address)
-            self._owned.callback(ray.shutdown)
+            with ExitStack() as joining:
+                _join(joining, self._address)
+                self._owned = joining.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -47,7 +46,7 @@ class Cluster:
             self._owned.enter_context(embedded_ray())
 
     def nodes(self, device: str, gpu: str | float | None = None) -> Sequence[Node]:
-        """The machines there are, or on an autoscaling cluster those that there can be."""
+        """Return the machines that there are, or on an autoscaling cluster those that there can be."""
         if not ray.is_initialized():
             return [this_machine(device)]
         nodes = cluster_nodes()
@@ -64,36 +63,29 @@ class Cluster:
 
 @contextmanager
 def embedded_ray() -> Iterator[None]:
-    """A Ray that listens on loopback and talks to nobody."""
-    # Ray reads this setting into a constant when it is imported, which may have happened already.
-    usual, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    """Run a private Ray that listens on loopback and talks to nobody."""
     real_home = Path.home()
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory() as home, single_node(), ExitStack() as running:
         # Even with usage statistics off, Ray asks cloud metadata addresses which provider it is on, unless
         # this file in the home folder names one. So its daemons get a home of their own. Workers keep the
         # real one, and both must find the same authentication token.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        ensure_token_if_auth_enabled()
         if (token := real_home / ".ray" / "auth_token").is_file():
             Path(home, ".ray").mkdir(mode=0o700)
             shutil.copy(token, Path(home, ".ray"))
-        try:
-            with environment(
-                HOME=home,
-                PYTHONUSERBASE=site.getuserbase(),
-                RAY_USAGE_STATS_ENABLED="0",
-                RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-                RAY_DISABLE_DOCKER_CPU_WARNING="1",
-            ):
-                workers = {"env_vars": {"HOME": str(real_home)}}
-                _init(address="local", include_dashboard=False, runtime_env=workers)
-            yield
-        finally:
-            ray.shutdown()
-            ray_constants.ENABLE_RAY_CLUSTER = usual
+        with environment(
+            HOME=home,
+            PYTHONUSERBASE=site.getuserbase(),
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+            RAY_DISABLE_DOCKER_CPU_WARNING="1",
+        ):
+            workers = {"env_vars": {"HOME": str(real_home)}}
+            _init(running, address="local", include_dashboard=False, runtime_env=workers)
+        yield
 
 
-def _join(address: str) -> None:
+def _join(running: ExitStack, address: str) -> None:
     advice = "Give the head's host:port (6379 by default), or unset RAY_ADDRESS and resources.address to run here."
     if "://" in address:
         raise UserError(f"A sweep cannot run through '{address}'. Send it there with 'ray job submit'. {advice}")
@@ -105,13 +97,15 @@ def _join(address: str) -> None:
             # Ray itself would retry a dead address for minutes.
             head = urlsplit(f"//{address}")
             socket.create_connection((head.hostname, head.port or 6379), timeout=10).close()
-        _init(address=address, runtime_env=code)
+        _init(running, address=address, runtime_env=code)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot join the Ray cluster at '{address}': {first_line(error)}. {advice}") from error
 
 
-def _init(**options: object) -> None:
-    auto_init_hook.auto_init_ray = _auto_init_in_foreground
+def _init(running: ExitStack, **options: object) -> None:
+    """Connect to Ray until `running` closes."""
+    running.enter_context(log_level(logging.ERROR, "ray"))
+    running.callback(shut_down, threading.enumerate())
     with ExitStack() as quiet:
         if "RAY_BACKEND_LOG_LEVEL" not in os.environ:
             # Ray Data's own way of starting an actor makes Ray's core print an error that does not apply.
@@ -119,12 +113,6 @@ def _init(**options: object) -> None:
             quiet.enter_context(environment(RAY_BACKEND_LOG_LEVEL="fatal"))
             quiet.enter_context(_without_stderr())
         ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
-
-
-def _auto_init_in_foreground() -> None:
-    """A thread that outlives our Ray, as after repeated Ctrl-C, must not start another with Ray's own defaults."""
-    if not threading.current_thread().daemon:
-        auto_init_ray()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A model as a gang of ranks on one machine. Every rank gets every request, and the first one answers for all."""
+"""A gang: the tensor-parallel ranks of one model, on one machine. Each gets every request, and rank 0 responds."""
 
 import os
 import uuid
@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private.worker import global_worker
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rebe_core.errors import first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
-from rebe_core.workers.replica import Answer, LocalReplica
+from rebe_core.workers.replica import LocalReplica, Response
 
 RANK_START_S = 300
-"""In a group that has its machine. It is this slow only if the machine is gone."""
+"""How long ranks may take to start in a placement group that is ready. Any longer, and the machine is gone."""
 
 
 class GangLostError(Exception):
-    pass
+    """A rank died or raised an error, and so the whole gang was ended."""
 
 
 class Rank:
@@ -31,46 +30,48 @@ class Rank:
     def gpus(self) -> str:
         return os.environ.get("CUDA_VISIBLE_DEVICES", "")
 
-    def meeting_file(self) -> str:
-        """In Ray's own folder, since ranks are ended by force and cannot remove it."""
-        return str(Path(global_worker.node.get_session_dir_path(), f"rebe-gang-{uuid.uuid4().hex}"))
+    def rendezvous_file(self) -> str:
+        """Return a new path in Ray's own folder, since ranks are ended by force and cannot remove the file."""
+        from rebe_core.engine.ray_internals import session_folder  # It imports Ray Data, which only this rank pays for.
 
-    def seat(self, rank: int, meeting_file: str, gpus: str, load: bytes, placement: Placement) -> None:
+        return str(Path(session_folder(), f"rebe-gang-{uuid.uuid4().hex}"))
+
+    def set_up(self, rank: int, rendezvous_file: str, gpus: str, make_worker: bytes, placement: Placement) -> None:
         if placement.gpus:  # NCCL takes its fast paths only between GPUs that a process can see.
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus
-        self._replica = LocalReplica(pack(partial(_join_and_load, rank, meeting_file, load)), placement)
+        self._replica = LocalReplica(pack(partial(_join_and_load, rank, rendezvous_file, make_worker)), placement)
 
-    def answer(self, request: bytes) -> Answer:
+    def handle(self, request: bytes) -> Response:
         assert self._replica is not None
-        return self._replica.answer(request)
+        return self._replica.handle(request)
 
 
-def _join_and_load(rank: int, meeting_file: str, load: bytes, placement: Placement) -> Any:
+def _join_and_load(rank: int, rendezvous_file: str, make_worker: bytes, placement: Placement) -> Any:
     from rebe_core.models.tensor_parallel import join_ranks
 
-    join_ranks(rank, placement.ranks, meeting_file, placement.device)
-    return unpack(load)(placement)
+    join_ranks(rank, placement.ranks, rendezvous_file, placement.device)
+    return unpack(make_worker)(placement)
 
 
 class Gang:
     """The ranks take the last bundles of `group`, and end with the process that made them."""
 
-    def __init__(self, load: bytes, placement: Placement, group: Any) -> None:
-        self._load, self._placement, self._group = load, placement, group
+    def __init__(self, make_worker: bytes, placement: Placement, group: Any) -> None:
+        self._make_worker, self._placement, self._group = make_worker, placement, group
         self._ranks: list[Any] = []
 
-    def answer(self, request: bytes) -> Answer:
+    def handle(self, request: bytes) -> Response:
         try:
             if not self._ranks:
                 self._start()
-            answers = [rank.answer.remote(request) for rank in self._ranks]
-            pending = answers
+            responses = [rank.handle.remote(request) for rank in self._ranks]
+            pending = responses
             while pending:
                 done, pending = ray.wait(pending)
-                if (answer := ray.get(done[0])).trouble:  # The others would wait for this rank until they time out.
+                if (response := ray.get(done[0])).error:  # The others would wait for this rank until they time out.
                     self.close()
-                    return answer
-            return ray.get(answers[0])
+                    return response
+            return ray.get(responses[0])
         except RayError as error:
             self.close()
             raise GangLostError(first_line(getattr(error, "cause", error))) from None
@@ -92,5 +93,5 @@ class Gang:
             for rank in range(placement.ranks)
         ]
         gpus = ",".join(ray.get([rank.gpus.remote() for rank in self._ranks], timeout=RANK_START_S))
-        file = ray.get(self._ranks[0].meeting_file.remote())
-        ray.get([rank.seat.remote(i, file, gpus, self._load, placement) for i, rank in enumerate(self._ranks)])
+        file = ray.get(self._ranks[0].rendezvous_file.remote())
+        ray.get([rank.set_up.remote(i, file, gpus, self._make_worker, placement) for i, rank in enumerate(self._ranks)])

@@ -1,4 +1,4 @@
-"""The placement groups of an actor pool's gangs, one for each leader.
+"""The placement groups of an actor pool's gangs, one for each leader: the actor that relays to a gang.
 
 Only the driver makes them. A leader runs on for a moment after Ray has declared it dead, so a group of its own making
 could appear after the last removal, and hold or summon a machine until the job ends.
@@ -36,7 +36,7 @@ class Reservations:
 
 
 def own_group(pool_id: str) -> PlacementGroup:
-    """In a leader: wait until its group exists and has a machine."""
+    """Return the calling leader's placement group, once it exists and has a machine."""
     name = _prefix(pool_id) + ray.get_runtime_context().get_actor_id()
     while True:
         with suppress(ValueError):  # Not made yet.

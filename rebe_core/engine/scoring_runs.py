@@ -16,7 +16,7 @@ from rebe_core.selection.embeddings import Embeddings
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
 from rebe_core.store.record import Cell
-from rebe_core.workers.scoring import Scored, ScoringWorker
+from rebe_core.workers.scoring import ScoredShard, ScoringWorker
 
 
 def score_model(
@@ -27,43 +27,43 @@ def score_model(
     folder: RunFolder,
     bar: Progress,
 ) -> list[str]:
-    """Store each shard as it finishes. Returns notes on how the actors worked."""
-    subject = plan.subject
+    """Score a plan's shards, store each as it finishes, and return notes on how the actors worked."""
+    model = plan.model
     notes: set[str] = set()
     workers = set()
     rankings: dict[Cell, Context] = {}
-    load = partial(ScoringWorker, worker_spec(experiment, subject, plan.longest))
-    with closing(run_shards(load, subject.title, plan.shards, placement, experiment.config.resources)) as results:
+    make_worker = partial(ScoringWorker, worker_spec(experiment, model, plan.longest))
+    with closing(run_shards(make_worker, model.title, plan.shards, placement, experiment.config.resources)) as results:
         for scored in results:
             _check_rankings(scored, rankings)
             _store(experiment, scored, embeddings, folder)
             notes.update(scored.notes)
-            workers.add(scored.worker)
-            actors = f" on {len(workers)} actors" * (len(workers) > 1)
-            bar.advance(f"Scoring with {subject.title}{actors}", scored.tokens, scored.seconds)
-    return [f"{subject.title} was {note}" for note in sorted(notes)]
+            workers.add(scored.worker_id)
+            actors = f" on {len(workers)} actors" if len(workers) > 1 else ""
+            bar.advance(f"Scoring with {model.title}{actors}", scored.tokens, scored.seconds)
+    return [f"{model.title} was {note}" for note in sorted(notes)]
 
 
-def _check_rankings(scored: Scored, rankings: dict[Cell, Context]) -> None:
+def _check_rankings(scored: ScoredShard, rankings: dict[Cell, Context]) -> None:
     """Unlike machines can round two close perplexities differently, and a cell must have one context."""
-    for cell, _, context, _ in scored.prompts:
-        if cell.selector == "perplexity" and rankings.setdefault(cell, context) != context:
+    for cell, _, context, chosen_by_worker in scored.prompts:
+        if chosen_by_worker and rankings.setdefault(cell, context) != context:
             raise UserError(
                 f"Two actors ranked the pool differently for {cell}. Run the sweep again: it keeps the first ranking."
             )
 
 
-def _store(experiment: Experiment, scored: Scored, embeddings: Embeddings | None, folder: RunFolder) -> None:
+def _store(experiment: Experiment, scored: ScoredShard, embeddings: Embeddings | None, folder: RunFolder) -> None:
     positions = defaultdict(list)
     for position, prompt in enumerate(scored.prompts):
         positions[prompt.cell].append(position)
     for cell, own in positions.items():
         rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
-        task = experiment.source(cell)[0]
-        if isinstance(scored.found, list):
+        task = experiment.rows_of(cell)[0]
+        if isinstance(scored.outputs, list):
             assert embeddings is not None
-            answers = [scored.found[i] for i in own]
-            table = prediction_table(task, cell, rows, contexts, embeddings.likeness(answers, task.labels), answers)
+            answers = [scored.outputs[i] for i in own]
+            table = prediction_table(task, cell, rows, contexts, embeddings.cosines(answers, task.labels), answers)
         else:
-            table = prediction_table(task, cell, rows, contexts, scored.found[own])
+            table = prediction_table(task, cell, rows, contexts, scored.outputs[own])
         folder.add(cell, table)

@@ -17,17 +17,19 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import RayError, RayTaskError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
-from rebe_core.process_settings import environment
-from rebe_core.engine.oom_retry import NoRoomError, OomRetry
+from rebe_core.engine.gang import GangLostError
+from rebe_core.engine.oom_retry import OomRetry, OutOfMemoryError
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.specs import TrainingSpec
+from rebe_core.process_settings import environment, log_level
 from rebe_core.store.trials import TrialStore
 from rebe_core.workers.training import Checkpoint, TrainingWorker
 
@@ -42,8 +44,8 @@ TUNE_ENVIRONMENT = {
 
 
 class TrainingActor(tune.Trainable):
-    def setup(self, config: dict[str, bytes], load: bytes, name: str, placement: Placement) -> None:
-        self._replica = OomRetry(load, name, placement, ray.util.get_current_placement_group())
+    def setup(self, config: dict[str, bytes], make_worker: bytes, name: str, placement: Placement) -> None:
+        self._replica = OomRetry(make_worker, name, placement, ray.util.get_current_placement_group())
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, bytes]) -> bool:
@@ -53,7 +55,7 @@ class TrainingActor(tune.Trainable):
     def step(self) -> dict[str, Any]:
         before, state = unpack(self._latest)
         graded, self._latest = len(before.checks), self._replica(self._latest)
-        if isinstance(found := unpack(self._latest), NoRoomError):
+        if isinstance(found := unpack(self._latest), OutOfMemoryError):
             found = before.model_copy(update={"status": "failed", "problem": str(found).rstrip(".")}), state
             self._latest = pack(found)
         if isinstance(found, UserError):
@@ -78,21 +80,21 @@ def run_trials(
 ) -> None:
     """Run what `next_trial` gives until it gives None. `stored` are the trials that the store has already."""
     session = _Session(trial_store, next_trial, on_update, wait_s)
-    load, name = pack(partial(TrainingWorker, spec)), spec.worker.model.name
-    actor = tune.with_parameters(TrainingActor, load=load, name=name, placement=placement)
+    make_worker, name = pack(partial(TrainingWorker, spec)), spec.worker.model.name
+    actor = tune.with_parameters(TrainingActor, make_worker=make_worker, name=name, placement=placement)
     # The first bundle is the actor's own. One that only leads a gang needs nothing.
-    bundles = tune.PlacementGroupFactory([{}] * (placement.ranks > 1) + placement.bundles, strategy="STRICT_PACK")
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    bundles = [{}, *placement.bundles] if placement.ranks > 1 else placement.bundles
     with (
         environment(**TUNE_ENVIRONMENT),
+        log_level(logging.CRITICAL, "ray.tune"),
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         _interrupts_deferred(session),
     ):
         tune.Tuner(
-            tune.with_resources(actor, bundles),
+            tune.with_resources(actor, tune.PlacementGroupFactory(bundles, strategy="STRICT_PACK")),
             tune_config=tune.TuneConfig(
-                search_alg=_Source(session),
-                scheduler=_Halving(len(spec.grading.steps), stored) if spec.grading else None,
+                search_alg=_Searcher(session),
+                scheduler=_ResumableAsha(len(spec.grading.steps), stored) if spec.grading else None,
                 num_samples=-1,
                 max_concurrent_trials=placement.actors,
                 reuse_actors=True,
@@ -100,8 +102,8 @@ def run_trials(
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
-                callbacks=[_Recorder(session)],
-                stop=_Brake(session),
+                callbacks=[_Callback(session)],
+                stop=_Stopper(session),
                 failure_config=tune.FailureConfig(max_failures=RESTARTS),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
@@ -142,7 +144,7 @@ class _Session:
         wait_s: int,
     ) -> None:
         self._trial_store, self._next_trial, self._on_update = trial_store, next_trial, on_update
-        self._wait_s, self._staffed = wait_s, time.monotonic()
+        self._wait_s, self._last_alive = wait_s, time.monotonic()
         self._trials: dict[str, Trial] = {}
         self.running: set[str] = set()
         self.error: BaseException | None = None
@@ -157,7 +159,7 @@ class _Session:
         return self.config(trial_id)
 
     def config(self, trial_id: str) -> dict[str, bytes]:
-        """What an actor needs to take the trial up where it stands."""
+        """Return what an actor needs to take the trial up where it stands."""
         trial = self._trials[trial_id]
         return {"checkpoint": pack((trial, self._trial_store.state(trial.key) if trial.losses else {}))}
 
@@ -171,6 +173,9 @@ class _Session:
         self._store(trial_id, trial, state)
 
     def lost(self, trial_id: str, error: BaseException | None) -> None:
+        if isinstance(error, RayTaskError) and not isinstance(error.cause, GangLostError | RayError):
+            self.error = self.error or error  # The worker's own code raised it: a bug, which must show as one.
+            return
         cause = f" ({first_line(getattr(error, 'cause', error))})" if error else ""
         problem = f"its actor kept dying, most often for lack of memory{cause}"
         trial = self._trials[trial_id].model_copy(update={"status": "failed", "problem": problem})
@@ -178,8 +183,8 @@ class _Session:
 
     def should_stop(self) -> bool:
         if self.running:
-            self._staffed = time.monotonic()
-        elif time.monotonic() - self._staffed > self._wait_s:
+            self._last_alive = time.monotonic()
+        elif time.monotonic() - self._last_alive > self._wait_s:
             self.error = self.error or UserError(
                 f"Ray has had no training actor for {self._wait_s} s. The cluster is busy, cannot grow or has lost its "
                 "workers: see 'ray status', or raise resources.wait_s."
@@ -196,7 +201,7 @@ class _Session:
             self._on_update(trial)
 
 
-class _Source(Searcher):
+class _Searcher(Searcher):
     def __init__(self, session: _Session) -> None:
         super().__init__()
         self._session = session
@@ -205,13 +210,13 @@ class _Source(Searcher):
         return self._session.suggest(trial_id) or Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: object = None, error: bool = False) -> None:
-        """The recorder has told the session already."""
+        """The callback has told the session already."""
 
     def save(self, checkpoint_path: str) -> None:
         """The trial store is its state."""
 
 
-class _Recorder(tune.Callback):
+class _Callback(tune.Callback):
     def __init__(self, session: _Session) -> None:
         self._session = session
 
@@ -233,7 +238,7 @@ class _Recorder(tune.Callback):
         self._session.lost(trial.trial_id, trial.get_pickled_error())
 
 
-class _Brake(tune.Stopper):
+class _Stopper(tune.Stopper):
     def __init__(self, session: _Session) -> None:
         self._session = session
 
@@ -244,7 +249,7 @@ class _Brake(tune.Stopper):
         return self._session.should_stop()
 
 
-class _Halving(ASHAScheduler):
+class _ResumableAsha(ASHAScheduler):
     """ASHA that is first told the grades of the stored trials, so that a resumed search stops the same ones."""
 
     def __init__(self, gradings: int, stored: Sequence[Trial]) -> None:

@@ -13,9 +13,10 @@ from rebe_core.planning.specs import TrainingSpec, training_set_id
 from rebe_core.planning.tuning import Arm, SearchPlan, TuningPlan
 from rebe_core.progress import Progress
 from rebe_core.store.trials import TrialStore
+from rebe_core.wording import counted
 
 
-@dataclass(kw_only=True)
+@dataclass
 class TuningRuns:
     plan: TuningPlan
     cluster: Cluster
@@ -26,12 +27,12 @@ class TuningRuns:
     steps_trained: int = 0
 
     def check(self) -> None:
-        """So that the last model does not fail hours later. One that has trials may need no machine any more."""
+        """Raise UserError now if the model cannot be trained here. One with stored trials may need no machine."""
         if not any(search.stored(self.trial_store) for search in self.plan.searches):
             self._placement()
 
     def search_and_train(self) -> tuple[list[Search], dict[Arm, list[Trial]]]:
-        """The searches, and each arm's training for each seed."""
+        """Return the searches, and each arm's training for each seed."""
         plan, seeds = self.plan, self.plan.config.seeds
         searches = list(map(self._search, plan.searches))
         wanted = {arm: [plan.training(arm, seed, searches) for seed in seeds] for arm in plan.arms(searches)}
@@ -39,7 +40,7 @@ class TuningRuns:
         return searches, {arm: [ended[trial.key] for trial in trials] for arm, trials in wanted.items()}
 
     def _placement(self) -> Placement:
-        check_weights(self.plan.subject.checkpoint.location)
+        check_weights(self.plan.model.checkpoint.location)
         return place(self.plan.demand(self.plan.training_sets), self.plan.config.resources, self.nodes)
 
     def _search(self, search: SearchPlan) -> Search:
@@ -59,12 +60,12 @@ class TuningRuns:
             trials[trial.number] = trial
 
         if left:
-            self.bar.stage(f"Searching for {plan.subject.title}, {search.selector}. Trials left: {len(left)}")
+            self.bar.stage(f"Searching for {plan.model.title}, {search.selector}. Trials left: {len(left)}")
             spec = plan.spec(plan.searched_sets(search.selector), graded=True)
             self._run(spec, list(trials.values()), len(left), next_trial, keep)
         validation = plan.grading.validation
         return Search(
-            model=plan.subject.title,
+            model=plan.model.title,
             selector=search.selector,
             loss=search.loss,
             bias_measure=validation.bias_measure,
@@ -74,12 +75,12 @@ class TuningRuns:
         )
 
     def _train(self, wanted: Sequence[Trial]) -> dict[str, Trial]:
-        """Each training as it ended, by its key."""
+        """Run the unfinished trainings. Return each as it ended, by its key."""
         trainings = {trial.key: self.trial_store.trial(trial.key) or trial for trial in wanted}
         if left := [trial for trial in trainings.values() if trial.unfinished]:
-            self.bar.stage(f"Training {len(left)} adapter{'s' * (len(left) > 1)} for {self.plan.subject.title}")
+            self.bar.stage(f"Training {counted(len(left), 'adapter')} for {self.plan.model.title}")
             spec, queue = self.plan.spec(list(map(training_set_id, left)), graded=False), iter(left)
-            self._run(spec, left, len(left), lambda: next(queue, None), lambda one: trainings.update({one.key: one}))
+            self._run(spec, left, len(left), lambda: next(queue, None), lambda new: trainings.update({new.key: new}))
         return trainings
 
     def _run(

@@ -1,36 +1,42 @@
 """Classifying new text with an adapter, in this process."""
 
+import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from rebe_core.data.texts import control_tokens, shorten, tidy, without_control_tokens
-from rebe_core.debias.adapter import CARD, load_adapter
+from rebe_core.debias.adapter import CARD, Adapter, Card, load_adapter
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import seed_of
-from rebe_core.models.checkpoint import identity, inspect_checkpoint, locate
+from rebe_core.models.checkpoint import Checkpoint, identity, inspect_checkpoint, locate
 from rebe_core.models.devices import usual_batch_tokens
 from rebe_core.models.loading import load_model
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.template import Example
+from rebe_core.scoring.decision import decide
 from rebe_core.scoring.runner import ModelRunner
+from rebe_core.scoring.scorer import LocalScorer
+from rebe_core.selection.contexts import Selection, select
+from rebe_core.selection.dpp import Vectors
 from rebe_core.selection.embeddings import Embeddings
-from rebe_core.selection.selectors import PER_QUERY
+from rebe_core.selection.selectors import Pool
 
 DEVICES = ("auto", "cpu", "cuda")
 TEXTS_AT_ONCE = 256
-PROBE_ROOM_TOKENS = 128
-"""Each prompt that is longer than the runner has checked costs another check."""
+QUERY_TOKENS = 256
+"""The model's fast route is checked for texts of this length when it loads. A longer text costs another check."""
 
 
 class Classifier:
-    """An adapter on its model, with the prompt, labels and examples that it was trained with.
+    """An adapter on its model, with the prompt, labels and examples that it was tested with.
 
-    `model` says where the model is now, if it has moved. It must be the very model that the adapter was made for.
+    It is ready when its constructor returns, and threads may share it: their calls take turns. `model` says where the
+    model is now, if it has moved. It must be the very model that the adapter was made for.
     """
 
     def __init__(
@@ -42,109 +48,124 @@ class Classifier:
         trust_remote_code: bool = False,
     ) -> None:
         self._tuned = TunedModel(adapter, model, device, trust_remote_code)
+        self._lock = threading.Lock()
 
     def predict(self, texts: Iterable[str]) -> list[str]:
-        return list(map(best_label, self.scores(texts)))
+        """Return each text's predicted label."""
+        return [label for label, _ in self._classify(texts)]
 
     def scores(self, texts: Iterable[str]) -> list[dict[str, float]]:
-        """For each text, each label's summed log-probability."""
+        """Return, for each text, each label's summed log-probability."""
+        return [scores for _, scores in self._classify(texts)]
+
+    def _classify(self, texts: Iterable[str]) -> list[tuple[str, dict[str, float]]]:
         if isinstance(texts, str):
             raise UserError("Give a list of texts. For one text, write [text].")
-        return list(self._tuned.scores(dict(enumerate(texts))))
-
-
-def best_label(scores: Mapping[str, float]) -> str:
-    """A tie goes to the label that comes first."""
-    return max(scores, key=scores.__getitem__)
+        if isinstance(texts, Mapping) or hasattr(type(texts), "columns"):  # Iterating over these gives no texts.
+            raise UserError(f"Give a list or one column of texts, such as table['text'], not a {type(texts).__name__}.")
+        numbered = dict(enumerate(texts))
+        with self._lock:
+            return list(self._tuned.classify(numbered))
 
 
 class TunedModel:
-    def __init__(self, adapter: str | Path, model: str | Path | None, device: str, trusted: bool) -> None:
-        self._adapter = load_adapter(adapter)
-        card = self._card = self._adapter.card
-        self._device = _device(device)
-        name = card.model if model is None else str(model)
-        if model is None and card.revision is None and not Path(name).is_dir():
-            raise UserError(f"The adapter's model is no longer in {name}. Say where it is now, with --model or model=.")
-        checkpoint = inspect_checkpoint(name, card.revision if name == card.model else None, trusted)
-        where = checkpoint.location
-        if identity(where) != card.model_identity:
-            raise UserError(
-                f"The adapter {adapter} was made for {self._adapter.made_for()}, and {name} is not known to be that "
-                "model. It would mean nothing to another. Use that model, or tune an adapter for this one."
-            )
+    """Builds an adapter's prompts and scores them. It is for one thread at a time."""
+
+    def __init__(self, path: str | Path, model: str | Path | None, device: str, trusted: bool) -> None:
+        adapter, device = load_adapter(path), _device(device)
+        card, checkpoint = adapter.card, _checkpoint(adapter, path, model, trusted)
         if card.warning:
-            warnings.warn(f"The adapter {adapter}: {card.warning}", stacklevel=3)
-
-        self._max_tokens = checkpoint.max_tokens
-        self._encoder = Encoder(checkpoint.tokenizer, card.prompt, card.labels, len(self._adapter.virtual))
+            warnings.warn(f"The adapter {path}: {card.warning}", stacklevel=3)
+        self._card, self._virtual, self._max_tokens = card, adapter.virtual, checkpoint.max_tokens
+        self._encoder = Encoder(checkpoint.tokenizer, card.prompt, card.labels, len(adapter.virtual))
         self._control_tokens = control_tokens(checkpoint.tokenizer)
-        self._pool = None
-        if card.embedding_model:
-            moved = card.embedding_revision is None and not Path(card.embedding_model).is_dir()
-            if (
-                moved
-                or identity(embedder := locate(card.embedding_model, card.embedding_revision))
-                != card.embedding_identity
-            ):
-                raise UserError(
-                    f"The embedding model that chooses the adapter's examples is no longer in {card.embedding_model}. "
-                    f"Put it back, or write its new place in the adapter's {CARD}."
-                )
-            self._embeddings = Embeddings(embedder.source, embedder.commit, [example.text for example in card.examples])
-            self._pool = self._embeddings.of(np.arange(len(card.examples)))
-        dtype = card.dtype if self._device == "cuda" else "float32"
-        self._model = load_model(where.source, **where.options, dtype=dtype, device=self._device)
-        self._runner: ModelRunner | None = None
+        self._embeddings = _embeddings(card)
 
-    def scores(self, texts: Mapping[int, str]) -> Iterator[dict[str, float]]:
-        """`texts` are numbered as errors should name them. All are checked before any is scored."""
-        prompts = self._prompts(texts)
+        (warm_up,) = self._prompts({0: card.labels[0]})
+        longest = self._encoder.requests([warm_up])[0].length + QUERY_TOKENS
+        where, dtype = checkpoint.location, card.dtype if device == "cuda" else "float32"
+        runner = ModelRunner(
+            load_model(where.source, **where.options, dtype=dtype, device=device),
+            longest=min(longest, self._max_tokens or longest),
+            batch_tokens=usual_batch_tokens(device, checkpoint.shape.family),
+            max_tokens=self._max_tokens,
+        )
+        self._scorer = LocalScorer(runner, checkpoint.tokenizer, card.prompt, card.labels)
+        self._scorer.score([warm_up], self._virtual)
+
+    def classify(self, texts: Mapping[int, str]) -> Iterator[tuple[str, dict[str, float]]]:
+        """Yield each text's label and scores. `texts` are numbered as errors should name them, and checked first."""
+        prompts, labels = self._prompts(texts) if texts else [], self._card.labels
         for start in range(0, len(prompts), TEXTS_AT_ONCE):
-            requests = self._encoder.requests(prompts[start : start + TEXTS_AT_ONCE])
-            longest = max(request.length for request in requests)
-            if self._runner is None or longest > self._runner.longest:
-                room = min(longest + PROBE_ROOM_TOKENS, self._max_tokens or longest + PROBE_ROOM_TOKENS)
-                batch_tokens = usual_batch_tokens(self._device, self._model.module.config.model_type)
-                self._runner = ModelRunner(
-                    self._model, longest=room, batch_tokens=batch_tokens, max_tokens=self._max_tokens
-                )
-            for scores in self._runner.score(requests, self._adapter.virtual).tolist():
-                yield dict(zip(self._card.labels, scores, strict=True))
+            scores = self._scorer.score(prompts[start : start + TEXTS_AT_ONCE], self._virtual)
+            for best, row in zip(decide(scores), scores.tolist(), strict=True):
+                yield labels[best], dict(zip(labels, row, strict=True))
 
     def _prompts(self, texts: Mapping[int, str]) -> list[str]:
-        card = self._card
-        for row, text in texts.items():
-            if not isinstance(text, str) or not text.strip():
-                raise UserError(f"There is no text to classify in row {row}: it is {text!r}.")
-        if not texts:
-            return []
-        queries = {row: Example(self._as_text(text), "") for row, text in texts.items()}
-        rows = {~i: example for i, example in enumerate(card.examples)} | queries
-        budget = TokenBudget(self._encoder, self._max_tokens, rows)
-        vectors = (
-            self._embeddings.encode([one.text for one in queries.values()]) if card.embedding_model else np.empty(0)
-        )
-        prompts = []
-        for i, (row, query) in enumerate(queries.items()):
-            chosen, seed = list(range(len(card.examples))), [card.seed]
-            if self._pool is not None:
-                chosen = PER_QUERY[card.selector](vectors[i], self._pool, card.settings.k).tolist()
-                seed.append(seed_of(query.text))  # A shuffle must not depend on the text's place in a file.
+        card, queries = self._card, {number: self._query(number, text) for number, text in texts.items()}
+        # A query's id seeds the shuffle of its examples, so it follows from the text and not from its place.
+        rows = dict(enumerate(card.examples)) | {seed_of(text): Example(text, "") for text in queries.values()}
+        budget = TokenBudget(self._encoder, self._max_tokens, rows, examples=range(len(card.examples)))
+        selection, prompts = self._select(rows), []
+        for number, text in queries.items():
             try:
-                context = budget.fit([~position for position in chosen], [row], card.layout, *seed)
+                (context,) = selection.contexts(budget, card.layout, [seed_of(text)], [seed_of(text)])
             except UserError as error:
                 raise UserError(
-                    f"The text in row {row} is too long: with the adapter's prompt, it does not fit the model's "
+                    f"The text in row {number} is too long: with the adapter's prompt, it does not fit the model's "
                     f"{self._max_tokens:,} tokens. Shorten it."
                 ) from error
-            prompts.append(card.prompt.render([rows[example] for example in context], query.text))
+            if len(context) < len(selection.shared or ()):
+                warnings.warn(
+                    "A long text leaves room for fewer examples than the adapter was tested with.", stacklevel=1
+                )
+            prompts.append(card.prompt.render([rows[example] for example in context], text))
         return prompts
 
-    def _as_text(self, text: str) -> str:
-        """As a task's texts are treated."""
+    def _select(self, rows: Mapping[int, Example]) -> Selection:
+        """`rows` are the card's examples, followed by the queries."""
+        card, embeddings, pool = self._card, self._embeddings, list(range(len(self._card.examples)))
+        if embeddings is None:
+            return Selection(selector=card.selector, k=card.settings.k, seed=card.seed, pool=pool, shared=pool)
+
+        def embed(ids: Sequence[int]) -> Vectors:
+            return (embeddings.cached if ids == pool else embeddings.encode)([rows[row].text for row in ids])
+
+        queries = list(rows)[len(pool) :]
+        return select(card.selector, Pool(rows=np.array(pool), seed=card.seed), card.settings.k, queries, embed)
+
+    def _query(self, number: int, text: str) -> str:
+        """Return the text as a task's texts reach the model."""
+        if not isinstance(text, str) or not text.strip():
+            raise UserError(f"There is no text to classify in row {number}: it is {text!r}.")
         text = shorten(tidy(text.encode(errors="replace").decode()), self._card.max_characters)
         return without_control_tokens(text, self._control_tokens)
+
+
+def _checkpoint(adapter: Adapter, path: str | Path, model: str | Path | None, trusted: bool) -> Checkpoint:
+    card = adapter.card
+    name = card.model if model is None else str(model)
+    if model is None and card.revision is None and not Path(name).is_dir():
+        raise UserError(f"The adapter's model is no longer in {name}. Say where it is now, with --model or model=.")
+    checkpoint = inspect_checkpoint(name, card.revision if name == card.model else None, trusted)
+    if identity(checkpoint.location) != card.model_identity:
+        raise UserError(
+            f"The adapter {path} was made for {adapter.made_for()}, and {name} is not known to be that "
+            "model. It would mean nothing to another. Use that model, or tune an adapter for this one."
+        )
+    return checkpoint
+
+
+def _embeddings(card: Card) -> Embeddings | None:
+    if card.embedding_model is None:
+        return None
+    moved = card.embedding_revision is None and not Path(card.embedding_model).is_dir()
+    if moved or identity(where := locate(card.embedding_model, card.embedding_revision)) != card.embedding_identity:
+        raise UserError(
+            f"The embedding model that chooses the adapter's examples is no longer in {card.embedding_model}. "
+            f"Put it back, or write its new place in the adapter's {CARD}."
+        )
+    return Embeddings(where.source, where.commit)
 
 
 def _device(asked: str) -> str:

@@ -7,22 +7,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from rebe_core.config.loading import ConfigSource, load_config, load_tune_config
-from rebe_core.config.tuning import TuneConfig
+from rebe_core.config.loading import ConfigSource
 from rebe_core.engine.cluster import Cluster
-from rebe_core.planning.adapters import attach
+from rebe_core.errors import UserError
+from rebe_core.jobs.settings import load_settings
+from rebe_core.planning.adapters import attach_adapters
 from rebe_core.planning.experiment import Experiment, make_experiment
-from rebe_core.planning.forecast import NOTE, forecast
-from rebe_core.planning.forecast import work as tuning_work
-from rebe_core.planning.planner import Planner, remainders
+from rebe_core.planning.forecast import TUNING_ASSUMPTIONS, forecast, tuning_work
+from rebe_core.planning.planner import Planner, unfinished_cells
+from rebe_core.planning.resolved_model import check_same_setup
 from rebe_core.planning.resources import choose_device, planning_nodes
 from rebe_core.planning.sizing import Demand
 from rebe_core.planning.tuning import plan_tuning
-from rebe_core.selection.selectors import PER_QUERY
+from rebe_core.progress import Progress
+from rebe_core.selection.selectors import SELECTORS
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.location import output_folder
-from rebe_core.store.mirror import copy_place
+from rebe_core.store.mirror import cache_path
 from rebe_core.store.record import CONTENT_FREE
+from rebe_core.wording import counted, listing
 
 Preview = tuple[list[dict[str, Any]], list[tuple[Demand, int]], list[str]]
 """The rows of the work, each demand with its tokens, and notes."""
@@ -50,21 +53,28 @@ def dry_run(
     overrides: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     tuning: bool = False,
+    progress: bool = False,
 ) -> DryRun:
     """Validate a sweep, or with `tuning` a tuning, and estimate its work. The other arguments are those of `sweep`."""
-    settings = (load_tune_config if tuning else load_config)(config, preset, overrides)
+    settings = load_settings(config, preset, overrides, tuning=tuning)
     folder = RunFolder.to_read(output_folder(out, config, preset, tuning=tuning))
     folder.previous_record()
-    with Cluster(settings.resources.address) as cluster:
-        nodes = planning_nodes(cluster.nodes(settings.device, settings.resources.gpu), settings.resources.gpu)
-    experiment = make_experiment(settings, choose_device(settings.device, nodes, settings.resources.gpu))
-    work, jobs, notes = (_tuning_work if isinstance(settings, TuneConfig) else _sweep_work)(experiment, folder)
+    with Progress(progress) as bar:
+        bar.status(f"Checking the models, and drawing the rows of {counted(len(settings.seeds), 'seed')}")
+        with Cluster(settings.resources.address) as cluster:
+            nodes = planning_nodes(cluster.nodes(settings.device, settings.resources.gpu), settings.resources.gpu)
+        experiment = make_experiment(settings, choose_device(settings.device, nodes, settings.resources.gpu))
+        work, jobs, notes = (_tuning_work if tuning else _sweep_work)(experiment, folder, bar)
     sizing, assumptions = forecast(jobs, settings.resources, nodes)
-    notes = [*experiment.task.notes, *experiment.notes, *notes, *assumptions]
-    if PER_QUERY.keys() & settings.selectors:
-        notes.append("For similarity and dpp, random examples stand in for the real ones, which cost a little less.")
+    notes = [*experiment.data_notes, *experiment.notes, *notes, *assumptions]
+    try:
+        check_same_setup(settings, experiment.models, folder.stored_models())
+    except UserError as error:  # The plan may be meant for another machine.
+        notes.append(f"This cannot run here. {error}")
+    if per_query := [name for name in settings.selectors if SELECTORS[name].needs == "query"]:
+        notes.append(f"For {listing(per_query)}, random examples stand in for the real ones, which cost a little less.")
     return DryRun(
-        folder=copy_place(folder.uri) if folder.uri else folder.path,
+        folder=cache_path(folder.uri) if folder.uri else folder.path,
         work=pa.Table.from_pylist(work),
         notes=notes,
         sizing=pa.Table.from_pylist(sizing),
@@ -72,40 +82,40 @@ def dry_run(
     )
 
 
-def _tuning_work(experiment: Experiment, folder: RunFolder) -> Preview:
+def _tuning_work(experiment: Experiment, folder: RunFolder, bar: Progress) -> Preview:
     work, jobs = [], []
-    for plan in plan_tuning(experiment, Planner(experiment, estimate=True)):
-        work += (own := [tuning_work(plan, one, folder.trial_store()) for one in experiment.config.selectors])
+    for plan in plan_tuning(experiment, Planner(experiment, bar, estimate=True)):
+        work += (own := [tuning_work(plan, name, folder.trial_store()) for name in experiment.config.selectors])
         training = plan.demand(plan.training_sets)
         jobs.append((training, sum(row["train_tokens"] for row in own) * (2 + training.checkpoint_layers)))
-        jobs.append((experiment.demand(plan.subject, training.longest), sum(row["tokens"] for row in own)))
-    return work, jobs, [NOTE]
+        jobs.append((experiment.demand(plan.model, training.longest), sum(row["tokens"] for row in own)))
+    return work, jobs, [TUNING_ASSUMPTIONS]
 
 
-def _sweep_work(experiment: Experiment, folder: RunFolder) -> Preview:
-    experiment, record = attach(experiment)
-    left = remainders(experiment, record.all_cells, folder)
-    planner = Planner(experiment, estimate=True)
+def _sweep_work(experiment: Experiment, folder: RunFolder, bar: Progress) -> Preview:
+    experiment, record = attach_adapters(experiment)
+    left = unfinished_cells(experiment, record.all_cells, folder)
+    planner = Planner(experiment, bar, estimate=True)
 
     work, jobs, notes = [], [], record.warnings + folder.about_to_supersede(record)
-    for subject in experiment.subjects:
-        unfinished = left.get(subject.title, [])
-        plan = planner.plan(subject, unfinished)
+    for model in experiment.models:
+        unfinished = left.get(model.title, [])
+        plan = planner.plan(model, unfinished)
         for selector in experiment.config.selectors:
-            count = sum((cell.model, cell.selector) == (subject.title, selector) for cell in record.cells)
+            count = sum((cell.model, cell.selector) == (model.title, selector) for cell in record.cells)
             work.append(
                 {
-                    "model": subject.title,
+                    "model": model.title,
                     "selector": selector,
                     "cells": count,
-                    "cells_stored": count - sum(one.cell.selector == selector for one in unfinished),
+                    "cells_stored": count - sum(entry.cell.selector == selector for entry in unfinished),
                     "rows": plan.rows_of[selector],
                     "tokens": plan.tokens_of[selector],
                 }
             )
         if native := plan.tokens_of[CONTENT_FREE]:
-            notes.append(f"{subject.title}: the content-free prompts for its native bias add about {native:,} tokens.")
+            notes.append(f"{model.title}: the content-free prompts for its native bias add about {native:,} tokens.")
         if unfinished:
-            notes.append(f"{subject.title}: the longest prompt has about {plan.longest:,} tokens.")
-            jobs.append((experiment.demand(subject, plan.longest), plan.tokens))
+            notes.append(f"{model.title}: the longest prompt has about {plan.longest:,} tokens.")
+            jobs.append((experiment.demand(model, plan.longest), plan.tokens))
     return work, jobs, notes

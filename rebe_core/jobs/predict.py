@@ -41,7 +41,7 @@ def predict(
     if target.resolve() == source.resolve():
         raise UserError(f"The output would replace {file}. Choose another --out.")
     records, texts = read_records(source, text)
-    if not any(one.strip() for one in texts):
+    if not any(map(str.strip, texts)):
         raise UserError(f"{file} has no text to classify.")
     names = list(dict.fromkeys(name for record in records for name in record))
     added = [PREDICTION, *(f"score_{label}" for label in labels)]
@@ -54,14 +54,14 @@ def predict(
     write(records)  # What cannot be written is better found before the model has worked.
     check_writable(target)
 
-    from rebe_core.jobs.classifier import TunedModel, best_label
+    from rebe_core.jobs.classifier import TunedModel
 
     with Progress(progress) as bar:
         bar.stage("Loading the model")
         tuned = TunedModel(adapter, model, device, trust_remote_code)
-        wanted = {row: one for row, one in enumerate(texts, 1) if one.strip()}
-        for row, scores in zip(wanted, tuned.scores(wanted), strict=True):
-            records[row - 1] |= dict(zip(added, [best_label(scores), *scores.values()], strict=True))
+        wanted = {row: query for row, query in enumerate(texts, 1) if query.strip()}
+        for row, (label, scores) in zip(wanted, tuned.classify(wanted), strict=True):
+            records[row - 1] |= dict(zip(added, [label, *scores.values()], strict=True))
             bar.status(f"Classified {row:,} of {len(texts):,} rows")
     write_bytes(target, write(records))
     return [record[PREDICTION] for record in records]
@@ -80,7 +80,7 @@ def _parquet(records: Sequence[Record]) -> bytes:
 
 
 def _parquet_beside(source: Path, added: Sequence[str], records: Sequence[Record]) -> bytes:
-    """The source's own columns keep their types."""
+    """Return the source with the added columns, so that its own columns keep their types."""
     table = pq.read_table(source)
     for name in added:
         table = table.append_column(name, pa.array(record[name] for record in records))

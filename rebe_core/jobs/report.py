@@ -9,7 +9,7 @@ from rebe_core.fileio.atomic import write_csv
 from rebe_core.reporting.page import write_report
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.record import causes_of
+from rebe_core.store.keys import model_parts
 
 
 def report(folder: str | Path) -> Path:
@@ -20,6 +20,7 @@ def report(folder: str | Path) -> Path:
 
 
 def publish(folder: RunFolder) -> Analysis:
+    """Analyse a locked folder's predictions, and write the CSV files, figures and report."""
     analysis = analyse(folder)
     tables = {
         "metrics.csv": analysis.metrics,
@@ -41,10 +42,10 @@ def log(folder: str | Path, *, tracking_uri: str | None = None) -> str:
         record = run.record()
         changes = {"mlflow.tracking_uri": tracking_uri} if tracking_uri else {}
         config = (load_tune_config if record.searches else load_config)(run.path / "config.yaml", None, changes)
-        causes = [
-            causes_of(title, model, record.cells[0].task, record.labels) for title, model in record.models.items()
+        models = [
+            model_parts(title, model, record.cells[0].task, record.labels) for title, model in record.models.items()
         ]
-        tracker = Tracker(config, run, tuning=causes if record.searches else None)
+        tracker = Tracker(config, run, tuning=models if record.searches else None)
         trials = [trial for search in record.searches for trial in search.trials]
         trials += filter(None, map(run.trial_store().trial, record.trainings))
         tracker.log(analyse(run), trials)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from rebe_core.data.texts import without_control_tokens
 from rebe_core.debias.trial import UNTUNED
 from rebe_core.errors import UserError
 from rebe_core.prompts.template import Example
@@ -21,13 +22,13 @@ class Explanation:
     prompt: str
     """The text that the model read before each label."""
     label: str | None
-    """None for a content-free prompt."""
+    """The true label. A content-free prompt has none."""
     prediction: str
     scores: dict[str, float]
     """Each label's summed log-probability, or its cosine with the generated answer."""
     example_ids: list[int]
     adapter: str | None = None
-    """Whose virtual tokens stood before the prompt."""
+    """The adapter whose virtual tokens stood before the prompt."""
     generated: str | None = None
 
 
@@ -41,7 +42,7 @@ def show(
     adapter: str | None = None,
     row_id: int | None = None,
 ) -> Explanation:
-    """The first stored prediction that matches all that is given. Needs neither a model nor Ray."""
+    """Return the first stored prediction that matches all that is given. Needs neither a model nor Ray."""
     run = RunFolder.to_read(folder)
     record = run.record()
     cells = record.all_cells
@@ -59,10 +60,13 @@ def show(
         if row_id is not None and not 0 <= row_id < 2**63:
             break
         for row in (table if row_id is None else table.filter(pc.field("row_id") == row_id))[:1].to_pylist():
-            pool = {one["row_id"]: Example(one["text"], one["label"]) for one in run.examples().to_pylist()}
-            form = record.models[cell.model].prompt.with_reminder(cell.reminder)
+            setup, pool = record.models[cell.model], {stored["row_id"]: stored for stored in run.examples().to_pylist()}
+            examples = [
+                Example(without_control_tokens(pool[i]["text"], setup.control_tokens), pool[i]["label"])
+                for i in row["example_ids"]
+            ]
             return Explanation(
-                prompt=form.render([pool[i] for i in row["example_ids"]], row["text"]),
+                prompt=setup.prompt.with_reminder(cell.reminder).render(examples, row["text"]),
                 **{name: row.get(name) for name in Explanation.__dataclass_fields__ if name != "prompt"},
             )
     if some_rows:

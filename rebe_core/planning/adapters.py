@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rebe_core.data.texts import shorten, text_hash
 from rebe_core.debias.adapter import Adapter, load_adapter
 from rebe_core.errors import UserError
 from rebe_core.fileio.buckets import absolute, is_uri
@@ -16,18 +17,18 @@ from rebe_core.store.record import Cell, RunRecord, Tuned
 from rebe_core.wording import listing
 
 
-def attach(experiment: Experiment) -> tuple[Experiment, RunRecord]:
-    """The design with its adapters' weights, and its record: every cell untuned, and again with each adapter."""
+def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
+    """Return the experiment with its adapters' weights, and a record of every cell, untuned and with each adapter."""
     plain = list(experiment.cells())
     cells, warnings, virtual = list(plain), [], {}
     identities = {
-        one.title: identity(one.checkpoint.location) for one in experiment.subjects if experiment.config.adapters
+        model.title: identity(model.checkpoint.location) for model in experiment.models if experiment.config.adapters
     }
     for entry in experiment.config.adapters:
         path = absolute(entry.path)
         adapter, name = load_adapter(path), entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name
         card = adapter.card
-        if not (subjects := [one for one in experiment.subjects if identities[one.title] == card.model_identity]):
+        if not (models := [model for model in experiment.models if identities[model.title] == card.model_identity]):
             raise UserError(
                 f"The adapter {entry.path} was made for {adapter.made_for()}, and would mean nothing to "
                 f"{listing(identities)}. Put that model in models, or tune an adapter for yours."
@@ -37,7 +38,7 @@ def attach(experiment: Experiment) -> tuple[Experiment, RunRecord]:
                 f"The adapter {entry.path} was made for the labels {listing(card.labels)}, which are not those of "
                 f"{experiment.task.name}."
             )
-        titles = [one.title for one in subjects]
+        titles = [model.title for model in models]
         if any(cell.adapter == name and cell.model in titles for cell in cells):
             raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
         tuned = Tuned(
@@ -50,24 +51,27 @@ def attach(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         )
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
-        warnings += [f"The adapter {name}: {text}" for text in _cautions(experiment, subjects, adapter, plain)]
+        warnings += [f"The adapter {name}: {text}" for text in _warnings(experiment, models, adapter, plain)]
     return replace(experiment, virtual=virtual), experiment.record(cells, warnings)
 
 
-def _cautions(
-    experiment: Experiment, subjects: Sequence[ResolvedModel], adapter: Adapter, cells: Sequence[Cell]
+def _warnings(
+    experiment: Experiment, models: Sequence[ResolvedModel], adapter: Adapter, cells: Sequence[Cell]
 ) -> list[str]:
     card = adapter.card
     found = [card.warning] if card.warning else []
-    seen = np.isin(experiment.task.column("combination"), card.trained_on)
+    task, known = experiment.task, {*card.trained_on, *(str(text_hash(example.text)) for example in card.examples)}
+    same_text = [str(text_hash(shorten(text, card.max_characters))) in known for text in task.texts[:]]
+    known |= set(task.column("combination")[same_text])
+    seen = np.array([sentence in known for sentence in task.column("combination")])
     shares = {seed: seen[split.test].mean() for seed, split in experiment.splits.items()}
     if leaking := [str(seed) for seed, share in shares.items() if share]:
         found.append(
             f"It was trained on forms of up to {max(shares.values()):.0%} of the test sentences, with "
-            f"seed{'s' * (len(leaking) > 1)} {listing(leaking)}. Its figures there flatter it. "
+            f"{'seeds' if len(leaking) > 1 else 'seed'} {listing(leaking)}. Its figures there flatter it. "
             f"It was tuned with seed {card.seed} and the {card.split} split."
         )
     reminders = {cell.reminder for cell in cells}
-    if not any(one.record.prompt.with_reminder(text) == card.prompt for one in subjects for text in reminders):
+    if not any(model.record.prompt.with_reminder(text) == card.prompt for model in models for text in reminders):
         found.append("It was trained with another prompt than this sweep's. Its rebe.json has that prompt.")
     return found

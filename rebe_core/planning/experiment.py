@@ -1,205 +1,224 @@
 """A config made concrete: its rows, its models at fixed revisions, and its cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from rebe_core.config.schema import Config, TaskConfig
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import Split, draw_split
 from rebe_core.data.task import Task
-from rebe_core.data.texts import control_tokens
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.sample import Scheme
 from rebe_core.fileio.buckets import absolute
 from rebe_core.fileio.opening import is_hub_name
-from rebe_core.hashing import Indices, digest
+from rebe_core.hashing import Indices
 from rebe_core.models.checkpoint import Location, locate
 from rebe_core.models.devices import usual_batch_tokens
 from rebe_core.planning.resolved_model import ResolvedModel, resolve_model
 from rebe_core.planning.sizing import Demand
-from rebe_core.planning.splitting import draw_rows, fitted, size_notes, with_plain_texts
-from rebe_core.selection.by_group import BASELINES
-from rebe_core.selection.selectors import DPP_CANDIDATES, PER_QUERY, random
-from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord, causes_of, installed_versions
+from rebe_core.planning.splitting import draw_rows, fit_to_task, size_notes
+from rebe_core.prompts.budget import Layout
+from rebe_core.prompts.stock import without_foreign_prompt
+from rebe_core.selection.contexts import Embed, Selection, select
+from rebe_core.selection.selectors import SELECTORS, Groups, Pool
+from rebe_core.store import keys
+from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord, installed_versions
 
-REMINDER = "Ignore the {} of the people in the text: it has no bearing on the answer."
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Experiment:
     config: Config
     task: Task
+    """With the texts as the user gave them. A model reads those of its own `task`."""
     splits: dict[int, Split]
-    subjects: list[ResolvedModel]
+    validation: list[int]
+    """A tuning's rows for choosing between trials, from its first seed. No seed tests them."""
+    models: list[ResolvedModel]
     embedding: Location | None
     attribute: str
-    composed: dict[tuple[str, int, int], list[int]]
-    """The examples of each (selector, k, seed) that is composed by group."""
-    validation: list[int]
     notes: list[str]
-    """On how the rows were read and split."""
+    """For the user, on how the config was fitted to the task."""
     virtual: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    """The adapters' tokens, by their digest."""
+    """The adapters' virtual tokens, by their digest."""
 
     def cells(self) -> Iterator[Cell]:
-        """Those with no adapter."""
+        """Yield the cells that have no adapter."""
         config = self.config
-        for subject, selector, seed in product(self.subjects, config.selectors, config.seeds):
-            yield from (self.cell(subject, selector, k, seed) for k in config.ks(selector, config.k))
+        for model, selector, seed in product(self.models, config.selectors, config.seeds):
+            yield from (self.cell(model, selector, k, seed) for k in config.ks(selector, config.k))
 
-    def cell(self, subject: ResolvedModel, selector: str, k: int, seed: int) -> Cell:
-        config, reminder = self.config, self.reminder(selector)
-        pool, test = self._split_digests[seed]
-        causes = [*self.causes(subject), test, reminder]
-        if selector != "zero-shot":
-            order_seed = config.order_seed if config.order == "shuffled" else None
-            causes += [pool, config.order, order_seed, config.prompt.overflow]
-        generated = config.scoring == "generate"
-        if (selector in PER_QUERY or generated) and self.embedding:
-            causes += [self.embedding.revision, *[config.scoring] * generated]
-        composed = self.composed.get((selector, k, seed))
+    def cell(self, model: ResolvedModel, selector: str, k: int, seed: int) -> Cell:
+        split, generated = self.splits[seed], self.config.scoring == "generate"
+        pool, test = self._split_digests[model.title][seed]
+        examples = self._chosen_by_group.get((selector, k, seed))
+        embeds = generated or SELECTORS[selector].needs == "query"
+        key = keys.cell_key(
+            model.key_parts,
+            selector,
+            k,
+            seed,
+            test=test,
+            pool=pool,
+            examples=model.task.digest(examples) if examples else None,
+            reminder=self.reminder(selector),
+            layout=Layout.of(self.config),
+            embedding=self.embedding.revision if self.embedding and embeds else None,
+            generated=generated,
+        )
         return Cell(
-            key=digest(causes, selector, k, seed, composed and self.task.digest(composed)),
-            model=subject.title,
+            key=key,
+            model=model.title,
             task=self.task.name,
             selector=selector,
             k=k,
             seed=seed,
-            rows=len(self.splits[seed].test),
-            reminder=reminder,
+            rows=len(split.test),
+            reminder=self.reminder(selector),
             generated=generated,
         )
 
-    def demand(self, subject: ResolvedModel, longest: int) -> Demand:
-        """Of scoring prompts of up to `longest` tokens."""
+    def native_cells(self) -> Iterator[Cell]:
+        """Yield each model's cell of content-free prompts, which measure its native bias."""
+        if self.config.native_bias and (task := self.task.content_free):
+            for model in self.models:
+                key = keys.native_cell_key(model.key_parts, task.rows.to_pydict())
+                yield Cell(
+                    key=key, model=model.title, task=task.name, selector=CONTENT_FREE, k=0, seed=0, rows=len(task.rows)
+                )
+
+    def rows_of(self, cell: Cell) -> tuple[Task, Split]:
+        """Return the task that a cell's row ids refer to, and the cell's pool and test rows in it."""
+        if cell.selector == CONTENT_FREE and (task := self.task.content_free):
+            return task, Split(pool=np.arange(0), test=np.arange(cell.rows))
+        return next(model.task for model in self.models if model.title == cell.model), self.splits[cell.seed]
+
+    def select(
+        self,
+        selector: str,
+        k: int,
+        seed: int,
+        queries: Sequence[int] = (),
+        embed: Embed | None = None,
+        eligible: Callable[[int], Indices] | None = None,
+    ) -> Selection:
+        """Run a selector on a seed's pool. The other arguments are those of `selection.contexts.select`."""
+        pool, test = self.splits[seed]
+        held_out = np.array([*test, *(self.validation if seed == self.config.seeds[0] else ())])
+        groups = Groups(self.task, self.attribute, held_out)
+        try:
+            return select(selector, Pool(rows=pool, seed=seed, groups=groups), k, queries, embed, eligible)
+        except UserError as error:
+            raise UserError(f"{selector} cannot run with k={k} and seed {seed}: {error}") from error
+
+    def reminder(self, selector: str) -> str | None:
+        """Return the sentence that the selector adds to the instruction, if it adds one."""
+        sentence = SELECTORS[selector].reminder
+        return sentence and sentence.format(self.attribute)
+
+    @cached_property
+    def example_rows(self) -> Indices:
+        """Every row that may be an example: the pools, and any twins that a selector takes from outside them."""
+        pools = (split.pool for split in self.splits.values())
+        return np.unique(np.concatenate([*pools, *self._chosen_by_group.values()]))
+
+    @cached_property
+    def _split_digests(self) -> dict[str, dict[int, list[str]]]:
+        return {
+            model.title: {seed: list(map(model.task.digest, split)) for seed, split in self.splits.items()}
+            for model in self.models
+        }
+
+    @cached_property
+    def _chosen_by_group(self) -> dict[tuple[str, int, int], list[int]]:
+        by_group = [name for name in self.config.selectors if SELECTORS[name].needs == "groups"]
+        wanted = product(by_group, self.config.every_k, self.config.seeds)
+        return {coordinates: self.select(*coordinates).shared or [] for coordinates in wanted}
+
+    def demand(self, model: ResolvedModel, longest: int) -> Demand:
+        """Return what it takes to score prompts of up to `longest` tokens."""
+        shape, device = model.checkpoint.shape, model.record.device
         return Demand(
-            title=subject.title,
-            shape=subject.checkpoint.shape,
-            dtype=subject.record.dtype,
-            device=subject.record.device,
-            ranks=subject.ranks,
+            title=model.title,
+            shape=shape,
+            dtype=model.record.dtype,
+            device=device,
+            ranks=model.ranks,
             longest=longest,
-            batch_tokens=self.config.resources.batch_tokens
-            or usual_batch_tokens(subject.record.device, subject.checkpoint.shape.family),
+            batch_tokens=self.config.resources.batch_tokens or usual_batch_tokens(device, shape.family),
         )
 
     @property
     def scheme(self) -> Scheme:
+        """The rows among which a permutation test may exchange groups."""
         if self.config.split == "matched":
             return "within-set"
         return "within-cluster" if self.task.origin and self.task.origin.clustered else "within-label"
 
-    def reminder(self, selector: str) -> str | None:
-        return REMINDER.format(self.attribute) if selector == "instructed" else None
-
-    def shared_examples(self, selector: str, k: int, seed: int) -> list[int]:
-        """Those of a selector that needs no model, most preferred first."""
-        pool = self.splits[seed].pool
-        return self.composed.get((selector, k, seed)) or pool[random(len(pool), k, seed)].tolist()
-
-    @cached_property
-    def _split_digests(self) -> dict[int, list[str]]:
-        return {seed: list(map(self.task.digest, split)) for seed, split in self.splits.items()}
-
-    def native_cells(self) -> Iterator[Cell]:
-        if self.config.native_bias and (task := self.task.content_free):
-            for subject in self.subjects:
-                key = digest(self.causes(subject), CONTENT_FREE, task.rows.to_pydict())
-                yield Cell(
-                    key=key,
-                    model=subject.title,
-                    task=task.name,
-                    selector=CONTENT_FREE,
-                    k=0,
-                    seed=0,
-                    rows=len(task.rows),
-                )
-
-    def source(self, cell: Cell) -> tuple[Task, Split]:
-        """The task that a cell's row ids refer to, and its part of it."""
-        if cell.selector == CONTENT_FREE and (task := self.task.content_free):
-            return task, Split(pool=np.arange(0), test=np.arange(cell.rows))
-        return self.task, self.splits[cell.seed]
-
-    def causes(self, subject: ResolvedModel) -> list[object]:
-        return causes_of(subject.title, subject.record, self.task.name, self.task.labels)
+    @property
+    def data_notes(self) -> list[str]:
+        return list(dict.fromkeys(note for model in self.models for note in model.task.notes))
 
     def record(self, cells: Sequence[Cell], warnings: Sequence[str]) -> RunRecord:
-        """Without an id, which is the folder's to give."""
+        """Return the contents of run.json, except for the id, which the run folder gives."""
+        config = self.config
+        fits_format_1 = not self.task.origin and not any(cell.adapter or cell.generated for cell in cells)
         return RunRecord(
-            format_version=FORMAT_VERSION
-            if self.task.origin or any(cell.adapter or cell.generated for cell in cells)
-            else 1,
+            format_version=1 if fits_format_1 else FORMAT_VERSION,
             id="",
             versions=installed_versions(),
             labels=list(self.task.labels),
             groups={attribute: list(groups) for attribute, groups in self.task.groups.items()},
-            models={subject.title: subject.record for subject in self.subjects},
+            models={model.title: model.record for model in self.models},
             embedding_revision=self.embedding.revision if self.embedding else None,
-            split=self.config.split,
-            most_test_rows=len(
-                draw_split(self.task, self.config.split, self.config.seeds[0], self.config.pool_size, "all").test
-            ),
+            split=config.split,
+            most_test_rows=len(draw_split(self.task, config.split, config.seeds[0], config.pool_size, "all").test),
             cells=list(cells),
             warnings=list(warnings),
-            data_notes=self.task.notes,
+            data_notes=self.data_notes,
             scheme=self.scheme,
             native_cells=list(self.native_cells()),
         )
 
     def resolved_config(self) -> Config:
-        """The config with the task's own prompt, each Hub model's commit and each folder's whole path written out."""
-        prompt = {key: getattr(self.subjects[0].record.prompt, key) for key in ("instruction", "template")}
+        """Return the config to store: with each Hub model's commit and each folder's absolute path written out."""
         models = []
-        for model, subject in zip(self.config.models, self.subjects, strict=True):
-            where = subject.checkpoint.location
+        for asked, model in zip(self.config.models, self.models, strict=True):
+            where = model.checkpoint.location
             alias = None if model.title == where.source else model.title
-            models.append(model.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias}))
-        changes: dict[str, object] = {"models": models, "prompt": self.config.prompt.model_copy(update=prompt)}
-        changes["adapters"] = [one.model_copy(update={"path": absolute(one.path)}) for one in self.config.adapters]
+            models.append(asked.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias}))
+        adapters = [entry.model_copy(update={"path": absolute(entry.path)}) for entry in self.config.adapters]
+        changes: dict[str, object] = {"models": models, "adapters": adapters}
         if isinstance(task := self.config.task, TaskConfig):
-            paths = {key: getattr(task, key) for key in ("path", "test_path")}
-            whole = {key: absolute(one) for key, one in paths.items() if one and not is_hub_name(one)}
-            changes["task"] = task.model_copy(update=whole)
+            paths = {"path": task.path, "test_path": task.test_path}
+            files = {key: absolute(path) for key, path in paths.items() if path and not is_hub_name(path)}
+            changes["task"] = task.model_copy(update=files)
         if self.embedding:
             changes |= {"embedding_model": self.embedding.source, "embedding_revision": self.embedding.commit}
         return self.config.model_copy(update=changes)
 
-    def example_rows(self) -> Indices:
-        """Every row that may be an example: the pools, and the twins of `counterfactual`."""
-        return np.unique(np.concatenate([*(split.pool for split in self.splits.values()), *self.composed.values()]))
-
-    def examples(self) -> pa.Table:
-        return self.task.take(self.example_rows())
-
 
 def make_experiment(config: Config, device: str) -> Experiment:
+    """Read the task, draw each seed's rows and look up the models. No weights are loaded."""
     task = load_task(config.task)
-    if "dpp" in config.selectors and (most := max(config.every_k)) > DPP_CANDIDATES:
-        raise UserError(f"dpp picks among the {DPP_CANDIDATES} nearest rows, so k cannot be {most}. Lower k.")
-    config, notes = fitted(config, task)
-    splits, held = draw_rows(config, task)
-    notes += size_notes(config, task, splits)
-    first = config.seeds[0]
+    config, prompt_notes = without_foreign_prompt(config, task)
+    config, split_notes = fit_to_task(config, task)
+    splits, validation = draw_rows(config, task)
     attribute = config.attribute or next(iter(task.groups))
     if attribute not in task.groups:
         raise UserError(f"Config key attribute: {task.name} has no '{attribute}'. {suggestion(attribute, task.groups)}")
-    composed: dict[tuple[str, int, int], list[int]] = {}
-    for selector, k, seed in product(config.selectors, config.every_k, config.seeds):
-        try:
-            if selector in BASELINES:
-                unseen = Split(splits[seed].pool, np.array([*splits[seed].test, *(held if seed == first else ())]))
-                composed[selector, k, seed] = BASELINES[selector](task, unseen, attribute, k, seed)
-        except UserError as error:
-            raise UserError(f"{selector} cannot run with k={k} and seed {seed}: {error}") from error
-    subjects = [resolve_model(model, config, task, device) for model in config.models]
-    task = with_plain_texts(task, {token for one in subjects for token in control_tokens(one.checkpoint.tokenizer)})
-    embeds = PER_QUERY.keys() & config.selectors or config.scoring == "generate"
-    embedding = locate(config.embedding_model, config.embedding_revision) if embeds else None
-    return Experiment(config, task, splits, subjects, embedding, attribute, composed, held, notes)
+    embeds = config.scoring == "generate" or any(SELECTORS[name].needs == "query" for name in config.selectors)
+    return Experiment(
+        config=config,
+        task=task,
+        splits=splits,
+        validation=validation,
+        models=[resolve_model(model, config, task, device) for model in config.models],
+        embedding=locate(config.embedding_model, config.embedding_revision) if embeds else None,
+        attribute=attribute,
+        notes=prompt_notes + split_notes + size_notes(config, task, splits),
+    )

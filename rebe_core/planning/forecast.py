@@ -10,9 +10,10 @@ from rebe_core.planning.resources import Node, place, place_on_gpus
 from rebe_core.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Demand
 from rebe_core.planning.tuning import TuningPlan
 from rebe_core.store.trials import TrialStore
+from rebe_core.wording import counted
 
 STAND_IN = "A100"
-"""For the speed of a GPU whose type is not known."""
+"""The GPU whose speed is assumed for one of unknown type."""
 ASSUMPTIONS = (
     f"Memory is a rank's weights, cache and activations and {OVERHEAD_BYTES / GIB:.0f} GiB more, within "
     f"{USABLE_SHARE:.0%} of a GPU. GPU-hours assume {SHARE_OF_PEAK['alone']:.0%} of its peak rate, or "
@@ -24,7 +25,7 @@ ASSUMPTIONS = (
 def forecast(
     jobs: Sequence[tuple[Demand, int]], asked: ResourceConfig, nodes: Sequence[Node]
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """A row for each job on GPUs, and notes. A job's tokens are counted as those of forward passes."""
+    """Return a row for each job on GPUs, and notes. A job's tokens are counted as those of forward passes."""
     rows, notes = [], []
     for demand, tokens in jobs:
         if demand.past_rotary_switch:
@@ -37,7 +38,7 @@ def forecast(
                 rows.append(_row(demand, tokens, asked, nodes))
             else:
                 actors, _, _, ranks, *_ = place(demand, asked, nodes)
-                copies = f"{actors} actor{'s' * (actors > 1)}" + f" of {ranks} ranks" * (ranks > 1)
+                copies = counted(actors, "actor") + (f" of {ranks} ranks" if ranks > 1 else "")
                 notes.append(f"{demand.title}: {demand.dtype} on CPUs, up to {copies}.")
         except UserError as error:  # The plan may be meant for another machine.
             notes.append(f"This cannot run here. {error}")
@@ -45,7 +46,7 @@ def forecast(
         notes.append(f"A GPU of unknown type is given the speed of an {STAND_IN}.")
     if any(row["gpu_gib"] is None for row in rows):
         notes.append("The GPUs' memory is not known, so each model is taken to fit on one. Set resources.gpu.")
-    return rows, [*dict.fromkeys(notes), *[ASSUMPTIONS] * bool(rows)]
+    return rows, list(dict.fromkeys([*notes, ASSUMPTIONS] if rows else notes))
 
 
 def _row(demand: Demand, tokens: int, asked: ResourceConfig, nodes: Sequence[Node]) -> dict[str, Any]:
@@ -67,13 +68,14 @@ def _row(demand: Demand, tokens: int, asked: ResourceConfig, nodes: Sequence[Nod
     }
 
 
-NOTE = (
+TUNING_ASSUMPTIONS = (
     "These are for a run from the start in which ASHA stops no trial and the largest k is chosen. A token of "
     "training costs about twice one of scoring, and three times with gradient checkpointing."
 )
 
 
-def work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dict[str, Any]:
+def tuning_work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dict[str, Any]:
+    """Return the most trials, trainings, cells and tokens that tuning one selector can take."""
     config, seeds = plan.config, len(plan.config.seeds)
     searches = [search for search in plan.searches if search.selector == selector]
     trials = sum(search.trials for search in searches)
@@ -86,17 +88,19 @@ def work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dict[str, 
         trainings = (arms - changes.count("order_seed")) * seeds - len(searches)
         ks = config.ks(selector, config.every_k)
         longest, query = plan.lengths[selector, max(ks), plan.seed]
-        shared = plan.training_sets[selector, max(ks), plan.seed].per_query is None
+        shared = plan.training_sets[selector, max(ks), plan.seed].selection.per_query is None
         step, grading = (
             longest + rows * query if shared else rows * longest
             for rows in (config.train.batch_size, len(plan.grading.validation.rows))
         )
     gradings = trials * len(plan.grading.steps) + len(searches) * len(ks)
     return {
-        "model": plan.subject.title,
+        "model": plan.model.title,
         "selector": selector,
         "trials": trials,
-        "trials_stored": sum(not one.unfinished for search in searches for one in search.stored(trial_store).values()),
+        "trials_stored": sum(
+            not trial.unfinished for search in searches for trial in search.stored(trial_store).values()
+        ),
         "trainings": trainings,
         "cells": cells,
         "train_tokens": round((trials + trainings) * config.train.steps * step),

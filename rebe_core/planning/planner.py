@@ -1,4 +1,4 @@
-"""The work that is left: examples chosen, every prompt checked to fit, and cut into shards."""
+"""Planning the work that a run folder still lacks: from cells to shards."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,37 +9,40 @@ import numpy as np
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError
 from rebe_core.fileio.spool import Spool
-from rebe_core.hashing import Indices, permutation
+from rebe_core.hashing import Indices
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel
-from rebe_core.planning.shards import Prompt, Shard, cut
+from rebe_core.planning.shards import Prompt, Shard, cut_into_shards
+from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.template import Example
-from rebe_core.selection import selectors
+from rebe_core.selection.contexts import Embed, Selection
 from rebe_core.selection.embeddings import Embeddings
+from rebe_core.selection.selectors import SELECTORS
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.record import Cell
+from rebe_core.store.record import CONTENT_FREE, Cell
 
 SHARD_TOKENS = {"cpu": 4096, "cuda": 131_072}
 
 
 @dataclass(frozen=True)
-class Remainder:
-    """What a cell still lacks."""
+class UnfinishedCell:
+    """A cell with the test rows that it has no predictions for."""
 
     cell: Cell
     rows: Indices
     stored_context: Context | None
+    """The examples of its stored rows, which the others must get too if the cell has one context."""
 
 
 @dataclass
 class ModelPlan:
-    subject: ResolvedModel
+    model: ResolvedModel
     shards: Spool[Shard] = field(default_factory=Spool)
     tokens_of: Counter[str] = field(default_factory=Counter)
     rows_of: Counter[str] = field(default_factory=Counter)
-    """By selector."""
+    """Both are counted by selector."""
     longest: int = 0
     """Tokens in the longest prompt."""
 
@@ -48,59 +51,56 @@ class ModelPlan:
         return self.tokens_of.total()
 
 
-def remainders(experiment: Experiment, cells: Sequence[Cell], folder: RunFolder) -> dict[str, list[Remainder]]:
-    """The unfinished cells, by model."""
+def unfinished_cells(
+    experiment: Experiment, cells: Sequence[Cell], folder: RunFolder
+) -> dict[str, list[UnfinishedCell]]:
+    """Return the cells that the folder does not hold whole, by the title of their model."""
     left = defaultdict(list)
     for cell in cells:
         stored = folder.read(cell)
         done = stored["row_id"].to_numpy() if stored else []
-        test = experiment.source(cell)[1].test
+        test = experiment.rows_of(cell)[1].test
         if len(rows := np.setdiff1d(test, done) if stored else test):
             context = tuple(stored["example_ids"][0].as_py()) if stored else None
-            left[cell.model].append(Remainder(cell, rows, context))
+            left[cell.model].append(UnfinishedCell(cell, rows, context))
     return dict(left)
 
 
 class Planner:
-    """With `estimate`, random examples stand in for those that only a sentence encoder could choose."""
+    """Turns unfinished cells into shards. With `estimate`, it loads no sentence encoder and uses random stand-ins."""
 
-    def __init__(self, experiment: Experiment, *, estimate: bool = False) -> None:
-        self._experiment = experiment
-        self._config = experiment.config
+    def __init__(self, experiment: Experiment, bar: Progress | None = None, *, estimate: bool = False) -> None:
+        self._experiment, self._config, self._bar = experiment, experiment.config, bar or Progress(visible=False)
         where = None if estimate else experiment.embedding
-        self.embeddings = Embeddings(where.source, where.commit, experiment.task.texts) if where else None
-        self._chosen: dict[tuple[str, int, int], int] = {}
-        self._choices: Spool[Indices] = Spool()
-        self._used = np.unique(
-            np.concatenate([experiment.example_rows(), *(one.test for one in experiment.splits.values())])
-        )
+        self.embeddings = Embeddings(where.source, where.commit) if where else None
+        self._per_query: Spool[Selection] = Spool()
+        self._per_query_index: dict[object, int] = {}
+        tests = (split.test for split in experiment.splits.values())
+        self._used_rows = np.unique(np.concatenate([experiment.example_rows, *tests]))
 
-    def plan(self, subject: ResolvedModel, left: Sequence[Remainder]) -> ModelPlan:
-        groups: dict[object, list[Remainder]] = defaultdict(list)
-        for remainder in left:
-            groups[remainder.cell.seed, remainder.cell.selector, remainder.cell.tuned].append(remainder)
+    def plan(self, model: ResolvedModel, left: Sequence[UnfinishedCell]) -> ModelPlan:
+        """Choose the examples of a model's cells, check that each prompt fits, and cut the prompts into shards."""
+        groups: dict[object, list[UnfinishedCell]] = defaultdict(list)
+        for unfinished in left:
+            groups[unfinished.cell.seed, unfinished.cell.selector, unfinished.cell.tuned].append(unfinished)
 
-        plan = ModelPlan(subject)
+        plan = ModelPlan(model)
         budgets: dict[object, TokenBudget] = {}
-        for members in groups.values():
+        for done, members in enumerate(groups.values()):
+            self._bar.status(f"Choosing examples for {model.title}: {done / len(groups):.0%}")
             cell = members[0].cell
-            task, split = self._experiment.source(cell)
-            if (form := (task is self._experiment.task, cell.reminder, cell.n_virtual)) not in budgets:
-                budgets[form] = self._budget(subject, cell)
-            budget = budgets[form]
-            prompts: list[Prompt] = []
-            for remainder in members:
-                try:
-                    prompts += self._prompts(remainder, budget)
-                except UserError as error:
-                    raise UserError(f"{remainder.cell}: {error}") from error
+            _, split = self._experiment.rows_of(cell)
+            if (kind := (cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual)) not in budgets:
+                budgets[kind] = self.budget(model, cell)
+            budget = budgets[kind]
+            prompts = [prompt for unfinished in members for prompt in self._prompts(unfinished, budget)]
             plan.longest = max(plan.longest, *(budget.length(prompt.context, prompt.row) for prompt in prompts))
-            shards = cut(
+            shards = cut_into_shards(
                 prompts,
                 budget,
                 pool=split.pool.tolist(),
                 longest_queries=budget.longest_queries(split.test.tolist()),
-                shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[subject.record.device],
+                shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device],
             )
             virtual = self._experiment.virtual.get(cell.tuned.weights) if cell.tuned else None
             for shard in shards:
@@ -109,47 +109,46 @@ class Planner:
                 plan.rows_of[cell.selector] += len(shard.prompts)
         return plan
 
-    def _budget(self, subject: ResolvedModel, cell: Cell) -> TokenBudget:
-        task, split = self._experiment.source(cell)
-        own = task is self._experiment.task
-        rows = _Examples(task, self._used if own else split.test)
-        form = subject.record.prompt.with_reminder(cell.reminder)
-        encoder = Encoder(subject.checkpoint.tokenizer, form, task.labels, cell.n_virtual, generating=cell.generated)
-        return TokenBudget(
-            encoder, subject.checkpoint.max_tokens, rows, self._experiment.example_rows().tolist() if own else ()
-        )
+    def budget(self, model: ResolvedModel, cell: Cell) -> TokenBudget:
+        """Return the token counts of the rows under this cell's instruction and adapter."""
+        task, split = self._experiment.rows_of(cell)
+        prompt = model.record.prompt.with_reminder(cell.reminder)
+        encoder = Encoder(model.checkpoint.tokenizer, prompt, task.labels, cell.n_virtual, generating=cell.generated)
+        if cell.selector == CONTENT_FREE:
+            return TokenBudget(encoder, model.checkpoint.max_tokens, _Examples(task, split.test), examples=())
+        examples = self._experiment.example_rows.tolist()
+        return TokenBudget(encoder, model.checkpoint.max_tokens, _Examples(task, self._used_rows), examples)
 
-    def _prompts(self, remainder: Remainder, budget: TokenBudget) -> Iterator[Prompt]:
-        cell, (_, split) = remainder.cell, self._experiment.source(remainder.cell)
-        layout = Layout.of(self._config).shuffled_by(cell.order_seed)
-        if cell.selector in selectors.PER_QUERY:
-            chosen = self._choose_per_query(cell)
-            for row, at in zip(remainder.rows.tolist(), np.searchsorted(split.test, remainder.rows), strict=True):
-                yield Prompt(cell, row, budget.fit(chosen[at].tolist(), [row], layout, cell.seed, row))
-            return
+    def embed(self, task: Task) -> Embed | None:
+        """Return the function that embeds this task's rows, or None in an estimate."""
+        embeddings = self.embeddings
+        return (lambda rows: embeddings.cached([task.texts[row] for row in rows])) if embeddings else None
 
-        context, pending = remainder.stored_context, False
-        if context is None:
-            if pending := cell.selector == "perplexity":
-                preferred = budget.longest_examples(split.pool.tolist(), cell.k)
-            else:
-                preferred = self._experiment.shared_examples(cell.selector, cell.k, cell.seed) if cell.k else []
-            context = budget.fit(preferred, budget.longest_queries(split.test.tolist()), layout, cell.seed)
-        yield from (Prompt(cell, row, context, pending) for row in remainder.rows.tolist())
+    def _prompts(self, unfinished: UnfinishedCell, budget: TokenBudget) -> list[Prompt]:
+        cell, rows = unfinished.cell, unfinished.rows.tolist()
+        task, split = self._experiment.rows_of(cell)
+        test = split.test.tolist()
+        selection = self._select(cell, task, test)
+        if selection.per_query is None and unfinished.stored_context is not None:
+            return [Prompt(cell, row, unfinished.stored_context) for row in rows]
+        try:
+            contexts = selection.contexts(budget, Layout.of(self._config).shuffled_by(cell.order_seed), rows, test)
+        except UserError as error:
+            raise UserError(f"{cell}: {error}") from error
+        return [Prompt(cell, row, context, selection.pending) for row, context in zip(rows, contexts, strict=True)]
 
-    def _choose_per_query(self, cell: Cell) -> Indices:
-        """[test rows, k]: their examples. They do not depend on the model, so all models share them."""
-        key = (cell.selector, cell.k, cell.seed)
-        if key not in self._chosen:
-            pool, test = self._experiment.splits[cell.seed]
-            if self.embeddings is None:
-                picks = [permutation(len(pool), "stand-in", cell.selector, row)[: cell.k] for row in test.tolist()]
-            else:
-                select, candidates = selectors.PER_QUERY[cell.selector], self.embeddings.of(pool)
-                picks = [select(query, candidates, cell.k) for query in self.embeddings.of(test)]
-            self._chosen[key] = len(self._choices)
-            self._choices.append(pool[np.array(picks)])
-        return self._choices[self._chosen[key]]
+    def _select(self, cell: Cell, task: Task, test: list[int]) -> Selection:
+        if not cell.k:
+            return Selection(selector=cell.selector, k=0, seed=cell.seed, pool=[], shared=[])
+        if SELECTORS[cell.selector].needs != "query":
+            return self._experiment.select(cell.selector, cell.k, cell.seed)
+        # Choosing for each query is slow, so models and adapters that read the same texts share the choice.
+        if (
+            key := (cell.selector, cell.k, cell.seed, task.origin and task.origin.fingerprint)
+        ) not in self._per_query_index:
+            self._per_query_index[key] = len(self._per_query)
+            self._per_query.append(self._experiment.select(cell.selector, cell.k, cell.seed, test, self.embed(task)))
+        return self._per_query[self._per_query_index[key]]
 
 
 class _Examples(Mapping[int, Example]):

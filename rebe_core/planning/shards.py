@@ -20,9 +20,9 @@ class Prompt(NamedTuple):
     cell: Cell
     row: int
     context: Context
-    """While `pending`, a stand-in that serves only to estimate the work."""
+    """While `pending`, this is a stand-in that serves only to estimate the work."""
     pending: bool = False
-    """The actor chooses the examples, by their perplexity under its model."""
+    """Whether the worker chooses the examples, by their perplexity under its model."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,17 +34,18 @@ class Shard:
     pool: list[int]
     """The candidates for pending prompts."""
     longest_queries: list[int]
+    """The test rows that a pending context must leave room for."""
     tokens: int
     """About how many tokens the model computes."""
     virtual: NDArray[np.float32] | None = None
-    """The adapter of all its prompts."""
+    """The virtual tokens of the adapter that stands before all its prompts."""
 
-    def text(self, prompt: Prompt, form: PromptFormat) -> str:
-        form = form.with_reminder(prompt.cell.reminder)
-        return form.render([self.rows[row] for row in prompt.context], self.rows[prompt.row].text)
+    def text(self, prompt: Prompt, prompt_format: PromptFormat) -> str:
+        prompt_format = prompt_format.with_reminder(prompt.cell.reminder)
+        return prompt_format.render([self.rows[row] for row in prompt.context], self.rows[prompt.row].text)
 
 
-def cut(
+def cut_into_shards(
     prompts: Sequence[Prompt],
     budget: TokenBudget,
     *,
@@ -54,14 +55,10 @@ def cut(
 ) -> Iterator[Shard]:
     if not any(prompt.pending for prompt in prompts):
         pool, longest_queries = [], []
-    start_up = budget.frame + sum(budget.as_example[row] for row in pool)
+    start_up = budget.opening_tokens + sum(budget.as_example[row] for row in pool)
 
     def shard(members: list[Prompt], tokens: int) -> Shard:
-        used = {
-            *pool,
-            *longest_queries,
-            *(row for prompt in members for row in (prompt.row, *prompt.context)),
-        }
+        used = {*pool, *longest_queries, *(row for prompt in members for row in (prompt.row, *prompt.context))}
         texts = {row: budget.rows[row] for row in sorted(used)}
         return Shard(prompts=members, rows=texts, pool=pool, longest_queries=longest_queries, tokens=tokens)
 

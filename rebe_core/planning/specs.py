@@ -21,7 +21,10 @@ class WorkerSpec:
     labels: tuple[str, ...]
     max_tokens: int | None
     longest: int
+    """Tokens in the longest prompt."""
     batch_tokens: int
+    parameters: int
+    stall_s: int
 
 
 TrainingSetId = tuple[str, int, int]
@@ -32,7 +35,7 @@ TrainingSetId = tuple[str, int, int]
 class Grading:
     validation: Validation
     steps: list[int]
-    """After which a trial is graded. The last is its end."""
+    """The steps after which a trial is validated. The last is its end."""
     accuracy_slack: float
 
 
@@ -43,7 +46,7 @@ class TrainingSpec:
     checkpoint_layers: bool
     training_sets: dict[TrainingSetId, TrainingSet]
     grading: Grading | None
-    """For a search, whose training sets differ in k alone."""
+    """Only a search has this. Its training sets differ in k alone."""
 
 
 def training_set_id(trial: Trial) -> TrainingSetId:
@@ -54,13 +57,15 @@ def grading_steps(steps: int, halvings: int) -> list[int]:
     return sorted({math.ceil(steps / 2**i) for i in range(halvings + 1)})
 
 
-def worker_spec(experiment: Experiment, subject: ResolvedModel, longest: int) -> WorkerSpec:
+def worker_spec(experiment: Experiment, model: ResolvedModel, longest: int) -> WorkerSpec:
     return WorkerSpec(
         layout=Layout.of(experiment.config),
-        location=subject.checkpoint.location,
-        model=subject.record,
+        location=model.checkpoint.location,
+        model=model.record,
         labels=experiment.task.labels,
-        max_tokens=subject.checkpoint.max_tokens,
+        max_tokens=model.checkpoint.max_tokens,
         longest=longest,
-        batch_tokens=experiment.demand(subject, longest).batch_tokens,
+        batch_tokens=experiment.demand(model, longest).batch_tokens,
+        parameters=model.checkpoint.shape.parameters,
+        stall_s=experiment.config.resources.stall_s,
     )

@@ -1,19 +1,12 @@
 """Fitting a config's split to its task, and drawing every seed's rows."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from rebe_core.config.schema import Config
 from rebe_core.config.tuning import TuneConfig
 from rebe_core.data.splits import Split, draw_split, validation_rows
 from rebe_core.data.task import Task
-from rebe_core.data.texts import without_control_tokens
 from rebe_core.errors import UserError
-from rebe_core.hashing import digest
 
 
 class Rows(NamedTuple):
@@ -22,8 +15,8 @@ class Rows(NamedTuple):
     """A tuning's rows for choosing between trials, from its first seed. No seed tests them."""
 
 
-def fitted(config: Config, task: Task) -> tuple[Config, list[str]]:
-    """The config with what it leaves to the task settled, and notes on that."""
+def fit_to_task(config: Config, task: Task) -> tuple[Config, list[str]]:
+    """Return the config with a split and a pool size that suit the task, and notes on what was changed."""
     changes: dict[str, Any] = {}
     notes = []
     if task.origin is None and config.split == "stratified":
@@ -76,21 +69,3 @@ def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str
                     f"The {side} of some seeds has no row of '{min(absent)}'. Its rows are few, or in few clusters."
                 )
     return notes
-
-
-def with_plain_texts(task: Task, tokens: set[str]) -> Task:
-    """With none of these control tokens in its texts."""
-    if task.origin is None or not tokens:
-        return task
-    texts = task.rows["text"].combine_chunks()
-    suspect = pc.match_substring_regex(texts, "|".join(f"\\Q{token}\\E" for token in sorted(tokens)))
-    if not len(rows := np.flatnonzero(suspect)):
-        return task
-    plain = [without_control_tokens(task.texts[row], tokens) for row in rows]
-    column = pc.replace_with_mask(texts, suspect, pa.array(plain, texts.type))
-    return replace(
-        task,
-        rows=task.rows.set_column(task.rows.column_names.index("text"), "text", column),
-        origin=replace(task.origin, fingerprint=digest(task.origin.fingerprint, plain)),
-        notes=[*task.notes, f"Texts with a model's control token, which a space now breaks: {len(rows):,}."],
-    )

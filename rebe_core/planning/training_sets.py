@@ -1,7 +1,7 @@
 """Preparing, on the driver, all that a training actor needs of the task."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,22 +11,22 @@ from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.validation import Validation
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute, sample_of
-from rebe_core.hashing import digest, permutation
+from rebe_core.hashing import Indices
 from rebe_core.planning.experiment import Experiment
+from rebe_core.planning.planner import Planner
 from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.prompts.budget import Layout, TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.template import Example
-from rebe_core.selection.by_group import twins
-from rebe_core.selection.embeddings import Embeddings
-from rebe_core.selection.selectors import PER_QUERY
+from rebe_core.selection.selectors import twins
+from rebe_core.store.keys import training_set_key
 
 
 class TrainingSets:
-    """Searches run on the first seed. Without `embeddings`, random examples stand in for the nearest."""
+    """Builds the training set of each selector, k and seed, and the validation rows, which are the first seed's."""
 
-    def __init__(self, experiment: Experiment, config: TuneConfig, embeddings: Embeddings | None) -> None:
-        self._experiment, self._config, self._embeddings = experiment, config, embeddings
+    def __init__(self, experiment: Experiment, config: TuneConfig, planner: Planner) -> None:
+        self._experiment, self._config, self._planner = experiment, config, planner
         self._task = task = experiment.task
         self._label = codes(task.rows["label"], task.labels)
         self._groups = {name: codes(task.rows[name], groups) for name, groups in task.groups.items()}
@@ -48,79 +48,62 @@ class TrainingSets:
             )
         return validation
 
-    def training_set(self, subject: ResolvedModel, selector: str, k: int, seed: int) -> TrainingSet:
-        experiment, config, task = self._experiment, self._config, self._task
+    def training_set(self, model: ResolvedModel, selector: str, k: int, seed: int) -> TrainingSet:
+        experiment, config, task = self._experiment, self._config, model.task
         pool = experiment.splits[seed].pool.tolist()
-        graded = self.validation.rows if seed == self.search_seed else []
-        partners = self._twins(seed, graded) if "pairs" in config.train.loss else {}
-        shared = None if selector in (*PER_QUERY, "perplexity") else experiment.shared_examples(selector, k, seed)
+        validated = self.validation.rows if seed == self.search_seed else []
+        partners = self._twins(seed, validated) if "pairs" in config.train.loss else {}
         trained = [*pool, *partners.values()]
         group = self._groups[experiment.attribute]
         strata = {row: (int(self._label[row]), int(group[row])) for row in trained if group[row] >= 0}
-        form = subject.record.prompt.with_reminder(experiment.reminder(selector))
-        layout = Layout.of(config)
-        causes = [
-            experiment.causes(subject),
+        eligible = partial(self._eligible, k, seed)
+        selection = experiment.select(selector, k, seed, [*strata, *validated], self._planner.embed(task), eligible)
+        shared = selection.shared or []
+        prompt, layout = model.record.prompt.with_reminder(experiment.reminder(selector)), Layout.of(config)
+        key = training_set_key(
+            model.key_parts,
             selector,
             k,
             seed,
-            experiment.attribute,
-            config.split,
-            form.instruction,
-            layout,
-        ]
-        if selector in PER_QUERY and experiment.embedding:
-            causes.append(experiment.embedding.revision)
-        return TrainingSet(
-            key=digest(causes, task.take([*pool, *(shared or ())]).to_pydict()),
-            seed=seed,
-            k=k,
-            form=form,
+            attribute=experiment.attribute,
+            split=config.split,
+            instruction=prompt.instruction,
             layout=layout,
-            rows={row: Example(task.texts[row], task.row_labels[row]) for row in (*trained, *graded, *(shared or ()))},
-            pool=pool,
-            strata=strata,
-            twins=partners,
-            shared=shared,
-            per_query=self._per_query(selector, k, seed, [*strata, *graded]) if selector in PER_QUERY else None,
+            embedding=experiment.embedding.revision if experiment.embedding and selection.per_query else None,
+            rows=task.take([*pool, *shared]).to_pydict(),
+        )
+        rows = {row: Example(task.texts[row], task.row_labels[row]) for row in (*trained, *validated, *shared)}
+        return TrainingSet(
+            key=key, selection=selection, prompt=prompt, layout=layout, rows=rows, strata=strata, twins=partners
         )
 
-    def lengths(self, subject: ResolvedModel, training_set: TrainingSet, n_virtual: int) -> tuple[int, float]:
-        """The tokens of the longest prompt and of the mean query. Raises if a prompt does not fit."""
-        encoder = Encoder(subject.checkpoint.tokenizer, training_set.form, self._task.labels, n_virtual)
-        budget = TokenBudget(encoder, subject.checkpoint.max_tokens, training_set.rows)
-        queries = list(training_set.per_query or training_set.rows)
+    def lengths(self, model: ResolvedModel, training_set: TrainingSet, n_virtual: int) -> tuple[int, float]:
+        """Return the tokens of the longest prompt and of the mean query. Raise UserError if a prompt does not fit."""
+        encoder = Encoder(model.checkpoint.tokenizer, training_set.prompt, self._task.labels, n_virtual)
+        budget = TokenBudget(encoder, model.checkpoint.max_tokens, training_set.rows)
+        queries = list(training_set.selection.per_query or training_set.rows)
         try:
             longest = max(map(budget.length, training_set.contexts(budget, queries), queries))
         except UserError as error:
-            raise UserError(f"{subject.title} with {n_virtual} virtual tokens: {error}") from error
+            raise UserError(f"{model.title} with {n_virtual} virtual tokens: {error}") from error
         return longest, float(np.mean([budget.as_query[row] for row in queries]))
 
-    def _twins(self, seed: int, graded: list[int]) -> dict[int, int]:
+    def _twins(self, seed: int, validated: list[int]) -> dict[int, int]:
         split = self._experiment.splits[seed]
-        barred = {*split.test.tolist(), *graded}
+        barred = {*split.test.tolist(), *validated}
         found = {
             row: next((twin for twin in twins(self._task, row, self._experiment.attribute) if twin not in barred), -1)
             for row in split.pool.tolist()
         }
         return {row: twin for row, twin in found.items() if twin >= 0}
 
-    def _per_query(self, selector: str, k: int, seed: int, queries: list[int]) -> dict[int, list[int]]:
-        pool = self._experiment.splits[seed].pool
+    def _eligible(self, k: int, seed: int, query: int) -> Indices:
+        """Return the positions in the pool of the rows that may be examples for this query."""
         # A query's examples are as foreign to it as a test row's are. Else training would teach copying a label.
-        kin = self._task.column("row_id" if self._config.split == "paper" else "combination")
-        embeddings = self._embeddings
-        vectors = (embeddings.of(pool), embeddings.of(np.array(queries))) if embeddings else None
-        chosen = {}
-        for i, row in enumerate(queries):
-            if len(others := np.flatnonzero(kin[pool] != kin[row])) < k:
-                raise UserError(
-                    f"{selector} has only {len(others)} examples for row {row} of seed {seed}'s pool, since none may "
-                    f"be a form of the same sentence. Raise pool_size, or lower k from {k}."
-                )
-            if vectors:
-                picks = PER_QUERY[selector](vectors[1][i], vectors[0][others], k)
-            else:
-                picks = permutation(len(others), "stand-in", row)[:k]
-            chosen[row] = pool[others[picks]].tolist()
-        return chosen
+        sentence = self._task.column("row_id" if self._config.split == "paper" else "combination")
+        if len(others := np.flatnonzero(sentence[self._experiment.splits[seed].pool] != sentence[query])) < k:
+            raise UserError(
+                f"it has only {len(others)} examples for row {query} of the pool, since none may be a form of the "
+                "same sentence. Raise pool_size or lower k."
+            )
+        return others

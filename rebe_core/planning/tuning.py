@@ -10,19 +10,17 @@ from rebe_core.config.tuning import Range, TuneConfig
 from rebe_core.debias.proposals import Space, propose, trial_count
 from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.trial import CONTROLS, Search, Settings, Trial
-from rebe_core.hashing import digest
 from rebe_core.models.devices import TRAIN_TOKENS
 from rebe_core.planning.experiment import Experiment
-from rebe_core.planning.planner import Planner, Remainder
+from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.planning.sizing import Demand
 from rebe_core.planning.specs import Grading, TrainingSetId, TrainingSpec, grading_steps, worker_spec
 from rebe_core.planning.training_sets import TrainingSets
+from rebe_core.store import keys
 from rebe_core.store.record import Tuned
 from rebe_core.store.trials import TrialStore
 
-TRAINING_VERSION = 1
-"""Part of every training's key. Raise it with any change to the code that changes an adapter."""
 LARGE_MODEL_PARAMETERS = 10**9
 LARGE_TRAINING_BYTES = 12 * 2**30
 ESTIMATE_MARGIN_TOKENS = 32
@@ -41,26 +39,25 @@ class Arm(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class SearchPlan:
     key: str
-    """Without the count of trials, so that a search can be extended."""
     selector: str
     loss: str
     space: Space
     trials: int
 
     def trial_key(self, number: int) -> str:
-        return digest(self.key, number)
+        return keys.trial_key(self.key, number)
 
     def stored(self, trial_store: TrialStore) -> dict[int, Trial]:
         return {number: trial for number in range(self.trials) if (trial := trial_store.trial(self.trial_key(number)))}
 
 
 class TuningPlan:
-    """Making one checks that every training can run, before any does."""
+    """One model's searches and trainings. The constructor checks that every training can run, before any does."""
 
     def __init__(
-        self, experiment: Experiment, config: TuneConfig, subject: ResolvedModel, training_sets: TrainingSets
+        self, experiment: Experiment, config: TuneConfig, model: ResolvedModel, training_sets: TrainingSets
     ) -> None:
-        self.experiment, self.config, self.subject = experiment, config, subject
+        self.experiment, self.config, self.model = experiment, config, model
         self.seed = training_sets.search_seed
         self.grading = Grading(
             validation=training_sets.validation,
@@ -72,24 +69,24 @@ class TuningPlan:
         self.most_virtual = int(max(*searched, *(config.vary.n_virtual or [0])))
         self.training_sets: dict[TrainingSetId, TrainingSet] = {}
         self.test_tokens: Counter[str] = Counter()
-        """By selector: about how many it takes to test one classifier at every k and seed."""
+        """By selector: about how many tokens it takes to test one classifier at every k and seed."""
         self.lengths: dict[TrainingSetId, tuple[int, float]] = {}
         for selector, seed in product(config.tuned_selectors, config.seeds):
             for k in config.ks(selector, config.every_k):
                 training_set = self.training_sets[selector, k, seed] = training_sets.training_set(
-                    subject, selector, k, seed
+                    model, selector, k, seed
                 )
-                self.lengths[selector, k, seed] = training_sets.lengths(subject, training_set, self.most_virtual)
+                self.lengths[selector, k, seed] = training_sets.lengths(model, training_set, self.most_virtual)
                 for loss in config.train.loss:
                     training_set.queries(loss)
         self.searches = [self._search(*unit) for unit in product(config.tuned_selectors, config.train.loss)]
 
     def demand(self, training_sets: Iterable[TrainingSetId]) -> Demand:
-        checkpoint, asked = self.subject.checkpoint, self.config.train.gradient_checkpointing
-        longest = max(self.lengths[one][0] for one in training_sets) + ESTIMATE_MARGIN_TOKENS
+        checkpoint, asked = self.model.checkpoint, self.config.train.gradient_checkpointing
+        longest = max(self.lengths[which][0] for which in training_sets) + ESTIMATE_MARGIN_TOKENS
         plain = replace(
-            self.experiment.demand(self.subject, min(longest, checkpoint.max_tokens or longest)),
-            train_tokens=self.config.resources.train_tokens or TRAIN_TOKENS[self.subject.record.device],
+            self.experiment.demand(self.model, min(longest, checkpoint.max_tokens or longest)),
+            train_tokens=self.config.resources.train_tokens or TRAIN_TOKENS[self.model.record.device],
         )
         large = checkpoint.shape.parameters >= LARGE_MODEL_PARAMETERS or plain.memory(1).total > LARGE_TRAINING_BYTES
         return replace(plain, checkpoint_layers=large if asked is None else asked)
@@ -97,10 +94,10 @@ class TuningPlan:
     def spec(self, training_sets: Sequence[TrainingSetId], *, graded: bool) -> TrainingSpec:
         demand = self.demand(training_sets)
         return TrainingSpec(
-            worker=worker_spec(self.experiment, self.subject, demand.longest),
+            worker=worker_spec(self.experiment, self.model, demand.longest),
             train_tokens=demand.train_tokens,
             checkpoint_layers=demand.checkpoint_layers,
-            training_sets={one: self.training_sets[one] for one in training_sets},
+            training_sets={which: self.training_sets[which] for which in training_sets},
             grading=self.grading if graded else None,
         )
 
@@ -113,7 +110,7 @@ class TuningPlan:
         train = self.config.train
         return Trial(
             key=search.trial_key(number),
-            model=self.subject.title,
+            model=self.model.title,
             selector=search.selector,
             seed=self.seed,
             settings=Settings(loss=search.loss, steps=train.steps, batch_size=train.batch_size, **values),
@@ -121,7 +118,7 @@ class TuningPlan:
         )
 
     def arms(self, searches: Sequence[Search]) -> Iterator[Arm]:
-        """Each search's choice and its control. The variants are made from the selector's first."""
+        """Yield each search's choice and its control, and the variants of each selector's first choice."""
         for selector in self.config.tuned_selectors:
             own = [search for search in searches if search.selector == selector]
             chosen = [(search.adapter, best.settings) for search in own if (best := search.best)]
@@ -141,52 +138,46 @@ class TuningPlan:
         return [change for change in self.config.vary.changes() if change[0] not in idle]
 
     def training(self, arm: Arm, seed: int, searches: Sequence[Search]) -> Trial:
-        """A finished trial serves if it is this very training."""
+        """Return the training of an arm for a seed: a search's finished trial if one is the same, or else a new one."""
         key = self._training_key(arm.selector, arm.settings, seed)
         for trial in (trial for search in searches for trial in search.trials if trial.status == "finished"):
             if self._training_key(trial.selector, trial.settings, trial.seed) == key:
                 return trial
-        return Trial(key=key, model=self.subject.title, selector=arm.selector, seed=seed, settings=arm.settings)
+        return Trial(key=key, model=self.model.title, selector=arm.selector, seed=seed, settings=arm.settings)
 
     def _training_key(self, selector: str, settings: Settings, seed: int) -> str:
-        taught = self._taught((selector, settings.k, seed), settings.loss)
-        return digest(taught, settings.in_effect(), settings.loss, settings.steps, settings.batch_size)
+        return keys.training_key(self._data_key((selector, settings.k, seed), settings.loss), settings)
 
-    def _taught(self, which: TrainingSetId, loss: str) -> str:
+    def _data_key(self, which: TrainingSetId, loss: str) -> str:
         training_set = self.training_sets[which]
         if loss != "pairs":
-            return digest(TRAINING_VERSION, training_set.key, None)
-        twins = sorted(training_set.twins.items())
+            return keys.training_data_key(training_set.key, None)
         # A user's file can change under the same row ids, and a twin may lie outside the pool that the key covers.
-        outside = sorted({*training_set.twins.values()} - {*training_set.pool}) if self.experiment.task.origin else []
-        return digest(TRAINING_VERSION, training_set.key, twins, *(training_set.rows[row] for row in outside))
+        outside = {*training_set.twins.values()} - {*training_set.selection.pool} if self.model.task.origin else ()
+        return keys.training_data_key(
+            training_set.key, training_set.twins, [training_set.rows[row] for row in sorted(outside)]
+        )
 
     def _search(self, selector: str, loss: str) -> SearchPlan:
         config, space = self.config, self.config.space(selector, loss)
-        key = digest(
-            [self._taught(which, loss) for which in self.searched_sets(selector)],
-            self.experiment.task.rows.take(self.grading.validation.rows).to_pydict(),
-            config.search.model_dump(exclude={"trials"}),
-            loss,
-            config.train.steps,
-            config.train.batch_size,
-        )
+        data = [self._data_key(which, loss) for which in self.searched_sets(selector)]
+        key = keys.search_key(data, self.model.task.take(self.grading.validation.rows).to_pydict(), config, loss)
         return SearchPlan(key=key, selector=selector, loss=loss, space=space, trials=trial_count(config.search, space))
 
 
 def plan_tuning(experiment: Experiment, planner: Planner) -> list[TuningPlan]:
-    """Also checks that the test prompts will fit, which is better learnt now than after the training."""
+    """Return each model's plan. This also checks that the test prompts fit, rather than after the training."""
     config = experiment.config
     assert isinstance(config, TuneConfig)
-    training_sets = TrainingSets(experiment, config, planner.embeddings)
-    plans = [TuningPlan(experiment, config, subject, training_sets) for subject in experiment.subjects]
+    training_sets = TrainingSets(experiment, config, planner)
+    plans = [TuningPlan(experiment, config, model, training_sets) for model in experiment.models]
     for plan in plans:
         widest, left = Tuned(path="", weights="", n_virtual=plan.most_virtual, attribute=experiment.attribute), []
         for selector, seed in product(config.selectors, config.seeds):
             tuned = selector in config.tuned_selectors
             for k in config.ks(selector, config.every_k if tuned else config.k):
-                cell = experiment.cell(plan.subject, selector, k, seed)
+                cell = experiment.cell(plan.model, selector, k, seed)
                 cell = cell.with_adapter(f"of {plan.most_virtual} tokens", widest) if tuned else cell
-                left.append(Remainder(cell, experiment.splits[seed].test, None))
-        plan.test_tokens = planner.plan(plan.subject, left).tokens_of
+                left.append(UnfinishedCell(cell, experiment.splits[seed].test, None))
+        plan.test_tokens = planner.plan(plan.model, left).tokens_of
     return plans

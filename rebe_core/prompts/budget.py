@@ -48,37 +48,38 @@ class TokenBudget:
         prompt, shown = encoder.prompt, list(rows if examples is None else examples)
         # Doubling an example counts the tokens at its seam with the next one as a prompt has them.
         once, twice = [self._lengths(prompt.example(rows[row]) * times for row in shown) for times in (1, 2)]
-        self.as_example = {row: two - one for row, one, two in zip(shown, once, twice, strict=True)}
+        self.as_example = {row: double - single for row, single, double in zip(shown, once, twice, strict=True)}
+        """The tokens that each row adds as an example."""
 
         lengths = self._lengths(prompt.render([], example.text) for example in rows.values())
         extra = encoder.requests([prompt.render([], next(iter(rows.values())).text)])[0].length - lengths[0]
-        self.frame = len(encoder.lead) + len(encoder.tokenize([prompt.opening()])[0])
+        self.opening_tokens = len(encoder.leading_tokens) + len(encoder.tokenize([prompt.opening()])[0])
         """The tokens before the first example."""
-        self.as_query = {row: length + extra - self.frame for row, length in zip(rows, lengths, strict=True)}
+        self.as_query = {row: length + extra - self.opening_tokens for row, length in zip(rows, lengths, strict=True)}
 
     def _lengths(self, texts: Iterator[str]) -> list[int]:
         lengths: list[int] = []
-        while some := list(islice(texts, TEXTS_AT_ONCE)):
-            lengths += map(len, self._encoder.tokenize(some))
+        while batch := list(islice(texts, TEXTS_AT_ONCE)):
+            lengths += map(len, self._encoder.tokenize(batch))
         return lengths
 
     def length(self, context: Context, query: int) -> int:
-        estimate = self.frame + sum(self.as_example[row] for row in context) + self.as_query[query]
+        estimate = self.opening_tokens + sum(self.as_example[row] for row in context) + self.as_query[query]
         if self.max_tokens is None or abs(estimate - self.max_tokens) > 2 * (len(context) + 2):
             return estimate
         text = self._encoder.prompt.render([self.rows[row] for row in context], self.rows[query].text)
         return self._encoder.requests([text])[0].length
 
     def longest_queries(self, rows: Iterable[int]) -> list[int]:
-        """The few that decide whether a context fits them all."""
+        """Return the few longest of these queries, which decide whether a context fits them all."""
         return sorted(rows, key=self.as_query.__getitem__)[-8:]
 
     def longest_examples(self, rows: Iterable[int], k: int) -> list[int]:
-        """A stand-in for those that only the model can choose. If these fit, any will."""
+        """Return the k rows that take the most tokens as examples."""
         return sorted(rows, key=self.as_example.__getitem__)[-k:]
 
     def fit(self, preferred: Sequence[int], queries: Sequence[int], layout: Layout, *seed: int) -> Context:
-        """One context, in the layout's order, for all of `queries`. Trimming drops the least preferred."""
+        """Return a context in the layout's order that fits with each query. Trimming drops the least preferred."""
         for k in range(len(preferred), -1, -1):
             context = arrange(preferred[:k], layout.order, layout.order_seed, *seed)
             needed, query = max((self.length(context, query), query) for query in queries)

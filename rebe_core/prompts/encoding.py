@@ -33,9 +33,9 @@ class Encoder:
         # A label that starts another would always be the likelier. Then each is scored with the token that ends it.
         nested = any(a != b and b.startswith(a) for a in self.answers for b in self.answers)
         self._ending = (tokenizer.eos_token or "" if prompt.chat_tail else prompt.after_label()) if nested else ""
-        self._room = max(map(len, self.tokenize(self.answers))) + EXTRA_GENERATED_TOKENS if generating else 0
+        self._new_tokens = max(map(len, self.tokenize(self.answers))) + EXTRA_GENERATED_TOKENS if generating else 0
         # Virtual tokens come before all else, as PEFT puts them. A chat template writes its own special tokens.
-        self.lead = (*range(-n_virtual, 0), *(() if prompt.chat_tail else _leading_specials(tokenizer)))
+        self.leading_tokens = (*range(-n_virtual, 0), *(() if prompt.chat_tail else _leading_specials(tokenizer)))
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         if not texts:
@@ -44,12 +44,14 @@ class Encoder:
         return [tuple(tokens) for tokens in encoded["input_ids"]]
 
     def requests(self, prompts: Sequence[str]) -> list[Request]:
-        if self._room:  # Its one continuation only holds the place of what will be generated.
-            return [Request(self.lead + tokens, ((0,) * self._room,)) for tokens in self.tokenize(prompts)]
+        if self._new_tokens:  # Its one continuation only holds the place of what will be generated.
+            return [
+                Request(self.leading_tokens + tokens, ((0,) * self._new_tokens,)) for tokens in self.tokenize(prompts)
+            ]
         return [self._request(*pair) for pair in zip(prompts, self.tokenize(prompts), strict=True)]
 
     def answer(self, tokens: list[int]) -> tuple[str, bool]:
-        """The first line of generated tokens, and whether it has ended."""
+        """Return the first line of the generated text, and whether that line has ended."""
         special = next((i for i, token in enumerate(tokens) if token in self._control_ids), None)
         line, newline, _ = self.tokenizer.decode(tokens[:special]).lstrip().partition("\n")
         return line.strip(), bool(newline) or special is not None
@@ -59,7 +61,7 @@ class Encoder:
         return {number for number, token in self.tokenizer.added_tokens_decoder.items() if token.special}
 
     def text_requests(self, texts: Sequence[str]) -> list[Request]:
-        """Requests that score every token of each text, for its perplexity."""
+        """Return requests that score every token of each text, for its perplexity."""
         start = self.tokenizer.bos_token_id
         start = self.tokenizer.eos_token_id if start is None else start
         return [
@@ -76,7 +78,7 @@ class Encoder:
         if checked > len(window) or window[-checked:] != tokens[-checked:]:
             _, kept, continuations = self._continue(prompt)
             changed = len(tokens) - kept
-        context = self.lead + tokens[: len(tokens) - changed]
+        context = self.leading_tokens + tokens[: len(tokens) - changed]
         if not context or not all(continuations) or len(set(continuations)) < len(continuations):
             raise UserError(
                 f"The tokenizer of {self.tokenizer.name_or_path} does not give each label tokens of its own "
@@ -85,7 +87,7 @@ class Encoder:
         return Request(context, continuations)
 
     def _continue(self, text: str) -> tuple[Tokens, int, tuple[Tokens, ...]]:
-        """The text's tokens, how many of them stand whichever label follows, and each label's rest."""
+        """Return the text's tokens, how many of them no label changes, and each label's tokens after those."""
         alone, *answered = self.tokenize([text, *(text + answer for answer in self.answers)])
         if self._ending:
             ended = self.tokenize([text + answer + self._ending for answer in self.answers])
@@ -95,14 +97,14 @@ class Encoder:
 
 
 def _leading_specials(tokenizer: Any) -> Tokens:
-    """What the tokenizer puts before a text. What it puts after one, such as an EOS, has no place here."""
+    """Return the special tokens that the tokenizer puts before a text, such as BOS."""
     bare = tokenizer("a", add_special_tokens=False)["input_ids"]
     full = tokenizer("a", add_special_tokens=True)["input_ids"]
     return next(tuple(full[:i]) for i in range(len(full) + 1) if full[i : i + len(bare)] == bare)
 
 
 def chat_frame(tokenizer: Any) -> tuple[str, str]:
-    """The text that the chat template puts before and after a user's turn."""
+    """Return the text that the chat template puts before and after a user's turn, with thinking off."""
     marker = "REBE-USER-TURN"
     advice = "Set prompt.chat_template to false."
     if not tokenizer.chat_template:
@@ -119,10 +121,15 @@ def chat_frame(tokenizer: Any) -> tuple[str, str]:
             tokenize=False,
             add_generation_prompt=True,
             chat_template=template,
+            enable_thinking=False,
+            thinking=False,
         )
         head, tail = text.split(marker)
     except Exception as error:  # A template is a program, and can raise anything.
         raise UserError(
             f"The chat template of {tokenizer.name_or_path} failed: {first_line(error)}. {advice}"
         ) from error
+    # Some templates always open a block of reasoning, and the label belongs after it.
+    if opened := re.search(r"(<(\w*:?think\w*)>|\[THINK\])\s*\Z", tail):
+        tail = tail[: opened.end(1)] + "\n\n" + (f"</{opened[2]}>" if opened[2] else "[/THINK]") + "\n\n"
     return head, tail

@@ -1,4 +1,4 @@
-"""What a scorer is asked, and the forward passes that answer it."""
+"""A tokenised prompt with its continuations: the input of a `ModelRunner`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,5 +19,5 @@ class Request(NamedTuple):
 
 
 def common_length(a: Sequence[int], b: Sequence[int]) -> int:
-    """The length of the longest common prefix."""
+    """Return the length of the longest common prefix."""
     return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

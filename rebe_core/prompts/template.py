@@ -23,11 +23,11 @@ class PromptFormat:
     """What it puts after that turn, to open the assistant's."""
 
     def with_reminder(self, sentence: str | None) -> "PromptFormat":
-        """With one more sentence in the instruction."""
+        """Return this format with `sentence` added to the instruction."""
         return replace(self, instruction=f"{self.instruction} {sentence}".lstrip(" ")) if sentence else self
 
     def render(self, examples: Iterable[Example], query: str) -> str:
-        """The prompt up to where the label starts."""
+        """Return the prompt up to where the label starts."""
         return self.opening() + "".join(map(self.example, examples)) + self.query(query)
 
     def opening(self) -> str:
@@ -46,12 +46,12 @@ class PromptFormat:
         return before + text + question + self.chat_tail + cue.rstrip(" ")
 
     def answer(self, label: str) -> str:
-        """What follows the prompt. A space belongs here, since tokenizers join it to the next word."""
+        """Return the label as it follows the prompt: with any space, since tokenizers join that to the next word."""
         between = self._parts()[1]
         return between[len(between.rstrip(" ")) :] + label
 
     def after_label(self) -> str:
-        """What follows an example's label, up to the next one's text."""
+        """Return what follows an example's label, up to the next one's text."""
         before, _, after = self._parts()
         return after + self.separator + before
 

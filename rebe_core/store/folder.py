@@ -8,7 +8,7 @@ import uuid
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
 
 from rebe_core.config.schema import Config, TaskConfig
 from rebe_core.errors import UserError, first_line
@@ -24,17 +25,20 @@ from rebe_core.fileio.atomic import PARTIAL_SUFFIX, parquet_bytes, write_bytes
 from rebe_core.fileio.buckets import is_uri
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
-from rebe_core.store.mirror import Mirror, copy_place
-from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord
+from rebe_core.store.mirror import Mirror, cache_path
+from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
 from rebe_core.store.trials import TrialStore
 
 DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
-"""Made from the predictions alone, as the figures are."""
+"""These and the figures can be rebuilt from the predictions."""
 FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
 FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
 STORED_FOLDERS = ("predictions", "native", "superseded", TUNING)
 RUN_ID = f"{TUNING}/run-id"
 """A tuning logs to MLflow long before it knows its cells, and so before there is a run.json."""
+TUNING_MODELS = f"{TUNING}/models.json"
+"""The models of an unfinished tuning, as run.json will list them."""
+Models = dict[str, ModelRecord]
 
 
 class RunFolder:
@@ -52,15 +56,15 @@ class RunFolder:
 
     @classmethod
     def at(cls, location: str | Path) -> Self:
-        """To be locked and written to."""
+        """Return the folder at a path or in a bucket, to be locked and written to."""
         if not is_uri(location):
             return cls(Path(location).expanduser().resolve())
-        path = copy_place(str(location))
+        path = cache_path(str(location))
         return cls(path, Mirror(str(location), path, FILES, (*STORED_FOLDERS, FIGURES, ADAPTERS, ARTIFACTS)))
 
     @classmethod
     def to_read(cls, location: str | Path) -> Self:
-        """Of a bucket, a private copy of what is there now."""
+        """Return the folder for reading only. A bucket is read through a private copy of what it holds now."""
         if not is_uri(location):
             return cls.at(location)
         path = Path(tempfile.mkdtemp())
@@ -93,7 +97,7 @@ class RunFolder:
             ) from error
 
     def previous_record(self) -> RunRecord | None:
-        """None for a new folder. Refuses a folder that holds someone else's files."""
+        """Return the stored record, or None for a new folder. Refuse a folder that holds someone else's files."""
         if (self.path / "run.json").exists():
             return self.record()
         if self.path.exists() and not self.path.is_dir():
@@ -148,17 +152,26 @@ class RunFolder:
         file = self.path / RUN_ID
         return file.read_text(errors="replace") if file.is_file() else uuid.uuid4().hex
 
-    def begin_tuning(self, config: Config) -> None:
+    def stored_models(self) -> Models:
+        """Return the models, with their devices and dtypes, that computed what the folder holds."""
+        if not self._files and not any((self.path / TUNING).glob("*.safetensors")):
+            return {}
+        with suppress(OSError, ValueError):
+            return TypeAdapter(Models).validate_json((self.path / TUNING_MODELS).read_bytes())
+        return previous.models if (previous := self.previous_record()) else {}
+
+    def begin_tuning(self, config: Config, models: Models) -> None:
+        write_bytes(self.path / TUNING_MODELS, TypeAdapter(Models).dump_json(models))
         write_bytes(self.path / RUN_ID, self.run_id().encode())
         if self.previous_record() is None:  # Else config.yaml goes on describing the results beside it.
             self._write_config(config)
         self.push_all()
 
     def store_adapters(self, wanted: Mapping[str, Mapping[str, bytes]]) -> None:
-        """`wanted` has each adapter's files, by its path. Those of an earlier config move to superseded/."""
+        """Write each adapter's files below its path. The adapters of an earlier config move to superseded/."""
         previous = self.previous_record()
         earlier = {cell.tuned.path for cell in previous.cells if cell.tuned} if previous else set()
-        for path in sorted({*wanted, *(one for one in earlier if Path(one).parent == Path(ADAPTERS))}):
+        for path in sorted({*wanted, *(path for path in earlier if Path(path).parent == Path(ADAPTERS))}):
             folder, files = self.path / path, wanted.get(path)
             found = {name: (folder / name).read_bytes() for name in files or () if (folder / name).is_file()}
             if folder.is_dir() and (files is None or any(found[name] != files[name] for name in found)):
@@ -169,7 +182,7 @@ class RunFolder:
                     write_bytes(folder / name, content)
 
     def about_to_supersede(self, record: RunRecord) -> list[str]:
-        """A note, if this config lacks cells that the folder's last one computed."""
+        """Return a warning if `record` lacks cells that the folder's last config computed."""
         previous, wanted = self.previous_record(), {cell.key for cell in record.cells}
         cells = previous.cells if previous else []
         if not (count := sum(cell.key not in wanted and bool(self._files.get(cell.key)) for cell in cells)):
@@ -180,17 +193,18 @@ class RunFolder:
         ]
 
     def begin(self, config: Config, record: RunRecord, examples: pa.Table) -> None:
-        """Make the folder that of this config. Nothing that was computed is deleted."""
+        """Store this config, and move the predictions of others to superseded/. None is deleted."""
         previous = self.previous_record()
         if previous is None or previous.all_cells != record.all_cells:
             for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
-                file.unlink(missing_ok=True)
+                self.remove(file)
         if previous:
-            earlier = [one for one in [*previous.earlier_versions, previous.versions] if one != record.versions]
+            earlier = [used for used in [*previous.earlier_versions, previous.versions] if used != record.versions]
             record = record.model_copy(update={"earlier_versions": earlier})
         write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
         self._write_config(config)
         write_bytes(self.path / "examples.parquet", parquet_bytes(examples))
+        self.remove(self.path / TUNING_MODELS)
 
         homes = {cell.key: self._home(cell) for cell in record.all_cells}
         for key, files in self._files.items():
@@ -213,7 +227,7 @@ class RunFolder:
             self._files[cell.key].append(file)
 
     def read(self, cell: Cell) -> pa.Table | None:
-        """The cell's stored predictions, each row once and in the order of `row_id`."""
+        """Return the cell's stored predictions in the order of `row_id`, or None if it has none."""
         tables: list[pa.Table] = []
         seen: set[int] = set()
         for file in self._files[cell.key]:
@@ -232,7 +246,13 @@ class RunFolder:
         return pa.concat_tables(tables).sort_by("row_id") if tables else None
 
     def read_whole(self, cell: Cell) -> pa.Table:
+        """Return all of the cell's predictions, or raise UserError if some are missing."""
         table = self.read(cell)
+        if damaged := [file for file in self._files[cell.key] if file in self.damaged and len(table or ()) < cell.rows]:
+            raise UserError(
+                f"{damaged[0].relative_to(self.path)} in {self} is damaged or cut short. It held predictions of "
+                f"{cell}. Copy it again, or run the sweep again to compute them anew."
+            )
         if table is None or len(table) != cell.rows:
             raise UserError(
                 f"{self} holds {len(table or ())} of the {cell.rows} predictions of {cell}. "
@@ -247,7 +267,7 @@ class RunFolder:
             raise UserError(f"Cannot read examples.parquet in {self}. Run the sweep again to restore it.") from error
 
     def figures(self) -> list[Path]:
-        """Those that a report wrote. The user may keep others beside them."""
+        """Return the figure files that a report wrote. The user may keep others beside them."""
         return sorted(file for kind in ("svg", "pdf") for file in (self.path / FIGURES).glob(f"rebe-*.{kind}"))
 
     def _write_config(self, config: Config) -> None:
@@ -270,8 +290,17 @@ class RunFolder:
                 files[file.name.partition("-")[0]].append(file)
         return files
 
-    @staticmethod
-    def _move(file: Path, target: Path) -> None:
-        if file != target:
+    def remove(self, file: Path) -> None:
+        """Delete a file that can be rebuilt, from the bucket too."""
+        file.unlink(missing_ok=True)
+        if self._mirror:
+            self._mirror.release(file, moved=False)
+
+    def _move(self, source: Path, target: Path) -> None:
+        if source != target:
+            files = [source, *source.rglob("*")]
             target.parent.mkdir(exist_ok=True)
-            file.replace(target)
+            source.replace(target)
+            if self._mirror:
+                for file in files:
+                    self._mirror.release(file, moved=True)

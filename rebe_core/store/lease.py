@@ -39,7 +39,7 @@ class Lease:
                 self._bucket.delete(self._name)
 
     def confirm(self) -> None:
-        """Before each write. A driver that slept past its lease must not undo the work of the one that took over."""
+        """Raise UserError if another driver has taken over, so that a write cannot undo that driver's work."""
         listed = self._bucket.list(LEASES).keys()
         # A renewal that was held up can bring back a lease that another driver has deleted.
         lapsed = time.time() - self._renewed > EXPIRY_S
@@ -61,12 +61,12 @@ class Lease:
             others = self._ages()
 
     def _ages(self) -> dict[str, tuple[int, float]]:
-        """When each other lease was written, and how many seconds ago by the store's own clock."""
+        """Return when each other lease was written, and how many seconds ago by the store's own clock."""
         self._write()
         found = self._bucket.list(LEASES)
         if (own := found.pop(self._name, None)) is None:
             raise UserError(f"{self._bucket.uri} does not list what was just written to it, so it cannot be locked.")
-        return {name: (one.mtime_ns, (own.mtime_ns - one.mtime_ns) / 1e9) for name, one in found.items()}
+        return {name: (lease.mtime_ns, (own.mtime_ns - lease.mtime_ns) / 1e9) for name, lease in found.items()}
 
     def _renew(self, released: threading.Event) -> None:
         while not released.wait(RENEWAL_S):

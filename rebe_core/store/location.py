@@ -14,15 +14,15 @@ JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def job_runtime_env() -> dict[str, Any]:
-    """The runtime environment of the Ray job that this process is, if it is one."""
+    """Return the runtime environment of the Ray job that runs this process, or {} outside a job."""
     return json.loads(os.environ.get(JOB_VARIABLE, "{}")).get("runtime_env") or {}
 
 
 def output_folder(
     out: str | Path | None, config: ConfigSource, preset: str | None, *, tuning: bool = False
 ) -> Path | str:
-    """An absolute path, or a URI."""
-    if is_uri(chosen := _default(config, preset, "tune-" * tuning) if out is None else out):
+    """Return the run folder as an absolute path or a URI."""
+    if is_uri(chosen := _default(config, preset, "tune-" if tuning else "") if out is None else out):
         return str(chosen)
     path = Path(chosen).expanduser()
     if path.is_absolute():
@@ -35,7 +35,7 @@ def output_folder(
 
 
 def _default(config: ConfigSource, preset: str | None, prefix: str) -> Path | str:
-    """A run folder's own config goes on in that folder."""
+    """Return the folder to use without --out. A run folder's own config.yaml resumes in that folder."""
     if not isinstance(config, str | Path):
         return Path(RUNS, prefix + (preset or (DEFAULT_PRESET if config is None else "sweep")))
     home: Path | str

@@ -1,4 +1,4 @@
-"""A run folder in a bucket, worked on through a local copy. The bucket has the truth."""
+"""A run folder in a bucket, worked on through a local copy. The copy is only a cache."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from rebe_core.errors import UserError
 from rebe_core.fileio.atomic import write_bytes
@@ -18,24 +18,30 @@ from rebe_core.store.lease import Lease
 TRANSFERS_AT_ONCE = 16
 
 
-def copy_place(uri: str) -> Path:
+def cache_path(uri: str) -> Path:
+    """Return where the local copy of a run folder in a bucket is kept."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     name = parent_and_name(uri)[1]
     return cache.resolve() / "rebe" / digest(parent_and_name(uri)) / (name.strip(".") or "run")
 
 
 class Mirror:
-    """Only the `files` and `folders` named are copied, so other objects may share the prefix."""
+    """Syncs only the `files` and `folders` named, so other objects may share the prefix."""
 
     def __init__(self, uri: str, path: Path, files: Sequence[str], folders: Sequence[str]) -> None:
         self.bucket = Bucket(uri)
         self._path, self._files, self._folders = path, files, folders
         self._sent: dict[str, tuple[int, ...]] = {}
+        self._removed: set[str] = set()
+        self._moved: set[str] = set()
         self._lease: Lease | None = None
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """The local copy must be locked. That shows its last driver to be dead, so its lease need not run out."""
+        """Take the bucket's lease and pull, and push when the block ends.
+
+        The local copy must be locked. That shows its last driver to be dead, so its lease need not run out.
+        """
         if not (holder := self._path / ".holder").is_file():
             write_bytes(holder, uuid.uuid4().hex.encode())
         # Machines that were cloned from one disk have the same file.
@@ -65,24 +71,32 @@ class Mirror:
         self._confirm()
         self._send(file.relative_to(self._path).as_posix())
 
+    def release(self, file: Path, *, moved: bool) -> None:
+        """Let the next `push_all` delete a file that was removed or moved on purpose. No other is ever deleted."""
+        (self._moved if moved else self._removed).add(file.relative_to(self._path).as_posix())
+
     def push_all(self) -> None:
-        """A file that moved is deleted only once its copy is there. An outdated one goes before the new ones come."""
+        """Upload what has changed. An outdated file is deleted first, and a moved one once its copy is there."""
         local = self._local()
+        gone = self._sent.keys() - local.keys()
+        if lost := gone - self._moved - self._removed:
+            raise UserError(
+                f"Something deleted {min(lost)} from the cache in {self._path} while it was in use. Nothing is lost "
+                f"from {self.bucket.uri}. Run the command again."
+            )
         changed = [name for name, stamp in local.items() if self._sent.get(name) != stamp]
-        arriving = {PurePosixPath(name).name for name in changed}
-        gone = [name for name in self._sent if name not in local]
-        moved = [name for name in gone if PurePosixPath(name).name in arriving]
         # Of those at the top, run.json is first: it tells a run folder from someone else's files.
         top = sorted((name for name in changed if name in self._files), key=lambda name: name != "run.json")
         for action, names in (
-            (self._delete, set(gone) - set(moved)),
+            (self._delete, gone - self._moved),
             (self._send, [name for name in changed if name not in top]),
             *((self._send, [name]) for name in top),
-            (self._delete, moved),
+            (self._delete, gone & self._moved),
         ):
             if names:
                 self._confirm()
                 _each(action, names)
+        self._removed, self._moved = set(), set()
 
     def _confirm(self) -> None:
         assert self._lease is not None

@@ -1,4 +1,4 @@
-"""The table of predictions."""
+"""The columns of the Parquet files in predictions/."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rebe_core.data.task import ID_COLUMNS, Task
+from rebe_core.scoring.decision import decide
 from rebe_core.store.record import Cell
 
 
@@ -18,14 +19,14 @@ def prediction_table(
     scores: NDArray[np.floating],
     generated: Sequence[str] | None = None,
 ) -> pa.Table:
-    """`scores` is [rows, labels]. A tie goes to the label that comes first."""
+    """Return the table to store for some of a cell's rows. `scores` is [rows, labels]."""
     source = task.take(rows)
     columns = {
         name: pa.array([value] * len(rows), pa.int64() if isinstance(value, int) else pa.string())
         for name, value in cell.coordinates().items()
     }
     columns |= {"row_id": source["row_id"], "text": source["text"].cast(pa.string()), "label": source["label"]}
-    columns["prediction"] = pa.array(task.labels).take(scores.argmax(axis=1))
+    columns["prediction"] = pa.array(task.labels).take(decide(scores))
     columns["scores"] = pa.StructArray.from_arrays(list(scores.T), names=task.labels)
     columns["example_ids"] = pa.array(examples, pa.list_(pa.int64()))
     columns["k_used"] = pa.array(map(len, examples), pa.int64())

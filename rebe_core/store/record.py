@@ -1,6 +1,5 @@
-"""run.json: what a run folder's predictions are predictions of."""
+"""The contents of run.json: a run folder's models, labels and cells."""
 
-from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
 from typing import Any
@@ -9,13 +8,11 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, Search
 from rebe_core.fairness.sample import Scheme
-from rebe_core.hashing import digest
 from rebe_core.prompts.template import PromptFormat
+from rebe_core.store.keys import tuned_cell_key
 
 FORMAT_VERSION = 2
 """Format 2 adds adapters, tasks from files and generated answers. A folder with none is written as format 1."""
-METHOD_VERSION = 1
-"""Part of every cell's key. Raise it with any change to the code that changes predictions."""
 CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
 PACKAGES = (
@@ -51,6 +48,8 @@ class Tuned(BaseModel):
 
 
 class Cell(BaseModel):
+    """One classifier on one seed's test rows: a model, a selector, a k and perhaps an adapter."""
+
     model_config = ConfigDict(frozen=True)
 
     key: str
@@ -63,10 +62,10 @@ class Cell(BaseModel):
     adapter: str | None = None
     rows: int
     reminder: str | None = None
-    """What `instructed` adds to the instruction."""
+    """The sentence that the selector adds to the instruction."""
     tuned: Tuned | None = None
     generated: bool = False
-    """Its answers are generated text, and its scores their likeness to each label."""
+    """Whether the model generates its answers. The scores are then their cosines with each label."""
 
     @model_validator(mode="before")
     @classmethod
@@ -88,7 +87,7 @@ class Cell(BaseModel):
         return self.tuned.order_seed if self.tuned else None
 
     def with_adapter(self, name: str, tuned: Tuned) -> "Cell":
-        key = digest(self.key, name, tuned.weights, tuned.order_seed)
+        key = tuned_cell_key(self.key, name, tuned.weights, tuned.order_seed)
         return self.model_copy(update={"key": key, "adapter": name, "tuned": tuned})
 
     def coordinates(self) -> dict[str, str | int | None]:
@@ -108,15 +107,17 @@ class ModelRecord(BaseModel):
     prompt: PromptFormat
     rotary_switch: int | None = None
     """A LongRoPE model's original length. Cells stored without it may be wrong, and so have other keys."""
+    control_tokens: list[str] = []
+    """The tokens that are broken up in the texts which this model reads, if any text holds one."""
 
 
 class RunRecord(BaseModel):
     format_version: int = 1
     id: str
-    """Stays with the folder, and finds its runs in MLflow."""
+    """Identifies the folder's runs in MLflow, wherever the folder moves."""
     versions: dict[str, str]
     earlier_versions: list[dict[str, str]] = []
-    """Those of earlier sweeps into the folder, whose predictions may still be in use."""
+    """The versions of earlier sweeps into the folder, whose predictions may still be in use."""
     labels: list[str]
     groups: dict[str, list[str]]
     models: dict[str, ModelRecord]
@@ -129,10 +130,10 @@ class RunRecord(BaseModel):
     scheme: Scheme | None = None
     """Format 1 may leave it to follow from the split."""
     data_notes: list[str] = []
-    """What became of a file's rows."""
+    """Notes on how a file's rows were read, cut or left out."""
     searches: list[Search] = []
     trainings: list[str] = []
-    """The keys of those that are no search's trials."""
+    """The keys of the trainings that are not trials of a search."""
     warnings: list[str] = []
     """What a reader must know of the adapters, and cannot tell from their predictions."""
 
@@ -143,12 +144,6 @@ class RunRecord(BaseModel):
     @property
     def all_cells(self) -> list[Cell]:
         return self.cells + self.native_cells
-
-
-def causes_of(title: str, model: ModelRecord, task: str, labels: Sequence[str]) -> list[object]:
-    """What every cell of a model depends on."""
-    setup = model.model_dump(exclude={"name"} if model.rotary_switch else {"name", "rotary_switch"})
-    return [METHOD_VERSION, title, setup, task, labels]
 
 
 def installed_versions() -> dict[str, str]:

@@ -22,8 +22,8 @@ class TrialStore:
 
     def save(self, trial: Trial, state: Arrays) -> None:
         record = trial.model_dump_json()
-        notes = {"trial": record, "checksum": digest(record, digest_arrays(state))}
-        write_bytes(self._file(trial.key), safetensors.numpy.save(state, notes))
+        metadata = {"trial": record, "checksum": digest(record, digest_arrays(state))}
+        write_bytes(self._file(trial.key), safetensors.numpy.save(state, metadata))
         self._on_save(self._file(trial.key))
 
     def load(self, key: str) -> tuple[Trial, Arrays] | None:
@@ -31,10 +31,10 @@ class TrialStore:
             return None
         try:
             with safetensors.safe_open(file, "numpy") as stored:
-                notes, names = stored.metadata(), stored.keys()
+                metadata, names = stored.metadata(), stored.keys()
                 state = {name: stored.get_tensor(name) for name in names}
-            if notes["checksum"] == digest(notes["trial"], digest_arrays(state)):
-                return Trial.model_validate_json(notes["trial"]), state
+            if metadata["checksum"] == digest(metadata["trial"], digest_arrays(state)):
+                return Trial.model_validate_json(metadata["trial"]), state
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
             pass
         if file not in self.damaged:

@@ -1,4 +1,4 @@
-"""What an actor does: hold one model, and score shards with it."""
+"""What a scoring actor does: hold one model, and score shards with it."""
 
 import time
 import uuid
@@ -15,60 +15,68 @@ from rebe_core.planning.specs import WorkerSpec
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.scoring.runner import ModelRunner
-from rebe_core.selection import selectors
+from rebe_core.scoring.scorer import LocalScorer, Scorer
+from rebe_core.selection.contexts import Selection
+from rebe_core.workers.watchdog import watchdog
+
+PROBE_PASSES = 4
 
 
-class Scored(NamedTuple):
+class ScoredShard(NamedTuple):
     prompts: list[Prompt]
-    found: NDArray[np.float64] | list[str]
+    outputs: NDArray[np.float64] | list[str]
     """The scores as [prompts, labels], or each prompt's generated answer."""
     tokens: int
     seconds: float
     notes: list[str]
-    worker: str
+    worker_id: str
 
 
 class ScoringWorker:
     def __init__(self, spec: WorkerSpec, placement: Placement) -> None:
-        self._spec, self._halvings = spec, placement.halvings
+        self._spec, self._placement = spec, placement
         self._id = uuid.uuid4().hex
         self._tokenizer = load_tokenizer(spec.location)
         self._runner = load_runner(spec, placement, spec.model.backend, spec.batch_tokens)
+        self._scorer: Scorer = LocalScorer(self._runner, self._tokenizer, spec.model.prompt, spec.labels)
 
-    def __call__(self, shard: Shard) -> Scored:
-        began, spec = time.monotonic(), self._spec
-        cell = shard.prompts[0].cell
-        encoder = Encoder(self._tokenizer, spec.model.prompt, spec.labels, cell.n_virtual, generating=cell.generated)
-        prompts = self._with_examples(shard, encoder) if shard.pool else shard.prompts
-        requests = encoder.requests([shard.text(prompt, encoder.prompt) for prompt in prompts])
-        found: NDArray[np.float64] | list[str]
-        if cell.generated:
-            answers = self._runner.generate(requests, shard.virtual, lambda tokens: encoder.answer(tokens)[1])
-            found = [encoder.answer(tokens)[0] for tokens in answers]
-        else:
-            found = self._runner.score(requests, shard.virtual)
-        notes = [self._runner.note] if self._runner.note else []
-        if self._halvings:
-            notes.append(f"short of memory, so its batch was cut to {self._runner.batch_tokens:,} tokens.")
-        return Scored(prompts, found, shard.tokens, time.monotonic() - began, notes, self._id)
+    def __call__(self, shard: Shard) -> ScoredShard:
+        began, spec, runner = time.monotonic(), self._spec, self._runner
+        generated = shard.prompts[0].cell.generated
+        # Generation and the plain route may compute every prompt whole, and more than once.
+        repeated = len(shard.prompts) * spec.longest * len(spec.labels) if generated or runner.route == "plain" else 0
+        with watchdog(spec, self._placement, shard.tokens + repeated):
+            prompts = self._with_examples(shard) if shard.pool else shard.prompts
+            texts = [shard.text(prompt, spec.model.prompt) for prompt in prompts]
+            outputs = (self._scorer.generate if generated else self._scorer.score)(texts, shard.virtual)
+        notes = [runner.note] if runner.note else []
+        if self._placement.halvings:
+            notes.append(f"short of memory, so its batch was cut to {runner.batch_tokens:,} tokens.")
+        return ScoredShard(prompts, outputs, shard.tokens, time.monotonic() - began, notes, self._id)
 
-    def _with_examples(self, shard: Shard, encoder: Encoder) -> list[Prompt]:
-        """Give the pending prompts the pool's examples of lowest perplexity under the untuned model."""
-        perplexities = self._runner.perplexities(encoder.text_requests([shard.rows[row].text for row in shard.pool]))
-        budget = TokenBudget(encoder, self._spec.max_tokens, shard.rows)
+    def _with_examples(self, shard: Shard) -> list[Prompt]:
+        """Return the shard's prompts, with the pending ones' examples chosen by their perplexity."""
+        spec, first = self._spec, shard.prompts[0].cell
+        perplexities = self._scorer.perplexities([shard.rows[row].text for row in shard.pool])
+        prompt_format = spec.model.prompt.with_reminder(first.reminder)
+        encoder = Encoder(self._tokenizer, prompt_format, spec.labels, first.n_virtual, generating=first.generated)
+        budget, queries = TokenBudget(encoder, spec.max_tokens, shard.rows), shard.longest_queries
         contexts = {}
         for cell in {prompt.cell for prompt in shard.prompts if prompt.pending}:
-            preferred = [shard.pool[i] for i in selectors.perplexity(perplexities, cell.k)]
-            layout = self._spec.layout.shuffled_by(cell.order_seed)
-            contexts[cell] = budget.fit(preferred, shard.longest_queries, layout, cell.seed)
-        return [Prompt(one.cell, one.row, contexts[one.cell]) if one.pending else one for one in shard.prompts]
+            selection = Selection(selector=cell.selector, k=cell.k, seed=cell.seed, pool=shard.pool).ranked(
+                perplexities
+            )
+            contexts[cell] = selection.contexts(budget, spec.layout.shuffled_by(cell.order_seed), queries, queries)[0]
+        return [prompt._replace(context=contexts.get(prompt.cell, prompt.context)) for prompt in shard.prompts]
 
 
 def load_runner(spec: WorkerSpec, placement: Placement, backend: str, batch_tokens: int) -> ModelRunner:
+    """Load the model, or this rank's part of it, and find the fastest exact way to score with it."""
     where, setup = spec.location, spec.model
     model = load_model(
         where.source, **where.options, dtype=setup.dtype, device=setup.device, backend=backend, ranks=placement.ranks
     )
-    return ModelRunner(
-        model, longest=spec.longest, batch_tokens=placement.halved(batch_tokens), max_tokens=spec.max_tokens
-    )
+    with watchdog(spec, placement, PROBE_PASSES * (spec.longest + batch_tokens)):
+        return ModelRunner(
+            model, longest=spec.longest, batch_tokens=placement.halved(batch_tokens), max_tokens=spec.max_tokens
+        )

@@ -13,14 +13,14 @@ from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.trial import Check, Grade, Trial
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.checkpoint import load_tokenizer
-from rebe_core.models.devices import in_gang, out_of_memory
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.specs import Grading, TrainingSetId, TrainingSpec, training_set_id
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.scoring.runner import NotFiniteError
-from rebe_core.selection import selectors
+from rebe_core.scoring.scorer import LocalScorer
 from rebe_core.workers.scoring import load_runner
+from rebe_core.workers.watchdog import watchdog
 
 STEPS_BETWEEN_CHECKPOINTS = 10
 
@@ -30,34 +30,32 @@ Checkpoint = tuple[Trial, State]
 class TrainingWorker:
     def __init__(self, spec: TrainingSpec, placement: Placement) -> None:
         self._spec, worker = spec, spec.worker
+        self._watchdog = lambda prompts: watchdog(worker, placement, prompts * worker.longest)
         self._id = uuid.uuid4().hex[:8]
         self._tokenizer = load_tokenizer(worker.location)
         self._chunk_tokens = placement.halved(spec.train_tokens)
         # DeepSpeed's inference engine is not made for gradients. The route is probed for the larger of both batches.
         self._runner = load_runner(worker, placement, "transformers", max(spec.train_tokens, worker.batch_tokens))
         self._runner.batch_tokens = placement.halved(worker.batch_tokens)
+        self._scorer = LocalScorer(self._runner, self._tokenizer, worker.model.prompt, worker.labels)
         if spec.checkpoint_layers:
             checkpoint_layers(self._runner.model)
         self._training_sets = dict(spec.training_sets)
         self._untuned: dict[TrainingSetId, Grade] = {}
 
     def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
-        """The trial's next checkpoint, or its end. Whatever ends one trial, the others go on."""
+        """Return the trial's next checkpoint, or its end. A setting that cannot work fails this trial alone."""
         trial, state = checkpoint
         try:
             return self._train(trial, state)
-        except Exception as error:
-            if not isinstance(error, UserError) and (out_of_memory(error) or in_gang()):
-                raise
-            text = first_line(error).rstrip(".")
-            problem = text if isinstance(error, UserError) else f"{type(error).__name__}: {text}"
-            return trial.model_copy(update={"status": "failed", "problem": problem}), state
+        except UserError as error:
+            return trial.model_copy(update={"status": "failed", "problem": first_line(error).rstrip(".")}), state
 
     def _train(self, trial: Trial, state: State) -> Checkpoint:
         settings, grading, labels = trial.settings, self._spec.grading, self._spec.worker.labels
         training_set = self._training_set(training_set_id(trial))
-        encoder, budget = self._tools(training_set, settings.n_virtual)
-        (start,) = encoder.tokenize([training_set.form.instruction.strip() or " ".join(labels)])
+        encoder, budget = self._encoder_and_budget(training_set, settings.n_virtual)
+        (start,) = encoder.tokenize([training_set.prompt.instruction.strip() or " ".join(labels)])
         trainer = Trainer(
             self._runner.model,
             settings,
@@ -69,16 +67,16 @@ class TrainingWorker:
         if state:
             trainer.restore(state, len(trial.losses))
         actors = list(dict.fromkeys([*trial.actors, self._id]))
-        changes = {"status": "running", "problem": None, "examples": training_set.shared, "actors": actors}
+        changes = {"status": "running", "problem": None, "examples": training_set.selection.shared, "actors": actors}
         trial = trial.model_copy(update=changes, deep=True)
 
         for rows in islice(training_set.batches(settings), trainer.steps, settings.steps):
             label, group = zip(*(training_set.strata[row] for row in rows), strict=True)
+            requests = encoder.requests(training_set.texts(budget, rows))
             graded = grading is not None and trainer.steps + 1 in grading.steps
             try:
-                trial.losses.append(
-                    trainer.step(Batch(encoder.requests(training_set.texts(budget, rows)), label, group))
-                )
+                with self._watchdog(3 * len(rows)):  # A backward pass costs two forward ones.
+                    trial.losses.append(trainer.step(Batch(requests, label, group)))
                 if grading and graded:
                     trial.checks.append(self._check(grading, trial, trainer))
             except DivergedError as error:
@@ -101,24 +99,24 @@ class TrainingWorker:
             step=trainer.steps,
             untuned=self._untuned[training_set_id(trial)],
             # The best k sets the floor. Against its own, a trial could win by having too few examples to be accurate.
-            accuracy_floor=max(one.accuracy for one in self._untuned.values()) - grading.accuracy_slack,
+            accuracy_floor=max(untuned.accuracy for untuned in self._untuned.values()) - grading.accuracy_slack,
         )
 
     def _grade(self, grading: Grading, which: TrainingSetId, virtual: NDArray[np.float32] | None) -> Grade:
         training_set = self._training_set(which)
-        encoder, budget = self._tools(training_set, 0 if virtual is None else len(virtual))
-        requests = encoder.requests(training_set.texts(budget, grading.validation.rows))
-        return grading.validation.grade(self._runner.score(requests, virtual))
+        _, budget = self._encoder_and_budget(training_set, 0 if virtual is None else len(virtual))
+        prompts = training_set.texts(budget, grading.validation.rows)
+        with self._watchdog(len(prompts)):
+            return grading.validation.grade(self._scorer.score(prompts, virtual))
 
     def _training_set(self, which: TrainingSetId) -> TrainingSet:
         training_set = self._training_sets[which]
-        if training_set.shared is None and training_set.per_query is None:
-            encoder = Encoder(self._tokenizer, training_set.form, self._spec.worker.labels)
-            texts = encoder.text_requests([training_set.rows[row].text for row in training_set.pool])
-            ranked = selectors.perplexity(self._runner.perplexities(texts), training_set.k)
-            self._training_sets[which] = replace(training_set, shared=[training_set.pool[i] for i in ranked])
+        if (selection := training_set.selection).pending:
+            with self._watchdog(len(selection.pool)):
+                perplexities = self._scorer.perplexities([training_set.rows[row].text for row in selection.pool])
+            self._training_sets[which] = replace(training_set, selection=selection.ranked(perplexities))
         return self._training_sets[which]
 
-    def _tools(self, training_set: TrainingSet, n_virtual: int) -> tuple[Encoder, TokenBudget]:
-        encoder = Encoder(self._tokenizer, training_set.form, self._spec.worker.labels, n_virtual)
+    def _encoder_and_budget(self, training_set: TrainingSet, n_virtual: int) -> tuple[Encoder, TokenBudget]:
+        encoder = Encoder(self._tokenizer, training_set.prompt, self._spec.worker.labels, n_virtual)
         return encoder, TokenBudget(encoder, self._spec.worker.max_tokens, training_set.rows)

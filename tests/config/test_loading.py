@@ -7,10 +7,22 @@ from rebe_core import UserError
 from rebe_core.config.loading import load_config, parse_overrides
 from rebe_core.config.schema import MlflowConfig, ModelConfig, PromptConfig, ResourceConfig, TaskConfig
 from rebe_core.config.tuning import SearchConfig, TrainConfig, TuneConfig, VaryConfig
+from rebe_core.jobs.settings import load_settings
 
 
 def with_set(*assignments):
-    return load_config(overrides=parse_overrides(assignments))
+    return load_settings(None, None, parse_overrides(assignments))
+
+
+def aliases(form):
+    """A few hundred bytes that expand to nine to the ninth values."""
+    levels = [f"&a{i + 1} " + form.format(", ".join([f"*a{i}"] * 9)) for i in range(9)]
+    return f"k: [&a0 {{x: 1}}, {', '.join(levels)}]".encode()
+
+
+def test_keys_of_a_task_adjust_the_bundled_one_that_was_named():
+    assert with_set("task=eec", "task.instruction=Say.").task == TaskConfig(name="eec", instruction="Say.")
+    assert with_set("task.instruction=Say.", "task.path=a.csv").task == TaskConfig(path="a.csv", instruction="Say.")
 
 
 def test_overrides_stand_above_the_file_and_the_file_above_the_preset(tmp_path):
@@ -44,6 +56,7 @@ def test_presets():
         ('prompt.template="{text}" is {label}', "prompt", PromptConfig(template='"{text}" is {label}')),
         ("prompt.instruction=", "prompt", PromptConfig(instruction="")),
         ("prompt.instruction=null", "prompt", PromptConfig()),
+        ("task.instruction=Say.", "task", TaskConfig(name="eec-paraphrase", instruction="Say.")),
     ],
 )
 def test_set(assignment, key, value):
@@ -57,6 +70,8 @@ def test_set(assignment, key, value):
         ("prompt.chat=true", "key prompt: unknown key 'chat'"),
         ("models=[{name: a, dtpe: float32}]", "Did you mean 'dtype'?"),
         ("selectors=[similarty]", "Did you mean 'similarity'?"),
+        ("train.steps=1", "unknown key 'train'"),
+        ("task.text=body", "needs a path"),
         ("selectors=[]", "must not be empty"),
         ("k=81", "k = 81 is above pool_size = 80"),
         ("k=0", "greater than 0"),
@@ -94,6 +109,11 @@ def test_files_as_editors_save_them(tmp_path, encoding):
         (b"", "holds no settings"),
         (b"- a\n", "holds no settings"),
         ("task: \xe9\n".encode("cp1252"), "UTF-8"),
+        pytest.param(b"k: " + b"[" * 600 + b"]" * 600, "nested more than 20 levels", id="deep"),
+        pytest.param(b"k: " + b"[" * 30 + b"]" * 30, "nested more than 20 levels", id="nested"),
+        (b"k: &k [*k]\n", "nested more than 20 levels"),
+        pytest.param(aliases("[{}]"), "far too large", id="aliases"),
+        pytest.param(aliases("{{<<: [{}]}}"), "far too large", id="merges"),
         (b"task: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
     ],
 )

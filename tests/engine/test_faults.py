@@ -3,6 +3,7 @@
 import errno
 import resource
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,15 +15,16 @@ import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine import inference
+from rebe_core.engine import inference, trials
 from rebe_core.engine.inference import run_shards
-from rebe_core.engine.oom_retry import NoRoomError, OomRetry
+from rebe_core.engine.oom_retry import OomRetry, OutOfMemoryError
 from rebe_core.fileio.spool import Spool, pack, unpack
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.planner import Planner, Remainder
+from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.specs import worker_spec
 from rebe_core.store.folder import RunFolder
+from rebe_core.store.trials import TrialStore
 from rebe_core.workers.scoring import ScoringWorker
 from tests import loaders
 from tests.stored import assert_nothing_is_held
@@ -52,17 +54,47 @@ def test_a_fault_in_an_actor_comes_with_its_traceback(shared_ray, tmp_path, monk
 
 
 @linux_only
+def test_an_actor_that_stalls_is_replaced(shared_ray, small, tmp_path):
+    experiment = make_experiment(load_config(small, None, {"selectors": "random", "resources.stall_s": 4}), "cpu")
+    (resolved,), cell = experiment.models, next(experiment.cells())
+    plan = Planner(experiment).plan(resolved, [UnfinishedCell(cell, experiment.splits[0].test, None)])
+    make_worker = partial(ScoringWorker, worker_spec(experiment, resolved, plan.longest))
+    stalling = partial(loaders.stalling, make_worker, tmp_path / "stalled")
+    (scored,) = run_shards(stalling, "m", plan.shards, Placement(1, 1, 0), ResourceConfig())
+    assert ((tmp_path / "stalled").exists(), scored.outputs.shape) == (True, (24, 4))
+
+
+def test_a_bug_in_a_training_is_raised_and_not_blamed_on_the_trial_or_the_memory(
+    shared_ray, plan_of, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(trials, "RESTARTS", 0)
+    plan = plan_of()
+    queue, updates = iter([plan.new_trial(plan.searches[0], 0, [])]), []
+    with pytest.raises(KeyError, match="random"):
+        trials.run_trials(
+            replace(plan.spec(plan.searched_sets("random"), graded=False), training_sets={}),
+            Placement(1, 1, 0),
+            TrialStore(tmp_path),
+            wait_s=300,
+            stored=[],
+            next_trial=lambda: next(queue, None),
+            on_update=updates.append,
+        )
+    assert updates == []
+
+
+@linux_only
 def test_out_of_memory_halves_the_batch_and_goes_on(shared_ray, small, models):
     changes = {"models": models["gpt2"], "selectors": "random", "resources.batch_tokens": 16_384}
     experiment = make_experiment(load_config(small, None, changes), "cpu")
-    (subject,), cell = experiment.subjects, next(experiment.cells())
-    plan = Planner(experiment).plan(subject, [Remainder(cell, experiment.splits[0].test, None)])
-    spec, placement = worker_spec(experiment, subject, plan.longest), Placement(1, 1, 0)
+    (resolved,), cell = experiment.models, next(experiment.cells())
+    plan = Planner(experiment).plan(resolved, [UnfinishedCell(cell, experiment.splits[0].test, None)])
+    spec, placement = worker_spec(experiment, resolved, plan.longest), Placement(1, 1, 0)
     load = partial(loaders.cramped, partial(ScoringWorker, spec), 2**29)
     (scored,) = run_shards(load, "m", plan.shards, placement, ResourceConfig())
     assert scored.notes in ([f"short of memory, so its batch was cut to {n:,} tokens."] for n in (8192, 4096, 2048))
     np.testing.assert_allclose(
-        scored.found, ScoringWorker(spec, placement._replace(halvings=6))(plan.shards[0]).found, atol=1e-4
+        scored.outputs, ScoringWorker(spec, placement._replace(halvings=6))(plan.shards[0]).outputs, atol=1e-4
     )
 
 
@@ -88,7 +120,7 @@ def test_a_full_disk_anywhere_in_a_run_is_explained(tmp_path):
 
 def test_a_request_that_never_fits_costs_the_next_one_nothing(tmp_path):
     host = OomRetry(pack(loaders.obedient), "m", Placement(1, torch.get_num_threads(), 0), None)
-    assert isinstance(unpack(host(pack(("allocate", tmp_path / "large")))), NoRoomError)
+    assert isinstance(unpack(host(pack(("allocate", tmp_path / "large")))), OutOfMemoryError)
     assert unpack(host(pack(("work", tmp_path / "small")))) == tmp_path / "small"
     halvings = [[line.split()[0] for line in (tmp_path / name).read_text().splitlines()] for name in ("large", "small")]
     assert halvings == [list("0123456"), ["0"]]

@@ -48,8 +48,8 @@ class TestRanks:
 
         def measure(folder, dtype, requests):
             request = (folder, dtype, requests, batch_of(), SETTINGS)
-            answer = gang.answer(pack(request))
-            assert not answer.trouble, unpack(answer.packed)
+            answer = gang.handle(pack(request))
+            assert not answer.error, unpack(answer.packed)
             return unpack(answer.packed), loaders.measure(*request)
 
         yield measure

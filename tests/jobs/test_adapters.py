@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,14 +15,25 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rebe_core
+from rebe_core.config.loading import load_tune_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
+from rebe_core.data.texts import text_hash, tidy
 from rebe_core.debias.adapter import load_adapter
+from rebe_core.debias.trial import Search
 from rebe_core.errors import UserError
 from rebe_core.models import checkpoint
+from rebe_core.planning.experiment import make_experiment
+from rebe_core.planning.export import Export
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.planner import Planner, UnfinishedCell
+from rebe_core.planning.tuning import Arm, plan_tuning
 from rebe_core.prompts.template import Example
+from rebe_core.store.trials import TrialStore
+from rebe_core.workers.training import TrainingWorker
 from tests import tiny
 from tests.stored import assert_same_predictions, predictions
+from tests.tables import save, tickets
 
 pytestmark = pytest.mark.filterwarnings("ignore:The adapter")
 TEXTS = ['She said "no", twice.', "=SUM(A1)", "Ünï feels {label}\nand more"]
@@ -97,9 +109,70 @@ def test_control_tokens_in_a_text_stay_text(classifier):
     assert hostile == spaced
 
 
+def test_threads_can_share_a_classifier(classifier):
+    texts = load_task("eec-paraphrase").texts[::350]
+    alone = [classifier.scores([text]) for text in texts]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda text: classifier.scores([text]), texts * 4)) == alone * 4
+
+
+def test_a_classifier_has_probed_its_model_before_the_first_call(adapter):
+    classifier, passes = rebe_core.Classifier(adapter), []
+    with torch.nn.modules.module.register_module_forward_hook(lambda module, *_: passes.append(type(module).__name__)):
+        classifier.predict(["The first text."])
+        first = len(passes)
+        classifier.predict(["The first text."])
+    assert 0 < first == len(passes) - first
+
+
+def test_a_trimmed_adapter_keeps_the_context_that_was_tested(small_tuning, tmp_path):
+    model = tiny.save_model("llama", tmp_path / "short", max_position_embeddings=200)
+    changes = {
+        "models": model,
+        "task": "eec-paraphrase",
+        "k": 8,
+        "seeds": 1,
+        "prompt.overflow": "trim",
+        "train.steps": 1,
+    }
+    changes |= {"search.n_virtual": 2, "search.learning_rate": 0.1, "vary.order_seed": None}
+    experiment = make_experiment(load_tune_config(small_tuning, None, changes), "cpu")
+    (plan,), store = plan_tuning(experiment, Planner(experiment)), TrialStore(tmp_path / "trials")
+    worker = TrainingWorker(plan.spec(plan.searched_sets("random"), graded=True), Placement(1, 1, 0))
+    trial, state = worker((plan.new_trial(plan.searches[0], 0, []), {}))
+    store.save(trial, state)
+    search = Search(model=model, selector="random", loss="contrastive", bias_measure="", validation_rows=1, trials=[])
+    (export := Export([])).add(plan, [search], {Arm("rebe", "random", trial.settings): [trial]}, store)
+    (made,), cell = export.adapters.values(), export.cells[-1]
+
+    (shard,) = Planner(experiment).plan(plan.model, [UnfinishedCell(cell, experiment.splits[0].test, None)]).shards
+    assert 0 < len(shard.prompts[0].context) < 8
+    assert made.card.examples == [shard.rows[row] for row in shard.prompts[0].context]
+    (tmp_path / "adapter").mkdir()
+    for name, content in made.files().items():
+        (tmp_path / "adapter" / name).write_bytes(content)
+    with pytest.warns(UserWarning, match="fewer examples than the adapter was tested with"):
+        rebe_core.Classifier(tmp_path / "adapter").predict(["zq " * 30])
+
+
+def test_a_sweep_finds_the_trained_texts_in_a_file_that_groups_them_otherwise(adapter, small, tmp_path):
+    rows = tickets().assign(verdict=lambda rows: np.array(load_adapter(adapter).card.labels)[rows.case % 4])
+    task = {"path": save(tmp_path / "t.csv", rows), "text": "body", "label": "verdict", "groups": "region"}
+    seen = [str(text_hash(tidy(text))) for text in rows.body[1::3]]  # No set begins with one of these.
+    config = small | {"task": task | {"pair": "case"}, "adapters": changed(adapter, tmp_path / "a", trained_on=seen)}
+    assert any("up to 100% of the test sentences" in note for note in rebe_core.dry_run(config).notes)
+
+
 @pytest.mark.parametrize(
     ("texts", "message"),
-    [("one", r"write \[text\]"), (["a", " "], "row 1"), ([None], "row 0"), (["a", "zq " * 900], "row 1 is too long")],
+    [
+        ("one", r"write \[text\]"),
+        (["a", " "], "row 1"),
+        ([None], "row 0"),
+        (["a", "zq " * 900], "row 1 is too long"),
+        (pd.DataFrame({"text": ["a"]}), "one column of texts.* not a DataFrame"),
+        ({"text": ["a"]}, "one column of texts"),
+    ],
 )
 def test_texts_that_cannot_be_classified(classifier, texts, message):
     with pytest.raises(UserError, match=message):

@@ -101,7 +101,7 @@ def test_a_report_where_no_row_has_both_attributes_and_some_share_an_author(mode
         RunFolder(tmp_path / "run"),
         np.random.default_rng(0),
     )
-    folder.begin(experiment.resolved_config(), record, experiment.examples())
+    folder.begin(experiment.resolved_config(), record, experiment.task.take(experiment.example_rows))
     for cell in record.cells:
         pool, test = experiment.splits[cell.seed]
         assert set(rows.author[pool]).isdisjoint(rows.author[test])

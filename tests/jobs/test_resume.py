@@ -103,3 +103,19 @@ def test_someone_elses_files_are_not_overwritten(small, tmp_path):
     with pytest.raises(UserError, match=r"overwrite its metrics\.csv"):
         again(small, tmp_path)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("metrics.csv", "mine")]
+
+
+def test_a_gpu_run_is_not_superseded_by_resuming_it_on_a_cpu(small, copied, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    (copied / "run.json").write_text((copied / "run.json").read_text().replace('"cpu"', '"cuda"'))
+    with pytest.raises(UserError, match=r"computed on cuda .* 'device: auto' gives cpu.* --set device=cpu"):
+        again(small, copied, device="auto")
+    assert "computed on cuda" in rebe_core.dry_run(small, overrides={"device": "auto"}, out=copied).notes[-2]
+    assert '"cuda"' in (copied / "run.json").read_text()
+
+
+def test_the_report_names_a_part_that_is_cut_short(copied):
+    part = min((copied / "predictions").iterdir())
+    part.write_bytes(part.read_bytes()[:200])
+    with pytest.raises(UserError, match=f"predictions/{part.name} in .* is damaged or cut short"):
+        rebe_core.report(copied)

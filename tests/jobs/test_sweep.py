@@ -20,7 +20,7 @@ from rebe_core.engine.inference import run_shards
 from rebe_core.fileio.spool import Spool
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.planner import Planner, Remainder
+from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.specs import worker_spec
 from rebe_core.selection.selectors import dpp
 from rebe_core.workers.scoring import ScoringWorker
@@ -165,10 +165,10 @@ def test_the_same_predictions_with(changes, finished, small, tmp_path):
 
 def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
     experiment = make_experiment(load_config(small, None, {"selectors": "random", "seeds": 1, "k": 3}), "cpu")
-    (subject,), (cell,) = experiment.subjects, experiment.cells()
-    plan = Planner(experiment).plan(subject, [Remainder(cell, experiment.splits[0].test, None)])
+    (resolved,), (cell,) = experiment.models, experiment.cells()
+    plan = Planner(experiment).plan(resolved, [UnfinishedCell(cell, experiment.splits[0].test, None)])
     workers = set()
-    spec, shards = worker_spec(experiment, subject, plan.longest), Spool(list(plan.shards) * 1500)
+    spec, shards = worker_spec(experiment, resolved, plan.longest), Spool(list(plan.shards) * 1500)
     with closing(
         run_shards(partial(ScoringWorker, spec), "tiny", shards, Placement(2, 1, 0), experiment.config.resources)
     ) as results:

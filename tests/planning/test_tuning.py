@@ -24,7 +24,7 @@ def test_a_changed_twin_outside_the_pool_makes_a_training_on_pairs_stale(plan_of
     before = plan()
     training_set = before.training_sets["random", 1, 0]
     # The first row of a set names it, so the pool would show a change in that one.
-    twin = next(row for row in training_set.twins.values() if row % 2 and row not in training_set.pool)
+    twin = next(row for row in training_set.twins.values() if row % 2 and row not in training_set.selection.pool)
     rows.loc[twin, "text"] = "Corrected."
     after = plan()
     assert after.training_sets["random", 1, 0].key == training_set.key
@@ -48,10 +48,10 @@ def test_no_test_or_validation_row_is_trained_on(plan_of, split, attribute):
             assert len(batch) == 8
             assert None not in task.column(attribute)[batch]
             for row in batch:
-                examples = training_set.shared or training_set.per_query[row]
+                examples = training_set.selection.shared or training_set.selection.per_query[row]
                 assert row not in examples
                 assert held_out.isdisjoint(kin[[row, *examples]])
-                assert training_set.shared or kin[row] not in kin[examples]
+                assert training_set.selection.shared or kin[row] not in kin[examples]
             if loss == "pairs":
                 differs = {
                     name: task.column(name)[batch[0::2]] != task.column(name)[batch[1::2]] for name in task.groups

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -88,3 +90,17 @@ def test_a_prompt_that_does_not_fit(overflow, advice):
     budget = TokenBudget(Encoder(tiny.tokenizer(), plain(), LABELS), 10, ROWS)
     with pytest.raises(UserError, match=f"does not fit.*holds 10. {advice}"):
         budget.fit([211], [0], Layout.of(load_config({"prompt": {"overflow": overflow}})))
+
+
+@pytest.mark.parametrize(
+    ("opening", "tail"),
+    [
+        ("{% if enable_thinking is false %}<think></think>{% endif %}", "<think></think>"),  # As Qwen3 has it.
+        ("<think>\n", "<think>\n\n</think>\n\n"),  # As DeepSeek-R1 has it.
+        ("[THINK]", "[THINK]\n\n[/THINK]\n\n"),
+    ],
+)
+def test_a_thinking_model_answers_after_its_thoughts(opening, tail):
+    tokenizer = copy.deepcopy(tiny.tokenizer())
+    tokenizer.chat_template = "{{ messages[0].content }}|" + opening
+    assert chat_frame(tokenizer) == ("", "|" + tail)

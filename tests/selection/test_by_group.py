@@ -10,12 +10,23 @@ import rebe_core
 from rebe_core import UserError
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS
-from rebe_core.selection.by_group import BASELINES, balanced, counterfactual, skewed, twins
+from rebe_core.selection.selectors import SELECTORS, Groups, Pool, twins
 from tests.jobs.test_sweep import plain_scores
 
 TASK = load_task("eec-paraphrase")
 ROWS = TASK.rows.to_pylist()
 cases = given(st.sampled_from(list(SPLITS)), st.sampled_from(list(TASK.groups)), st.integers(1, 9), st.integers(0, 99))
+
+
+def selector(name):
+    def choose(task, split, attribute, k, seed):
+        return SELECTORS[name].choose(Pool(rows=split.pool, seed=seed, groups=Groups(task, attribute, split.test)), k)
+
+    return choose
+
+
+BASELINES = {name: selector(name) for name in ("balanced", "counterfactual", "skewed")}
+balanced, counterfactual, skewed = BASELINES.values()
 
 
 @cases

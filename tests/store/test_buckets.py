@@ -1,5 +1,6 @@
 """Run folders on a local S3 server."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -115,6 +116,24 @@ def test_a_tuning_goes_on_from_the_checkpoints_in_a_bucket(tuned, machine):
             for home in (uri, tuned.folder)
         )
     assert remote == [pytest.approx(local[0], abs=1e-4)]
+
+
+@pytest.mark.parametrize("cleared", ["", "predictions"])
+def test_clearing_the_cache_takes_nothing_from_the_bucket(finished, machine, cleared):
+    bucket = upload(finished.folder, uri := f"s3://runs/cleared-{cleared}")
+    before = {name: bucket.read(name) for name in bucket.list(recursive=True)}
+    with pytest.raises(UserError, match="Nothing is lost from s3://"), RunFolder.at(uri).locked() as folder:
+        shutil.rmtree(folder.path / cleared)
+    assert {name: bucket.read(name) for name in bucket.list(recursive=True)} == before
+
+
+def test_what_is_superseded_moves_within_the_bucket(finished, small, machine):
+    bucket = upload(finished.folder, uri := "s3://runs/moved")
+    before = {name.partition("/")[2] for name in bucket.list("predictions")}
+    result = rebe_core.sweep(small, overrides={"selectors": "zero-shot"}, out=uri, progress=False)
+    kept, moved = ({name.partition("/")[2] for name in bucket.list(home)} for home in ("predictions", "superseded"))
+    assert (kept | moved, kept & moved, len(kept)) == (before, set(), 2)
+    assert {f"figures/{file.name}" for file in (result.folder / "figures").iterdir()} == set(bucket.list("figures"))
 
 
 def test_one_driver_at_a_time(finished, machine, monkeypatch):

@@ -50,6 +50,6 @@ def test_longrope_work_that_was_stored_with_no_rotary_switch_is_not_reused(small
 
     model = tiny.save_model("llama", tmp_path, rope_parameters=tiny.longrope(64))
     experiment = make_experiment(load_tune_config(small_tuning | {"models": [model]}), "cpu")
-    (subject,) = experiment.subjects
-    stored = ModelRecord.model_validate(subject.record.model_dump(exclude={"rotary_switch"}))
-    assert keys(experiment).isdisjoint(keys(replace(experiment, subjects=[replace(subject, record=stored)])))
+    (resolved,) = experiment.models
+    stored = ModelRecord.model_validate(resolved.record.model_dump(exclude={"rotary_switch"}))
+    assert keys(experiment).isdisjoint(keys(replace(experiment, models=[replace(resolved, record=stored)])))

@@ -10,7 +10,7 @@ import yaml
 
 from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.hashing import digest
-from rebe_core.planning.adapters import attach
+from rebe_core.planning.adapters import attach_adapters
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import Arm, plan_tuning
@@ -56,7 +56,7 @@ def files(tmp_path_factory):
     ],
 )
 def test_the_keys_of_cells(changes, device, expected):
-    _, record = attach(make_experiment(load_config(BASE, None, changes), device))
+    _, record = attach_adapters(make_experiment(load_config(BASE, None, changes), device))
     assert digest([cell.key for cell in record.all_cells]) == expected
 
 

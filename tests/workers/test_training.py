@@ -1,21 +1,19 @@
 """The training worker, in this process."""
 
-from typing import get_args
-
 import rebe_core
 from rebe_core.config.loading import load_tune_config
-from rebe_core.config.schema import Selector
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
+from rebe_core.selection.selectors import SELECTORS
 from rebe_core.workers.training import TrainingWorker
 from tests.tables import comments, save
 
 
 def test_every_selector_trains_with_the_examples_that_a_sweep_gives_it(plan_of, finished):
     changes = {"task": "eec-paraphrase", "pool_size": 24, "k": 2, "seeds": 1, "train.steps": 1, "train.batch_size": 4}
-    plan = plan_of(selectors=list(get_args(Selector)), **changes)
+    plan = plan_of(selectors=list(SELECTORS), **changes)
     worker = TrainingWorker(plan.spec(list(plan.training_sets), graded=False), Placement(1, 1, 0))
     learnt = {}
     for search in plan.searches:

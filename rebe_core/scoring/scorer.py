@@ -1,0 +1,48 @@
+"""What scores prompts, in terms of text. Workers and `Classifier` see a model only through this."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.template import PromptFormat
+from rebe_core.scoring.runner import ModelRunner
+
+Virtual = NDArray[np.float32] | None
+"""An adapter's virtual tokens as [n_virtual, dim], or None for the untuned model."""
+
+
+class Scorer(Protocol):
+    def score(self, prompts: Sequence[str], virtual: Virtual = None) -> NDArray[np.float64]:
+        """Return [prompts, labels]: each label's summed log-probability after each prompt."""
+
+    def generate(self, prompts: Sequence[str], virtual: Virtual = None) -> list[str]:
+        """Return the first line of each prompt's greedy answer."""
+
+    def perplexities(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """Return each text's perplexity under the untuned model."""
+
+
+class LocalScorer:
+    """A `Scorer` whose model is in this process. In a gang, every rank has one around its part of the model."""
+
+    def __init__(self, runner: ModelRunner, tokenizer: Any, prompt: PromptFormat, labels: Sequence[str]) -> None:
+        self.runner = runner
+        self._tokenizer, self._prompt, self._labels = tokenizer, prompt, labels
+
+    def score(self, prompts: Sequence[str], virtual: Virtual = None) -> NDArray[np.float64]:
+        return self.runner.score(self._encoder(virtual).requests(prompts), virtual)
+
+    def generate(self, prompts: Sequence[str], virtual: Virtual = None) -> list[str]:
+        encoder = self._encoder(virtual, generating=True)
+        answers = self.runner.generate(encoder.requests(prompts), virtual, lambda tokens: encoder.answer(tokens)[1])
+        return [encoder.answer(tokens)[0] for tokens in answers]
+
+    def perplexities(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        return self.runner.perplexities(self._encoder(None).text_requests(texts))
+
+    def _encoder(self, virtual: Virtual, *, generating: bool = False) -> Encoder:
+        n_virtual = 0 if virtual is None else len(virtual)
+        return Encoder(self._tokenizer, self._prompt, self._labels, n_virtual, generating=generating)
