@@ -4,13 +4,15 @@ BIN := .venv/bin
 RUN ?=
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-all lint bench install models
+.PHONY: demo check test test-all lint bench install models
 
 demo: models
 	$(RUN) $(BIN)/python sweeps/bias_amplification.py
 
+check: ONLY := -m 'not ray and not slow'
+check: lint
 test: ONLY := -m 'not slow'
-test test-all: models
+check test test-all: models
 	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ONLY)
 
 lint: install

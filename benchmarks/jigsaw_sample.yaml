@@ -1,4 +1,4 @@
-# A small run on real comments, for `rebe sweep`. Give the file with --set task.path. See docs/own-data.md.
+# A small run on real comments, for `rebe sweep`. Give the file with --set task.path. See docs/study.md.
 task: {name: jigsaw, max_characters: 200}
 selectors: [zero-shot, random]
 k: 4

@@ -1,4 +1,4 @@
-# Does an adapter repair a context that ties labels to genders? For `rebe tune`. See docs/debias.md.
+# Does an adapter repair a context that ties labels to genders? For `rebe tune`. See docs/study.md.
 task: eec-paraphrase
 selectors: [skewed]
 k: 8

@@ -123,19 +123,22 @@ def test_ctrl_c_frees_a_pool_that_is_being_stopped(shared_ray, tmp_path, interru
     assert_nothing_is_held()
 
 
-def test_a_thread_that_outlives_our_ray_does_not_start_another():
+def test_after_our_ray_the_host_has_its_settings_and_only_our_threads_cannot_start_another():
     script = """
-import threading, ray
+import logging, os, threading, ray
 from rebe_core.engine.cluster import embedded_ray
+over, before = threading.Event(), (os.environ["HOME"], logging.getLogger("ray").level)
+ours, hosts = (threading.Thread(target=lambda: over.wait() and ray.put(1), name=name, daemon=True) for name in "ab")
 with embedded_ray():
-    pass
+    ours.start()
+assert (os.environ["HOME"], logging.getLogger("ray").level) == before
 ray.init = lambda: print(threading.current_thread().name)  # A real one would ask cloud metadata addresses.
-for name in ("background", "foreground"):
-    (thread := threading.Thread(target=ray.put, args=(1,), name=name, daemon=name == "background")).start()
-    thread.join()
+over.set()
+hosts.start()
+ours.join(), hosts.join()
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
-    assert (result.returncode, result.stdout.split()) == (0, ["foreground"]), result.stderr
+    assert (result.returncode, result.stdout.split()) == (0, ["b"]), result.stderr
 
 
 def test_a_start_that_fails_leaves_no_actor(shared_ray, tmp_path, monkeypatch):
