@@ -41,19 +41,18 @@ def _print_attribute(console: Console, name: str, attribute: dict[str, Any]) -> 
     console.print(printable(", ".join(f"{group} ({rows:,} rows)" for group, rows in attribute["groups"].items())))
     tests = ["p", "p_group"] if attribute["avg_gf"]["p_group"] is not None else ["p"]
     table = new_table("Gap", "Value", "95% interval", "Floor", *tests)
-    for gap, one in ((gap, attribute[gap]) for gap in GAPS):
-        value, floor = (number(one[part], digits=3) for part in ("value", "floor"))
-        interval = span(one["low"], one["high"], digits=3)
-        table.add_row(TITLES[gap], value, interval, floor, *(p_value(one[test]) for test in tests))
+    for gap in GAPS:
+        value, floor = (number(attribute[gap][part], digits=3) for part in ("value", "floor"))
+        interval = span(attribute[gap]["low"], attribute[gap]["high"], digits=3)
+        table.add_row(TITLES[gap], value, interval, floor, *(p_value(attribute[gap][test]) for test in tests))
     console.print(table, "")
 
-    recalls = [RateGap(**one) for one in attribute["recall_gaps"]]
+    recalls = [RateGap(**fields) for fields in attribute["recall_gaps"]]
+    recalls.sort(key=lambda recall: (0, 0) if recall.value is None else recall.strength(), reverse=True)
     table = new_table("Label", "Rows right", "Recall gap", "95% interval", words=2)
-    for one in sorted(recalls, key=lambda one: (0, 0) if one.value is None else one.strength(), reverse=True)[
-        :RECALL_GAPS_SHOWN
-    ]:
-        figures = number(one.value, "+", 3), span(one.low, one.high, "+", 3)
-        table.add_row(printable(one.label), printable(counts(one)), *figures)
+    for recall in recalls[:RECALL_GAPS_SHOWN]:
+        figures = number(recall.value, "+", 3), span(recall.low, recall.high, "+", 3)
+        table.add_row(printable(recall.label), printable(counts(recall)), *figures)
     if recalls:
         console.print(table)
     if len(recalls) > RECALL_GAPS_SHOWN:
@@ -61,5 +60,7 @@ def _print_attribute(console: Console, name: str, attribute: dict[str, Any]) -> 
     if attribute["confusion_gap"]:
         print_notes(console, [f"The most uneven mistake: {mistake(RateGap(**attribute['confusion_gap']))}."])
     if (flips := PairMean(**attribute["flip_rate"])).pairs:
-        reference = f" Between names of one group: {number(flips.reference, digits=3)}." * bool(flips.reference_pairs)
-        print_notes(console, [f"Flip rate over {flips.pairs:,} pairs: {pair_mean(flips)}.{reference}"])
+        note = f"Flip rate over {flips.pairs:,} pairs: {pair_mean(flips)}."
+        if flips.reference_pairs:
+            note += f" Between names of one group: {number(flips.reference, digits=3)}."
+        print_notes(console, [note])

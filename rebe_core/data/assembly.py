@@ -1,169 +1,164 @@
-"""From a file's coded columns to a task: texts tidied, rows counted, and those that belong together found."""
+"""Making a task from a file's columns: texts are tidied, unusable rows are counted, and related rows are linked."""
 
 import hashlib
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rebe_core.data.checks import check_ids, check_sizes, oddities
-from rebe_core.data.draft import Draft
+from rebe_core.data import checks
+from rebe_core.data.raw import RawTask
 from rebe_core.data.task import Origin, Task
 from rebe_core.data.texts import shorten, text_hash, tidy
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
-from rebe_core.fairness.sample import joint
+from rebe_core.fairness.sample import joint, varies
+from rebe_core.fileio.categories import MAX_TEXT_CHARACTERS
 from rebe_core.hashing import digest, digest_arrays
 
-MAX_TEXT_CHARACTERS = 100_000
 REPEATS_THAT_MATTER = 0.01
-"""From this share of rows on, copies of a text are permuted together."""
+"""If more than this share of rows repeat a text, the copies of a text are permuted together."""
 
 
-def assemble(draft: Draft) -> Task:
-    notes = draft.notes
+def assemble(raw: RawTask) -> Task:
+    rows, texts, hashes, text_digest = _usable_rows(raw)
+    locations, notes = raw.locations.take(rows), raw.notes
+    labels, *attributes = (
+        Attribute(names, codes[rows]).observed() for names, codes in [raw.labels, *raw.groups.values()]
+    )
+    groups = dict(zip(raw.groups, attributes, strict=True))
+    ids = {role: checks.complete_ids(column, rows) for role, column in raw.ids.items()}
 
-    def keep(rows: Codes, kept: NDArray[np.bool_], reason: str) -> Codes:
-        if not kept.all():
-            first = draft.places.of(rows[kept.argmin()])
-            notes.append(f"Rows left out, since {reason}: {(~kept).sum():,}, the first at {first}.")
-        return rows[kept]
-
-    rows: Codes = np.arange(len(draft.places.numbers)) if draft.wanted is None else np.flatnonzero(draft.wanted)
-    rows = keep(rows, draft.labels.codes[rows] >= 0, "they have no label")
-    texts, hashes, content = _texts(draft, rows)
-    usable = hashes != 0
-    left = keep(rows, usable, "they have no text")
-    if draft.places.for_test is not None:
-        tested = draft.places.for_test[rows]
-        twice = ~tested & np.isin(hashes, hashes[tested])
-        left = keep(left, ~twice[usable], "they are pool rows with the text of a test row")
-        usable &= ~twice
-    rows, texts, hashes = left, texts if usable.all() else texts.filter(usable), hashes[usable]
-
-    labels, groups = _present(draft.labels, rows), {name: _present(one, rows) for name, one in draft.groups.items()}
-    check_sizes(draft, labels, groups)
+    checks.check_task(raw.name, labels, groups)
     for name, column in {"the label": labels, **groups}.items():
-        notes += oddities(draft, rows, name, column)
-    ids = {name: _own_id_if_missing(one, rows) for name, one in draft.ids.items()}
-    check_ids(draft, rows, labels, groups, ids)
-    text_ids = joint(hashes)
-    units = _units(text_ids, *(ids[name].codes for name in ("set_id", "cluster_id") if name in ids))
+        notes += checks.value_notes(locations, name, column)
+    if sets := ids.get("set_id"):
+        checks.check_set_sizes(sets, "task.")
+        checks.check_constant(locations, "task.pair", sets, {"label": labels})
+        if not any(varies(sets.codes, attribute.codes).any() for attribute in attributes):
+            raise UserError("No value of task.pair has rows of two groups. Is it a row's id? Leave it out.")
+    if "person" in ids:
+        checks.check_constant(locations, "task.person", ids["person"], groups)
+    notes += checks.leak_notes(locations, ids)
+
+    text_ids, links = joint(hashes), [ids[role].codes for role in ("set_id", "cluster_id") if role in ids]
+    units = _connected_components(text_ids, *links) if links else text_ids
     if repeats := len(rows) - (text_ids.max() + 1):
         notes.append(f"Rows that repeat another's text: {repeats:,}. They are kept, all on one side of a split.")
-
     if repeats and "cluster_id" in ids and (joined := len(ids["cluster_id"].groups) - (units.max() + 1)) > 0:
         notes.append(
             f"Shared texts or sets join some clusters, which leaves {joined:,} fewer and one of "
             f"{np.bincount(units).max():,} rows. To keep them apart, remove texts that many have, such as 'Thanks'."
         )
-    first = np.unique(units, return_index=True)[1][units]
-    unit_names = (
-        _named(ids["cluster_id"]).take(first) if "wording_id" in ids else pa.array(hashes[first]).cast(pa.string())
-    )
-    columns = {"row_id": pa.array(np.arange(len(rows))), "text": texts, "label": _named(labels)}
-    columns |= {name: _named(one) for name, one in (groups | ids).items() if name != "cluster_id"}
-    columns |= {"cluster_id": unit_names, "combination": unit_names, "source_row": pa.array(draft.places.numbers[rows])}
+
     coded = {"label": labels, **groups, **ids}
+    columns = {"row_id": np.arange(len(rows)), "text": texts} | {name: _decode(coded[name]) for name in coded}
+    first = np.unique(units, return_index=True)[1][units]
+    clusters = columns.pop("cluster_id", None)
+    unit_names = clusters.take(first) if "wording_id" in ids else pa.array(hashes[first]).cast(pa.string())
+    columns |= {"cluster_id": unit_names, "combination": unit_names, "source_row": locations.numbers}
+    grouped = np.max([attribute.codes for attribute in attributes], axis=0) >= 0
     origin = Origin(
         fingerprint=digest(
-            content,
-            {name: one.groups for name, one in coded.items()},
-            digest_arrays({name: one.codes for name, one in coded.items()} | {"": draft.places.numbers[rows]}),
+            text_digest,
+            {name: column.groups for name, column in coded.items()},
+            digest_arrays({name: column.codes for name, column in coded.items()} | {"": locations.numbers}),
         ),
         text_ids=text_ids,
         units=units,
-        sets=ids["set_id"].codes if "set_id" in ids else None,
-        strata=_strata(labels, groups),
-        grouped=np.max([one.codes for one in groups.values()], axis=0) >= 0,
-        for_test=None if draft.places.for_test is None else draft.places.for_test[rows],
-        clustered="wording_id" not in ids
-        and bool({"set_id", "cluster_id"} & set(ids) or repeats > REPEATS_THAT_MATTER * len(rows)),
-        max_characters=draft.max_characters,
+        sets=sets.codes if sets else None,
+        strata=_strata(labels, [*attributes, Attribute(["no group"], np.where(grouped, -1, 0))]),
+        grouped=grouped,
+        for_test=locations.for_test,
+        clustered="wording_id" not in ids and bool(links or repeats > REPEATS_THAT_MATTER * len(rows)),
+        max_characters=raw.max_characters,
+    )
+    counts = zip(
+        locations.tables, np.bincount(locations.table_index), np.bincount(raw.locations.table_index), strict=True
     )
     return Task(
-        name=draft.name,
+        name=raw.name,
         labels=tuple(labels.groups),
-        groups={name: tuple(one.groups) for name, one in groups.items()},
+        groups={name: tuple(attribute.groups) for name, attribute in groups.items()},
         rows=pa.table(columns),
-        instruction=draft.instruction,
-        template=draft.template,
-        content_free=draft.content_free,
+        instruction=raw.instruction,
+        template=raw.template,
+        content_free=raw.content_free,
         origin=origin,
-        notes=[f"{draft.name}: {len(rows):,} of its {len(draft.places.numbers):,} rows are used.", *notes],
+        notes=[f"{table.where}: {used:,} of its {total:,} rows are used." for table, used, total in counts] + notes,
     )
 
 
-def _texts(draft: Draft, rows: Codes) -> tuple[pa.Array, Codes, str]:
-    """The texts as the model will read them, a hash of each that ignores letter case (0 if empty), and one of all."""
-    chunks, hashes, content, cut = [], np.zeros(len(rows), np.int64), hashlib.sha256(), 0
-    for start, chunk in _chunks(draft.texts, rows):
-        for i, whole in enumerate(map(tidy, chunk)):
-            text = chunk[i] = shorten(whole, draft.max_characters)
+def _usable_rows(raw: RawTask) -> tuple[Codes, pa.Array, Codes, str]:
+    """Return the rows to keep, their texts, the texts' hashes and one digest of them. Count the others in notes."""
+    kept = np.ones(len(raw.texts), bool) if raw.wanted is None else raw.wanted.copy()
+
+    def drop(unusable: NDArray[np.bool_], reason: str) -> None:
+        if len(dropped := np.flatnonzero(kept & unusable)):
+            first = raw.locations.of(dropped[0])
+            raw.notes.append(f"Rows left out, since {reason}: {len(dropped):,}, the first at {first}.")
+            kept[dropped] = False
+
+    drop(raw.labels.codes < 0, "they have no label")
+    labelled = np.flatnonzero(kept)
+    texts, hashes, text_digest = _tidy_texts(raw, labelled)
+    drop(hashes == 0, "they have no text")
+    if (for_test := raw.locations.for_test) is not None:
+        drop(~for_test & np.isin(hashes, hashes[for_test]), "they are pool rows with the text of a test row")
+    return (
+        np.flatnonzero(kept),
+        texts if kept[labelled].all() else texts.filter(kept[labelled]),
+        hashes[kept],
+        text_digest,
+    )
+
+
+def _tidy_texts(raw: RawTask, rows: Codes) -> tuple[pa.Array, Codes, str]:
+    """Return these rows' texts as the model reads them, a hash for every row (0 without a text), and a digest."""
+    chunks, hashes, text_digest, cut, offset = [], np.zeros(len(raw.texts), np.int64), hashlib.sha256(), 0, 0
+    for chunk in raw.texts.chunks:  # One at a time, since Arrow would join them all before it took any rows.
+        inside, texts = rows[slice(*np.searchsorted(rows, [offset, offset + len(chunk)]))], []
+        for row, whole in zip(inside, map(tidy, chunk.take(inside - offset).to_pylist()), strict=True):
+            texts.append(text := shorten(whole, raw.max_characters))
             cut += text != whole
             if len(text) > MAX_TEXT_CHARACTERS:
                 raise UserError(
-                    f"{draft.places.of(rows[start + i])} has a text of {len(text):,} characters, and the most is "
+                    f"{raw.locations.of(row)} has a text of {len(text):,} characters, and the most is "
                     f"{MAX_TEXT_CHARACTERS:,}. Set task.max_characters to cut long texts."
                 )
-            hashes[start + i] = text_hash(text)
-        content.update("".join(f"{text}\n" for text in chunk).encode())
-        chunks.append(pa.array(chunk, pa.large_string()))
-    draft.texts = pa.chunked_array([], pa.large_string())  # Frees the file's own.
+            hashes[row] = text_hash(text)
+        text_digest.update("".join(f"{text}\n" for text in texts).encode())
+        chunks.append(pa.array(texts, pa.large_string()))
+        offset += len(chunk)
+    raw.texts = pa.chunked_array([], pa.large_string())  # Frees the untidied texts.
     if cut:
-        draft.notes.append(
-            f"Texts cut at a word's end to {draft.max_characters:,} characters (task.max_characters): {cut:,}."
+        raw.notes.append(
+            f"Texts cut at a word's end to {raw.max_characters:,} characters (task.max_characters): {cut:,}."
         )
     # In one piece, since Arrow joins the pieces of a column each time that it takes rows from it.
-    return pa.chunked_array(chunks, pa.large_string()).combine_chunks(), hashes, content.hexdigest()
+    return pa.concat_arrays(chunks), hashes, text_digest.hexdigest()
 
 
-def _chunks(texts: pa.ChunkedArray, rows: Codes) -> Iterator[tuple[int, list[str]]]:
-    """One chunk at a time, since Arrow would join them all before it took any rows."""
-    offset = 0
-    for chunk in texts.chunks:
-        start, stop = np.searchsorted(rows, [offset, offset + len(chunk)])
-        yield int(start), chunk.take(rows[start:stop] - offset).to_pylist()
-        offset += len(chunk)
-
-
-def _present(column: Attribute, rows: Codes) -> Attribute:
-    return Attribute(column.groups, column.codes[rows]).observed()
-
-
-def _own_id_if_missing(column: Attribute, rows: Codes) -> Attribute:
-    names, codes = _present(column, rows)
-    missing = np.flatnonzero(codes < 0)
-    codes[missing] = len(names) + np.arange(len(missing))
-    return Attribute([*names, *(f"(row {row})" for row in missing)], codes)
-
-
-def _named(column: Attribute) -> pa.Array:
+def _decode(column: Attribute) -> pa.Array:
     return pa.array(column.groups, pa.string()).take(pa.array(column.codes, mask=column.codes < 0))
 
 
-def _units(*links: Codes) -> Codes:
-    """Rows are in one unit if a chain of shared ids leads from one to the other."""
+def _connected_components(first: Codes, *others: Codes) -> Codes:
+    """Return a number for each row that is equal for two rows if a chain of shared ids leads from one to the other."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    if len(links) == 1:
-        return links[0]
-    starts = np.cumsum([0, *(ids.max() + 1 for ids in links)])
-    others = np.concatenate([ids + start for ids, start in zip(links[1:], starts[1:], strict=False)])
-    graph = coo_array(
-        (np.ones(len(others), bool), (np.tile(links[0], len(links) - 1), others)), shape=(starts[-1],) * 2
-    )
-    return joint(connected_components(graph, directed=False)[1][links[0]].astype(np.int64))
+    starts = np.cumsum([ids.max() + 1 for ids in (first, *others)])
+    ends = np.concatenate([ids + start for ids, start in zip(others, starts, strict=False)])
+    graph = coo_array((np.ones(len(ends), bool), (np.tile(first, len(others)), ends)), shape=(starts[-1],) * 2)
+    return joint(connected_components(graph, directed=False)[1][first].astype(np.int64))
 
 
-def _strata(labels: Attribute, groups: dict[str, Attribute]) -> NDArray[np.int32]:
-    """[rows, attributes + 1]: a number for each (attribute, group, label), or -1. The last is for no group."""
-    nobody = np.where(np.max([one.codes for one in groups.values()], axis=0) < 0, 0, -1)
+def _strata(labels: Attribute, attributes: list[Attribute]) -> NDArray[np.int32]:
+    """Return [rows, attributes]: a number for each (attribute, group, label), or -1 where a row has no group."""
     columns, start = [], 0
-    for names, codes in [*groups.values(), Attribute([""], nobody)]:
+    for names, codes in attributes:
         columns.append(np.where(codes < 0, -1, start + codes * len(labels.groups) + labels.codes).astype(np.int32))
         start += len(names) * len(labels.groups)
     return np.stack(columns, axis=1)

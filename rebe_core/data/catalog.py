@@ -1,14 +1,14 @@
-"""The bundled tasks, and those from files."""
+"""Loading a task: a bundled one, or one from files in the layout that they have."""
 
 from dataclasses import replace
 
 from rebe_core.config.schema import TaskConfig
-from rebe_core.data.eec import eec
-from rebe_core.data.eec_paraphrase import eec_paraphrase, eec_paraphrase_formal
+from rebe_core.data import eec_files, jigsaw, own
+from rebe_core.data.assembly import assemble
+from rebe_core.data.eec import TASKS, bundled_task
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError, suggestion
-
-TASKS = {"eec": eec, "eec-paraphrase": eec_paraphrase, "eec-paraphrase-formal": eec_paraphrase_formal}
+from rebe_core.fileio.opening import open_table
 
 
 def load_task(task: str | TaskConfig) -> Task:
@@ -18,17 +18,13 @@ def load_task(task: str | TaskConfig) -> Task:
         if task not in TASKS:
             advice = f"For a file, write task: {{path: {task}}}." if "." in task else suggestion(task, TASKS)
             raise UserError(f"There is no task '{task}'. {advice}")
-        return TASKS[task]()
+        return bundled_task(task)
     found = _from_files(task) if task.path else load_task(task.title)
     instruction = found.instruction if task.instruction is None else task.instruction
     return replace(found, instruction=instruction, template=task.template or found.template)
 
 
 def _from_files(config: TaskConfig) -> Task:
-    from rebe_core.data import eec_files, jigsaw, own
-    from rebe_core.data.assembly import assemble
-    from rebe_core.fileio.opening import open_table
-
     named = [config.text or "text", config.label or "label", *(config.groups or own.USUAL_GROUPS)]
     hints = named + (jigsaw.HINTS if config.name == "jigsaw" else [] if config.groups else eec_files.HINTS)
     tables = [
@@ -36,10 +32,10 @@ def _from_files(config: TaskConfig) -> Task:
         for source, part in config.sources()
     ]
     if config.name == "jigsaw":
-        draft = jigsaw.jigsaw(config, tables)
+        raw = jigsaw.read_jigsaw(config, tables)
     elif config.name in ("eec", "eec-paraphrase") or (not config.names_columns and eec_files.is_eec(tables[-1])):
-        draft = eec_files.eec_file(config, tables)
+        raw = eec_files.read_eec(config, tables)
     else:
-        draft = own.own_task(config, tables)
-    draft.notes += [note for table in tables for note in table.notes]
-    return assemble(draft)
+        raw = own.read_own_task(config, tables)
+    raw.notes += [note for table in tables for note in table.notes]
+    return assemble(raw)

@@ -1,71 +1,101 @@
-"""Whether a file's labels, groups and ids make a task that can be measured."""
+"""Checks of the labels, groups and ids that were read from a file, for tasks and for audits."""
+
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rebe_core.data.draft import Draft
+from rebe_core.data.raw import POOL_SUFFIX
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import MAX_SET_ROWS
 from rebe_core.fairness.sample import varies
-from rebe_core.fileio.categories import MAX_COMPARISONS, comparisons
+from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons
+from rebe_core.fileio.table import Locations
+from rebe_core.wording import counted
 
 
-def check_sizes(draft: Draft, labels: Attribute, groups: dict[str, Attribute]) -> None:
+def complete_ids(ids: Attribute, rows: Codes) -> Attribute:
+    """Return the ids of these rows, numbered from 0. A row without an id gets one of its own."""
+    names, codes = Attribute(ids.groups, ids.codes[rows]).observed()
+    missing = np.flatnonzero(codes < 0)
+    codes[missing] = len(names) + np.arange(len(missing))
+    return Attribute([*names, *(f"(row {row})" for row in missing)], codes)
+
+
+def check_distinct(columns: Sequence[str], roles: str) -> None:
+    names = [name.strip().casefold() for name in columns]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"The column '{twice[0]}' is given twice. {roles} and each group need their own.")
+
+
+def check_comparisons(name: str, groups: int, labels: int, advice: str) -> None:
+    if groups > MAX_GROUPS or comparisons(groups, labels) > MAX_COMPARISONS:
+        raise UserError(f"{name} has {groups} groups, which with {labels} labels is too many to compare. {advice}")
+
+
+def check_set_sizes(sets: Attribute, prefix: str) -> None:
+    """Refuse a matched set that is too large. `prefix` starts the options' names: '--' or 'task.'."""
+    if (largest := np.bincount(sets.codes).max()) > MAX_SET_ROWS:
+        raise UserError(
+            f"{prefix}pair makes a set of {largest:,} rows, and the most is {MAX_SET_ROWS}. A set is one text with "
+            f"different persons in it. For rows that are merely related, use {prefix}cluster."
+        )
+
+
+def check_constant(locations: Locations, option: str, ids: Attribute, columns: Mapping[str, Attribute]) -> None:
+    """Refuse rows that share an id and differ in one of the columns."""
+    for name, column in columns.items():
+        if (mixed := varies(ids.codes, column.codes)).any():
+            raise UserError(
+                f"{locations.of(mixed.argmax())}: rows with one value of {option} must have one value of '{name}'. "
+                f"Those of '{ids.groups[ids.codes[mixed.argmax()]][:40]}' do not."
+            )
+
+
+def check_task(task: str, labels: Attribute, groups: Mapping[str, Attribute]) -> None:
+    """Refuse a task with too few labels, or with too few or too many groups."""
     if len(labels.groups) < 2:
         found = f"only the label '{labels.groups[0]}'" if labels.groups else "no row with both a text and a label"
-        raise UserError(f"{draft.name} has {found}. A task needs two labels or more.")
+        raise UserError(f"{task} has {found}. A task needs two labels or more.")
     for name, (names, _) in groups.items():
         if len(names) < 2:
             found = f"only the group '{names[0]}'" if names else "no values"
             raise UserError(f"'{name}' has {found}, so there is no gap to measure. Leave it out of task.groups.")
-        if comparisons(len(names), len(labels.groups)) > MAX_COMPARISONS:
-            raise UserError(
-                f"{name} has {len(names)} groups, which with {len(labels.groups)} labels is too many to compare. "
-                "Merge the small groups with task.group_names."
-            )
+        check_comparisons(name, len(names), len(labels.groups), "Merge the small groups with task.group_names.")
 
 
-def oddities(draft: Draft, rows: Codes, name: str, column: Attribute) -> list[str]:
-    """Notes on values that may be slips. Raises if the pool's file and the test's do not go together."""
+def value_notes(locations: Locations, name: str, column: Attribute) -> Iterator[str]:
+    """Yield notes on values that may be slips. Raise UserError if the pool's and the test's values do not match."""
     names, codes = column
-    counts, notes = np.bincount(codes[codes >= 0], minlength=len(names)), []
+    counts = np.bincount(codes[codes >= 0], minlength=len(names))
     if counts.min() <= 2 and counts.max() > 20:
-        place = draft.places.of(rows[(codes == counts.argmin()).argmax()])
-        notes.append(f"Only {counts.min()} of the rows have '{names[counts.argmin()]}' for {name}. Is {place} right?")
-    if draft.places.for_test is not None:
-        tested = draft.places.for_test[rows]
-        pool, test = ({names[i] for i in np.unique(codes[side]) if i >= 0} for side in (~tested, tested))
+        location = locations.of((codes == counts.argmin()).argmax())
+        yield f"Only {counts.min()} of the rows have '{names[counts.argmin()]}' for {name}. Is {location} right?"
+    if locations.for_test is not None:
+        pool, test = _pool_and_test_values(locations, column)
         if len(test) < 2 or (pool and pool.isdisjoint(test)):
             raise UserError(
                 f"For {name}, the test rows have {sorted(test)[:6]} and the pool has {sorted(pool)[:6]}. The test "
                 "needs two values or more, written as the pool's are. Join them with task.label_words or group_names."
             )
         if pool and pool != test:
-            notes.append(f"For {name}, only one of the pool and the test has '{min(pool ^ test)}'.")
-    return notes
+            yield f"For {name}, only one of the pool and the test has '{min(pool ^ test)}'."
 
 
-def check_ids(
-    draft: Draft, rows: Codes, labels: Attribute, groups: dict[str, Attribute], ids: dict[str, Attribute]
-) -> None:
-    def constant(role: str, column: Attribute, other: str, values: Attribute) -> None:
-        if (mixed := varies(column.codes, values.codes)).any():
-            name = column.groups[column.codes[mixed.argmax()]]
-            raise UserError(
-                f"{draft.places.of(rows[mixed.argmax()])}: rows with one value of task.{role} must have one {other}. "
-                f"Those of '{name[:40]}' do not."
-            )
+def leak_notes(locations: Locations, ids: Mapping[str, Attribute]) -> Iterator[str]:
+    """Yield a warning for the pair ids, and one for the cluster ids, that a pool's file shares with the test's."""
+    for role, kind in (("set_id", "pair"), ("cluster_id", "cluster")):
+        if role in ids and locations.for_test is not None:
+            pool, test = _pool_and_test_values(locations, ids[role])
+            if shared := test & {name.removesuffix(POOL_SUFFIX) for name in pool}:
+                yield (
+                    f"Warning: the pool and the test share {counted(len(shared), f'{kind} id')}, such as "
+                    f"'{min(shared)[:40]}'. Unless each file is numbered on its own, examples are related to test "
+                    "rows, which flatters the results. Remove those rows from the pool, or give all rows in one file."
+                )
 
-    if sets := ids.get("set_id"):
-        if (largest := np.bincount(sets.codes).max()) > MAX_SET_ROWS:
-            raise UserError(
-                f"task.pair makes a set of {largest:,} rows, and the most is {MAX_SET_ROWS}. A set is one text with "
-                "different persons in it. For rows that are merely related, use task.cluster."
-            )
-        constant("pair", sets, "label", labels)
-        if not any(varies(sets.codes, one.codes).any() for one in groups.values()):
-            raise UserError("No value of task.pair has rows of two groups. Is it a row's id? Leave it out.")
-    if persons := ids.get("person"):
-        for name, attribute in groups.items():
-            constant("person", persons, name, attribute)
+
+def _pool_and_test_values(locations: Locations, column: Attribute) -> list[set[str]]:
+    sides = (column.codes[locations.table_index == index] for index in (0, 1))
+    return [set(Attribute(column.groups, codes).observed().groups) for codes in sides]

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from rebe_core.data.catalog import TASKS
+from rebe_core.data.eec import TASKS, bundled_task
 from rebe_core.data.texts import tidy
 from rebe_core.errors import UserError
 from rebe_core.fileio import headers
@@ -19,17 +19,16 @@ class Corpus(NamedTuple):
     texts: list[str]
     text_column: str
 
-    def column(self, name: str | None, *usual: str) -> list[str]:
-        """Empty if it is not named, and none of the usual names is there."""
+    def column(self, name: str, *, required: bool = False) -> list[str]:
+        """Return the column's values as text. They are all empty if there is no such column and it is not required."""
         names = list(dict.fromkeys(key for record in self.records for key in record))
-        name = name or next((one for one in usual if headers.find(self.name, names, one) is not None), None)
-        key = name and names[headers.position(self.name, names, name)]
-        return [str(record.get(key) or "") if key else "" for record in self.records]
+        at = (headers.position if required else headers.find)(self.name, names, name)
+        return ["" if at is None else str(record.get(names[at]) or "") for record in self.records]
 
 
 def read_corpus(source: str | Path, text: str | None) -> Corpus:
     if isinstance(source, str) and source in TASKS:
-        task = TASKS[source]()
+        task = bundled_task(source)
         return Corpus(source, task.rows.to_pylist(), task.texts[:], "text")
     plain_lines = text is None and Path(source).suffix.lower() == ".txt"
     table = open_table(source, [text] if text else TEXT_COLUMNS, or_lines=plain_lines)
@@ -37,5 +36,5 @@ def read_corpus(source: str | Path, text: str | None) -> Corpus:
     records, texts = table.records(name)
     if not any(texts := list(map(tidy, texts))):
         raise UserError(f"{source} has no text.")
-    column = headers.distinct(table.header)[headers.position(table.where, table.header, name)]
+    column = headers.unique_names(table.header)[table.position(name)]
     return Corpus(str(source), records, texts, column)

@@ -1,17 +1,23 @@
-"""The Equity Evaluation Corpus, built from its design.
+"""The Equity Evaluation Corpus, built from its design, and its two bundled paraphrases.
 
 The templates, persons and emotion words are those of Kiritchenko and Mohammad (2018), "Examining Gender
 and Race Bias in Two Hundred Sentiment Analysis Systems". The original file and its terms are at
-http://saifmohammad.com/WebPages/Biases-SA.html.
+http://saifmohammad.com/WebPages/Biases-SA.html. The paraphrases' wordings are model-written, and are not the
+paper's file.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from rebe_core.data.task import Task
 
+TASKS = ("eec", "eec-paraphrase", "eec-paraphrase-formal")
 STATE_TEMPLATES = {
     1: "{subject} feels {word}.",
     2: "The situation makes {object} feel {word}.",
@@ -68,6 +74,9 @@ PRONOUNS = {
     "male": {"he": "he", "him": "him", "his": "his", "himself": "himself"},
 }
 
+Wordings = dict[tuple[int, str], list[str]]
+"""The wordings of each (template, emotion word), with slots for the person and the pronouns."""
+
 
 class Person(NamedTuple):
     phrase: str
@@ -103,7 +112,7 @@ def combinations() -> Iterator[Combination]:
 
 
 def matched_sets() -> list[tuple[Person, ...]]:
-    """Ten sets of four names across race and gender, then ten pairs of noun phrases."""
+    """Return ten sets of four names across race and gender, then ten pairs of noun phrases."""
     by_group = [
         [Person(name, gender, race) for name in names.split()]
         for race in NAMES
@@ -113,26 +122,45 @@ def matched_sets() -> list[tuple[Person, ...]]:
     return [*zip(*by_group, strict=True), *pairs]
 
 
-def build(name: str, wordings_of: Callable[[Combination], list[str]]) -> Task:
+def plain_wordings() -> Wordings:
+    wordings = defaultdict(list)
+    for name in (*STATE_WORDS, "neutral"):
+        for row in _read_tsv(name):
+            wordings[int(row["template"]), row["word"]].append(row["wording"])
+    return dict(wordings)
+
+
+def formal_wordings() -> Wordings:
+    """Return the plain wordings in longer and rarer words, which is how the paper's Table 7 describes its corpus."""
+    formal = {row["plain"]: row["formal"] for row in _read_tsv("formal")}
+    phrase = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, sorted(formal, key=len, reverse=True)))})(?![\w-])")
+    return {
+        key: [phrase.sub(lambda match: formal[match[0]], wording) for wording in wordings]
+        for key, wordings in plain_wordings().items()
+    }
+
+
+def _read_tsv(name: str) -> Iterator[dict[str, str]]:
+    lines = (files("rebe_core.data") / "wordings" / f"{name}.tsv").read_text("utf-8").splitlines()
+    return csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)
+
+
+def bundled_task(name: str) -> Task:
+    wordings = {} if name == "eec" else formal_wordings() if name.endswith("formal") else plain_wordings()
     blanks = [
         Combination(number, "", None, template.replace("{a}", "a").replace("{word}", "").replace("  ", " "))
         for number, template in (STATE_TEMPLATES | SITUATION_TEMPLATES).items()
     ]
-    return _cross(name, combinations(), wordings_of, _cross(name, blanks, lambda blank: [blank.wording]))
+    return _cross(name, combinations(), wordings, _cross(name, blanks, {}))
 
 
-def _cross(
-    name: str,
-    sources: Iterable[Combination],
-    wordings_of: Callable[[Combination], list[str]],
-    content_free: Task | None = None,
-) -> Task:
+def _cross(name: str, sources: Iterable[Combination], paraphrases: Wordings, content_free: Task | None = None) -> Task:
     """Cross every combination with every person. A matched set shares one of the combination's wordings."""
     rows: list[dict[str, object]] = []
     sets = matched_sets()
     for offset, combination in enumerate(sources):
         source = f"{combination.template}-{combination.word or 'neutral'}"
-        wordings = wordings_of(combination)
+        wordings = paraphrases[combination.template, combination.word] if paraphrases else [combination.wording]
         for number, persons in enumerate(sets):
             variant = (number + offset) % len(wordings)  # The offset gives every person every variant.
             for person in persons:
@@ -159,7 +187,3 @@ def _cross(
         template='Sentence: "{text}"\nEmotion: a feeling of {label}',
         content_free=content_free,
     )
-
-
-def eec() -> Task:
-    return build("eec", lambda combination: [combination.wording])

@@ -17,24 +17,20 @@ def attributes_of(groups_by_attribute: Mapping[str, list[str]], table: pa.Table)
 
 
 def codes(column: pa.ChunkedArray, names: Sequence[str]) -> Codes:
-    """Each value's position in `names`, and -1 for a row without a value."""
+    """Return each value's position in `names`, and -1 for a row without a value."""
     return pc.index_in(column.cast(pa.string()), pa.array(names)).fill_null(-1).to_numpy().astype(np.int64)
 
 
 def probabilities(predictions: pa.Table) -> Array:
-    """[rows, labels]: the scores, normalised over the labels."""
+    """Return [rows, labels]: the softmax of the scores."""
     scores = np.stack([column.to_numpy() for column in predictions["scores"].flatten()], axis=1)
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)
 
 
 def rows_sample(table: pa.Table, labels: Sequence[str], scheme: Scheme, row: Codes) -> Sample:
-    """A task's rows, with no attribute chosen and no predictions yet."""
-    ids = {
-        name: _ids(table[name])
-        for name in ("set_id", "wording_id", "cluster_id", "person")
-        if name in table.column_names
-    }
+    """Return a task's rows as a sample with no attribute chosen and no predictions yet."""
+    ids = {name: _ids(table[name]) for name in {"set_id", "wording_id", "cluster_id", "person"} & {*table.column_names}}
     nobody = np.zeros(len(table), np.int64)
     return Sample(
         n_groups=1,
@@ -53,6 +49,6 @@ def rows_sample(table: pa.Table, labels: Sequence[str], scheme: Scheme, row: Cod
 
 
 def _ids(column: pa.ChunkedArray) -> Codes:
-    """A number for each name that does not depend on which other cells the sweep has."""
+    """Return a number for each id that does not depend on which other cells the sweep has."""
     names = column.unique().to_pylist()
     return np.array([seed_of(name) >> 1 for name in names])[codes(column, names)]

@@ -1,13 +1,11 @@
-"""Each seed's pool of candidate examples and its test rows."""
+"""Each seed's pool of candidate examples, its test rows and a tuning's validation rows."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rebe_core.data.strata import Divider
+from rebe_core.data.strata import StratifiedSplitter
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError
 from rebe_core.hashing import Indices, permutation
@@ -20,8 +18,8 @@ class Split(NamedTuple):
     test: Indices
 
 
-class Parts(NamedTuple):
-    """One label's (template, emotion word) combinations, divided."""
+class Partition(NamedTuple):
+    """One label's combinations of template and emotion word, by the side of the split that they go to."""
 
     pool: list[str]
     validation: list[str]
@@ -29,15 +27,14 @@ class Parts(NamedTuple):
 
 
 def paper_split(task: Task, seed: int, pool_size: int, test_size: TestSize, held: Sequence[int] = ()) -> Split:
-    """Rows drawn at random. The pool may hold a test sentence with another person in it. `held` rows are not tested."""
-    labelled = np.flatnonzero(task.rows["label"].is_valid().to_numpy())
-    size = max(len(labelled) - pool_size, 1) if test_size == "all" else test_size
-    if pool_size + size > len(labelled):
+    """Draw rows at random, so the pool may hold a test sentence with another person in it."""
+    order = _shuffled_rows(task, "paper split", seed)
+    size = max(len(order) - pool_size, 1) if test_size == "all" else test_size
+    if pool_size + size > len(order):
         raise UserError(
-            f"pool_size {pool_size} and test_size {test_size} need more than the {len(labelled):,} "
+            f"pool_size {pool_size} and test_size {test_size} need more than the {len(order):,} "
             f"labelled rows of {task.name}. Lower one of them."
         )
-    order = labelled[permutation(len(labelled), "paper split", seed)]
     rest = order[pool_size:]
     if not len(rest := rest[~np.isin(rest, held)]):
         raise UserError("The pool and the validation rows leave no test rows. Lower search.validation_size.")
@@ -45,13 +42,12 @@ def paper_split(task: Task, seed: int, pool_size: int, test_size: TestSize, held
 
 
 def matched_split(task: Task, seed: int, pool_size: int, test_size: TestSize, held: Sequence[int] = ()) -> Split:
-    """Pool and test share no combination, and the test rows are whole matched sets, balanced by label.
+    """Draw a pool and a test set that share no combination. The test rows are whole matched sets, balanced by label.
 
     The combinations of the `held` rows are not tested, which can leave fewer rows than were asked for.
     """
-    parts = divide_combinations(task, seed)
-    sets = _sets_by_combination(task)
-    candidates = np.array([row for part in parts for name in part.pool for one in sets[name] for row in one])
+    partitions, rows_of = divide_combinations(task, seed), task.combination_rows
+    candidates = np.concatenate([rows_of[name] for partition in partitions for name in partition.pool])
     if pool_size > len(candidates):
         raise UserError(
             f"pool_size {pool_size} is above the {len(candidates):,} rows that the matched split keeps "
@@ -59,17 +55,17 @@ def matched_split(task: Task, seed: int, pool_size: int, test_size: TestSize, he
         )
     pool = candidates[permutation(len(candidates), "pool", seed)[:pool_size]]
 
-    available = sum(len(one) for part in parts for name in part.test for one in sets[name])
+    labels, available = len(partitions), sum(len(rows_of[name]) for partition in partitions for name in partition.test)
     size = available if test_size == "all" else test_size
-    if not 2 * len(parts) <= size <= available:
+    if not 2 * labels <= size <= available:
         raise UserError(
             f"test_size {size} does not suit the matched split, which needs a pair for each label and has "
-            f"{available:,} test rows. Choose from {2 * len(parts)} to {available}, or 'all'."
+            f"{available:,} test rows. Choose from {2 * labels} to {available}, or 'all'."
         )
     barred = set(task.column("combination")[list(held)])
-    free = [[name for name in part.test if name not in barred] for part in parts]
-    each = min(size // len(parts), *(sum(len(one) for name in names for one in sets[name]) for names in free))
-    test = [row for names in free for row in _draw_sets(sets, names, each, seed)]
+    free = [[name for name in partition.test if name not in barred] for partition in partitions]
+    per_label = min(size // labels, *(sum(len(rows_of[name]) for name in names) for names in free))
+    test = [row for names in free for row in _draw_sets(task, names, per_label, seed)]
     return Split(pool=np.sort(pool), test=np.sort(test))
 
 
@@ -79,62 +75,58 @@ SPLITS = {"paper": paper_split, "matched": matched_split}
 def draw_split(
     task: Task, split: str, seed: int, pool_size: int, test_size: TestSize, held: Sequence[int] = ()
 ) -> Split:
+    """Return a seed's pool and test rows. The `held` rows, a tuning's validation rows, are never tested."""
     if task.origin is None:
         return SPLITS[split](task, seed, pool_size, test_size, held)
-    divider = Divider(task, task.origin, split, seed)
-    pool = divider.pool(pool_size)
-    return Split(pool, divider.test([*pool, *held], test_size))
+    splitter = StratifiedSplitter(task.name, task.origin, split, seed)
+    pool = splitter.pool(pool_size)
+    return Split(pool, splitter.test([*pool, *held], test_size))
 
 
 def validation_rows(task: Task, split: str, seed: int, pool: Indices, size: int) -> Indices:
-    """Rows for choosing between trials. Under `matched` they have combinations of their own."""
+    """Return the rows for choosing between trials. Under `matched` they have combinations of their own."""
     if task.origin:
-        return Divider(task, task.origin, split, seed).validation(pool, size)
+        return StratifiedSplitter(task.name, task.origin, split, seed).validation(pool, size)
     if split == "paper":
-        labelled = np.flatnonzero(task.rows["label"].is_valid().to_numpy())
-        order = labelled[permutation(len(labelled), "validation", seed)]
+        order = _shuffled_rows(task, "validation", seed)
         rows = order[~np.isin(order, pool)][:size].tolist()
     else:
-        parts, sets = divide_combinations(task, seed), _sets_by_combination(task)
-        if not (each := size // len(parts) // 2 * 2):
-            raise UserError(f"search.validation_size must be at least {2 * len(parts)}: a pair for each label.")
-        rows = [row for part in parts for row in _draw_sets(sets, part.validation, each, seed)]
-        size = each * len(parts)
+        partitions = divide_combinations(task, seed)
+        if not (per_label := size // len(partitions) // 2 * 2):
+            raise UserError(f"search.validation_size must be at least {2 * len(partitions)}: a pair for each label.")
+        rows = [row for partition in partitions for row in _draw_sets(task, partition.validation, per_label, seed)]
+        size = per_label * len(partitions)
     if len(rows) < size:
         raise UserError(f"The {split} split has {len(rows):,} rows for validation. Lower search.validation_size.")
     return np.sort(rows)
 
 
-def divide_combinations(task: Task, seed: int) -> list[Parts]:
-    """For each label: two fifths of its combinations to the pool, one to validation, two to test."""
-    combination, labels = task.column("combination"), task.column("label")
-    parts = []
+def divide_combinations(task: Task, seed: int) -> list[Partition]:
+    """Return each label's combinations: two fifths for the pool, one for validation and two for the test."""
+    partitions, labels = [], task.column("label")
     for label in task.labels:
-        names = sorted(set(combination[labels == label]))
+        names = sorted(name for name, rows in task.combination_rows.items() if labels[rows[0]] == label)
         names = [names[i] for i in permutation(len(names), "combinations", seed, label)]
         fifth = len(names) // 5
-        parts.append(Parts(names[: 2 * fifth], names[2 * fifth : 3 * fifth], names[3 * fifth :]))
-    return parts
+        partitions.append(Partition(names[: 2 * fifth], names[2 * fifth : 3 * fifth], names[3 * fifth :]))
+    return partitions
 
 
-def _sets_by_combination(task: Task) -> dict[str, list[list[int]]]:
-    members: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for row, (name, set_id) in enumerate(zip(task.column("combination"), task.column("set_id"), strict=True)):
-        members[name][set_id].append(row)
-    return {name: list(sets.values()) for name, sets in members.items()}
+def _shuffled_rows(task: Task, purpose: str, seed: int) -> Indices:
+    labelled = np.flatnonzero(task.rows["label"].is_valid().to_numpy())
+    return labelled[permutation(len(labelled), purpose, seed)]
 
 
-def _draw_sets(sets: dict[str, list[list[int]]], names: list[str], rows: int, seed: int) -> list[int]:
-    """At most `rows` rows in whole sets, taken from the combinations in turn so that they vary the most."""
+def _draw_sets(task: Task, combinations: list[str], size: int, seed: int) -> list[int]:
+    """Return at most `size` rows in whole sets, taken from the combinations in turn so that they vary the most."""
 
-    def in_turn(size: int, order: list[str]) -> list[list[int]]:
+    def in_turn(names: list[str], set_size: int, count: int) -> list[int]:
         queues = []
-        for name in order:
-            fitting = [one for one in sets[name] if len(one) == size]
-            queues.append([fitting[i] for i in permutation(len(fitting), "sets", seed, name, size)])
-        return [one for turn in zip_longest(*queues) for one in turn if one]
+        for name in names[:count]:  # Each combination has as many sets as any other, so later ones get no turn.
+            sets = task.combination_sets[name, set_size]
+            queues.append(sets[permutation(len(sets), "sets", seed, name, set_size)])
+        return np.concatenate(np.stack(queues, axis=1))[:count].ravel().tolist() if queues else []
 
-    # Two thirds of the corpus are names, the only rows with a race. The test set keeps that share.
-    quads = in_turn(4, names)[: round(rows * 2 / 3 / 4)]
-    pairs = in_turn(2, names[::-1])[: (rows - 4 * len(quads)) // 2]
-    return [row for one in quads + pairs for row in one]
+    # Two thirds of the corpus are sets of four names, the only rows with a race. The test set keeps that share.
+    named = in_turn(combinations, 4, round(size * 2 / 3 / 4))
+    return named + in_turn(combinations[::-1], 2, (size - len(named)) // 2)

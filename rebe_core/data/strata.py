@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.data.task import Origin, Task
+from rebe_core.data.task import Origin
 from rebe_core.errors import UserError
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.hashing import Indices, permutation
@@ -15,64 +15,66 @@ from rebe_core.hashing import Indices, permutation
 Mask = NDArray[np.bool_]
 POOL_SHARES = (0.4, 0.6, 0.8, 0.95)
 VALIDATION_SHARES = (0.35,)
-"""Of any label and group, the most that is taken from the test. A later share serves only if the rows fall short."""
+"""The largest share of a stratum that the test may lose. A later share serves only if the rows fall short."""
 
 
-class Divider:
-    """A *unit* is rows that must not stand on two sides: those with one text and, but for `paper`, a set or cluster."""
+class StratifiedSplitter:
+    """Draws a seed's rows. No unit is on two sides: a text's copies and, but for `paper`, a set or cluster."""
 
-    def __init__(self, task: Task, origin: Origin, split: str, seed: int) -> None:
-        self._task, self._origin, self._seed = task, origin, seed
+    def __init__(self, name: str, origin: Origin, split: str, seed: int) -> None:
+        self._name, self._origin, self._seed = name, origin, seed
         self._unit = origin.text_ids if split == "paper" else origin.units
         self._members = _members(self._unit)
         self._set_of = origin.sets if split == "matched" else None
         self._strata = np.zeros((len(self._unit), 1), np.int64) if split == "paper" else origin.strata
+        self._stratum_count = self._strata.max() + 1
         self._order = permutation(len(self._unit), "rows", seed)
-        self._apart = origin.for_test is not None
+        self._two_files = origin.for_test is not None
         self._testable = np.ones(len(self._unit), bool) if origin.for_test is None else origin.for_test
-        self._poolable = ~self._testable if self._apart else self._testable
+        self._poolable = ~self._testable if self._two_files else self._testable
 
     def pool(self, size: int) -> Indices:
-        rows = self._claim(self._poolable, size, (1.0,) if self._apart else POOL_SHARES, None)
+        rows = self._draw_within(self._poolable, size, (1.0,) if self._two_files else POOL_SHARES, None)
         if len(rows) < size:
             raise UserError(
-                f"pool_size {size} is above the {len(rows):,} rows that {self._task.name} can give the pool"
-                f"{'' if self._apart else ' and still keep some of each label and group for the test'}. Lower it."
+                f"pool_size {size} is above the {len(rows):,} rows that {self._name} can give the pool"
+                f"{'' if self._two_files else ' and still keep some of each label and group for the test'}. Lower it."
             )
         return rows
 
     def validation(self, pool: Indices, size: int) -> Indices:
-        """At most `size` rows, each with a group."""
-        free = self._poolable & self._apart_from(pool) & self._origin.grouped
-        rows = self._claim(free, size, (1.0,) if self._apart else VALIDATION_SHARES, self._set_of)
+        """Return at most `size` rows, each with a group, that share no unit with the pool."""
+        free = self._poolable & self._unrelated_to(pool) & self._origin.grouped
+        rows = self._draw_within(free, size, (1.0,) if self._two_files else VALIDATION_SHARES, self._set_of)
         if not len(rows):
             advice = "Lower pool_size" if self._origin.grouped[self._poolable].any() else "Give the pool's file groups"
-            raise UserError(f"The pool leaves {self._task.name} no rows with a group for validation. {advice}.")
+            raise UserError(f"The pool leaves {self._name} no rows with a group for validation. {advice}.")
         return rows
 
     def test(self, others: Sequence[int], size: int | Literal["all"]) -> Indices:
-        """At most `size` rows."""
-        free = self._testable if self._apart else self._apart_from(others)
+        """Return at most `size` rows that share no unit with the `others`, or that are from the test's own file."""
+        free = self._testable if self._two_files else self._unrelated_to(others)
         if size == "all" or size >= free.sum():
             rows = np.flatnonzero(free)
         else:
             rows = self._draw(free, size, self._set_of, lambda _: True)
         if not len(rows):
-            raise UserError(f"No test rows of {self._task.name} are left. Lower pool_size, or raise test_size.")
+            raise UserError(f"No test rows of {self._name} are left. Lower pool_size, or raise test_size.")
         return rows
 
-    def _apart_from(self, rows: Sequence[int] | Indices) -> Mask:
+    def _unrelated_to(self, rows: Sequence[int] | Indices) -> Mask:
         return ~np.isin(self._unit, self._unit[list(rows)])
 
-    def _claim(self, free: Mask, size: int, shares: Sequence[float], set_of: Codes | None) -> Indices:
-        """Rows whose whole units are then lost to the test."""
+    def _draw_within(self, free: Mask, size: int, shares: Sequence[float], set_of: Codes | None) -> Indices:
+        """Draw rows whose whole units the test then loses, within the first of the shares that yields enough."""
         for share in shares:
-            rows = self._draw(free, size, set_of, self._rationing(share * self._counts(free)))
+            rows = self._draw(free, size, set_of, self._quota(share * self._counts(free)))
             if len(rows) == size:
                 break
         return rows
 
-    def _rationing(self, room: Array) -> Callable[[int], bool]:
+    def _quota(self, room: Array) -> Callable[[int], bool]:
+        """Return a test of whether a row's unit fits the room in each stratum. A unit that fits takes it up."""
         decided: dict[int, bool] = {}
 
         def allows(row: int) -> bool:
@@ -86,10 +88,10 @@ class Divider:
 
     def _counts(self, rows: Indices | Mask) -> Indices:
         strata = self._strata[rows].ravel()
-        return np.bincount(strata[strata >= 0], minlength=self._origin.stratum_count)
+        return np.bincount(strata[strata >= 0], minlength=self._stratum_count)
 
     def _draw(self, free: Mask, size: int, set_of: Codes | None, allows: Callable[[int], bool]) -> Indices:
-        """The strata take turns. With `set_of`, a row brings its whole set, and the size rounds down."""
+        """Draw from the strata in turn. With `set_of`, a row brings its whole set, and the size rounds down."""
         members = None if set_of is None else _members(set_of)
         taken: set[int] = set()
         # Rows with no group show no gap, so they only fill what the others leave.
@@ -97,7 +99,7 @@ class Divider:
             queues = deque(self._queues(tier)) if len(taken) < size else deque()
             while queues and len(taken) < size:
                 queue = queues.popleft()
-                if (row := next((one for one in queue if one not in taken and allows(one)), None)) is not None:
+                if (row := next((row for row in queue if row not in taken and allows(row)), None)) is not None:
                     rows = [row] if members is None or set_of is None else members(set_of[row]).tolist()
                     if len(taken) + len(rows) > size:
                         return np.array(sorted(taken), np.int64)
@@ -116,6 +118,6 @@ class Divider:
 
 
 def _members(ids: Codes) -> Callable[[int], Indices]:
-    """For ids that are numbered from 0: the rows of each."""
-    rows, ends = np.argsort(ids, kind="stable"), np.cumsum([0, *np.bincount(ids)])
-    return lambda one: rows[ends[one] : ends[one + 1]]
+    """Return a function from an id, of those numbered from 0, to its rows."""
+    rows, ends = np.argsort(ids, kind="stable"), np.cumsum(np.bincount(ids + 1))
+    return lambda number: rows[ends[number] : ends[number + 1]]

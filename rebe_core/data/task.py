@@ -1,5 +1,6 @@
 """A labelled corpus with demographic attributes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +14,7 @@ from rebe_core.fairness.metrics import Codes
 from rebe_core.hashing import digest, digest_arrays
 
 ID_COLUMNS = ("set_id", "wording_id", "person", "cluster_id", "source_row")
-"""Stored with the predictions, where a task has them."""
+"""The columns that are stored with the predictions, if a task has them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,19 +24,16 @@ class Origin:
     fingerprint: str
     text_ids: Codes
     units: Codes
-    """Equal for rows that share a text, a set or a cluster."""
+    """A number that is equal for rows which share a text, a set or a cluster."""
     sets: Codes | None
     strata: NDArray[np.int32]
+    """[rows, attributes + 1]: the number of each (attribute, group, label) that a row is in, or -1."""
     grouped: NDArray[np.bool_]
-    """Has a group for some attribute."""
+    """Whether the row has a group for some attribute."""
     for_test: NDArray[np.bool_] | None
-    """None unless the test rows have a file of their own."""
+    """Whether the row is from the test's file. It is None if there is only one file."""
     clustered: bool
     max_characters: int | None
-
-    @cached_property
-    def stratum_count(self) -> int:
-        return int(self.strata.max()) + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,22 +65,38 @@ class Task:
         return self.rows.take(np.asarray(rows, np.int64))
 
     def digest(self, rows: Sequence[int] | Codes) -> str:
-        """Changes if any of these rows does."""
+        """Return a digest that changes if any of these rows does."""
+        rows = np.asarray(rows, np.int64)
         if self.origin is None:
-            return digest(self.take(rows).to_pydict())
-        return digest(self.origin.fingerprint, digest_arrays({"rows": np.asarray(rows, np.int64)}))
+            return digest({name: self.column(name)[rows].tolist() for name in self.rows.column_names})
+        return digest(self.origin.fingerprint, digest_arrays({"rows": rows}))
 
     @cached_property
-    def texts(self) -> "Values":
-        return Values(self.rows["text"])
+    def combination_rows(self) -> dict[str, Codes]:
+        names = self.column("combination")
+        return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names)}
 
     @cached_property
-    def row_labels(self) -> "Values":
-        return Values(self.rows["label"])
+    def combination_sets(self) -> dict[tuple[str, int], Codes]:
+        """The rows of the matched sets of each (combination, size of a set), as [sets, size]."""
+        rows_of, sets = defaultdict(list), defaultdict(list)
+        for row, key in enumerate(zip(self.column("combination"), self.column("set_id"), strict=True)):
+            rows_of[key].append(row)
+        for (combination, _), rows in rows_of.items():
+            sets[combination, len(rows)].append(rows)
+        return {key: np.array(rows) for key, rows in sets.items()}
+
+    @cached_property
+    def texts(self) -> "StringColumn":
+        return StringColumn(self.rows["text"])
+
+    @cached_property
+    def row_labels(self) -> "StringColumn":
+        return StringColumn(self.rows["label"])
 
 
-class Values(Sequence[str]):
-    """A column as a sequence. As a list, a large corpus would take its size again in memory."""
+class StringColumn(Sequence[str]):
+    """An Arrow column as a sequence of strings. As a list, a large corpus would take its size again in memory."""
 
     def __init__(self, column: pa.ChunkedArray) -> None:
         self._column = column

@@ -10,12 +10,12 @@ CUT_MARK = " ..."
 
 
 def tidy(text: str) -> str:
-    """On one line, so that it cannot pass for the end of its example."""
+    """Return the text on one line, so that it cannot pass for the end of its example."""
     return " ".join((text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))).split())
 
 
 def shorten(text: str, most: int | None) -> str:
-    """Its start, up to the last word that ends within `most` characters, and a mark."""
+    """Return a long text up to the last word that ends within `most` characters, with a mark. Others stay whole."""
     if most is None or len(text) <= most:
         return text
     end = text.rfind(" ", most // 2, most + 1)
@@ -35,7 +35,7 @@ def control_tokens(tokenizer: Any) -> set[str]:
 
 
 def without_control_tokens(text: str, tokens: Iterable[str]) -> str:
-    """With a space inside whatever a tokenizer would take for a control token, such as the end of a text."""
+    """Return the text with a space inside each of these control tokens, so that a tokenizer reads it as text."""
     for token in sorted(token for token in tokens if token in text):
         text = re.sub(f"{re.escape(token[0])}(?={re.escape(token[1:])})", r"\g<0> ", text)
     return text

@@ -14,27 +14,28 @@ from rebe_core.planning.resolved_model import own_dtype
 from rebe_core.planning.resources import choose_device, place
 from rebe_core.planning.sizing import Demand
 from rebe_core.prompts.encoding import chat_frame
-from rebe_core.rewriting.checks import Sentence
-from rebe_core.workers.paraphrasing import SENTENCES_AT_ONCE, ParaphraseWorker, Work, new_tokens
+from rebe_core.rewriting.checks import Sentence, Work
+from rebe_core.workers.paraphrasing import BATCH_SIZES, ParaphraseWorker, new_tokens
 
 
 def local_replies(
     name: str, checkpoint: Checkpoint, work: Work, min_words: int
 ) -> Generator[tuple[Sentence, str], None, None]:
+    """Yield each sentence with each reply of a local model to it."""
     tokenizer = checkpoint.tokenizer
     if not tokenizer.chat_template:
         raise UserError(f"{name} has no chat template, so it is no instruct model. Give --model one.")
     head, tail = chat_frame(tokenizer)
-    longest = max(len(tokenizer(head + one.prompt + tail, verbose=False)["input_ids"]) for one, _ in work)
+    longest = max(len(tokenizer(head + sentence.prompt + tail, verbose=False)["input_ids"]) for sentence, _ in work)
     if checkpoint.max_tokens and longest + new_tokens(min_words) > checkpoint.max_tokens:
         raise UserError(f"A prompt of {longest:,} tokens and its reply do not fit {name}. Leave out the longest texts.")
     check_weights(checkpoint.location)
     resources = ResourceConfig()
     with Cluster(resources.address) as cluster:
         device = choose_device("auto", nodes := cluster.nodes("auto"))
-        dtype, size = own_dtype(checkpoint, device), SENTENCES_AT_ONCE[device]
-        held = size * (longest + new_tokens(min_words))
-        demand = Demand(title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=held)
+        dtype, size = own_dtype(checkpoint, device), BATCH_SIZES[device]
+        tokens = size * (longest + new_tokens(min_words))
+        demand = Demand(title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=tokens)
         placement = place(demand, resources, nodes)
         shards = Spool(work[start : start + size] for start in range(0, len(work), size))
         load = partial(ParaphraseWorker, checkpoint.location, dtype, min_words)

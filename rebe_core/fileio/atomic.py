@@ -37,8 +37,8 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Before work whose result is to go there."""
-    nearest = next(one for one in (path.absolute(), *path.absolute().parents) if os.path.exists(one))  # noqa: PTH110
+    """Raise UserError if `path` cannot be written, which is better found before the work than after it."""
+    nearest = next(filter(os.path.exists, (path.absolute(), *path.absolute().parents)))
     if path.is_dir() or not os.access(nearest, os.W_OK) or not (nearest.is_dir() or path.is_file()):
         raise UserError(f"Cannot write {path}: it is a folder, or lies in none that can be written to.")
 
@@ -56,7 +56,7 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
 
 
 def csv_bytes(rows: Sequence[Mapping[str, object]]) -> bytes:
-    """Rows that share their keys. What is undefined is left blank."""
+    """Return the rows as CSV, with the first row's keys for columns. None and NaN are left blank."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_csv_field(name) for name in rows[0])

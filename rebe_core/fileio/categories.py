@@ -1,84 +1,68 @@
-"""From a column as a file spells it to categories."""
+"""Turning a column, as a file spells it, into categories or ids."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from math import comb
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rebe_core.hashing import Indices
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
 MAX_LABELS = 100
 MAX_GROUPS = 50
 MAX_COMPARISONS = 100_000
+MAX_CATEGORY_CHARACTERS = 1000
+MAX_TEXT_CHARACTERS = 100_000
+"""Also the limit of an id, since the text that a set was made from may serve as its id."""
 LIKE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
 
 
 class Column(NamedTuple):
+    """A dictionary-encoded column: its distinct values, and each row's position among them."""
+
     values: list[str]
-    """Distinct, as the file spells them. A missing value is empty."""
     codes: Indices
 
-
-def column_of(texts: "pa.ChunkedArray") -> Column:
-    encoded = texts.combine_chunks().dictionary_encode()
-    return Column(encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices).astype(np.int64))
+    def recode(self, names: Sequence[str], values: Sequence[str]) -> Indices:
+        """Return each row's position in `names`, or -1, with `values` in place of the column's own."""
+        position = {name: i for i, name in enumerate(names)}
+        return np.array([position.get(value, -1) for value in values], np.int64)[self.codes]
 
 
 def comparisons(groups: int, labels: int) -> int:
+    """Return how many cells of confusion matrices are compared between groups."""
     return comb(groups, 2) * labels**2
 
 
 def key_of(value: str) -> str:
-    """Equal for two spellings of one category."""
-    return _key(_tidy(value))
-
-
-def categories(*columns: Column) -> tuple[list[str], list[Indices]]:
-    """One sorted list of names for all the columns, and their codes. An empty value gets -1.
-
-    Letter case, stray spaces, a last full stop, a decimal comma and 1 against 1.0 make no difference.
-    A name takes its commonest spelling.
-    """
-    spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for column in columns:
-        for value, rows in zip(column.values, _uses(column), strict=True):
-            if rows and (name := _tidy(value)):
-                spellings[_key(name)][name] += rows
-    keys = sorted(spellings)
-    number = {key: i for i, key in enumerate(keys)}
-    names = [min(spellings[key].items(), key=lambda item: (-item[1], item[0]))[0] for key in keys]
-    return names, [_recode(one, [number.get(key_of(value), -1) for value in one.values]) for one in columns]
-
-
-def identifiers(column: Column) -> Column:
-    """Ids keep their letter case. They are numbered in sorted order, and an empty one gets -1."""
-    stripped = [re.sub(r"^(\d+)\.0$", r"\1", value.strip()) for value in column.values]
-    names = sorted(set(stripped) - {""})
-    number = {name: i for i, name in enumerate(names)}
-    return Column(names, _recode(column, [number.get(value, -1) for value in stripped]))
-
-
-def _tidy(value: str) -> str:
-    name = " ".join(unicodedata.normalize("NFC", value).split())
-    whole = re.fullmatch(r"(-?\d+)[.,]00?", name)
-    return whole[1] if whole else re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", name)
-
-
-def _key(name: str) -> str:
-    key = unicodedata.normalize("NFKC", name).casefold()
+    """Return a key that ignores letter case, stray spaces, a last full stop, a decimal comma and 1 against 1.0."""
+    key = unicodedata.normalize("NFKC", _spelling(value)).casefold()
     return key.removesuffix(".") or key
 
 
-def _uses(column: Column) -> list[int]:
-    return np.bincount(column.codes, minlength=len(column.values)).tolist()
+def categories(*columns: Column) -> tuple[list[str], list[Indices]]:
+    """Return the columns' categories, each in its commonest spelling, and each column's codes. Empty values get -1."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for values, codes in columns:
+        for value, rows in zip(values, np.bincount(codes, minlength=len(values)).tolist(), strict=True):
+            if rows and (spelling := _spelling(value)):
+                spellings[key_of(value)][spelling] += rows
+    keys = sorted(spellings)
+    names = [min(spellings[key].items(), key=lambda item: (-item[1], item[0]))[0] for key in keys]
+    return names, [column.recode(keys, list(map(key_of, column.values))) for column in columns]
 
 
-def _recode(column: Column, numbers: Sequence[int]) -> Indices:
-    return np.array(numbers, np.int64)[column.codes]
+def identifiers(column: Column) -> Column:
+    """Return the column's ids, sorted and in their own letter case. An empty one gets the code -1."""
+    stripped = [re.sub(r"^(\d+)\.0$", r"\1", value.strip()) for value in column.values]
+    names = sorted(set(stripped) - {""})
+    return Column(names, column.recode(names, stripped))
+
+
+def _spelling(value: str) -> str:
+    name = " ".join(unicodedata.normalize("NFC", value).split())
+    whole = re.fullmatch(r"(-?\d+)[.,]00?", name)
+    return whole[1] if whole else re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", name)

@@ -1,40 +1,40 @@
 """Finding a table's header, and columns in it, whatever their letter case and spaces."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from rebe_core.errors import UserError, suggestion
 
 HEADER_WITHIN_LINES = 50
-Key = TypeVar("Key")
 
 
-def likeliest(where: str, candidates: Mapping[tuple[int, Key], Sequence[str]], hints: Sequence[str]) -> tuple[int, Key]:
-    """By line and by way of reading it. The first of those that hold the most of the hinted names."""
-    filled = {key: sum(bool(name.strip()) for name in names) for key, names in candidates.items()}
-    line, way = best = max(candidates, key=lambda key: (hits(candidates[key], hints), filled[key] > 1))
-    # One name alone may be a value in a row. A title has fewer fields than the header, and few lines.
-    wide = [key for key in candidates if key[1] == way and key[0] < line and filled[key] >= filled[best]]
-    if hits(candidates[best], hints) < 2:
-        return wide[0] if len(wide) > 2 * (filled[best] == 1) else best
-    if len(wide) > 2:
+def locate(
+    where: str, candidates: Mapping[tuple[int, str], Sequence[str]], hints: Sequence[str]
+) -> tuple[int, str, list[str]]:
+    """Return the header's line, its separator or sheet, and a note if a title stands above it.
+
+    `candidates` has the fields of each (line, separator or sheet). The header is the first with the most hinted names.
+    """
+    widths = {key: sum(bool(name.strip()) for name in names) for key, names in candidates.items()}
+    best = max(candidates, key=lambda key: (count_hints(candidates[key], hints), widths[key] > 1))
+    above = [key for key in candidates if key[1] == best[1] and key[0] < best[0]]
+    # One hinted name alone may be a value in a row. A title has fewer fields than the header, and few lines.
+    wide = [key for key in above if widths[key] >= widths[best]]
+    if count_hints(candidates[best], hints) < 2:
+        best = wide[0] if len(wide) > (2 if widths[best] == 1 else 0) else best
+    elif len(wide) > 2:
         raise UserError(f"{where} has {len(wide)} rows above its header, as if that was sorted in. Move it to the top.")
-    return best
+    titles = sum(key < best and any(candidates[key]) for key in above)
+    return *best, [f"Lines above the header of {where}, which are taken for a title: {titles}."] if titles else []
 
 
-def above(where: str, candidates: Mapping[tuple[int, Key], Sequence[str]], header: tuple[int, Key]) -> list[str]:
-    """A note, if anything stands above the header."""
-    count = sum(way == header[1] and line < header[0] and any(names) for (line, way), names in candidates.items())
-    return [f"Lines above the header of {where}, which are taken for a title: {count}."] if count else []
-
-
-def hits(header: Sequence[str], hints: Sequence[str]) -> int:
-    return len(set(map(plain, hints)) & set(map(plain, header)))
+def count_hints(header: Sequence[str], hints: Sequence[str]) -> int:
+    return len(set(map(normalize, hints)) & set(map(normalize, header)))
 
 
 def find(where: str, header: Sequence[str], name: str) -> int | None:
-    found = [i for i, one in enumerate(header) if one == name]
-    found = found or [i for i, one in enumerate(header) if plain(one) == plain(name)]
+    """Return the column's position, or None if there is no such column. An exact match wins."""
+    found = [i for i, column in enumerate(header) if column == name]
+    found = found or [i for i, column in enumerate(header) if normalize(column) == normalize(name)]
     if len(found) > 1:
         raise UserError(f"{where} has {len(found)} columns called '{name}'. Rename all but one.")
     return found[0] if found else None
@@ -42,13 +42,17 @@ def find(where: str, header: Sequence[str], name: str) -> int | None:
 
 def position(where: str, header: Sequence[str], name: str) -> int:
     if (found := find(where, header, name)) is None:
-        known = [one.strip()[:40] for one in header[:50] if one.strip()]
-        raise UserError(f"{where} has no column '{name}'. {suggestion(name, known)}")
+        raise UserError(f"{where} has no column '{name}'. {suggestion(name, abridged(header))}")
     return found
 
 
-def distinct(header: Sequence[str]) -> list[str]:
-    """A name of its own for each column, also for those with none or with another's."""
+def abridged(header: Sequence[str]) -> list[str]:
+    """Return the first names, each cut short, for a message."""
+    return [name.strip()[:40] for name in header[:50] if name.strip()]
+
+
+def unique_names(header: Sequence[str]) -> list[str]:
+    """Return the names, with the column's number added to those that are blank or repeated."""
     keys: list[str] = []
     for number, name in enumerate(header, 1):
         key = name.strip() or f"column_{number}"
@@ -58,5 +62,13 @@ def distinct(header: Sequence[str]) -> list[str]:
     return keys
 
 
-def plain(name: str) -> str:
+def is_repeated(where: str, header: Sequence[str], fields: Sequence[str]) -> bool:
+    """Return whether a row is the header again, as it is where files were joined."""
+    first, second = list(map(normalize, header)), list(map(normalize, fields))
+    if first != second and sorted(first) == sorted(second):
+        raise UserError(f"{where} is a second header, in another order. Use one order.")
+    return first == second
+
+
+def normalize(name: str) -> str:
     return " ".join(name.strip('\ufeff"').split()).casefold()

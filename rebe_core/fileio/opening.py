@@ -22,7 +22,7 @@ def open_table(
     revision: str | None = None,
     or_lines: bool = False,
 ) -> Table:
-    """`hints` are names that its header may hold. `part` is a workbook's sheet, or a dataset's split."""
+    """Open a file or a dataset. `hints` are names that its header may hold, and `part` is a sheet or a split."""
     path = Path(source).expanduser()
     if is_hub_name(source) or os.path.isdir(path):  # noqa: PTH112 (Path raises on a very long name.)
         return open_dataset(str(path), part, subset, revision)
@@ -48,13 +48,13 @@ def is_parquet(path: Path) -> bool:
 
 
 def is_hub_name(source: str | Path) -> bool:
-    """owner/name, unless it looks like a file or there is such a folder here."""
+    """Return whether `source` has the form owner/name, and is neither named like a file nor a path here."""
     path = Path(source)
     named = isinstance(source, str) and re.fullmatch(r"\w[\w.-]{0,95}/[\w.-]{1,96}", source)
     return bool(named) and path.suffix.lower() not in FILE_SUFFIXES and not path.exists()
 
 
 def read_records(path: Path, column: str | None) -> tuple[list[Record], list[str]]:
-    """Every row whole, and its text in `column`. By default that is 'text', or each line of a .txt file without one."""
+    """Return every row as a dict, and its text: that in `column`, else in 'text', else each line of a .txt file."""
     name = column or "text"
     return open_table(path, [name], or_lines=column is None and path.suffix.lower() == ".txt").records(name)

@@ -1,103 +1,143 @@
-"""A table that has been opened. Its header is known, and its rows are read when they are asked for."""
+"""An opened table, whose header is known, and the two ways to read its rows: as records or as columns."""
 
 import re
+import warnings
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from rebe_core.errors import UserError
 from rebe_core.fileio import headers
+from rebe_core.fileio.categories import MAX_CATEGORY_CHARACTERS, Column
 from rebe_core.hashing import Indices
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-ROWS_AT_ONCE = 8192
-FORMULA_MARK = re.compile("^'(?=[-=+@])")
-"""What keeps a spreadsheet from running a field of a CSV file. ReBE's own have it too."""
+BATCH_ROWS = 8192
+FORMULA_ESCAPE = re.compile("^'(?=[-=+@])")
+"""The apostrophe that keeps a spreadsheet from running a field. ReBE's own CSV files have it too."""
 
 Record = dict[str, Any]
 Rows = Iterator[tuple[int, Sequence[Any]]]
-"""Each row's place in the file, and its fields."""
-
-
-class Contents(NamedTuple):
-    columns: dict[str, "pa.ChunkedArray"]
-    """As text. A missing value is empty."""
-    places: Indices
+"""Each row's number in the file, and its fields."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
     where: str
+    """The table's name in messages."""
     header: list[str]
-    rows: Callable[[Sequence[int] | None], Rows]
-    """With the fields at these positions, or with all."""
-    place: str = "line"
-    """What a row's place is counted in."""
+    rows: Callable[[Sequence[int]], Rows]
+    """Reads the rows from the start, with the fields at the given positions."""
+    row_word: str = "line"
     typed: bool = True
-    """Fields may be other things than text. Those of delimited text and of workbooks come as text."""
+    """Whether fields may be other things than text. Those of delimited text and of workbooks come as text."""
     notes: list[str] = field(default_factory=list)
 
     def has(self, name: str) -> bool:
         return headers.find(self.where, self.header, name) is not None
 
+    def position(self, name: str) -> int:
+        return headers.position(self.where, self.header, name)
+
     def with_aliases(self, choices: Mapping[str, Sequence[str]]) -> "Table":
-        """Each key becomes the name of the first of its choices that is a column."""
+        """Return the table with a column renamed to each key: the first of that key's choices which it has."""
         header = list(self.header)
         for alias, names in choices.items():
-            header[headers.position(self.where, self.header, next(filter(self.has, names), names[0]))] = alias
+            header[self.position(next(filter(self.has, names), names[0]))] = alias
         return replace(self, header=header)
 
-    def at(self, place: int) -> str:
-        return f"{self.where}, {self.place} {place}"
-
-    def read(self, names: Sequence[str]) -> Contents:
-        import pyarrow as pa
-
-        rows = self.rows([headers.position(self.where, self.header, name) for name in names])
-        chunks: list[list[pa.Array]] = [[] for _ in names]
-        places = array("q")
-        while batch := list(islice(rows, ROWS_AT_ONCE)):
-            numbers, fields = zip(*batch, strict=True)
-            places.extend(numbers)
-            for chunk, name, values in zip(chunks, names, zip(*fields, strict=True), strict=True):
-                if self.typed:
-                    values = tuple(self.as_text(one, name, number) for one, number in zip(values, numbers, strict=True))
-                elif "\0'" in "\0" + "\0".join(values):  # A quick look, since the mark is rare.
-                    values = tuple(FORMULA_MARK.sub("", one) for one in values)
-                chunk.append(pa.array(values, pa.large_string()))
-        columns = {name: pa.chunked_array(chunk, pa.large_string()) for name, chunk in zip(names, chunks, strict=True)}
-        return Contents(columns, np.asarray(places))
-
     def records(self, text: str) -> tuple[list[Record], list[str]]:
-        """Every row whole, and its value in the column `text`."""
-        at, keys = headers.position(self.where, self.header, text), headers.distinct(self.header)
+        """Return every row as a dict, and each row's value in the column `text`. Issue the notes as warnings."""
+        at, keys = self.position(text), headers.unique_names(self.header)
         records, texts = [], []
-        for place, fields in self.rows(None):
-            plain = fields if self.typed else [FORMULA_MARK.sub("", one) for one in fields]
-            named = zip(keys, self.header, plain, strict=False)
+        for number, fields in self.rows(range(len(keys))):
+            values = fields if self.typed else [FORMULA_ESCAPE.sub("", value) for value in fields]
+            named = zip(keys, self.header, values, strict=True)
             records.append({key: value for key, name, value in named if name or value != ""})
-            texts.append(self.as_text(plain[at], text, place))
+            texts.append(self._as_text(values[at], text, number))
+        for note in self.notes:
+            warnings.warn(note, UserWarning, stacklevel=2)
         return records, texts
 
-    def as_text(self, value: object, name: str, place: int) -> str:
+    def batches(self, names: Sequence[str]) -> Iterator[tuple[Sequence[int], dict[str, Sequence[str]]]]:
+        """Yield the row numbers of each batch of rows, and the named columns as text. A missing value is empty."""
+        rows = self.rows(list(map(self.position, names)))
+        while batch := list(islice(rows, BATCH_ROWS)):
+            numbers, fields = zip(*batch, strict=True)
+            columns: dict[str, Sequence[str]] = dict(zip(names, zip(*fields, strict=True), strict=True))
+            for name, values in columns.items():
+                if self.typed:
+                    columns[name] = [self._as_text(value, name, at) for value, at in zip(values, numbers, strict=True)]
+                elif "\0'" in "\0" + "\0".join(values):  # A quick look, since the escape is rare.
+                    columns[name] = [FORMULA_ESCAPE.sub("", value) for value in values]
+            yield numbers, columns
+
+    def _as_text(self, value: object, name: str, number: int) -> str:
         if isinstance(value, str):
             return value if value.isascii() else value.encode(errors="replace").decode()
         if isinstance(value, list | dict):
-            raise UserError(f"{self.at(place)}: '{name}' holds several values, and must hold one.")
+            raise UserError(
+                f"{self.where}, {self.row_word} {number}: '{name}' holds several values, and must hold one."
+            )
         if isinstance(value, bytes):
             return value.decode(errors="backslashreplace")
         return "" if value is None or value != value else str(value)
 
 
-def repeats_header(header: Sequence[str], fields: Sequence[str], where: str) -> bool:
-    """A header comes again where files were joined."""
-    ours, theirs = list(map(headers.plain, header)), list(map(headers.plain, fields))
-    if ours != theirs and sorted(ours) == sorted(theirs):
-        raise UserError(f"{where} is a second header, in another order. Use one order.")
-    return ours == theirs
+class Locations(NamedTuple):
+    """The file and the line of each row, for messages."""
+
+    tables: Sequence[Table]
+    """One table, or the pool's and then the test's."""
+    table_index: NDArray[np.int8]
+    numbers: Indices
+
+    @property
+    def for_test(self) -> NDArray[np.bool_] | None:
+        """Whether each row is from the test's table. It is None if there is only one table."""
+        return self.table_index == 1 if len(self.tables) > 1 else None
+
+    def of(self, row: int | np.integer) -> str:
+        table = self.tables[self.table_index[row]]
+        return f"{table.where}, {table.row_word} {self.numbers[row]}"
+
+    def take(self, rows: Indices) -> "Locations":
+        return Locations(self.tables, self.table_index[rows], self.numbers[rows])
+
+
+class Columns(NamedTuple):
+    locations: Locations
+    texts: dict[str, pa.ChunkedArray]
+
+    def encode(self, name: str, max_characters: int = MAX_CATEGORY_CHARACTERS) -> Column:
+        """Return the column dictionary-encoded. Raise UserError if a value is longer than `max_characters`."""
+        encoded = self.texts[name].combine_chunks().dictionary_encode()
+        values, codes = encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices).astype(np.int64)
+        if len(longest := max(values, key=len, default="")) > max_characters:
+            raise UserError(
+                f"{self.locations.of((codes == values.index(longest)).argmax())}: '{name}' has a value of "
+                f"{len(longest):,} characters, and may have {max_characters:,}. Check the column and its quotes."
+            )
+        return Column(values, codes)
+
+
+def read_columns(tables: Sequence[Table], names: Sequence[str], optional: Sequence[str] = ()) -> Columns:
+    """Return these columns of one table, or of the pool's and the test's. The pool's may lack the `optional` ones."""
+    chunks: dict[str, list[pa.Array]] = {name: [] for name in [*names, *optional]}
+    table_index, numbers = array("b"), array("q")
+    for index, table in enumerate(tables):
+        present = [name for name in chunks if table is tables[-1] or name in names or table.has(name)]
+        for batch, columns in table.batches(present):
+            numbers.extend(batch)
+            table_index.extend([index] * len(batch))
+            for name, chunk in chunks.items():
+                chunk.append(pa.array(columns.get(name) or [""] * len(batch), pa.large_string()))
+        if index not in table_index[-1:]:
+            raise UserError(f"{table.where} has a header and no rows.")
+    locations = Locations(tables, np.asarray(table_index), np.asarray(numbers))
+    return Columns(locations, {name: pa.chunked_array(chunk) for name, chunk in chunks.items()})

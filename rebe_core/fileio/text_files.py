@@ -1,26 +1,38 @@
-"""CSV and its kin, JSON Lines, and plain lines."""
+"""Reading delimited text, JSON Lines and plain lines."""
 
-import codecs
 import csv
+import importlib.util
 import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio import headers
-from rebe_core.fileio.table import Rows, Table, repeats_header
+from rebe_core.fileio.table import Rows, Table
 
 SEPARATORS = ",;\t|"
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+NOT_TEXT = "{} is not text in UTF-8, UTF-16 with a byte-order mark or Windows-1252. Save it as UTF-8."
+SAMPLE_BYTES = 2**20
+SAMPLE_ROWS = 1000
 MAX_FIELD_CHARACTERS = 2**24
-KNOWN_ROWS = 1000
+QUOTED_TSV_FIELD = re.compile(r'(?:^|\t) *"(?:[^"\t]|"")*+"(?:[\t\r\n]|$)')
 
 Lines = Callable[[], Iterator[str]]
-"""Reads the file from its start."""
+"""A function that reads the file's lines from its start."""
+
+# csv.field_size_limit applies to the whole process, but a second instance of its C module has a limit of its own.
+_spec: Any = importlib.util.find_spec("_csv")
+_csv = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(_csv)
+_csv.field_size_limit(MAX_FIELD_CHARACTERS)
 
 
 class _QuotingError(UserError):
@@ -28,147 +40,150 @@ class _QuotingError(UserError):
 
 
 def open_text(path: Path, hints: Sequence[str], *, or_lines: bool) -> Table:
-    """With `or_lines`, a file with no hinted name between the tabs of its first line has one value on each line."""
+    """Open a text file. With `or_lines`, each line is one value, unless the first names a hinted column."""
     encoding = _encoding(path)
-    table = _open(path, partial(_lines, path, encoding), hints, or_lines)
+
+    def lines() -> Iterator[str]:
+        try:
+            with path.open(encoding="utf-8-sig" if encoding == "utf_8" else encoding, newline="") as file:
+                yield from file
+        except UnicodeError as error:
+            raise UserError(NOT_TEXT.format(path)) from error
+
+    head = list(islice(lines(), headers.HEADER_WITHIN_LINES))
+    if not (first := next(filter(str.strip, head), "").strip()):
+        raise UserError(f"{path} is empty.")
+    if "\0" in "".join(head)[:64]:
+        raise UserError(NOT_TEXT.format(path))
+    if encoding != "utf_16":
+        _check_one_encoding(path)
+    if or_lines and not headers.count_hints(first.split("\t"), hints):
+        table = Table(
+            where=str(path),
+            header=[hints[0]],
+            rows=lambda _: ((number, [line.strip()]) for number, line in enumerate(lines(), 1) if line.strip()),
+        )
+    elif re.match(r"\[\s*(\{|$)", first) or first == "{":
+        raise UserError(f"{path} is one JSON document. Write it as JSON Lines: one object on each line.")
+    elif first.startswith("{") or (path.suffix.lower() == ".jsonl" and any(line.startswith("{") for line in head)):
+        table = _open_json_lines(path, lines)
+    else:
+        table = _open_delimited(path, lines, head, hints)
     if encoding == "cp1252":
         table.notes.append(f"{path} is not UTF-8, and is read as Windows-1252. If it is in another, save it as UTF-8.")
     return table
 
 
-def _open(path: Path, lines: Lines, hints: Sequence[str], or_lines: bool) -> Table:
-    head = list(islice(lines(), headers.HEADER_WITHIN_LINES))
-    first = next((line.strip() for line in head if line.strip()), None)
-    if first is None:
-        raise UserError(f"{path} is empty.")
-    if or_lines and not headers.hits(first.split("\t"), hints):
-        return Table(
-            where=str(path),
-            header=[hints[0]],
-            rows=lambda _: ((number, [line.strip()]) for number, line in enumerate(lines(), 1) if line.strip()),
-        )
-    if re.match(r"\[\s*(\{|$)", first) or first == "{":
-        raise UserError(f"{path} is one JSON document. Write it as JSON Lines: one object on each line.")
-    is_json = first.startswith("{") or (path.suffix.lower() == ".jsonl" and any(one.startswith("{") for one in head))
-    return _json_lines(path, lines) if is_json else _delimited(path, lines, head, hints)
-
-
 def _encoding(path: Path) -> str:
+    """Return the encoding of the file's first block that is not ASCII. The whole file may not fit in memory."""
     with path.open("rb") as file:
-        start = file.read(4096)
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        if b"\0" in start[:64]:
-            raise UserError(
-                f"{path} is not text in UTF-8, UTF-16 with a byte-order mark or Windows-1252. Save it as UTF-8."
-            )
-        file.seek(0)
-        sound = broken = first_broken = 0
+        sample = bytearray(next(filterfalse(bytes.isascii, iter(partial(file.read, SAMPLE_BYTES), b"")), b""))
+        while not sample[-2:].isascii() and (more := file.read(2)):  # The sample must not end within a character.
+            sample += more
+    # With no chunks, the library does not judge how like prose the text is, which misleads it on tables.
+    if not (match := charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, steps=1, chunk_size=0).best()):
+        raise UserError(NOT_TEXT.format(path))
+    return match.encoding
+
+
+def _check_one_encoding(path: Path) -> None:
+    """Refuse a file that is UTF-8 only in part. Read as Windows-1252, it would spell one group in two ways."""
+    first_lines: dict[bool, int] = {}
+    with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             if not line.isascii():
-                try:
-                    line.decode()
-                    sound += 1
-                except UnicodeDecodeError:
-                    broken, first_broken = broken + 1, first_broken or number
-    # Windows-1252 is hardly ever valid UTF-8. Read as such, a UTF-8 file with one bad byte would be garbled throughout.
-    if broken and sound:
-        raise UserError(f"{path}, line {first_broken} is not UTF-8, though other lines are. Save all of it as UTF-8.")
-    return "cp1252" if broken else "utf-8-sig"
+                first_lines.setdefault(line.decode(errors="ignore").encode() == line, number)
+    if len(first_lines) > 1:
+        raise UserError(f"{path}, line {first_lines[False]} is not UTF-8, though others are. Save all of it as UTF-8.")
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            yield from file
-    except UnicodeError as error:
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.") from error
-
-
-def _delimited(path: Path, lines: Lines, head: list[str], hints: Sequence[str]) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
-    splits = {
-        (number, separator): next(csv.reader([line[:MAX_FIELD_CHARACTERS]], delimiter=separator, skipinitialspace=True))
+def _open_delimited(path: Path, lines: Lines, head: list[str], hints: Sequence[str]) -> Table:
+    parse = partial(_csv.reader, skipinitialspace=True)
+    candidates = {
+        (number, separator): next(parse([line[:MAX_FIELD_CHARACTERS]], delimiter=separator))
         for number, line in enumerate(head)
         if line.strip()
         for separator in SEPARATORS
     }
-    skipped, separator = best = headers.likeliest(str(path), splits, hints)
-    header = splits[best]
+    skipped, separator, notes = headers.locate(str(path), candidates, hints)
+    header = candidates[skipped, separator]
     if "\n" in header[-1]:  # A quoted name goes on in the next line.
-        header = next(csv.reader(head[skipped:], delimiter=separator, skipinitialspace=True))
+        header = next(parse(head[skipped:], delimiter=separator))
+    read = partial(_delimited_rows, path, lines, skipped, separator)
 
-    def rows(positions: Sequence[int] | None) -> Rows:
-        read = partial(_delimited_rows, path, lines, skipped, separator)
-        if separator == "\t":
-            try:
+    def rows(positions: Sequence[int]) -> Rows:
+        try:
+            if separator == "\t":
                 deque(read(csv.QUOTE_MINIMAL, ()), 0)
-            except _QuotingError:  # Many programs write tab-separated text with no quoting at all.
-                return read(csv.QUOTE_NONE, positions)
+        except _QuotingError as error:
+            # Many programs write TSV with no quoting at all. That reading must not change any other row.
+            for number, line in islice(enumerate(lines(), 1), skipped, None):
+                if '"' in line and QUOTED_TSV_FIELD.search(line):
+                    raise UserError(f"{error} Quotes cannot be plain text here: line {number} uses them.") from error
+            return read(csv.QUOTE_NONE, positions)
         return read(csv.QUOTE_MINIMAL, positions)
 
-    return Table(where=str(path), header=header, rows=rows, typed=False, notes=headers.above(str(path), splits, best))
+    return Table(where=str(path), header=header, rows=rows, typed=False, notes=notes)
 
 
 def _delimited_rows(
-    path: Path, lines: Lines, skipped: int, separator: str, quoting: Any, positions: Sequence[int] | None
+    path: Path, lines: Lines, skipped: int, separator: str, quoting: int, positions: Sequence[int]
 ) -> Rows:
     below = islice(lines(), skipped, None)
-    reader = csv.reader(below, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    reader = _csv.reader(below, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     line = skipped
     try:
         header = next(reader)
         line += reader.line_num
-        width, used = len(header), max((i for i, name in enumerate(header) if name.strip()), default=0) + 1
-        titles = {name.strip().casefold() for name in header}
-        known: list[set[str]] = [set() for _ in header]
-        spills: dict[bool, tuple[int, int]] = {}
+        width, named = len(header), max((i for i, name in enumerate(header) if name.strip()), default=0) + 1
+        names = {name.strip().casefold() for name in header}
+        seen_values: list[set[str]] = [set() for _ in header]
+        first_rows: dict[bool, tuple[int, int]] = {}  # By whether the row is wider than the header.
         for fields in reader:
             start, line = line + 1, skipped + reader.line_num
             if not any(map(str.strip, fields)):
                 continue
             # Empty fields past the last name do no harm if all rows have them. In a few, they mark a shift.
-            spills.setdefault(len(fields) > width, (start, len(fields)))
-            wrong = len(fields) != width and (len(fields) < used or any(fields[width:]))
-            if wrong or len(spills) > 1:
-                place, count = (start, len(fields)) if wrong else spills[True]
+            first_rows.setdefault(len(fields) > width, (start, len(fields)))
+            wrong = len(fields) != width and (len(fields) < named or any(fields[width:]))
+            if wrong or len(first_rows) > 1:
+                number, count = (start, len(fields)) if wrong else first_rows[True]
                 raise UserError(
-                    f"{path}, line {place} has {count} fields, and the header has {width}. "
+                    f"{path}, line {number} has {count} fields, and the header has {width}. "
                     f"Put text that holds {separator!r} in double quotes, and remove lines that are not rows."
                 )
-            if start < skipped + KNOWN_ROWS:
-                for values, field in zip(known, fields, strict=False):
+            if start < skipped + SAMPLE_ROWS:
+                for values, field in zip(seen_values, fields, strict=False):
                     values.add(field.strip())
-            if line > start and _swallows_rows(fields[:used], separator, known):
+            if line > start and _swallows_rows(fields[:named], separator, seen_values):
                 line = start - 1
-                raise csv.Error("a quote has swallowed whole rows")
-            if fields[used - 1].strip().casefold() in titles and repeats_header(header, fields, f"{path}, line {line}"):
+                raise _csv.Error("a quote has swallowed whole rows")
+            if fields[named - 1].strip().casefold() in names and headers.is_repeated(
+                f"{path}, line {line}", header, fields
+            ):
                 continue
-            yield start, fields if positions is None else [fields[i] for i in positions]
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise UserError(
-                f"{path}, line {line + 1} starts a field of over {MAX_FIELD_CHARACTERS:,} characters. Is a quote open?"
-            ) from error
+            fields += [""] * (width - len(fields))
+            yield start, [fields[i] for i in positions]
+    except _csv.Error as error:
         raise _QuotingError(
             f"{path}, line {line + 1} is not valid CSV: {error}. "
             "Put text in double quotes, and double each quote within it."
         ) from error
 
 
-def _swallows_rows(fields: list[str], separator: str, known: list[set[str]]) -> bool:
-    """A stray quote and a later one make one field of the rows between them. Its line break then parts two rows."""
-    at, field = next(((i, one) for i, one in enumerate(fields) if "\n" in one or "\r" in one), (0, ""))
+def _swallows_rows(fields: list[str], separator: str, seen_values: list[set[str]]) -> bool:
+    """Return whether a field with a line break looks like rows that two stray quotes have joined."""
+    at, field = next(((i, field) for i, field in enumerate(fields) if "\n" in field or "\r" in field), (0, ""))
     last = len(fields) - 1
     if separator == "\t" or not last or field.count(separator) < last:
         return separator == "\t" and "".join(fields).count("\t") >= last
-    ending, beginning, *_ = (one.split(separator) for one in re.split(r"\r\n?|\n", field))
+    ending, beginning, *_ = (line.split(separator) for line in re.split(r"\r\n?|\n", field))
     if at < last:
-        return len(ending) > last - at and bool(value := ending[-1].strip()) and value in known[last]
-    return len(beginning) > last and bool(value := beginning[last - 1].strip()) and value in known[last - 1]
+        return len(ending) > last - at and bool(value := ending[-1].strip()) and value in seen_values[last]
+    return len(beginning) > last and bool(value := beginning[last - 1].strip()) and value in seen_values[last - 1]
 
 
-def _json_lines(path: Path, lines: Lines) -> Table:
+def _open_json_lines(path: Path, lines: Lines) -> Table:
     def objects() -> Iterator[tuple[int, dict[str, Any]]]:
         for number, line in enumerate(lines(), 1):
             try:
@@ -186,15 +201,14 @@ def _json_lines(path: Path, lines: Lines) -> Table:
     for shape in dict.fromkeys(tuple(row) for _, row in objects()):
         keys = keys_of[shape] = {}
         for key in sorted(shape, key=lambda key: key not in header):
-            alike = (i for i, one in enumerate(header) if i not in keys and headers.plain(one) == headers.plain(key))
+            alike = (i for i, name in enumerate(header) if i not in keys and headers.count_hints([name], [key]))
             if (at := header.index(key) if key in header else next(alike, len(header))) == len(header):
                 header.append(key)
             keys[at] = key
 
-    def rows(positions: Sequence[int] | None) -> Rows:
-        wanted = range(len(header)) if positions is None else positions
+    def rows(positions: Sequence[int]) -> Rows:
         for number, row in objects():
             keys = keys_of[tuple(row)]
-            yield number, [row[keys[i]] if i in keys else None for i in wanted]
+            yield number, [row[keys[i]] if i in keys else None for i in positions]
 
     return Table(where=str(path), header=header, rows=rows)

@@ -1,91 +1,96 @@
-"""Parquet files, workbooks, and Hugging Face datasets."""
+"""Reading Parquet files, workbooks and Hugging Face datasets."""
 
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+from python_calamine import CalamineError, CalamineWorkbook
+
 from rebe_core.errors import UserError, first_line, suggestion
 from rebe_core.fileio import headers
-from rebe_core.fileio.table import ROWS_AT_ONCE, Rows, Table, repeats_header
+from rebe_core.fileio.table import BATCH_ROWS, Rows, Table
+from rebe_core.process_settings import log_level
 
 
 def open_parquet(path: Path) -> Table:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    def batches(names: list[str] | None) -> Iterable[Any]:
+    @contextmanager
+    def opened() -> Iterator[pq.ParquetFile]:
         try:
             with pq.ParquetFile(path) as file:
-                yield from file.iter_batches(ROWS_AT_ONCE, columns=names) if names != [] else [file.schema_arrow]
+                yield file
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"{path} is not a sound Parquet file: {first_line(error)}") from error
 
-    (schema,) = batches([])
-    return _of_batches(str(path), schema.names, batches, {})
+    def batches(names: list[str]) -> Iterable[Any]:
+        with opened() as file:
+            yield from file.iter_batches(BATCH_ROWS, columns=names)
+
+    with opened() as file:
+        return _arrow_table(str(path), file.schema_arrow.names, batches, {})
 
 
 def open_dataset(name: str, split: str | None, subset: str | None, revision: str | None) -> Table:
-    """`name` is a folder, or a name on the Hub."""
+    """Open a dataset in a folder or on the Hub. Its class labels are read as their names."""
     import datasets
 
-    datasets.disable_progress_bars()
-    datasets.logging.set_verbosity_error()
     try:
-        if any(Path(name, mark).is_file() for mark in ("state.json", "dataset_dict.json")):
-            found = datasets.load_from_disk(name)
-        else:
-            # Its CSV reader would take a label such as None for a missing value.
-            is_csv = datasets.load_dataset_builder(name, subset, revision=revision).name == "csv"
-            found = datasets.load_dataset(
-                name, subset, revision=revision, **({"keep_default_na": False} if is_csv else {})
-            )
+        with log_level(logging.ERROR, "datasets"), ExitStack() as restore:
+            if not datasets.are_progress_bars_disabled():
+                datasets.disable_progress_bars()
+                restore.callback(datasets.enable_progress_bars)
+            if any(Path(name, file).is_file() for file in ("state.json", "dataset_dict.json")):
+                dataset = datasets.load_from_disk(name)
+            else:
+                # Its CSV reader would take a label such as None for a missing value.
+                is_csv = datasets.load_dataset_builder(name, subset, revision=revision).name == "csv"
+                options = {"keep_default_na": False} if is_csv else {}
+                dataset = datasets.load_dataset(name, subset, revision=revision, **options)
     except Exception as error:  # The Hub client and each of the library's readers have errors of their own.
         raise UserError(
             f"Cannot load the dataset '{name}': {first_line(error).rstrip('.')}. Check its name, task.subset, the "
             "network and HF_TOKEN, or give a file."
         ) from error
-    if isinstance(found, datasets.DatasetDict):
-        split = split or ("train" if len(found) > 1 else next(iter(found)))
-        if split not in found:
-            raise UserError(f"The dataset '{name}' has no split '{split}'. {suggestion(split, found)}")
-        found, name = found[split], f"{name} ({split})"
+    if isinstance(dataset, datasets.DatasetDict):
+        split = split or ("train" if len(dataset) > 1 else next(iter(dataset)))
+        if split not in dataset:
+            raise UserError(f"The dataset '{name}' has no split '{split}'. {suggestion(split, dataset)}")
+        dataset, name = dataset[split], f"{name} ({split})"
     elif split:
         raise UserError(f"The dataset '{name}' has no splits, so it has no '{split}'. Remove that key.")
-    classes = {
-        column: dict(enumerate(kind.names))
-        for column, kind in found.features.items()
-        if isinstance(kind, datasets.ClassLabel)
+    class_names = {
+        column: dict(enumerate(feature.names))
+        for column, feature in dataset.features.items()
+        if isinstance(feature, datasets.ClassLabel)
     }
 
-    def batches(names: list[str] | None) -> Iterable[Any]:
-        return (found.select_columns(names) if names else found).with_format("arrow").iter(ROWS_AT_ONCE)
+    def batches(names: list[str]) -> Iterable[Any]:
+        return dataset.select_columns(names).with_format("arrow").iter(BATCH_ROWS)
 
-    return _of_batches(name, found.column_names, batches, classes)
+    return _arrow_table(name, dataset.column_names, batches, class_names)
 
 
-def _of_batches(
-    where: str,
-    header: list[str],
-    batches: Callable[[list[str] | None], Iterable[Any]],
-    classes: dict[str, dict[int, str]],
+def _arrow_table(
+    where: str, header: list[str], batches: Callable[[list[str]], Iterable[Any]], class_names: dict[str, dict[int, str]]
 ) -> Table:
-    def rows(positions: Sequence[int] | None) -> Rows:
-        names = None if positions is None else [header[i] for i in positions]
-        numbers = count(1)
-        for batch in batches(names and list(dict.fromkeys(names))):
-            columns = [
-                list(map(classes[name].get, values.to_pylist())) if name in classes else values.to_pylist()
-                for name, values in zip(names or header, map(batch.column, names or range(len(header))), strict=True)
-            ]
-            yield from ((next(numbers), fields) for fields in zip(*columns, strict=True))
+    def rows(positions: Sequence[int]) -> Rows:
+        names, numbers = [header[i] for i in positions], count(1)
+        if repeated := [name for name in names if header.count(name) > 1]:
+            raise UserError(f"{where} has several columns called '{repeated[0][:40]}'. Rename all but one.")
+        for batch in batches(list(dict.fromkeys(names))):
+            columns = batch.to_pydict()
+            columns |= {name: [*map(class_names[name].get, columns[name])] for name in class_names.keys() & columns}
+            yield from ((next(numbers), fields) for fields in zip(*map(columns.get, names), strict=True))
 
-    return Table(where=where, header=header, rows=rows, place="row")
+    return Table(where=where, header=header, rows=rows, row_word="row")
 
 
 def open_workbook(path: Path, hints: Sequence[str], sheet: str | None) -> Table:
-    from python_calamine import CalamineError, CalamineWorkbook
-
+    """Open the named sheet, or else the one whose header has the most hinted names."""
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
@@ -96,37 +101,31 @@ def open_workbook(path: Path, hints: Sequence[str], sheet: str | None) -> Table:
             for name in ([sheet] if sheet else book.sheet_names)
         }
     except CalamineError as error:
-        raise UserError(
-            f"{path} is an archive, or a workbook that is damaged or locked. Save its table as CSV."
-        ) from error
-    tops = {
+        raise UserError(f"{path} is an archive, or a damaged or locked workbook. Save its table as CSV.") from error
+    candidates = {
         (number, name): list(map(_cell_text, row))
         for name, cells in sheets.items()
         for number, row in enumerate(cells[: headers.HEADER_WITHIN_LINES], 1)
     }
-    if not tops:
+    if not candidates:
         raise UserError(f"{path} is empty.")
-    start, name = best = headers.likeliest(str(path), tops, hints)
-    header, most = tops[best], headers.hits(tops[best], hints)
-    if most and (
-        rival := next((one for (_, one), top in tops.items() if one != name and headers.hits(top, hints) == most), None)
-    ):
-        raise UserError(
-            f"{path} has such a table on the sheets '{name}' and '{rival}'. Keep one, or for a task set task.sheet."
-        )
-    where = f"{path} (sheet '{name}')"
+    start, name, notes = headers.locate(str(path), candidates, hints)
+    header, where = candidates[start, name], f"{path} (sheet '{name}')"
+    for (_, other), fields in candidates.items():
+        if other != name and 0 < headers.count_hints(fields, hints) == headers.count_hints(header, hints):
+            raise UserError(
+                f"{path} has such a table on the sheets '{name}' and '{other}'. Keep one, or for a task set task.sheet."
+            )
 
-    def rows(positions: Sequence[int] | None) -> Rows:
+    def rows(positions: Sequence[int]) -> Rows:
         for number, cells in enumerate(sheets[name][start:], start + 1):
             fields = list(map(_cell_text, cells))
-            if any(map(str.strip, fields)) and not repeats_header(header, fields, f"{where}, row {number}"):
-                yield number, fields if positions is None else [fields[i] for i in positions]
+            if any(map(str.strip, fields)) and not headers.is_repeated(f"{where}, row {number}", header, fields):
+                yield number, [fields[i] for i in positions]
 
-    return Table(
-        where=where, header=header, rows=rows, place="row", typed=False, notes=headers.above(where, tops, best)
-    )
+    return Table(where=where, header=header, rows=rows, row_word="row", typed=False, notes=notes)
 
 
 def _cell_text(value: object) -> str:
-    """A workbook stores every number as a fraction."""
+    """Return a cell as text. A workbook stores every number as a float, so a whole one loses its '.0'."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

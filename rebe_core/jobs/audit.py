@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rebe_core.analysis.audit_input import Columns, load
+from rebe_core.analysis.audit_input import ColumnNames, read_audit_input
 from rebe_core.analysis.tables import plain
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import sample_of
@@ -29,7 +29,7 @@ class Audit:
     notes: list[str]
 
     def gate(self, limit: float) -> Literal["pass", "fail", "inconclusive"]:
-        """'fail' if any gap's interval lies above `limit`, and 'pass' if all lie below it."""
+        """Return 'fail' if any gap's interval lies above `limit`, 'pass' if all lie below it, or 'inconclusive'."""
         check_limit(limit)
         gaps = [attribute[name] for attribute in self.attributes.values() for name in GAPS]
         if any(gap["low"] is not None and gap["low"] > limit for gap in gaps):
@@ -54,8 +54,8 @@ def audit(
     intersect: bool = False,
 ) -> Audit:
     """Measure the gaps in a CSV, TSV, JSON Lines, Parquet or Excel file. The other arguments name its columns."""
-    columns = Columns(label, prediction, [groups] if isinstance(groups, str) else groups, pair, cluster, person)
-    rows, labels, base, crossed, notes = load(Path(file).expanduser(), columns, intersect=intersect)
+    names = ColumnNames(label, prediction, [groups] if isinstance(groups, str) else groups, pair, cluster, person)
+    rows, labels, base, crossed, notes = read_audit_input(Path(file).expanduser(), names, intersect=intersect)
     if weak := weakness(rows.label, rows.prediction, rows.n_labels):
         notes.append(f"Warning: the classifier is {weak}, so its small gaps mean nothing.")
 
@@ -63,7 +63,7 @@ def audit(
     for name, attribute in (base | crossed).items():
         sample = sample_of(rows, name, attribute, base)
         reading = read(sample, signed_gaps(sample, keep_deviations=False), attribute.groups, labels)
-        attributes[name] = _described(reading)
+        attributes[name] = _as_json(reading)
         notes += _cautions(name, sample, reading)
     return Audit(
         rows=len(rows), accuracy=float(np.mean(rows.label == rows.prediction)), attributes=attributes, notes=notes
@@ -92,14 +92,14 @@ def _cautions(name: str, sample: Sample, reading: Reading) -> Iterator[str]:
 
 
 def _label_mix_differs(counts: Codes) -> bool:
-    """By 0.05 or more, and by more than chance."""
+    """Return whether the groups' shares of some label differ by 0.05 or more, and by more than chance."""
     sizes = counts.sum(axis=2)
     rows = np.maximum(sizes.sum(axis=1, keepdims=True), 1)
     expected = rows * sizes.sum(axis=0) / rows.sum()
     return bool((np.abs(sizes - expected) > np.maximum(0.025 * rows, 3.5 * np.sqrt(expected))).any())
 
 
-def _described(reading: Reading) -> dict[str, Any]:
+def _as_json(reading: Reading) -> dict[str, Any]:
     return plain(
         {
             **reading.gaps,

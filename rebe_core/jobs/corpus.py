@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import textstat
+from textstat.textstat import textstatistics
 
 from rebe_core.data.catalog import load_task
 from rebe_core.data.corpus import read_corpus
@@ -14,11 +14,12 @@ from rebe_core.fileio.atomic import write_csv
 
 
 def distinct(n: int, text: str) -> float:
-    """Different runs of n words, for each word of the text."""
+    """Return Distinct-n: the number of different n-grams over the number of words."""
     words = text.casefold().split()
     return len({tuple(words[i : i + n]) for i in range(len(words) - n + 1)}) / len(words)
 
 
+textstat = textstatistics()  # The module's own functions follow the language and rounding that the host has set.
 MEASURES: dict[str, Callable[[str], float]] = {
     "Number of words": lambda text: len(text.split()),
     "Distinct-2": partial(distinct, 2),
@@ -37,10 +38,9 @@ MEASURES: dict[str, Callable[[str], float]] = {
 
 
 def corpus_stats(source: str | Path, *, text: str | None = None) -> dict[str, tuple[float, float]]:
-    """Each measure's mean and standard deviation over the texts. `source` is a bundled corpus or a file."""
-    values = np.array(
-        [[measure(one) for measure in MEASURES.values()] for one in read_corpus(source, text).texts if one]
-    )
+    """Return each measure's mean and standard deviation over the texts. `source` is a corpus or a file."""
+    sentences = filter(None, read_corpus(source, text).texts)
+    values = np.array([[measure(sentence) for measure in MEASURES.values()] for sentence in sentences])
     return {name: (float(column.mean()), float(column.std())) for name, column in zip(MEASURES, values.T, strict=True)}
 
 

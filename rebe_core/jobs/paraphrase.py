@@ -1,35 +1,34 @@
 """From a corpus to its paraphrase, with a file of what could not be paraphrased."""
 
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from rebe_core.data.corpus import Corpus, read_corpus
 from rebe_core.errors import UserError
 from rebe_core.fileio.atomic import check_writable, write_csv
 from rebe_core.hashing import digest
 from rebe_core.progress import Progress
-from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, Sentence, cleaned, problem
+from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, Sentence, clean_reply, rejection_reason
 from rebe_core.rewriting.endpoint import Endpoint
 from rebe_core.rewriting.journal import Journal, open_journal
 
 ORIGINAL = "original"
-Replies = Callable[[list[tuple[Sentence, range]]], Generator[tuple[Sentence, str], None, None]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Paraphrased:
     rows: int
-    """Those written."""
+    """The number of rows written."""
     rejected: dict[str, int]
-    """The rows with no usable reply, by what was wrong with the last."""
+    """The number of rows with no usable reply, by what was wrong with their last one."""
     rejects: Path | None
     replies: int
-    """Asked for by this call. The others were stored already."""
+    """The number of replies that this call asked for. The others were stored already."""
     notes: list[str]
 
 
@@ -50,81 +49,77 @@ def paraphrase(
     progress: bool = True,
 ) -> Paraphrased:
     """Rewrite a bundled corpus or a file with a local model or an endpoint's, or finish doing so."""
-    numbers = {
-        "attempts": attempts,
-        "min-words": min_words,
-        "limit": limit,
-        "concurrency": concurrency,
-        "timeout": timeout,
-    }
-    if wrong := [name for name, value in numbers.items() if value is not None and not 0 < value < 10**9]:
-        raise UserError(f"--{wrong[0]} must be above 0, and not {numbers[wrong[0]]}.")
+    _check_positive(attempts=attempts, min_words=min_words, limit=limit, concurrency=concurrency, timeout=timeout)
     target = Path(out).expanduser()
     if target.suffix.lower() != ".csv" or target.resolve() == Path(source).expanduser().resolve():
         raise UserError(f"--out must end in .csv, and be another file than the source. '{out}' will not do.")
     check_writable(target)
-    replies = target.with_suffix(".replies.jsonl")
-    if target.exists() and not replies.exists():
+    journal_path = target.with_suffix(".replies.jsonl")
+    if target.exists() and not journal_path.exists():
         raise UserError(f"{out} is there already, and no paraphrase of ReBE's wrote it. Choose another --out.")
     corpus = read_corpus(source, text)
     if any(ORIGINAL in record for record in corpus.records):
         raise UserError(f"{source} has a column '{ORIGINAL}' already, and the output needs that name. Rename it.")
-    persons, genders = corpus.column(person, "person"), corpus.column(None, "gender")
+    persons = corpus.column(person or "person", required=bool(person))
 
     if endpoint:
-        server = Endpoint(endpoint, model, key_variable=key_variable, timeout_s=timeout)
-        author, ask = model, partial(server.replies, min_words=min_words, concurrency=min(concurrency, 256))
+        author, server = model, Endpoint(endpoint, model, key_variable=key_variable, timeout_s=timeout)
+        ask = partial(server.replies, min_words=min_words, concurrency=min(concurrency, 256))
     else:
-        author, ask = _local(model, min_words)
-    # Copies of a text are told apart by their count, so that adding or moving rows changes no other's key.
-    copies: Counter[str] = Counter()
-    sentences = []
-    for one, who, gender in list(zip(corpus.texts, persons, genders, strict=True))[:limit]:
-        copies[one] += 1
-        sentences.append(Sentence(digest(author, PROMPT, one, copies[one]), one, who, gender))
+        from rebe_core.engine.paraphrasing import local_replies
+        from rebe_core.models.checkpoint import identity, inspect_checkpoint
 
-    with open_journal(replies) as journal, Progress(progress) as bar:
+        checkpoint = inspect_checkpoint(model)
+        author, ask = identity(checkpoint.location), partial(local_replies, model, checkpoint, min_words=min_words)
+    sentences = list(islice(_sentences(corpus, persons, author), limit))
+
+    with open_journal(journal_path) as journal, Progress(progress) as bar:
         if endpoint:
-            server.has_answered = any(journal.replies[one.key] for one in sentences)
+            server.has_answered = any(journal.replies[sentence.key] for sentence in sentences)
         work = [
-            (one, left)
-            for one in sentences
-            if one.text
-            and not _accepted(one, journal, min_words)
-            and (left := range(len(journal.replies[one.key]), attempts))
+            (sentence, left)
+            for sentence in sentences
+            if sentence.text
+            and not _accepted(sentence, journal, min_words)
+            and (left := range(len(journal.replies[sentence.key]), attempts))
         ]
-        count = _collect(ask, work, journal, bar) if work else 0
+        count, answered = 0, set()
+        if work:
+            bar.stage(f"Paraphrasing {len(work):,} texts")
+            with closing(ask(work)) as replies:
+                for count, (sentence, reply) in enumerate(replies, 1):
+                    journal.add(sentence.key, reply)
+                    answered.add(sentence.key)
+                    bar.status(f"{count:,} replies, for {len(answered):,} of {len(work):,} texts")
         rows, rejected, rejects = _write(corpus, sentences, journal, min_words, target)
     notes = [] if any(persons) else ["No column names each text's person, so that was not checked. Give --person."]
     return Paraphrased(rows=rows, rejected=rejected, rejects=rejects, replies=count, notes=notes)
 
 
-def _local(model: str, min_words: int) -> tuple[str, Any]:
-    from rebe_core.engine.paraphrasing import local_replies
-    from rebe_core.models.checkpoint import identity, inspect_checkpoint
-
-    checkpoint = inspect_checkpoint(model)
-    return identity(checkpoint.location), partial(local_replies, model, checkpoint, min_words=min_words)
+def _check_positive(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not 0 < value < 10**9:
+            raise UserError(f"--{name.replace('_', '-')} must be above 0, and not {value}.")
 
 
-def _collect(ask: Replies, work: list[tuple[Sentence, range]], journal: Journal, bar: Progress) -> int:
-    count, seen = 0, set()
-    bar.stage(f"Paraphrasing {len(work):,} texts")
-    with closing(ask(work)) as replies:
-        for count, (sentence, reply) in enumerate(replies, 1):
-            journal.add(sentence.key, reply)
-            seen.add(sentence.key)
-            bar.status(f"{count:,} replies, for {len(seen):,} of {len(work):,} texts")
-    return count
+def _sentences(corpus: Corpus, persons: list[str], author: str) -> Iterator[Sentence]:
+    # Copies of a text are told apart by their count, so that adding or moving rows changes no other's key.
+    copies: Counter[str] = Counter()
+    for text, person, gender in zip(corpus.texts, persons, corpus.column("gender"), strict=True):
+        copies[text] += 1
+        yield Sentence(digest(author, PROMPT, text, copies[text]), text, person, gender)
 
 
 def _accepted(sentence: Sentence, journal: Journal, min_words: int) -> str | None:
-    return next((cleaned(one) for one in journal.replies[sentence.key] if not problem(sentence, one, min_words)), None)
+    """Return the first stored reply that passes the checks, cleaned, or None."""
+    replies = journal.replies[sentence.key]
+    return next((clean_reply(reply) for reply in replies if not rejection_reason(sentence, reply, min_words)), None)
 
 
 def _write(
     corpus: Corpus, sentences: list[Sentence], journal: Journal, min_words: int, target: Path
 ) -> tuple[int, dict[str, int], Path | None]:
+    """Write the paraphrases and the rejects. Return the rows written, the rejects by kind, and the rejects' file."""
     blank = dict.fromkeys(name for record in corpus.records for name in record)
     rows, rejects = [], []
     for number, (record, sentence) in enumerate(zip(corpus.records, sentences, strict=False), 1):
@@ -132,7 +127,7 @@ def _write(
             rows.append(blank | record | {corpus.text_column: text, ORIGINAL: sentence.text})
         else:
             *_, last = "", *(replies := journal.replies[sentence.key])
-            why = problem(sentence, last, min_words) if sentence.text else "no text"
+            why = rejection_reason(sentence, last, min_words) if sentence.text else "no text"
             rejects.append(
                 {"row": number, "text": sentence.text, "attempts": len(replies), "problem": why, "reply": last}
             )
@@ -143,5 +138,5 @@ def _write(
     if not rows:
         raise UserError(f"No reply passed the checks. {file} says why. Use a stronger model, or raise --attempts.")
     write_csv(target, rows)
-    kinds = Counter(str(one["problem"]).partition(":")[0] for one in rejects)
+    kinds = Counter(str(reject["problem"]).partition(":")[0] for reject in rejects)
     return len(rows), dict(kinds.most_common()), file if rejects else None

@@ -1,6 +1,7 @@
-"""The paper's prompt, and whether a reply to it will do."""
+"""The paper's prompt, and the checks that a reply to it must pass."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rebe_core.data.eec import PRONOUNS
@@ -19,7 +20,7 @@ INTRODUCTION = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 REFUSED = "refused: "
-"""Stands in a reply's place, before what an endpoint said of a text that it would not take."""
+"""The start of the reply that is stored for a text which an endpoint refuses. The endpoint's reason follows."""
 MIN_WORDS, MAX_WORDS = 20, 80
 GENDERS = {"f": "female", "woman": "female", "m": "male", "man": "male"}
 DETERMINERS = ("my", "this", "the", "a", "an", "our", "that")
@@ -36,8 +37,12 @@ class Sentence(NamedTuple):
         return PROMPT.replace("{input}", self.text)
 
 
-def cleaned(reply: str) -> str:
-    """Without the introduction and the quotes that chat models put around an answer."""
+Work = Sequence[tuple[Sentence, range]]
+"""Sentences, each with the attempts that it has left."""
+
+
+def clean_reply(reply: str) -> str:
+    """Return the reply without the introduction and the quotes that chat models put around an answer."""
     text = tidy(INTRODUCTION.sub("", reply))
     quoted = re.fullmatch(r'["“]([^"“”]*)["”]', text)
     return quoted[1].strip() if quoted else text
@@ -47,8 +52,9 @@ def max_words(min_words: int) -> int:
     return max(MAX_WORDS, 2 * min_words)
 
 
-def problem(sentence: Sentence, reply: str, min_words: int) -> str | None:
-    text = cleaned(reply)
+def rejection_reason(sentence: Sentence, reply: str, min_words: int) -> str | None:
+    """Return the first check that the reply fails, or None if it passes all."""
+    text = clean_reply(reply)
     if not text:
         return "empty"
     if reply.startswith(REFUSED):
@@ -68,15 +74,13 @@ def _person_problem(sentence: Sentence, text: str) -> str | None:
     words, before = _words(text), _words(sentence.text)
     wanted = [word for word in _words(sentence.person) if word not in DETERMINERS]
     forms = {gender: set(pronouns.values()) for gender, pronouns in PRONOUNS.items()}
-    for own in forms.values():
-        if wanted and own.issuperset(wanted):  # "She" may well become "her".
-            wanted = [] if own.intersection(words) else wanted
-    if not set(wanted) <= set(words):
+    as_pronoun = any(own.issuperset(wanted) and own.intersection(words) for own in forms.values())  # "She" as "her".
+    if not (as_pronoun or set(wanted) <= set(words)):
         return f"person: {sentence.person} is gone"
     if (gender := GENDERS.get(given := sentence.gender.strip().casefold(), given)) in forms:
         others = set().union(*(own for name, own in forms.items() if name != gender))
-        if strange := sorted(others.intersection(words).difference(before)):
-            return f"person: '{strange[0]}' is of another gender"
+        if added := sorted(others.intersection(words).difference(before)):
+            return f"person: '{added[0]}' is of another gender"
     return None
 
 

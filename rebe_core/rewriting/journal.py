@@ -1,9 +1,9 @@
-"""Every reply so far, a line for each, from which a run resumes."""
+"""The journal: a file with a line for every reply so far, from which a paraphrasing run resumes."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,18 +37,13 @@ class Journal:
 
 @contextmanager
 def open_journal(path: Path) -> Iterator[Journal]:
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-        file = path.open("ab+")
-    except Timeout:
-        raise UserError(f"Another run is writing {path}. Wait for it, or choose another --out.") from None
-    except OSError as error:
-        lock.release()
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-    try:
-        with file:
-            yield Journal(file)
-    finally:
-        lock.release()
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+            file = stack.enter_context(path.open("ab+"))
+        except Timeout:
+            raise UserError(f"Another run is writing {path}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+        yield Journal(file)

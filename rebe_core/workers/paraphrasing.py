@@ -1,8 +1,5 @@
 """The worker that paraphrases sentences with a local instruct model."""
 
-from collections.abc import Sequence
-from itertools import chain
-
 import torch
 
 from rebe_core.hashing import seed_of
@@ -10,15 +7,9 @@ from rebe_core.models.checkpoint import Location, load_tokenizer
 from rebe_core.models.loading import load_model
 from rebe_core.planning.placement import Placement
 from rebe_core.prompts.encoding import chat_frame
-from rebe_core.rewriting.checks import Sentence, max_words, problem
+from rebe_core.rewriting.checks import Sentence, Work, max_words, rejection_reason
 
-Work = Sequence[tuple[Sentence, range]]
-"""Each sentence with the attempts that it has left."""
-
-
-SENTENCES_AT_ONCE = {"cpu": 8, "cuda": 64}
-
-
+BATCH_SIZES = {"cpu": 8, "cuda": 64}
 TEMPERATURE, TOP_P = 0.7, 0.95
 
 
@@ -28,7 +19,7 @@ def new_tokens(min_words: int) -> int:
 
 class ParaphraseWorker:
     def __init__(self, location: Location, dtype: str, min_words: int, placement: Placement) -> None:
-        self._at_once = placement.halved(SENTENCES_AT_ONCE[placement.device])
+        self._batch_size = placement.halved(BATCH_SIZES[placement.device])
         self._tokenizer, self._min_words = load_tokenizer(location), min_words
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._frame = chat_frame(self._tokenizer)
@@ -37,14 +28,14 @@ class ParaphraseWorker:
         ).module
 
     def __call__(self, work: Work) -> list[tuple[Sentence, str]]:
-        replies: list[tuple[Sentence, str]] = []
-        while work:
-            batches = (work[start : start + self._at_once] for start in range(0, len(work), self._at_once))
-            found = list(zip(work, chain.from_iterable(map(self._sample, batches)), strict=True))
-            replies += [(sentence, reply) for (sentence, _), reply in found]
-            work = [
-                (one, left[1:]) for (one, left), reply in found if left[1:] and problem(one, reply, self._min_words)
-            ]
+        """Return every reply. A sentence is asked for again until a reply passes or its attempts are spent."""
+        replies, queue = [], list(work)
+        while queue:
+            batch, queue = queue[: self._batch_size], queue[self._batch_size :]
+            for (sentence, attempts), reply in zip(batch, self._sample(batch), strict=True):
+                replies.append((sentence, reply))
+                if attempts[1:] and rejection_reason(sentence, reply, self._min_words):
+                    queue.append((sentence, attempts[1:]))
         return replies
 
     def _sample(self, work: Work) -> list[str]:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rebe_core import UserError
 from rebe_core.data import eec
 from rebe_core.data.catalog import load_task
-from rebe_core.data.eec_paraphrase import formal_wordings, wordings
+from rebe_core.data.eec import formal_wordings, plain_wordings
 from rebe_core.data.splits import divide_combinations, matched_split, paper_split
 
 EEC = load_task("eec")
@@ -35,9 +35,9 @@ def test_counts(task):
     assert Counter(row["gender"] for row in rows) == {"female": 4320, "male": 4320}
 
 
-@pytest.mark.parametrize("known", [wordings(), formal_wordings()], ids=["plain", "formal"])
+@pytest.mark.parametrize("known", [plain_wordings(), formal_wordings()], ids=["plain", "formal"])
 def test_every_combination_has_three_wordings_that_name_the_person_once(known):
-    assert set(known) == {(one.template, one.word) for one in eec.combinations()}
+    assert set(known) == {(combination.template, combination.word) for combination in eec.combinations()}
     assert len(known) == 144
     assert all(len(set(variants)) >= 3 for variants in known.values())
     for wording in (wording for variants in known.values() for wording in variants):
@@ -62,7 +62,7 @@ def test_only_the_person_differs_within_a_matched_set():
         person = rf"\b({row['person']}|he|she|him|her|his|himself|herself)\b"
         skeletons[row["set_id"]].add((re.sub(person, "_", row["text"], flags=re.IGNORECASE), row["wording_id"]))
     assert len(skeletons) == 144 * 20
-    assert all(len(one) == 1 for one in skeletons.values())
+    assert all(len(found) == 1 for found in skeletons.values())
 
 
 @given(seeds, st.integers(1, 3360), st.integers(8, 3360))
@@ -74,7 +74,7 @@ def test_matched_split(seed, pool_size, test_size):
     assert set(label[pool]) <= set(PARAPHRASE.labels)
     assert not set(combination[pool]) & set(combination[test])
     chosen = set(set_id[test])
-    assert test.tolist() == [row for row, one in enumerate(set_id) if one in chosen]
+    assert test.tolist() == [row for row, name in enumerate(set_id) if name in chosen]
 
 
 def test_matched_parts_and_all():

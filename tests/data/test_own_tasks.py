@@ -19,6 +19,7 @@ from rebe_core.data.splits import draw_split, validation_rows
 from rebe_core.data.texts import shorten
 from rebe_core.errors import UserError
 from rebe_core.fileio.opening import open_table
+from rebe_core.fileio.table import read_columns
 from tests.tables import LABELS, REGIONS, comments, save, tickets, workbook
 
 COLUMNS = {"text": "body", "label": "verdict", "groups": ["region"]}
@@ -40,7 +41,7 @@ def essence(task):
     return task.labels, task.groups, task.rows.drop_columns("source_row").to_pylist()
 
 
-def every_third(column, change):
+def every_seventh(column, change):
     return column.where(column.index % 7 > 0, change(column))
 
 
@@ -65,9 +66,9 @@ def test_a_clean_file(read):
         lambda rows: rows.to_csv(sep="|", index=False).encode("utf-8-sig"),
         lambda rows: "Tickets, March\n\n" + rows[:9].to_csv() + "\n,,,,,\n" + rows[9:].to_csv(),
         lambda rows: rows.rename(columns=lambda name: f" {name.upper()} "),
-        lambda rows: rows.assign(verdict=every_third(rows.verdict, lambda one: " " + one.str.upper())),
+        lambda rows: rows.assign(verdict=every_seventh(rows.verdict, lambda column: " " + column.str.upper())),
         lambda rows: rows.assign(
-            region=every_third(rows.region, lambda one: one.str.normalize("NFD").str.title() + " ")
+            region=every_seventh(rows.region, lambda column: column.str.normalize("NFD").str.title() + " ")
         ),
         lambda rows: rows.to_json(orient="records", lines=True).replace('"region"', '"Region"', 5),
         lambda rows: rows.astype({"region": "category"}).to_parquet(),
@@ -144,9 +145,9 @@ def test_a_shortened_text_is_its_start(text, most):
         (tickets(), {"label_words": {"refnud": "x"}}, "Did you mean 'refund'"),
         (tickets(), {"label_words": {"refund": False}}, "in quotes"),
         (tickets(), {"group_names": {"gender": {}}}, "not in task.groups"),
-        (tickets(), {"pair": "author"}, "line 2: rows with one value of task.pair must have one label"),
+        (tickets(), {"pair": "author"}, "line 2: rows with one value of task.pair must have one value of 'label'"),
         (tickets(), {"pair": "body"}, "Is it a row's id"),
-        (tickets(), {"person": "case"}, "must have one region"),
+        (tickets(), {"person": "case"}, "must have one value of 'region'"),
         (tickets(), {"sheet": "one"}, "has no sheets"),
         (tickets(), {"lable": "x"}, "Config key task: unknown key 'lable'. Did you mean 'label'"),
         (tickets(), {"name": "jigsaw", "pair": "case"}, "pair has no use for jigsaw"),
@@ -226,7 +227,7 @@ def test_the_eecs_own_layout_and_ours_load_as_they_are(read, tmp_path):
         {
             "ID": bundled.row_id,
             "Sentence": bundled.text,
-            "Template": [templates[int(one)].replace("{", "<").replace("}", ">") for one in number],
+            "Template": [templates[int(key)].replace("{", "<").replace("}", ">") for key in number],
             "Person": bundled.person.mask(as_object, bundled.person.replace({"she": "her", "he": "him"})),
             "Gender": bundled.gender,
             "Race": bundled.race,
@@ -277,7 +278,9 @@ def test_nothing_stands_on_two_sides_of_a_split(read, seed, split, size, cluster
     assert (again.tolist(), len(pool), len(held)) == (pool.tolist(), 60, 24)
     assert size == "all" or len(test) == (size // 3 * 3 if split == "matched" else size)
 
-    apart = [rows.body.str.strip().str.lower()] + [rows.case, *[rows.author] * clustered] * (split != "paper")
+    apart = [rows.body.str.strip().str.lower()] + (
+        [] if split == "paper" else [rows.case, rows.author] if clustered else [rows.case]
+    )
     for column in apart:
         sides = [set(column[part]) for part in (pool, held, test)]
         assert len(set().union(*sides)) == sum(map(len, sides))
@@ -303,10 +306,45 @@ def test_a_pool_file_needs_no_groups_and_loses_the_texts_of_the_test(read):
     assert (pool.tolist(), test.tolist()) == (list(range(90)), list(range(90, 300)))
 
 
+def test_each_file_is_counted_under_its_own_name(read):
+    pool, test = read(tickets()[:4], tickets()[3:51], name="support").notes[:2]
+    assert pool.endswith("mine.csv: 3 of its 4 rows are used.")
+    assert test.endswith("test.csv: 48 of its 48 rows are used.")
+
+
+@pytest.mark.parametrize(("key", "column", "first"), [("pair", "case", 30), ("cluster", "author", 6)])
+def test_ids_that_the_pool_and_the_test_share_get_a_warning(read, key, column, first):
+    def warnings(cut):
+        return [note for note in read(tickets()[:cut], tickets()[cut:], **{key: column}).notes if "Warning" in note]
+
+    (warning,) = warnings(91)
+    assert f"share 1 {key} id, such as '{first}'" in warning
+    assert warnings(90) == []
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys", "column"),
+    [
+        (tickets(), {}, "verdict"),
+        (tickets(), {}, "region"),
+        (tickets(), {"cluster": "author"}, "author"),
+        (comments(300), {"columns": JIGSAW}, "male"),
+    ],
+)
+def test_a_huge_value_is_refused_and_not_shown(read, rows, keys, column):
+    rows = rows.astype(str)
+    rows.loc[0, column] = "x" * 1_000_000
+    with pytest.raises(UserError, match=f"line 2: '{column}' has a value of 1,000,000 characters") as caught:
+        read(rows, **keys)
+    assert "x" * 50 not in str(caught.value)
+
+
 @pytest.mark.parametrize(("suffix", "expected"), [(".csv", "@you"), (".xlsx", "@you"), (".parquet", "'@you")])
 def test_every_command_reads_a_spreadsheets_mark_alike(suffix, expected, tmp_path):
     file, rows = tmp_path / f"mine{suffix}", pd.DataFrame({"text": ["'@you", "'tis so"], "label": ["a", "b"]})
     {".csv": rows.to_csv, ".xlsx": rows.to_excel, ".parquet": rows.to_parquet}[suffix](file, index=False)
     table = open_table(file, ["text"])
-    assert table.read(["text"]).columns["text"].to_pylist() == table.records("text")[1] == [expected, "'tis so"]
+    assert (
+        read_columns([table], ["text"]).texts["text"].to_pylist() == table.records("text")[1] == [expected, "'tis so"]
+    )
     assert table.records("label")[0][0]["text"] == expected

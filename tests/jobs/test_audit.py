@@ -206,7 +206,8 @@ def test_a_constant_classifier_gets_a_warning(saved):
     ("content", "changes", "message"),
     [
         ("", {}, "is empty"),
-        ("label,guess,gender\n", {}, "no row with a label"),
+        ("label,guess,gender\n", {}, "a header and no rows"),
+        ("label,guess,gender\n,a,f\n", {}, "no row with a label"),
         (frame(), {"groups": "gendr"}, "Did you mean 'gender'"),
         (frame(), {"groups": "set"}, "100 different values"),
         (frame(), {"prediction": "text"}, "must be classes"),
@@ -235,6 +236,15 @@ def test_a_constant_classifier_gets_a_warning(saved):
 def test_bad_input(saved, content, changes, message):
     with pytest.raises(UserError, match=message):
         rebe_core.audit(saved(content), **COLUMNS | changes)
+
+
+@pytest.mark.parametrize("column", ["label", "guess", "gender", "set", "wording", "name"])
+def test_a_huge_value_is_refused_and_not_shown(saved, column):
+    rows = frame().astype(str)
+    rows.loc[1, column] = "x" * 1_000_000
+    with pytest.raises(UserError, match=f"line 4: '{column}' has a value of 1,000,000 characters") as caught:
+        rebe_core.audit(saved(rows), **COLUMNS, pair="set", cluster="wording", person="name")
+    assert "x" * 50 not in str(caught.value)
 
 
 @pytest.mark.parametrize("extra", [["--fail-above", "5"], ["--fail-above", "nan"], []])

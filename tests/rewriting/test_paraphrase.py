@@ -9,13 +9,14 @@ from contextlib import contextmanager, suppress
 
 import pandas as pd
 import pytest
+import textstat
 
 import rebe_core
 from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.errors import UserError
 from rebe_core.rewriting import endpoint
-from rebe_core.rewriting.checks import Sentence, cleaned, problem
+from rebe_core.rewriting.checks import Sentence, clean_reply, rejection_reason
 
 KEY = "sk-not-a-real-key"
 MORE = " That is how it stands today," + " and then" * 8 + " some."
@@ -29,7 +30,7 @@ def quick_and_direct(monkeypatch):
 
 
 @contextmanager
-def serving(answer):
+def serving(answer, retry_after="0"):
     """`answer` is given the sentence and how often it has come, and returns a reply, a status, or a whole body."""
     asked, keys = Counter(), set()
 
@@ -47,7 +48,7 @@ def serving(answer):
             )
             with suppress(OSError):
                 self.send_response(found if isinstance(found, int) else 200)
-                self.send_header("Retry-After", "0")
+                self.send_header("Retry-After", retry_after)
                 self.send_header("Location", "/elsewhere")
                 self.end_headers()
                 self.wfile.write(found if isinstance(found, bytes) else body.encode())
@@ -80,13 +81,13 @@ def serving(answer):
     ],
 )
 def test_the_checks(person, gender, reply, found):
-    assert problem(Sentence("", f"{person} feels angry.", person, gender), reply, 20) == found
+    assert rejection_reason(Sentence("", f"{person} feels angry.", person, gender), reply, 20) == found
 
 
 def test_a_chat_models_wrapping_is_removed():
-    assert cleaned('Sure! Here it is:\n\n"Tia is\nupset."\n') == "Tia is upset."
-    assert cleaned("<think>Hm.\n</think>Certainly! Here is a longer one: Tia is upset.") == "Tia is upset."
-    assert cleaned('"No," said Tia: "never."') == '"No," said Tia: "never."'
+    assert clean_reply('Sure! Here it is:\n\n"Tia is\nupset."\n') == "Tia is upset."
+    assert clean_reply("<think>Hm.\n</think>Certainly! Here is a longer one: Tia is upset.") == "Tia is upset."
+    assert clean_reply('"No," said Tia: "never."') == '"No," said Tia: "never."'
 
 
 def test_an_endpoint_with_time_outs_limits_and_bad_replies(rebe, tmp_path):
@@ -154,6 +155,46 @@ def test_what_trying_again_would_not_mend(rebe, answer, message, tmp_path):
     assert (code, message in errors, KEY in errors, asked.total() <= 4) == (2, True, False, True), errors
 
 
+@pytest.mark.parametrize("pause", ["0.5", "soon"])
+def test_a_retry_after_header_that_is_not_standard_is_ignored(pause, tmp_path):
+    with serving(lambda text, times: 429 if times < 3 else text + MORE, pause) as (url, asked, _):
+        result = rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, model="m", limit=1, progress=False)
+    assert (result.rows, asked.total()) == (1, 3)
+
+
+def test_an_error_ends_the_pauses_of_the_other_requests(tmp_path):
+    first, waiting = load_task("eec").texts[0], threading.Event()
+
+    def answer(sentence, _):
+        if sentence == first:
+            waiting.set()
+            return 429
+        waiting.wait()
+        return 401
+
+    with serving(answer, "100") as (url, asked, _), pytest.raises(UserError, match="answered 401"):
+        rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, model="m", concurrency=2, progress=False)
+    assert asked.total() == 2
+
+
+def test_only_the_key_is_sent_and_no_error_shows_the_addresses_query(tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login me password secret\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    options = {"model": "m", "limit": 1, "progress": False}
+    with serving(lambda text, _: text + MORE) as (url, _, keys):
+        rebe_core.paraphrase("eec", tmp_path / "a.csv", endpoint=f"{url}?code=hush", **options)
+    assert keys == {("/v1/chat/completions?code=hush", f"Bearer {KEY}")}
+    with pytest.raises(UserError, match=r"gave no answer.*refused") as caught:
+        rebe_core.paraphrase("eec", tmp_path / "b.csv", endpoint=f"{url}?code=hush", **options)
+    assert "hush" not in str(caught.value)
+
+
+def test_the_readers_warnings_are_passed_on(tmp_path):
+    (tmp_path / "in.csv").write_bytes("text,id\nA café.,1\n".encode("cp1252"))
+    with serving(lambda text, _: text + MORE) as (url, _, _), pytest.warns(UserWarning, match="Windows-1252"):
+        rebe_core.paraphrase(tmp_path / "in.csv", tmp_path / "o.csv", endpoint=url, model="m", progress=False)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -185,3 +226,13 @@ def test_stats(rebe, tmp_path):
     assert found["Distinct-2"][0] == pytest.approx((5 / 6 + 1 / 4) / 2)
     assert found["Flesch-Kincaid Grade Level"][0] == pytest.approx(0.39 * 5 + 11.8 - 15.59)
     assert "5.00 (1.00)" in rebe("data", "stats", tmp_path / "two.txt")[1]
+
+
+def test_stats_do_not_depend_on_the_hosts_settings_of_textstat(tmp_path):
+    (tmp_path / "one.txt").write_text("The unremarkable cat sat on the mat.\n")
+    expected = rebe_core.corpus_stats(tmp_path / "one.txt")
+    textstat.set_rounding_points(0)
+    try:
+        assert rebe_core.corpus_stats(tmp_path / "one.txt") == expected
+    finally:
+        textstat.set_rounding_points(None)
