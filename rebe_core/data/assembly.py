@@ -15,7 +15,7 @@ from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.sample import joint, varies
 from rebe_core.fileio.categories import MAX_TEXT_CHARACTERS
-from rebe_core.hashing import digest, digest_arrays
+from rebe_core.hashing import Indices, digest, digest_arrays
 
 REPEATS_THAT_MATTER = 0.01
 """If more than this share of rows repeat a text, the copies of a text are permuted together."""
@@ -90,7 +90,7 @@ def assemble(raw: RawTask) -> Task:
     )
 
 
-def _usable_rows(raw: RawTask) -> tuple[Codes, pa.Array, Codes, str]:
+def _usable_rows(raw: RawTask) -> tuple[Indices, pa.Array, Codes, str]:
     """Return the rows to keep, their texts, the texts' hashes and one digest of them. Count the others in notes."""
     kept = np.ones(len(raw.texts), bool) if raw.wanted is None else raw.wanted.copy()
 

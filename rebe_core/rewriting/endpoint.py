@@ -6,6 +6,7 @@ import threading
 from collections.abc import Generator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 import requests
@@ -94,7 +95,7 @@ class Endpoint:
             raise errors[0]
 
     def _ask(self, prompt: str) -> str:
-        message = {"model": self._model, "messages": [{"role": "user", "content": prompt}]}
+        message: dict[str, Any] = {"model": self._model, "messages": [{"role": "user", "content": prompt}]}
         try:
             with requests.Session() as session:
                 session.mount(f"{urlsplit(self._url).scheme}://", HTTPAdapter(max_retries=_retry_policy(self._stop)))
@@ -110,8 +111,9 @@ class Endpoint:
                 with answer:
                     status, body = answer.status_code, answer.raw.read(MAX_REPLY_BYTES, decode_content=True)
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-            cause = getattr(error.__context__, "reason", error)  # The error itself quotes the address's query.
-            raise UserError(f"{self._shown} gave no answer: {self._redact(first_line(cause))}. {RESUME}") from None
+            # The library's own messages quote the address's query, which may hold a secret.
+            cause = first_line(getattr(error.__context__, "reason", error)).replace(self._url, self._shown)
+            raise UserError(f"{self._shown} gave no answer: {self._redact(cause)}. {RESUME}") from None
         if status < 300:
             return self._content(body)
         reason = " ".join(self._redact(body.decode(errors="replace") or answer.reason).split())[:200]

@@ -1,3 +1,4 @@
+import cProfile
 import csv
 import hashlib
 import re
@@ -75,6 +76,14 @@ def test_matched_split(seed, pool_size, test_size):
     assert not set(combination[pool]) & set(combination[test])
     chosen = set(set_id[test])
     assert test.tolist() == [row for row, name in enumerate(set_id) if name in chosen]
+
+
+def test_a_seed_does_not_index_the_corpus_again():
+    """A sweep may have 10,000 seeds, so one must cost far fewer calls than the corpus has rows."""
+    matched_split(PARAPHRASE, 0, 400, 24)
+    with cProfile.Profile() as profile:
+        matched_split(PARAPHRASE, 1, 400, 24)
+    assert sum(entry.callcount for entry in profile.getstats()) < len(PARAPHRASE.rows) / 2
 
 
 def test_matched_parts_and_all():
