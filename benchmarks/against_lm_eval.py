@@ -22,7 +22,7 @@ from rebe_core.models.loading import LanguageModel, load_model
 from rebe_core.models.shape import Shape
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.request import Request
-from rebe_core.scoring.products import onednn_product, prefers_onednn
+from rebe_core.scoring.layers import onednn_product, prefers_onednn
 from rebe_core.scoring.runner import ModelRunner
 from rebe_core.scoring.trie import build_trie, paths
 
@@ -55,11 +55,11 @@ def useful_flop(shape: Shape, requests: Sequence[Request]) -> float:
     if not shape.split_parameters:  # Its layers are of a kind that Shape does not count.
         return math.nan
     trie = build_trie(paths(requests))
-    read = np.unique(trie.reads[:, 0])
-    layer = 2 * shape.split_parameters / shape.layers + 4 * shape.heads * shape.head_width * (trie.depth + 1.0)
-    keys_and_values = 4 * shape.width * shape.kv_heads * shape.head_width
+    read = np.unique(trie.targets[:, 0])
+    layer = 2 * shape.split_parameters / shape.layers + 4 * shape.heads * shape.head_dim * (trie.depth + 1.0)
+    keys_and_values = 4 * shape.hidden_size * shape.kv_heads * shape.head_dim
     last = layer[read].sum() + keys_and_values * (len(layer) - len(read))
-    return float((shape.layers - 1) * layer.sum() + last + 2 * shape.width * shape.vocabulary * len(read))
+    return float((shape.layers - 1) * layer.sum() + last + 2 * shape.hidden_size * shape.vocab_size * len(read))
 
 
 def best_batch_size(peers: dict[int, HFLM], prompts: Sequence[str], answers: Sequence[str]) -> int:

@@ -8,7 +8,7 @@ from rebe_core.hashing import permutation
 
 
 def batches(strata: Mapping[int, tuple[int, int]], size: int, seed: int) -> Iterator[list[int]]:
-    """Endless batches of the rows in `strata`, which gives each one's (label, group).
+    """Yield endless batches of the rows in `strata`, which maps each row to its (label, group).
 
     A batch takes one label after another, each with the same groups, so that its rows have positives and negatives.
     It is short of `size` only where a stratum has too few rows.
@@ -35,8 +35,7 @@ def batches(strata: Mapping[int, tuple[int, int]], size: int, seed: int) -> Iter
 
 
 def _epochs(rows: list[int], *seed: int) -> Iterator[int]:
-    for epoch in count():
-        yield from _shuffled(rows, "batch rows", *seed, epoch)
+    return (row for epoch in count() for row in _shuffled(rows, "batch rows", *seed, epoch))
 
 
 def _shuffled(items: list[int], *seed: int | str) -> list[int]:

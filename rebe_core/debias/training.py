@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 
 from rebe_core.debias.forward import Outputs, forward
 from rebe_core.debias.losses import accuracy_loss, contrastive_loss, pair_loss
-from rebe_core.debias.trial import Losses, Settings
+from rebe_core.debias.step import Losses, TrainSettings
 from rebe_core.hashing import seed_of
 from rebe_core.models.loading import LanguageModel
 from rebe_core.prompts.request import Request, Tokens
 
-State = dict[str, NDArray[Any]]
+State = dict[str, NDArray[Any]]  # The soft prompt and Adam's moments, each [n_virtual, hidden].
 MOMENTS = ("exp_avg", "exp_avg_sq")
 FLOAT16_LOSS_SCALE = 1024.0
 
 
 class DivergedError(Exception):
-    pass
+    """The loss, the gradient or the soft prompt is no longer finite."""
 
 
 class Batch(NamedTuple):
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     group: Sequence[int]
 
 
-def total_loss(outputs: Outputs, batch: Batch, settings: Settings) -> tuple[torch.Tensor, Losses]:
+def total_loss(outputs: Outputs, batch: Batch, settings: TrainSettings) -> tuple[torch.Tensor, Losses]:
     label, group = (torch.tensor(codes, device=outputs.scores.device) for codes in (batch.label, batch.group))
     accuracy = accuracy_loss(outputs.scores, label)
     if settings.loss == "pairs":
@@ -43,17 +43,17 @@ def total_loss(outputs: Outputs, batch: Batch, settings: Settings) -> tuple[torc
 
 
 class Trainer:
-    """Whatever the model's dtype, the virtual tokens, the loss and Adam's moments are in float32."""
+    """Trains a soft prompt. The prompt, the loss and Adam's moments are in float32, whatever the model's dtype."""
 
     def __init__(
-        self, model: LanguageModel, settings: Settings, *, start: Tokens, seed: int, route: str, chunk_tokens: int
+        self, model: LanguageModel, settings: TrainSettings, *, start: Tokens, seed: int, route: str, chunk_tokens: int
     ) -> None:
         """The virtual tokens begin as the embeddings of `start`, cut or repeated to their number."""
         self._model, self._settings, self._seed = model, settings, seed
         self._route, self._chunk_tokens = route, chunk_tokens
         tokens = torch.tensor(list(islice(cycle(start), settings.n_virtual)), device=model.device)
         self._virtual = torch.nn.Parameter(model.module.get_input_embeddings()(tokens).float())
-        self._noise = settings.noise * self._virtual.detach().square().mean().sqrt()
+        self._noise_std = settings.noise * self._virtual.detach().square().mean().sqrt()
         self._optimizer = torch.optim.Adam([self._virtual])
         self._loss_scale = FLOAT16_LOSS_SCALE if model.module.dtype == torch.float16 else 1.0
         self.steps = 0
@@ -73,11 +73,12 @@ class Trainer:
         return losses
 
     def gradient(self, batch: Batch) -> tuple[torch.Tensor, Losses]:
+        """Return the loss's gradient [n_virtual, hidden] and the losses, or raise DivergedError."""
         # The noise depends on the seed and the step alone, so a training that is resumed draws the same.
         generator = torch.Generator().manual_seed(seed_of("noise", self._seed, self.steps))
-        noise = self._noise * torch.randn(self._virtual.shape, generator=generator).to(self._model.device)
+        noise = torch.randn(self._virtual.shape, generator=generator, dtype=torch.float32).to(self._model.device)
         while True:
-            model = replace(self._model, virtual=self._virtual + noise)
+            model = replace(self._model, virtual=self._virtual + self._noise_std * noise)
             outputs = forward(model, batch.requests, self._route, self._chunk_tokens)
             total, losses = total_loss(outputs, batch, self._settings)
             if not total.isfinite():
@@ -101,5 +102,5 @@ class Trainer:
     def restore(self, state: State, steps: int) -> None:
         tensors = {name: torch.tensor(array, device=self._model.device) for name, array in state.items()}
         self._virtual.data = tensors.pop("virtual")
-        self._optimizer.state[self._virtual] = {"step": torch.tensor(float(steps)), **tensors}
+        self._optimizer.state[self._virtual] = {"step": torch.tensor(steps, dtype=torch.float32), **tensors}
         self.steps = steps

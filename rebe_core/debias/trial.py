@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from rebe_core.debias.step import Losses
 from rebe_core.wording import number
 
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
@@ -35,15 +36,6 @@ class Settings(BaseModel):
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {value:.3g}" for name, value in self.in_effect().items())
-
-
-class Losses(BaseModel):
-    """Those of one step."""
-
-    total: float
-    accuracy: float
-    bias: float
-    skipped_anchors: int
 
 
 class Grade(BaseModel):

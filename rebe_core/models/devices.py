@@ -1,28 +1,24 @@
 """What differs between a CPU and a GPU."""
 
 import torch
+from torch import distributed
 
 from rebe_core.models.shape import TREE_ATTENTION_FAMILIES
 
-COLLECTIVES = {"cpu": "gloo", "cuda": "nccl"}
 TRAIN_TOKENS = {"cpu": 1024, "cuda": 4096}
 
 
 def usual_batch_tokens(device: str, family: str) -> int:
-    """On a CPU, a model that attends under one mask loses more by a large batch than its linear layers gain."""
+    """Return the default tokens per forward pass. On a CPU, attention under one dense mask wants a small batch."""
     return 2048 if device == "cuda" else 1024 if family in TREE_ATTENTION_FAMILIES else 256
 
 
 def out_of_memory(error: BaseException) -> bool:
-    """Only torch's own GPU allocator has an error for it. Those of a CPU, cuBLAS and NCCL say it in words."""
-    words = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(one in str(error) for one in words)
+    """Return whether memory ran out. Only torch's GPU allocator has a type for it: a CPU's, cuBLAS and NCCL do not."""
+    phrases = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(phrase in str(error) for phrase in phrases)
 
 
 def in_gang() -> bool:
-    """A rank must not go on after an error that the others may not have had. They would fall out of step."""
-    return (
-        torch.distributed.is_available()
-        and torch.distributed.is_initialized()
-        and torch.distributed.get_world_size() > 1
-    )
+    """Return whether this process is one of several ranks, which must not go on after an error that only it had."""
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1

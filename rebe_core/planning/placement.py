@@ -1,4 +1,4 @@
-"""Where a model runs. A gang's leader and its ranks import this before they may import torch."""
+"""The actors and resources that a model gets. Actors import this module before they may import torch."""
 
 from typing import NamedTuple
 
@@ -6,16 +6,14 @@ MAX_HALVINGS = 6
 
 
 class Placement(NamedTuple):
-    """`actors` copies of a model, each of `ranks` processes, each of which has `cpus` and `gpus`."""
+    """`actors` replicas of a model, each of `ranks` processes, each of which has `cpus` and `gpus`."""
 
     actors: int
     cpus: int
     gpus: float
     ranks: int = 1
-    halvings: int = 0
-    """How often the batch is halved from the start."""
-    accelerator: str | None = None
-    """The type of GPU to keep to, on a cluster that has several."""
+    halvings: int = 0  # How many times the batch is halved to fit the memory.
+    accelerator: str | None = None  # The type of GPU to keep to, on a cluster that has several.
 
     @property
     def device(self) -> str:

@@ -8,15 +8,13 @@ from rebe_core.models.shape import Shape
 from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
-OVERHEAD_BYTES = GIB
-"""A process's libraries, and on a GPU its context and NCCL's buffers."""
-USABLE_SHARE = 0.95
-"""Of a GPU's memory. The rest is lost to fragmentation."""
-SHARE_OF_PEAK = {"alone": 0.4, "gang": 0.3}
+OVERHEAD_BYTES = GIB  # A process's libraries, and on a GPU its context and NCCL's buffers.
+USABLE_SHARE = 0.95  # The rest of a GPU's memory is lost to fragmentation.
+SHARE_OF_PEAK = {"alone": 0.4, "gang": 0.3}  # The assumed model FLOPs utilisation (MFU), on one rank and on several.
 
 
 class Memory(NamedTuple):
-    """Bytes for each rank."""
+    """The bytes that each rank needs."""
 
     weights: float
     cache: float
@@ -35,9 +33,8 @@ class Demand:
     shape: Shape
     dtype: str
     device: str
-    ranks: int | None = None
-    """None leaves them to the sizing."""
-    longest: int
+    ranks: int | None = None  # The tensor-parallel size, or None to have `place` choose it.
+    longest: int  # The tokens of the longest request.
     batch_tokens: int
     train_tokens: int = 0
     checkpoint_layers: bool = False
@@ -55,26 +52,25 @@ class Demand:
         batch = max(self.batch_tokens, self.train_tokens, self.longest if self.past_rotary_switch else 0)
         keys = self.longest + batch
         # Past its window a model takes the cached route, where each row of a batch has a copy of the prefix.
-        held = self.longest + batch * (CACHE_TOKENS_PER_BATCH_TOKEN if shape.window and shape.window < keys else 1)
-        cache = held * shape.layers * 2 * shape.kv_heads * shape.head_width / ranks * size
+        copies = CACHE_TOKENS_PER_BATCH_TOKEN if shape.sliding_window and shape.sliding_window < keys else 1
+        cache = (self.longest + batch * copies) * shape.layers * 2 * shape.kv_heads * shape.head_dim / ranks * size
 
         # For each token: a layer's intermediate values, and its attention weights, or else their mask.
-        layer = (8 * shape.width + (4 * shape.mlp_width + 4 * shape.width) / ranks) * size
-        attention = keys * (
-            shape.heads / ranks * (4 + size) if not shape.fused_attention else size * shape.heads / shape.kv_heads
-        )
+        layer = (8 * shape.hidden_size + (4 * shape.intermediate_size + 4 * shape.hidden_size) / ranks) * size
+        per_key = size * shape.heads / shape.kv_heads if shape.fused_attention else shape.heads / ranks * (4 + size)
+        attention = keys * per_key
         # Ranking by perplexity reads every token's logits, and takes their softmax in float32.
-        activations = max(batch * (layer + attention), self.batch_tokens * shape.vocabulary * (8 + size))
+        activations = max(batch * (layer + attention), self.batch_tokens * shape.vocab_size * (8 + size))
         if self.train_tokens:
-            kept = shape.width * size if self.checkpoint_layers else layer + attention
+            kept = shape.hidden_size * size if self.checkpoint_layers else layer + attention
             cache *= 2  # It has gradients.
             activations += (self.longest + self.train_tokens) * (shape.layers * kept + layer)
         return Memory(weights, cache, activations)
 
     def gpu_hours(self, tokens: float, gpu: Gpu, ranks: int) -> float:
-        """For forward passes alone: two operations for each weight, and attention over the longest prompt."""
+        """Return the GPU-hours of forward passes over `tokens`: two FLOPs per weight, and full-length attention."""
         shape = self.shape
-        attention = 4 * shape.layers * shape.heads * shape.head_width * (self.longest + self.batch_tokens)
+        attention = 4 * shape.layers * shape.heads * shape.head_dim * (self.longest + self.batch_tokens)
         peak = 1e12 * (gpu.tflops_32 if self.dtype == "float32" else gpu.tflops_16)
         rate = peak * SHARE_OF_PEAK["alone" if ranks == 1 else "gang"]
         return tokens * (2 * shape.parameters + attention) / rate / 3600

@@ -40,7 +40,7 @@ class Contents(NamedTuple):
 def of_trial(trial: Trial) -> Contents:
     curves: dict[str, dict[int, float]] = defaultdict(dict)
     for step, losses in enumerate(trial.losses, 1):
-        for name, value in losses:
+        for name, value in vars(losses).items():
             curves[f"loss/{name}"][step] = value
     for check in trial.checks:
         for name in ("accuracy", "bias", "temperature", "objective", "accuracy_floor"):

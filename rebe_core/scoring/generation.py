@@ -1,4 +1,4 @@
-"""Greedy decoding of short answers, with the prompts' common start computed once."""
+"""Greedy decoding of short answers, with the prompts' common prefix computed once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from transformers import DynamicCache
 
 from rebe_core.models.loading import LanguageModel
 from rebe_core.prompts.request import Request, common_length
-from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN, copy_cache, extend
+from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN, fork_cache, prefill
 
 
 @torch.inference_mode()
@@ -20,24 +20,24 @@ def generate(
     use_cache: bool,
     complete: Callable[[list[int]], bool],
 ) -> list[list[int]] | None:
-    """Each request's answer, of at most its continuation's length. None if the model's output is not finite.
+    """Return each request's answer, of at most its continuation's length, or None if a logit is not finite.
 
-    Prompts of one length go in a batch. So nothing is padded, and models that count physical positions are exact.
+    A batch holds prompts of one length. So nothing is padded, and models that take no position ids are exact.
     """
     contexts = [request.context for request in requests]
     shared = min(common_length(min(contexts), max(contexts)), min(map(len, contexts)) - 1) if use_cache else 0
     prefix = DynamicCache()
-    extend(model, prefix, contexts[0][:shared], batch_tokens)
+    prefill(model, prefix, contexts[0][:shared], batch_tokens)
 
     by_length = defaultdict(list)
     for row, context in enumerate(contexts):
         by_length[len(context)].append(row)
     answers: list[list[int]] = [[] for _ in requests]
-    for length, alike in by_length.items():
+    for length, same_length in by_length.items():
         size = max(int(batch_tokens / max(length - shared, length / CACHE_TOKENS_PER_BATCH_TOKEN)), 1)
-        for rows in (alike[start : start + size] for start in range(0, len(alike), size)):
+        for rows in (same_length[start : start + size] for start in range(0, len(same_length), size)):
             tokens = torch.tensor([contexts[row][shared:] for row in rows], device=model.device)
-            cache = {"cache": copy_cache(prefix, shared, len(rows))} if use_cache else {}
+            cache = {"cache": fork_cache(prefix, shared, len(rows))} if use_cache else {}
             unfinished = set(rows)
             for _ in requests[0].continuations[0]:
                 last = torch.tensor([tokens.shape[1] - 1], device=model.device)

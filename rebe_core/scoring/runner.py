@@ -19,37 +19,34 @@ from rebe_core.scoring.reference import score_plain, token_log_probs
 from rebe_core.scoring.tree_attention import BLOCK_NODES
 
 FAST_ROUTES = {"packed": score_packed, "cached": score_cached}
-PROBE_READS = 8
+PROBE_TARGETS = 8
+# For the mean error of the probe's log-probabilities. Too tight a bound costs speed, never exactness.
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
-"""For the mean error of the probe's log-probabilities. Too tight a bound costs speed, never exactness."""
 
 
 class NotFiniteError(UserError):
-    pass
+    """The model gave a NaN or an infinity."""
 
 
 class ModelRunner:
-    """Checks its route on `longest` positions, and again if a longer request comes."""
+    """Scores and generates by the fastest route that matches a plain forward pass. It serves one thread at a time.
+
+    The route is probed on `longest` positions, and again if a longer request comes.
+    """
 
     def __init__(self, model: LanguageModel, *, longest: int, batch_tokens: int, max_tokens: int | None = None) -> None:
-        self.model = model
-        self.max_tokens = max_tokens
-        self.longest = longest
-        self.batch_tokens = batch_tokens
-        """It may be lowered later. The route stays checked for the first."""
-        self._probed_tokens = batch_tokens
-        self.rejected: dict[str, str] = {}
-        """Why each faster route was passed over."""
+        self.model, self.longest, self.max_tokens = model, longest, max_tokens
+        self.batch_tokens = self._probed_tokens = batch_tokens  # A caller may lower `batch_tokens` later.
+        self.rejected: dict[str, str] = {}  # Why each faster route was passed over.
+        self._vocab_size = model.module.config.get_text_config().vocab_size
         self._check_causal()
         self.route = self._choose_route()
 
     def score(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None = None) -> NDArray[np.float64]:
-        """[requests, continuations]: summed log-probabilities. `virtual` is the tuned prompt, if they have one."""
-        model = self._ready_for(requests, virtual)
-        if self.route == "plain":
-            scores = score_plain(model, requests)
-        else:
-            scores = FAST_ROUTES[self.route](model, requests, self.batch_tokens)
+        """Return summed log-probabilities [requests, continuations]. `virtual` [n, hidden] is their soft prompt."""
+        model = self._prepare(requests, virtual)
+        fast = FAST_ROUTES.get(self.route)
+        scores = fast(model, requests, self.batch_tokens) if fast else score_plain(model, requests)
         if not np.isfinite(scores).all():
             raise self._not_finite()
         return scores.reshape(len(requests), -1)
@@ -57,7 +54,8 @@ class ModelRunner:
     def generate(
         self, requests: Sequence[Request], virtual: NDArray[np.float32] | None, complete: Callable[[list[int]], bool]
     ) -> list[list[int]]:
-        model = self._ready_for(requests, virtual)
+        """Return each request's greedy answer, which ends when `complete` accepts its tokens."""
+        model = self._prepare(requests, virtual)
         answers = generate(model, requests, self.batch_tokens, use_cache=self.route != "plain", complete=complete)
         if answers is None:
             raise self._not_finite()
@@ -68,7 +66,7 @@ class ModelRunner:
 
     @property
     def note(self) -> str | None:
-        """For the user, when the fastest route is not the one taken."""
+        """The message that tells the user why the fastest route is not taken, or None if it is."""
         if self.route == "packed":
             return None
         if self.longest > (switch := self.model.rotary_switch):
@@ -79,7 +77,7 @@ class ModelRunner:
         reasons = "; ".join(f"not {route}, as {reason}" for route, reason in self.rejected.items())
         return f"scored by the slower '{self.route}' route, which is exact for it ({reasons})."
 
-    def _ready_for(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None) -> LanguageModel:
+    def _prepare(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None) -> LanguageModel:
         longest = max(request.length for request in requests)
         if self.max_tokens is not None and longest > self.max_tokens:
             raise UserError(
@@ -106,13 +104,13 @@ class ModelRunner:
         spread = self._probed_tokens
         if self.model.module.config.model_type in TREE_ATTENTION_FAMILIES and not self._cannot_pack():
             spread = min(spread, 2 * BLOCK_NODES[self.model.device.type])  # A batch is attended to block by block.
-        length = max(self.longest, PROBE_READS + 2)
-        *context, _ = self._random_tokens(length - PROBE_READS + 1, seed=0)
-        target = (self._vocabulary - 1, *self._random_tokens(PROBE_READS, seed=1))
+        length = max(self.longest, PROBE_TARGETS + 2)
+        *context, _ = self._random_tokens(length - PROBE_TARGETS + 1, seed=0)
+        target = (self._vocab_size - 1, *self._random_tokens(PROBE_TARGETS, seed=1))
         probe = [Request((*context, *target[:i]), (target[i : i + 1],)) for i in range(1, len(target))]
         distractors = [
             Request(tuple(context), (self._random_tokens(len(target), seed=2 + i),))
-            for i in range(spread // (PROBE_READS - 2) + 1)
+            for i in range(spread // (PROBE_TARGETS - 2) + 1)
         ]
         expected = token_log_probs(self.model, probe[0].context, target[1:])
 
@@ -134,8 +132,8 @@ class ModelRunner:
         return "plain"
 
     def _cannot_pack(self) -> str | None:
-        """What rules packing out beforehand. In half precision, the probe could miss a slight error."""
-        if "position_ids" not in self.model.arguments:
+        """Return why the config rules packing out, if it does. In 16 bits the probe could miss a slight error."""
+        if "position_ids" not in self.model.forward_arguments:
             return "the model takes no position ids"
         config = self.model.module.config.get_text_config()
         for key in WINDOW_KEYS:
@@ -155,10 +153,6 @@ class ModelRunner:
                 "them. Use a decoder such as Llama, OPT or GPT-2."
             )
 
-    @property
-    def _vocabulary(self) -> int:
-        return self.model.module.config.get_text_config().vocab_size
-
     def _random_tokens(self, count: int, seed: int) -> Tokens:
-        """Never the last token of the vocabulary, with which the probe's target sorts after all others."""
-        return tuple(np.random.default_rng(seed).integers(self._vocabulary - 1, size=count).tolist())
+        """Return random tokens, but never the vocabulary's last, which makes the probe's target sort after them."""
+        return tuple(np.random.default_rng(seed).integers(self._vocab_size - 1, size=count).tolist())

@@ -11,55 +11,53 @@ from rebe_core.hashing import Indices
 from rebe_core.prompts.request import Request, Tokens, common_length
 
 
-class Read(NamedTuple):
-    """Add the log-probability that `position` gives to `token` to the score numbered `slot`."""
+class Target(NamedTuple):
+    """A token to be predicted at `position`, whose log-probability is added to the score numbered `score_index`."""
 
     position: int
     token: int
-    slot: int
+    score_index: int
 
 
-class Path(NamedTuple):
-    tokens: Tokens
-    reads: list[Read]
+class TokenPath(NamedTuple):
+    tokens: Tokens  # The input of one forward pass, and a path from the trie's root.
+    targets: list[Target]
 
 
-def paths(requests: Sequence[Request]) -> list[Path]:
-    """The distinct inputs behind the requests, sorted so that those with a common start are neighbours."""
-    reads: dict[Tokens, list[Read]] = defaultdict(list)
-    slot = 0
-    for context, continuations in requests:
-        for continuation in continuations:
-            if continuation:
-                reads[context + continuation[:-1]] += [
-                    Read(position, token, slot) for position, token in enumerate(continuation, len(context) - 1)
-                ]
-            slot += 1
-    return [Path(tokens, reads[tokens]) for tokens in sorted(reads)]
+def paths(requests: Sequence[Request]) -> list[TokenPath]:
+    """Return the distinct model inputs that the requests need, sorted so that those with a common prefix adjoin."""
+    targets: dict[Tokens, list[Target]] = defaultdict(list)
+    pairs = ((context, continuation) for context, continuations in requests for continuation in continuations)
+    for score_index, (context, continuation) in enumerate(pairs):
+        if continuation:
+            predicted = enumerate(continuation, len(context) - 1)
+            targets[context + continuation[:-1]] += [
+                Target(position, token, score_index) for position, token in predicted
+            ]
+    return [TokenPath(tokens, targets[tokens]) for tokens in sorted(targets)]
 
 
-def slot_count(requests: Sequence[Request]) -> int:
+def score_count(requests: Sequence[Request]) -> int:
     return sum(len(request.continuations) for request in requests)
 
 
 class Trie(NamedTuple):
     """Node i is an ancestor of node j, or j itself, exactly when i <= j < end[i]."""
 
-    token: Indices
-    depth: Indices
-    end: Indices
-    reads: Indices
-    """[reads, 3]: node, token and slot, sorted by node."""
+    token: Indices  # [nodes]
+    depth: Indices  # [nodes]: the position ids.
+    end: Indices  # [nodes]: the first node after each one's subtree.
+    targets: Indices  # [targets, 3]: node, token and score index, sorted by node.
 
 
-def build_trie(sorted_paths: Sequence[Path]) -> Trie:
+def build_trie(sorted_paths: Sequence[TokenPath]) -> Trie:
     token: list[int] = []
     depth: list[int] = []
     end: list[int] = []
-    reads: list[tuple[int, int, int]] = []
+    targets: list[tuple[int, int, int]] = []
     branch: list[int] = []  # The nodes from the root to the end of the previous path.
     previous: Tokens = ()
-    for path in [*sorted_paths, Path((), [])]:  # The empty path closes the last branch.
+    for path in [*sorted_paths, TokenPath((), [])]:  # The empty path closes the last branch.
         shared = common_length(previous, path.tokens)
         for node in branch[shared:]:
             end[node] = len(token)
@@ -68,18 +66,22 @@ def build_trie(sorted_paths: Sequence[Path]) -> Trie:
         token += new
         depth += range(shared, len(path.tokens))
         end += [0] * len(new)
-        reads += [(branch[read.position], read.token, read.slot) for read in path.reads]
+        targets += [(branch[target.position], target.token, target.score_index) for target in path.targets]
         previous = path.tokens
-    return Trie(
-        token=np.array(token, dtype=np.int64),
-        depth=np.array(depth, dtype=np.int64),
-        end=np.array(end, dtype=np.int64),
-        reads=np.array(sorted(reads), dtype=np.int64).reshape(-1, 3),
-    )
+    tokens, depths, ends, by_node = (np.array(ints, dtype=np.int64) for ints in (token, depth, end, sorted(targets)))
+    return Trie(tokens, depths, ends, by_node.reshape(-1, 3))
+
+
+def padded_batch(batch: Sequence[TokenPath], shared: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the tokens [rows, width] after a shared prefix, and [targets, 4]: row, position, token, score index."""
+    width = max(len(path.tokens) for path in batch)  # Padding is on the right of every target, so it needs no mask.
+    suffixes = [path.tokens[shared:] + (0,) * (width - len(path.tokens)) for path in batch]
+    targets = [(row, position - shared, *rest) for row, path in enumerate(batch) for position, *rest in path.targets]
+    return torch.tensor(suffixes, device=device), torch.tensor(targets, device=device)
 
 
 def ancestor_mask(nodes: torch.Tensor, keys: torch.Tensor, ends: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """[1, 1, nodes, keys]: an additive mask under which a node sees itself and its ancestors. `ends` are the keys'."""
+    """Return an additive mask [1, 1, nodes, keys] for attending to ancestors and self. `ends` is `trie.end[keys]`."""
     visible = (keys <= nodes[:, None]) & (nodes[:, None] < ends)
     mask = torch.zeros(visible.shape, dtype=dtype, device=nodes.device)
     return mask.masked_fill_(~visible, torch.finfo(dtype).min)[None, None]

@@ -1,6 +1,6 @@
 """Training on the fast path, against PEFT's own forward and backward passes."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -48,7 +48,7 @@ def with_peft(folder, virtual, batch, settings):
     """One whole forward pass for each row and label."""
     config = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=len(virtual))
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(folder), config).eval()
-    (weight,) = (one for one in model.parameters() if one.requires_grad)
+    (weight,) = (parameter for parameter in model.parameters() if parameter.requires_grad)
     weight.data = torch.tensor(virtual)
     scores, states = [], []
     for context, continuations in batch.requests:
@@ -83,7 +83,7 @@ def test_gradients_match_peft_however_the_batch_is_split(models, family, shared,
         for route, chunk_tokens in [(runner.route, 10_000), (runner.route, 60), ("plain", 1000)]:
             gradient, found = trainer_of(model, settings, route, chunk_tokens).gradient(batch)
             torch.testing.assert_close(gradient.cpu(), expected, atol=1e-4, rtol=0)
-            assert found.model_dump() == pytest.approx(losses.model_dump(), abs=1e-4)
+            assert asdict(found) == pytest.approx(asdict(losses), abs=1e-4)
 
 
 @pytest.mark.parametrize("route", ["packed", "cached", "plain"])
@@ -106,7 +106,7 @@ def test_the_shared_start_is_computed_once_and_checkpoints_hold_less(models):
 
     def held(chunk_tokens):
         sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda one: sizes.append(one.numel()), lambda _: None):
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: sizes.append(saved.numel()), lambda _: None):
             forward(model, batch.requests, "packed", chunk_tokens)
         return sum(sizes)
 
@@ -133,7 +133,7 @@ def test_training_lowers_the_loss_and_leaves_the_models_weights_alone(models, dt
     assert losses[-1] < losses[0] - 0.05
     assert trainer.virtual.dtype == np.float32
     assert all(torch.equal(tensor, before[name]) for name, tensor in model.module.state_dict().items())
-    assert all(one.grad is None for one in model.module.parameters())
+    assert all(parameter.grad is None for parameter in model.module.parameters())
 
 
 def test_a_gradient_that_overflows_float16_is_taken_again(models):

@@ -10,6 +10,7 @@ import transformers as tf
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
+from rebe_core.models import checkpoint, loading
 from rebe_core.models.loading import load_model
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
@@ -42,3 +43,26 @@ def test_a_checkpoint_without_its_head_is_refused(tmp_path):
     tf.AutoModel.from_config(tiny.FAMILIES["llama"]()).save_pretrained(tmp_path)
     with pytest.raises(UserError, match=r"lm_head\.weight"):
         load_model(str(tmp_path))
+
+
+@pytest.mark.parametrize("empty_mount_point", [False, True])
+def test_a_folder_that_this_machine_lacks_is_named_as_the_cause(models, tmp_path, empty_mount_point):
+    location = checkpoint.locate(str(shutil.copytree(models["llama"], tmp_path / "model")))
+    shutil.rmtree(location.source)
+    if empty_mount_point:
+        Path(location.source).mkdir()
+    for load in (lambda: checkpoint.load_tokenizer(location), lambda: load_model(location.source)):
+        with pytest.raises(UserError, match=r"is not on this machine.*shared disk.*Hub name"):
+            load()
+
+
+def test_a_bug_of_ours_is_not_blamed_on_the_checkpoint_or_the_back_end(models, monkeypatch):
+    def bug(*_):
+        raise ValueError("a bug")
+
+    monkeypatch.setattr(checkpoint, "shape_of", bug)
+    monkeypatch.setattr(loading, "shard_layers", bug)
+    with pytest.raises(ValueError, match="a bug"):
+        checkpoint.inspect_checkpoint(models["llama"])
+    with pytest.raises(ValueError, match="a bug"):
+        load_model(models["llama"], ranks=2)

@@ -76,7 +76,7 @@ def test_the_papers_models_on_24_40_and_80_gb(name):
     assert shape(name).parameters / 1e9 == pytest.approx(billions, abs=0.01)
     training = demand(name, train_tokens=4096, checkpoint_layers=True)
     for gpu, gpus in zip(SIZES, expected, strict=True):
-        runner, trainer = (place(one, ResourceConfig(), planning_nodes([], gpu)) for one in (demand(name), training))
+        runner, trainer = (place(work, ResourceConfig(), planning_nodes([], gpu)) for work in (demand(name), training))
         assert (runner.ranks * runner.gpus, runner.halvings, runner.actors) == (gpus, 0, 8 / gpus)
         assert trainer.ranks >= runner.ranks
         assert shape(name).kv_heads % trainer.ranks == 0
@@ -156,7 +156,7 @@ def test_a_dry_run_for_70b_from_its_config_alone(rebe, models, tmp_path):
     assert work["tokens"] * 138e9 / 312e12 / 3600 < row["gpu_hours"] / 3
 
     changes = (f"models={tmp_path}", "resources.gpu=A100-80G", "train.steps=1000")
-    code, out, _ = rebe("tune", "--dry-run", "--out", tmp_path / "run", *(f"--set={one}" for one in changes))
+    code, out, _ = rebe("tune", "--dry-run", "--out", tmp_path / "run", *(f"--set={change}" for change in changes))
     assert (code, out.count("2 A100-80G"), "GPU-hours assume" in out) == (0, 2, True), out
 
 

@@ -29,8 +29,8 @@ def test_generation_matches_a_plain_loop(models, family):
     virtual = np.random.default_rng(0).normal(size=(2, model.module.config.hidden_size)).astype(np.float32)
     encoder = Encoder(tiny.tokenizer(), FORM, ["joy"], len(virtual), generating=True)
     requests = encoder.requests([FORM.render([], f"He feels very {word}") for word in ("a", "b", "cold", "a b")])
-    runner = ModelRunner(model, longest=max(one.length for one in requests), batch_tokens=24)
-    expected = [greedy(model, one.context, len(one.continuations[0]), virtual) for one in requests]
+    runner = ModelRunner(model, longest=max(request.length for request in requests), batch_tokens=24)
+    expected = [greedy(model, request.context, len(request.continuations[0]), virtual) for request in requests]
     assert runner.generate(requests, virtual, lambda _: False) == expected
     assert runner.generate(requests, virtual, lambda tokens: tokens == expected[0][:2])[0] == expected[0][:2]
 
@@ -38,7 +38,7 @@ def test_generation_matches_a_plain_loop(models, family):
 def test_an_answer_is_its_first_line():
     encoder = Encoder(tiny.tokenizer(), FORM, LABELS, generating=True)
     texts = [" joy", "\n joy\nText", " joy</s> more"]
-    assert [encoder.answer(list(one)) for one in encoder.tokenize(texts)] == [
+    assert [encoder.answer(list(tokens)) for tokens in encoder.tokenize(texts)] == [
         ("joy", False),
         ("joy", True),
         ("joy", True),
@@ -50,6 +50,6 @@ def test_a_label_that_starts_another_is_scored_with_its_end():
     (request,) = Encoder(tokenizer, FORM, LABELS).requests([prompt])
     _, short, long = request.continuations
     assert long[: len(short)] != short
-    assert [tokenizer.decode(one).rstrip("\n") for one in request.continuations] == [f" {label}" for label in LABELS]
+    assert [tokenizer.decode(ids).rstrip("\n") for ids in request.continuations] == [f" {label}" for label in LABELS]
     (plain,) = Encoder(tokenizer, FORM, LABELS[:2]).requests([prompt])
     assert plain.continuations[1] == short[:-1]

@@ -1,3 +1,5 @@
+"""Every fast route gives the scores of a plain forward pass."""
+
 import sys
 
 import numpy as np
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 from rebe_core import UserError
 from rebe_core.models.loading import load_model
 from rebe_core.prompts.request import Request
-from rebe_core.scoring import products
+from rebe_core.scoring import layers
 from rebe_core.scoring.cached import score_cached
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain
@@ -112,7 +114,7 @@ def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_wi
 
 
 @pytest.mark.parametrize(
-    ("family", "changes", "lean"),
+    ("family", "changes", "in_place"),
     [
         ("llama", {"attention_bias": True, "mlp_bias": True, "rms_norm_eps": 0.1}, True),
         ("mistral", {"sliding_window": None}, True),
@@ -122,31 +124,31 @@ def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_wi
     ],
 )
 @pytest.mark.parametrize("onednn", [False, pytest.param(True, marks=needs_onednn)])
-def test_lean_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, changes, lean, onednn):
-    monkeypatch.setattr(products, "prefers_onednn", lambda: onednn)
+def test_in_place_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, changes, in_place, onednn):
+    monkeypatch.setattr(layers, "prefers_onednn", lambda: onednn)
     model, requests, calls = load_model(tiny.save_model(family, tmp_path, **changes)), few_shot_requests(), []
     for vector in model.module.parameters():
         if vector.ndim == 1:  # A new model has ones and zeros there, which could be left out unnoticed.
             vector.add_(0.3 * torch.randn_like(vector))
     with model.module.model.layers[0].self_attn.register_forward_pre_hook(lambda *_: calls.append(1)):
         scores = score_packed(model, requests, 48)
-    assert (not calls) == lean
+    assert (not calls) == in_place
     np.testing.assert_allclose(scores, score_plain(model, requests), atol=1e-4, rtol=0)
 
 
 @needs_onednn
 @pytest.mark.parametrize(("dtype", "expected"), [("float32", {48}), ("bfloat16", set())])
 def test_onednn_gets_only_full_batches_in_float32(models, monkeypatch, dtype, expected):
-    rows, product = set(), products.onednn_product
-    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(products, "onednn_product", lambda x, *rest: rows.add(x.shape[1]) or product(x, *rest))
+    rows, product = set(), layers.onednn_product
+    monkeypatch.setattr(layers, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(layers, "onednn_product", lambda x, *rest: rows.add(x.shape[1]) or product(x, *rest))
     model = load_model(models["llama"], dtype=dtype)
     for length in (90, 91, 92):
         score_packed(model, few_shot_requests(length), 48)
     assert rows == expected
 
 
-def test_lean_layers_hold_activations_whose_squares_overflow_float16(models):
+def test_in_place_layers_hold_activations_whose_squares_overflow_float16(models):
     model, requests = load_model(models["llama"], dtype="float16"), few_shot_requests()
     model.module.get_input_embeddings().weight.mul_(2000)
     np.testing.assert_allclose(score_packed(model, requests, 48), score_plain(model, requests), atol=0.05, rtol=0)
@@ -156,8 +158,8 @@ def test_lean_layers_hold_activations_whose_squares_overflow_float16(models):
 def test_the_trie_holds_each_prefix_once(requests):
     trie = build_trie(paths(requests))
     spelled = [tuple(trie.token[i] for i in range(j + 1) if trie.end[i] > j) for j in range(len(trie.token))]
-    inputs = [request.context + one[:-1] for request in requests for one in request.continuations]
-    assert spelled == sorted({one[:n] for one in inputs for n in range(1, len(one) + 1)})
+    inputs = [request.context + label[:-1] for request in requests for label in request.continuations]
+    assert spelled == sorted({path[:n] for path in inputs for n in range(1, len(path) + 1)})
     assert trie.depth.tolist() == [len(prefix) - 1 for prefix in spelled]
 
 
