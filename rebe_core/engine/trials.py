@@ -9,6 +9,7 @@ import signal
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -17,7 +18,6 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.exceptions import RayError, RayTaskError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
@@ -54,7 +54,12 @@ class TrainingActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         before, state = unpack(self._latest)
-        graded, self._latest = len(before.checks), self._replica(self._latest)
+        try:
+            graded, self._latest = len(before.checks), self._replica(self._latest)
+        except GangLostError:
+            raise
+        except Exception:  # A bug. If it were raised, Tune would restart the trial and then report a dead actor.
+            return {"done": True, "report": pack(RuntimeError(f"A training failed:\n{traceback.format_exc()}"))}
         if isinstance(found := unpack(self._latest), OutOfMemoryError):
             found = before.model_copy(update={"status": "failed", "problem": str(found).rstrip(".")}), state
             self._latest = pack(found)
@@ -163,8 +168,8 @@ class _Session:
         trial = self._trials[trial_id]
         return {"checkpoint": pack((trial, self._trial_store.state(trial.key) if trial.losses else {}))}
 
-    def report(self, trial_id: str, report: Checkpoint | UserError, *, done: bool) -> None:
-        if isinstance(report, UserError):  # It would be the same for every trial.
+    def report(self, trial_id: str, report: Checkpoint | Exception, *, done: bool) -> None:
+        if isinstance(report, Exception):  # It would be the same for every trial.
             self.error = self.error or report
             return
         trial, state = report
@@ -173,9 +178,6 @@ class _Session:
         self._store(trial_id, trial, state)
 
     def lost(self, trial_id: str, error: BaseException | None) -> None:
-        if isinstance(error, RayTaskError) and not isinstance(error.cause, GangLostError | RayError):
-            self.error = self.error or error  # The worker's own code raised it: a bug, which must show as one.
-            return
         cause = f" ({first_line(getattr(error, 'cause', error))})" if error else ""
         problem = f"its actor kept dying, most often for lack of memory{cause}"
         trial = self._trials[trial_id].model_copy(update={"status": "failed", "problem": problem})

@@ -116,10 +116,13 @@ def _open_delimited(path: Path, lines: Lines, head: list[str], hints: Sequence[s
             if separator == "\t":
                 deque(read(csv.QUOTE_MINIMAL, ()), 0)
         except _QuotingError as error:
-            # Many programs write TSV with no quoting at all. That reading must not change any other row.
-            for number, line in islice(enumerate(lines(), 1), skipped, None):
-                if '"' in line and QUOTED_TSV_FIELD.search(line):
-                    raise UserError(f"{error} Quotes cannot be plain text here: line {number} uses them.") from error
+            # Many programs write TSV with no quoting at all, and then most quotes do not enclose a whole field.
+            below = islice(enumerate(lines(), 1), skipped, None)
+            encloses = {number: bool(QUOTED_TSV_FIELD.search(line)) for number, line in below if '"' in line}
+            if quoted := [number for number in encloses if encloses[number]]:
+                if 2 * len(quoted) >= len(encloses):
+                    raise UserError(f"{error} Quotes cannot be plain text here: line {quoted[0]} uses them.") from error
+                notes.append(f"{path} does not quote its fields, so quotes are kept as text, as in line {quoted[0]}.")
             return read(csv.QUOTE_NONE, positions)
         return read(csv.QUOTE_MINIMAL, positions)
 

@@ -20,6 +20,8 @@ from rebe_core.scoring.tree_attention import BLOCK_NODES
 
 FAST_ROUTES = {"packed": score_packed, "cached": score_cached}
 PROBE_TARGETS = 8
+PROBE_HEADROOM = 128
+"""Tokens added when a longer request forces another probe, so that slightly longer ones do not."""
 # For the mean error of the probe's log-probabilities. Too tight a bound costs speed, never exactness.
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
 
@@ -85,7 +87,7 @@ class ModelRunner:
                 f"{self.max_tokens:,}. Lower k."
             )
         if longest > self.longest:
-            self.longest = longest
+            self.longest = min(longest + PROBE_HEADROOM, self.max_tokens or longest + PROBE_HEADROOM)
             self.route = self._choose_route()
         return replace(self.model, virtual=None if virtual is None else torch.tensor(virtual, device=self.model.device))
 

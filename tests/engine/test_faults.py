@@ -65,12 +65,11 @@ def test_an_actor_that_stalls_is_replaced(shared_ray, small, tmp_path):
 
 
 def test_a_bug_in_a_training_is_raised_and_not_blamed_on_the_trial_or_the_memory(
-    shared_ray, plan_of, tmp_path, monkeypatch
+    shared_ray, plan_of, tmp_path
 ):
-    monkeypatch.setattr(trials, "RESTARTS", 0)
     plan = plan_of()
     queue, updates = iter([plan.new_trial(plan.searches[0], 0, [])]), []
-    with pytest.raises(KeyError, match="random"):
+    with pytest.raises(RuntimeError, match=r"(?s)training\.py.*KeyError"):
         trials.run_trials(
             replace(plan.spec(plan.searched_sets("random"), graded=False), training_sets={}),
             Placement(1, 1, 0),

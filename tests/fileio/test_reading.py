@@ -62,6 +62,12 @@ def test_a_stray_quote_does_not_change_the_other_rows(texts_of, stray):
         texts_of(content + f"{stray}\tjoy\n")
 
 
+def test_unquoted_text_that_is_a_quotation_stays_as_it_is(texts_of):
+    rows = ['"Hi" she said', '"Wow"', 'a "fine" day']
+    with pytest.warns(UserWarning, match="quotes are kept as text, as in line 3"):
+        assert texts_of("text\tlabel\n" + "".join(f"{row}\tx\n" for row in rows)) == rows
+
+
 @pytest.mark.parametrize("read", [lambda file: read_records(file, None), rebe_core.corpus_stats])
 def test_the_readers_notes_become_warnings(read, tmp_path):
     (tmp_path / "mine.csv").write_bytes("An export\ntext,id\nA café.,1\n".encode("cp1252"))

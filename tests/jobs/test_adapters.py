@@ -151,8 +151,9 @@ def test_a_trimmed_adapter_keeps_the_context_that_was_tested(small_tuning, tmp_p
     (tmp_path / "adapter").mkdir()
     for name, content in made.files().items():
         (tmp_path / "adapter" / name).write_bytes(content)
+    classifier = rebe_core.Classifier(tmp_path / "adapter")
     with pytest.warns(UserWarning, match="fewer examples than the adapter was tested with"):
-        rebe_core.Classifier(tmp_path / "adapter").predict(["zq " * 30])
+        classifier.predict(["zq " * 45])
 
 
 def test_a_sweep_finds_the_trained_texts_in_a_file_that_groups_them_otherwise(adapter, small, tmp_path):
