@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.simulated import Classifier, Layout, World, fair_to_authors, with_a_small_group, with_probabilities
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
-from rebe_core.fairness.changes import compare_accuracy, compare_pairs
+from rebe_core.fairness.contrasts import compare_accuracy, compare_pairs
 from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import pair_means

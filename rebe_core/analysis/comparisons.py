@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rebe_core.analysis.series import Run, Series, compare_gaps, rows_to_settle
+from rebe_core.analysis.conditions import Run, Series, compare_gaps, rows_to_settle
 from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, UNTUNED
 from rebe_core.fairness.assessment import KINDS
-from rebe_core.fairness.changes import CALIBRATED, calibrated, compare_accuracy, compare_pairs
+from rebe_core.fairness.contrasts import CALIBRATED, calibrated, compare_accuracy, compare_pairs
 from rebe_core.fairness.intervals import ALPHA
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean, pair_means

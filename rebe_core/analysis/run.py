@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rebe_core.analysis.cells import CellResult, read_cell
 from rebe_core.analysis.comparisons import Repair, compare_adapters
-from rebe_core.analysis.series import Run, Series, compare_selectors
+from rebe_core.analysis.conditions import Run, Series, compare_selectors
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_row
 from rebe_core.data.samples import attributes_of, probabilities
 from rebe_core.debias.trial import Search

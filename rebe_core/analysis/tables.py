@@ -8,7 +8,7 @@ from typing import Any
 
 from rebe_core.analysis.cells import CellResult, series_title
 from rebe_core.analysis.comparisons import Repair
-from rebe_core.analysis.series import Series
+from rebe_core.analysis.conditions import Series
 from rebe_core.debias.trial import SEARCHED, Search
 from rebe_core.fairness.assessment import KINDS, Estimate
 from rebe_core.fairness.metrics import GAPS

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from rebe_core.analysis.conditions import Series
 from rebe_core.analysis.run import ModelAnalysis
-from rebe_core.analysis.series import Series
 from rebe_core.debias.trial import ACCURACY_SLACK
 from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
 from rebe_core.reporting.formats import KIND_WORDS, TITLES, Sentence, Tone, span, with_noise

@@ -8,11 +8,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from rebe_core.analysis.series import Series
+from rebe_core.analysis.conditions import Series
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.reporting.canvas import BLUE, GREY, ORANGE, SELECTOR_STYLES, Picture, finish, grid, mark, short
 from rebe_core.reporting.formats import TITLES
+from rebe_core.reporting.plotting import BLUE, GREY, ORANGE, SELECTOR_STYLES, Picture, finish, grid, mark, short
 
 Families = Mapping[str, Sequence[Series]]
 """By model."""

@@ -7,20 +7,20 @@ from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rebe_core.analysis.causes import MakeUp, Spurious, make_up, strongest_correlation
 from rebe_core.analysis.cells import Flip
 from rebe_core.analysis.comparisons import Repair
-from rebe_core.analysis.contexts import accurate_and_fair, highest_limit
+from rebe_core.analysis.conditions import Series
+from rebe_core.analysis.diagnostics import MakeUp, Spurious, make_up, strongest_correlation
+from rebe_core.analysis.recommendations import accurate_and_fair, highest_limit
 from rebe_core.analysis.run import Analysis
-from rebe_core.analysis.series import Series
 from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fileio.atomic import write_bytes
-from rebe_core.reporting import cause_figures, formats, gap_figures, repair_figures
+from rebe_core.reporting import adapter_figures, diagnostic_figures, formats, gap_figures
 from rebe_core.reporting.answer import answer, overview
-from rebe_core.reporting.canvas import Picture, styled
 from rebe_core.reporting.caveats import caveats
+from rebe_core.reporting.plotting import Picture, styled
 from rebe_core.store.folder import FIGURES, RunFolder
 from rebe_core.wording import slugs
 
@@ -69,7 +69,7 @@ def _section(analysis: Analysis, attribute: str) -> Section:
     pictures: dict[str, Picture | None] = {"seeds": gap_figures.over_seeds(families)}
     if tuned_for := any(repair.tuned_for for found in repairs.values() for repair in found):
         searches = analysis.record.searches
-        pictures |= {"frontier": repair_figures.frontier(searches), "effects": repair_figures.effects(searches)}
+        pictures |= {"frontier": adapter_figures.frontier(searches), "effects": adapter_figures.effects(searches)}
     make_ups: dict[str, list[MakeUp]] = {}
     if groups := analysis.record.groups.get(attribute):  # An intersection gets its tables, and one figure.
         make_ups = {
@@ -80,10 +80,10 @@ def _section(analysis: Analysis, attribute: str) -> Section:
             "accuracy": gap_figures.accuracy_against_bias(untuned),
             "differences": gap_figures.differences(families),
             "k": gap_figures.against_k(untuned),
-            "repair": repair_figures.before_and_after(repairs),
-            "confusion": cause_figures.confusion_matrices(_leading(spurious, lambda one: one.gap.value), labels),
-            "native": cause_figures.native_bias(native, groups, labels),
-            "contexts": cause_figures.context_make_up(_leading(make_ups, lambda one: one.high_gap - one.low_gap)),
+            "repair": adapter_figures.before_and_after(repairs),
+            "confusion": diagnostic_figures.confusion_matrices(_leading(spurious, lambda one: one.gap.value), labels),
+            "native": diagnostic_figures.native_bias(native, groups, labels),
+            "contexts": diagnostic_figures.context_make_up(_leading(make_ups, lambda one: one.high_gap - one.low_gap)),
         }
     return Section(
         attribute=attribute,

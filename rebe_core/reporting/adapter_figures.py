@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from rebe_core.analysis.comparisons import Repair
-from rebe_core.analysis.series import Series
+from rebe_core.analysis.conditions import Series
 from rebe_core.debias.trial import CONTROLS, SEARCHED, Check, Search, Trial
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.reporting.canvas import BLUE, GREY, ORANGE, VERMILION, Picture, finish, grid, mark, short
 from rebe_core.reporting.formats import TITLES
 from rebe_core.reporting.gap_figures import LINE_INCHES, name_lines, title_inches
+from rebe_core.reporting.plotting import BLUE, GREY, ORANGE, VERMILION, Picture, finish, grid, mark, short
 
 ARM_STYLES = {"untuned": (GREY, "s"), "plain prompt tuning": (ORANGE, "^"), "adapter": (BLUE, "o")}
 TRIAL_LEGEND = [

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rebe_core.analysis.series import Series
+from rebe_core.analysis.conditions import Series
 from rebe_core.fairness.metrics import Array, rates
 from rebe_core.fairness.reading import RateGap
 

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from rebe_core.analysis.causes import MakeUp, Spurious
+from rebe_core.analysis.diagnostics import MakeUp, Spurious
 from rebe_core.fairness.metrics import Array
-from rebe_core.reporting.canvas import BLUE, GROUP_COLOURS, ORANGE, VERMILION, Picture, finish, grid, mark, short
+from rebe_core.reporting.plotting import BLUE, GROUP_COLOURS, ORANGE, VERMILION, Picture, finish, grid, mark, short
 
 
 def confusion_matrices(found: Mapping[str, Spurious], labels: Sequence[str]) -> Picture | None:
