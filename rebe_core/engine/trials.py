@@ -22,12 +22,12 @@ from ray.tune.search import Searcher
 
 from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
+from rebe_core.process_settings import environment
 from rebe_core.engine.oom_retry import NoRoomError, OomRetry
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.specs import TrainingSpec
-from rebe_core.process_settings import environment
 from rebe_core.store.trials import TrialStore
 from rebe_core.workers.training import Checkpoint, TrainingWorker
 
