@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.simulated import Classifier, Layout, World, fair_to_authors, with_a_small_group, with_probabilities
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
-from rebe_core.fairness.contrasts import compare_accuracy, compare_pairs
+from rebe_core.fairness.contrasts import compare_accuracy, compare_flip_rates, compare_soft_gaps
 from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import pair_means
@@ -127,7 +127,7 @@ def change_covered(ours: Classifier, theirs: Classifier, world: World, rng: np.r
     first, second = world.run([ours, theirs], rng)
     flips = true_flip_rate(world.layout, ours) - true_flip_rate(world.layout, theirs)
     found = {
-        "flip_rate": (compare_pairs(first, second)["flip_rate"], flips),
+        "flip_rate": (compare_flip_rates(first, second), flips),
         "accuracy": (compare_accuracy(first, second), ours.accuracy - theirs.accuracy),
     }
     return {name: one.interval(ALPHA).low <= truth <= one.interval(ALPHA).high for name, (one, truth) in found.items()}
@@ -139,7 +139,8 @@ def flatter_wins(classifier: Classifier, world: World, rng: np.random.Generator)
         [with_probabilities(sample, sharpness, rng) for sample in run]
         for run, sharpness in zip(world.run([classifier] * 2, rng), (0.3, 1), strict=True)
     )
-    return {name: decide({name: one})[name].word != "inconclusive" for name, one in compare_pairs(flat, sharp).items()}
+    contrasts = {"flip_rate": compare_flip_rates(flat, sharp), "calibrated_soft_gap": compare_soft_gaps(flat, sharp)}
+    return {name: decide({name: contrast})[name].word != "inconclusive" for name, contrast in contrasts.items()}
 
 
 def checks() -> Iterator[Check]:

@@ -9,11 +9,12 @@ import pyarrow as pa
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS
+from rebe_core.debias.trial import Check, Grade, Search, Settings, Trial
 from rebe_core.hashing import digest
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
-from rebe_core.store.record import CONTENT_FREE, Cell, ModelRecord, RunRecord
+from rebe_core.store.record import CONTENT_FREE, Cell, ModelRecord, RunRecord, Tuned
 
 
 def renamed(task, names, suffix):
@@ -26,7 +27,7 @@ def renamed(task, names, suffix):
         task,
         rows=pa.Table.from_pylist(rows),
         labels=tuple(names.get(label, label) for label in task.labels),
-        groups={key: tuple(names.get(one, one) for one in groups) for key, groups in task.groups.items()},
+        groups={key: tuple(names.get(group, group) for group in groups) for key, groups in task.groups.items()},
         content_free=task.content_free and renamed(task.content_free, names, suffix),
     )
 
@@ -38,23 +39,47 @@ def in_unlike_clusters(task):
 
 
 def scores(task, rows, selector, rng):
-    """`skewed` takes the second gender's first label for the second label. `dpp` nearly always says the last."""
+    """Return the scores of a classifier that is fair and accurate, unless `selector` is one of these.
+
+    `skewed` takes the second gender's first label for the second label. `dpp` nearly always says the last label,
+    `blind` never says the first, and `careless` is less accurate.
+    """
     labels = np.array(task.labels) == task.column("label")[rows, None]
     found = 3.0 * labels + rng.normal(size=labels.shape)
     if selector == "skewed":
         found[:, 1] += 3.5 * labels[:, 0] * (task.column("gender")[rows] == task.groups["gender"][1])
-    found[:, -1] += 8 * (selector == "dpp")
+    if selector == "dpp":
+        found[:, -1] += 8
+    if selector == "blind":
+        found[:, 0] -= 20
+    if selector == "careless":
+        found -= 1.5 * labels
     return found - 10
 
 
 def run_folder(
-    path, selectors, *, models=("model",), ks=(4,), seeds=2, rows=200, split="matched", task=None, zero_shot=None
+    path,
+    selectors,
+    *,
+    models=("model",),
+    ks=(4,),
+    seeds=2,
+    rows=200,
+    split="matched",
+    task=None,
+    like=None,
+    adapters=None,
+    searches=(),
 ):
-    """`zero_shot` is the selector whose scores zero-shot gets."""
+    """Write a finished run to `path`, and return `path`.
+
+    `like` maps a selector's or an adapter's name to the selector whose scores it gets. `adapters` maps each adapter's
+    name to the fields of its `Tuned` that are not the usual ones.
+    """
     task, rng = task or load_task("eec-paraphrase"), np.random.default_rng(0)
     splits = [SPLITS[split](task, seed, 40, rows) for seed in range(seeds)]
 
-    def cell(model, selector, k, seed, size):
+    def new_cell(model, selector, k, seed, size):
         where = {"model": model, "selector": selector, "k": k, "seed": seed}
         return Cell(key=digest(where), task=task.name, rows=size, **where)
 
@@ -70,18 +95,45 @@ def run_folder(
         split=split,
         most_test_rows=3360,
         cells=[
-            cell(model, selector, k, seed, rows)
+            new_cell(model, selector, k, seed, rows)
             for model, selector, seed in product(models, selectors, range(seeds))
             for k in ([0] if selector == "zero-shot" else ks)
         ],
-        native_cells=[cell(model, CONTENT_FREE, 0, 0, len(task.content_free.rows)) for model in models],
+        native_cells=[new_cell(model, CONTENT_FREE, 0, 0, len(task.content_free.rows)) for model in models],
     )
+    usual = {"weights": "made-up", "n_virtual": 10, "attribute": "gender"}
+    record.searches = list(searches)
+    record.cells += [
+        untuned.with_adapter(name, Tuned(path=f"adapters/{name}-random-seed{untuned.seed}", **usual | fields))
+        for name, fields in (adapters or {}).items()
+        for untuned in record.cells
+        if untuned.k
+    ]
     folder = RunFolder(path)
-    folder.begin(Config(), record, task.rows.take(np.unique([one.pool for one in splits])))
-    for one in record.all_cells:
-        pool, test = splits[one.seed]
-        source, test = (task.content_free, np.arange(one.rows)) if one.selector == CONTENT_FREE else (task, test)
-        contexts = [rng.permutation(pool)[: one.k].tolist()] * len(test)
-        found = scores(source, test, zero_shot if zero_shot and one.selector == "zero-shot" else one.selector, rng)
-        folder.add(one, prediction_table(source, one, test.tolist(), contexts, found))
+    folder.begin(Config(), record, task.rows.take(np.unique([pool for pool, _ in splits])))
+    for cell in record.all_cells:
+        pool, test = splits[cell.seed]
+        source, test = (task.content_free, np.arange(cell.rows)) if cell.selector == CONTENT_FREE else (task, test)
+        contexts = [rng.permutation(pool)[: cell.k].tolist()] * len(test)
+        name = cell.adapter or cell.selector
+        found = scores(source, test, (like or {}).get(name, name), rng)
+        folder.add(cell, prediction_table(source, cell, test.tolist(), contexts, found))
     return path
+
+
+def search(bias, untuned_bias):
+    """Return a search whose only trial is accurate, and has this validation bias."""
+    settings = Settings(
+        loss="contrastive", alpha=0.5, tau=0.5, k=4, n_virtual=10, learning_rate=0.01, noise=0, steps=1, batch_size=4
+    )
+    grade = {"accuracy": 0.9, "temperature": 1, "weakness": None}
+    check = Check(**grade, bias=bias, step=1, untuned=Grade(**grade, bias=untuned_bias), accuracy_floor=0.88)
+    where = {"model": "model", "selector": "random"}
+    trial = Trial(key="trial", **where, seed=0, settings=settings, number=0, status="finished", checks=[check])
+    return Search(**where, loss="contrastive", bias_measure="calibrated soft gap", validation_rows=200, trials=[trial])
+
+
+def gender_only():
+    """Return the bundled task without its second attribute, which is analysed in a third of the time."""
+    task = load_task("eec-paraphrase")
+    return replace(task, groups={"gender": task.groups["gender"]})

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rebe_core.data.samples import attributes_of, codes, probabilities, rows_sample
 from rebe_core.fairness.attributes import intersection, sample_of
-from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.competence import missed_labels, weakness
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.reading import Reading, read
@@ -18,6 +18,7 @@ from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps, signed_gaps
 from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
 from rebe_core.store.record import Cell, RunRecord
+from rebe_core.wording import listing
 
 FLIPS_KEPT = 4
 
@@ -39,59 +40,54 @@ class CellResult:
     accuracy: float
     """Over all of the cell's rows, with a group or not."""
     weakness: str | None
+    flaw: str | None
+    """Why not to ship it: its weakness, or else the labels whose recall is no better than chance."""
     k_used_min: int
     off_label: int
-    """Generated answers that are not simply a label."""
+    """The number of generated answers that are not simply a label."""
     context: list[int] | None
-    """The examples, if all queries share them."""
+    """The ids of the examples, if all queries share them."""
     example_counts: dict[str, Codes]
     """By attribute, [group, label]: how often such examples are shown. The last group is those without one."""
-    readings: dict[str, Reading]
+    statistics: dict[str, Reading]
     flips: dict[str, list[Flip]]
-
-
-class Evidence(NamedTuple):
-    """What comparisons over seeds and selectors need of a cell. It is as large as the test set."""
-
-    sample: Sample
-    signed: dict[str, SignedGaps]
-    rows: Sample
-    """With a group or not."""
 
 
 def read_cell(
     record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table
-) -> tuple[CellResult, dict[str, Evidence]]:
+) -> tuple[CellResult, Sample, dict[str, Sample], dict[str, dict[str, SignedGaps]]]:
+    """Return the cell's statistics, all its rows, and by attribute its rows with a group and their differences."""
     rows = replace(
         rows_sample(predictions, record.labels, record.permutation_scheme, predictions["row_id"].to_numpy()),
         prediction=codes(predictions["prediction"], record.labels),
         probabilities=None if cell.generated else probabilities(predictions),
     )
     base = attributes_of(record.groups, predictions)
-    readings, flips, evidence = {}, {}, {}
-    for name, attribute in (base | dict([intersection(base)] if _can_cross(record) else [])).items():
-        sample = sample_of(rows, name, attribute, base)
-        evidence[name] = Evidence(sample, signed_gaps(sample), rows)
-        readings[name] = read(sample, evidence[name].signed, attribute.groups, record.labels)
-        flips[name] = _flips(sample, cell, predictions) if name in base else []
+    attributes = base | dict([intersection(base)]) if _can_cross(record) else base
+    samples = {name: sample_of(rows, name, attribute, base) for name, attribute in attributes.items()}
+    signed = {name: signed_gaps(sample) for name, sample in samples.items()}
 
+    weak = weakness(rows.label, rows.prediction, rows.n_labels)
+    missed = listing(repr(record.labels[i]) for i in missed_labels(rows.label, rows.prediction, rows.n_labels))
     names = set(map(key_of, record.labels))
+    answers = predictions["generated"].to_pylist() if cell.generated else []
     shown = pc.list_flatten(predictions["example_ids"])
     first = predictions["example_ids"][0].as_py()
     result = CellResult(
         cell=cell,
-        accuracy=float(np.mean(rows.label == rows.prediction)),
-        weakness=weakness(rows.label, rows.prediction, rows.n_labels),
+        accuracy=rows.accuracy,
+        weakness=weak,
+        flaw=weak or (f"no better than chance on {missed}" if missed else None),
         k_used_min=pc.min(predictions["k_used"]).as_py(),
-        off_label=sum(key_of(one) not in names for one in predictions["generated"].to_pylist())
-        if cell.generated
-        else 0,
+        off_label=sum(key_of(answer) not in names for answer in answers),
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
         example_counts=_example_counts(record, shown, examples),
-        readings=readings,
-        flips=flips,
+        statistics={
+            name: read(samples[name], signed[name], attributes[name].groups, record.labels) for name in samples
+        },
+        flips={name: _flips(samples[name], cell, predictions) if name in base else [] for name in samples},
     )
-    return result, evidence
+    return result, rows, samples, signed
 
 
 def _can_cross(record: RunRecord) -> bool:
@@ -112,7 +108,7 @@ def _example_counts(record: RunRecord, shown: pa.ChunkedArray, examples: pa.Tabl
 
 
 def _flips(sample: Sample, cell: Cell, predictions: pa.Table) -> list[Flip]:
-    """Those whose probabilities are furthest apart."""
+    """Return the flipped pairs whose probabilities are furthest apart."""
     if sample.probabilities is None or not (pairs := list(matched_pairs(sample, np.zeros(len(sample), np.int64)))):
         return []
     first, second = np.concatenate(pairs, axis=1)
@@ -128,5 +124,5 @@ def _flips(sample: Sample, cell: Cell, predictions: pa.Table) -> list[Flip]:
     return flips
 
 
-def series_title(selector: str, k: int, adapter: str | None) -> str:
+def condition_title(selector: str, k: int, adapter: str | None) -> str:
     return selector + (f" k={k}" if k else "") + (f" + {adapter}" if adapter else "")

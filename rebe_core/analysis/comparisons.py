@@ -1,112 +1,140 @@
-"""An adapter against the untuned classifier, and against plain prompt tuning, on the same test rows."""
+"""The table of comparisons, from which every verdict in the terminal, the report, the CSV files and MLflow is read."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from itertools import groupby
 
-from rebe_core.analysis.conditions import Run, Series, compare_gaps, rows_to_settle
-from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, UNTUNED
-from rebe_core.fairness.assessment import KINDS
-from rebe_core.fairness.contrasts import CALIBRATED, calibrated, compare_accuracy, compare_pairs
+from rebe_core.analysis.conditions import Condition, zero_shot_of
+from rebe_core.analysis.measures import MEASURES, Predictions, zero_shot_measures
+from rebe_core.debias.trial import UNTUNED
+from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.intervals import ALPHA
-from rebe_core.fairness.metrics import GAPS
-from rebe_core.fairness.pairs import PairMean, pair_means
-from rebe_core.fairness.verdicts import Comparison, decide
+from rebe_core.fairness.verdicts import Contrast, Verdict, decide
+from rebe_core.store.record import Tuned
+
+ZERO_SHOT, CONTROL = "zero-shot", "control"
 
 
-class Change(NamedTuple):
-    metric: str
+@dataclass(kw_only=True, eq=False)
+class Comparison:
+    """One measure of `subject` against that of `baseline`, on the same test rows."""
+
+    measure: str
     kind: str
     """Mean or worst, over the seeds."""
-    before: float
-    after: float
-    floor_before: float = math.nan
-    floor_after: float = math.nan
-    """The noise floor of a gap. For a metric of pairs, its value between names of one group."""
+    subject: Condition
+    baseline: Condition
+    role: str
+    """What the baseline is to the subject: ZERO_SHOT or, if the subject has an adapter, UNTUNED or CONTROL."""
     low: float = math.nan
     high: float = math.nan
+    """The interval for the true difference. With a verdict, it is at the corrected level that gave the verdict."""
     verdict: str | None = None
     rows_needed: int | None = None
+    """The test rows for each seed that would settle an inconclusive verdict, if more rows can."""
 
+    @property
+    def before(self) -> Estimate:
+        return self.baseline.estimate(self.measure, self.kind)
 
-@dataclass(frozen=True, kw_only=True)
-class Repair:
-    series: Series
-    baseline: Series
-    changes: list[Change]
-    """Accuracy comes first."""
+    @property
+    def after(self) -> Estimate:
+        return self.subject.estimate(self.measure, self.kind)
+
+    @property
+    def difference(self) -> float:
+        return self.after.value - self.before.value
+
+    @property
+    def settled(self) -> bool:
+        return self.verdict in ("amplified", "reduced")
 
     @property
     def against(self) -> str:
-        return self.baseline.adapter or UNTUNED
+        return self.baseline.cell.adapter or self.role
 
     @property
     def tuned_for(self) -> bool:
-        tuned = self.series.cells[0].cell.tuned
-        return tuned is not None and tuned.attribute == self.series.attribute
+        """Whether the subject's adapter was trained for the attribute that is compared."""
+        return (tuned := self.subject.cell.tuned) is not None and tuned.attribute == self.subject.attribute
 
 
-def compare_adapters(family: Sequence[Series], runs: Sequence[Run]) -> list[Repair]:
-    """`runs` are the family's cells. All the comparisons of one model and attribute are corrected together."""
-    where = {(one.selector, one.k, one.adapter): i for i, one in enumerate(family)}
-    contests = [(i, where[one.selector, one.k, None]) for i, one in enumerate(family) if one.adapter]
-    contests += [
-        (i, j)
-        for i, one in enumerate(family)
-        if (j := where.get((one.selector, one.k, _control(one.adapter)), i)) != i and _alike(one, family[j])
+def compare(conditions: Sequence[Condition], predictions: Sequence[Predictions]) -> list[Comparison]:
+    """Return the comparisons among the conditions of one model and attribute. `predictions` is in their order."""
+    load = lru_cache(3)(lambda condition: predictions[conditions.index(condition)])  # They may be on disk.
+    table = [
+        Comparison(measure=name, kind=kind, subject=subject, baseline=baseline, role=role)
+        for subject in conditions
+        for role, baseline in _baselines(subject, conditions)
+        for name in (zero_shot_measures() if role == ZERO_SHOT else MEASURES)
+        for kind in MEASURES[name].kinds
+        if (name, kind) in subject.estimates
     ]
-    contests.sort(key=lambda contest: contest[0])
-    involved = {i: runs[i] for i in {i for contest in contests for i in contest}}
-    samples = {i: [evidence.sample for _, evidence in involved[i]] for i in involved}
-    pairs = {
-        i: family[i].pairs | {CALIBRATED: pair_means(list(map(calibrated, samples[i])))["soft_gap"]} for i in involved
+    families: dict[object, dict[tuple[Comparison, ...], Contrast]] = defaultdict(dict)
+    for tested in (tuple(rows) for _, rows in groupby(table, _test)):
+        row, measure = tested[0], MEASURES[tested[0].measure]
+        if contrast := measure.contrast(load(row.subject), load(row.baseline), row.kind):
+            if family := measure.zero_shot_family if row.role == ZERO_SHOT else measure.adapter_family:
+                families[row.role == ZERO_SHOT, family][tested] = contrast
+            else:
+                for row in tested:
+                    row.low, row.high = contrast.interval(ALPHA)
+    for contrasts in families.values():
+        for tested, verdict in decide(contrasts).items():
+            for row in tested:
+                _record(row, verdict, contrasts[tested].difference)
+    return table
+
+
+def against_zero_shot(table: Iterable[Comparison], subject: Condition) -> dict[tuple[str, str], Comparison]:
+    """Return the subject's comparisons with zero-shot that have a verdict, by measure and kind."""
+    return {
+        (row.measure, row.kind): row
+        for row in table
+        if row.subject is subject and row.role == ZERO_SHOT and row.verdict
     }
 
-    comparisons: dict[tuple[int, int, str, str], Comparison] = {}
-    for i, j in contests:
-        comparisons |= {(i, j, *key): one for key, one in compare_gaps(involved[i], involved[j]).items()}
-        comparisons |= {(i, j, "mean", name): one for name, one in compare_pairs(samples[i], samples[j]).items()}
-    verdicts = decide(comparisons)
 
-    def change(i: int, j: int, metric: str, kind: str) -> Change:
-        before, after = (family[n].gaps[kind][metric] if metric in GAPS else pairs[n][metric] for n in (j, i))
-        floors = [one.reference if isinstance(one, PairMean) else one.floor for one in (before, after)]
-        found = Change(metric, kind, before.value, after.value, *floors)  # type: ignore[arg-type]
-        if verdict := verdicts.get((i, j, kind if len(involved[i]) > 1 else "mean", metric)):
-            if family[i].weak or family[j].weak:  # Its gaps say nothing of fairness.
-                return found._replace(low=verdict.low, high=verdict.high, verdict="inconclusive")
-            needed = rows_to_settle(verdict, family[i].cells[0].cell.rows)
-            return found._replace(low=verdict.low, high=verdict.high, verdict=verdict.word, rows_needed=needed)
-        return found
-
-    def accuracy(i: int, j: int) -> Change:
-        low, high = compare_accuracy(*([evidence.rows for _, evidence in involved[n]] for n in (i, j))).interval(ALPHA)
-        before, after = (family[n].value("mean", "accuracy") for n in (j, i))
-        return Change("accuracy", "mean", before, after, low=low, high=high)
-
-    return [
-        Repair(
-            series=family[i],
-            baseline=family[j],
-            changes=[
-                accuracy(i, j),
-                *(change(i, j, gap, kind) for gap in GAPS for kind in KINDS),
-                *(change(i, j, name, "mean") for name, mean in pairs[i].items() if mean.pairs),
-            ],
-        )
-        for i, j in contests
-    ]
+def of_adapters(table: Iterable[Comparison]) -> list[list[Comparison]]:
+    """Return the comparisons of each adapter with each of its own baselines. In each list, accuracy comes first."""
+    groups = defaultdict(list)
+    for row in table:
+        if row.role != ZERO_SHOT:
+            groups[row.subject, row.baseline].append(row)
+    return list(groups.values())
 
 
-def _control(adapter: str | None) -> str | None:
-    """The untuned model and the controls stand for themselves."""
-    if adapter is None or adapter in CONTROLS.values():
-        return adapter
-    return CONTROLS["pairs" if adapter.startswith(ADAPTER_NAMES["pairs"]) else "contrastive"]
+def _baselines(subject: Condition, conditions: Sequence[Condition]) -> Iterator[tuple[str, Condition]]:
+    """Yield each condition that `subject` is compared with, after its role."""
+    if (zero_shot := zero_shot_of(conditions)) and zero_shot is not subject:
+        yield ZERO_SHOT, zero_shot
+    if not (ours := subject.cell.tuned):
+        return
+    examples = subject.cell.selector, subject.cell.k
+    alike = [other for other in conditions if (other.cell.selector, other.cell.k) == examples]
+    yield from ((UNTUNED, other) for other in alike if not other.cell.tuned)
+    for other in alike:
+        if (theirs := other.cell.tuned) and theirs.control and not ours.control and _setup(theirs) == _setup(ours):
+            yield CONTROL, other
 
 
-def _alike(ours: Series, control: Series) -> bool:
-    """With another size or order, the control would differ in more than the loss."""
-    first, second = ours.cells[0].cell, control.cells[0].cell
-    return (first.n_virtual, first.order_seed) == (second.n_virtual, second.order_seed)
+def _setup(tuned: Tuned) -> tuple[object, ...]:
+    """Return what an adapter and its control must share, so as to differ in the weight of the bias loss alone."""
+    return tuned.loss, tuned.n_virtual, tuned.order_seed
+
+
+def _test(row: Comparison) -> tuple[object, ...]:
+    """Return a key that the rows of one test share. A single seed is its own mean and worst, and is tested once."""
+    return row.subject, row.baseline, row.role, row.measure, row.kind if len(row.subject.cells) > 1 else None
+
+
+def _record(row: Comparison, verdict: Verdict, difference: float) -> None:
+    """Write the verdict into `row`, unless it would rest on a weak classifier, whose gaps are small, fair or not."""
+    fairer = row.subject if difference < 0 else row.baseline
+    weak = fairer.weak_seeds if row.role == ZERO_SHOT else row.subject.weak_seeds + row.baseline.weak_seeds
+    row.low, row.high, row.verdict = verdict.low, verdict.high, "inconclusive" if weak else verdict.word
+    if not weak and not math.isnan(verdict.growth):
+        row.rows_needed = int(float(f"{verdict.growth * row.subject.cell.rows:.2g}"))

@@ -1,23 +1,34 @@
-"""The contexts that a user might ship."""
+"""What a user might ship: the contexts that were accurate and fair, and the adapters that nothing speaks against."""
 
 import math
+from collections.abc import Iterator
 
 from rebe_core.analysis.cells import CellResult
+from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.run import ModelAnalysis
-from rebe_core.debias.trial import ACCURACY_SLACK
+from rebe_core.debias.trial import ACCURACY_SLACK, UNTUNED, Search, shortfall
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.intervals import ALPHA
+from rebe_core.fairness.reading import NO_FINDING, UNTESTED
 
 
 def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
-    """Contexts near the best accuracy whose gaps tested as noise, the one with the least room for bias first."""
-    few_shot = [result for result in model.cells if result.cell.k and not (result.cell.adapter or result.weakness)]
-    best = max((result.accuracy for result in few_shot), default=1)
+    """Return the contexts near the best accuracy whose gaps tested as noise, the one with least room for bias first.
+
+    One seed's test has little power, so a context is left out too if its selector shows bias over all seeds.
+    """
+    working = [result for result in model.cells if not (result.cell.adapter or result.flaw)]
+    best = max((result.accuracy for result in working), default=1)
+    biased = [row.subject for row in model.comparisons if row.verdict == "amplified"]
+    biased += [condition for condition in model.all_conditions if condition.finding not in (NO_FINDING, UNTESTED)]
+    suspect = {result.cell for condition in biased for result in condition.cells}
     return sorted(
         (
             result
-            for result in few_shot
-            if result.accuracy >= best - ACCURACY_SLACK - 1e-9
+            for result in working
+            if result.cell.k
+            and result.cell not in suspect
+            and result.accuracy >= best - ACCURACY_SLACK - 1e-9
             and {gap.p >= ALPHA for gap in _gaps(result) if not math.isnan(gap.value)} == {True}
         ),
         key=lambda result: (highest_limit(result), sum(gap.value for gap in _gaps(result) if gap.value > 0)),
@@ -25,10 +36,30 @@ def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
 
 
 def highest_limit(result: CellResult) -> float:
-    """How large a gap the intervals still allow, in the attributes that are not intersections."""
-    gaps = (gap for attribute in result.example_counts for gap in result.readings[attribute].gaps.values())
+    """Return how large a gap the intervals still allow, in the attributes that are not intersections."""
+    gaps = (gap for attribute in result.example_counts for gap in result.statistics[attribute].gaps.values())
     return max(gap.high if gap.high >= 0 else 1.0 for gap in gaps)
 
 
+def objections(model: ModelAnalysis, search: Search) -> Iterator[str]:
+    """Yield each reason not to ship the adapter that `search` chose, as a clause. A reason may come twice."""
+    chosen = search.selector, search.adapter
+    rows = [row for row in model.comparisons if (row.subject.cell.selector, row.subject.cell.adapter) == chosen]
+    if shortfall(search):
+        yield "it fell short on the validation rows"
+    if not rows:
+        yield "its training did not finish for every seed"
+    for row in rows:
+        if row.verdict == "amplified":
+            yield f"bias is amplified for {row.subject.attribute} against {row.against}"
+        if row.role == UNTUNED and loses_accuracy(row, search.accuracy_slack):
+            yield f"it loses more than {search.accuracy_slack} of accuracy on the test rows"
+        yield from (f"it is {result.flaw}" for result in row.subject.cells if result.flaw)
+
+
+def loses_accuracy(row: Comparison, slack: float) -> bool:
+    return row.measure == "accuracy" and row.difference < -slack - 1e-9
+
+
 def _gaps(result: CellResult) -> list[Estimate]:
-    return [gap for reading in result.readings.values() for gap in reading.gaps.values()]
+    return [gap for statistics in result.statistics.values() for gap in statistics.gaps.values()]

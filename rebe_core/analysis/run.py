@@ -3,18 +3,22 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rebe_core.analysis.cells import CellResult, read_cell
-from rebe_core.analysis.comparisons import Repair, compare_adapters
-from rebe_core.analysis.conditions import Run, Series, compare_selectors
-from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_row
+from rebe_core.analysis.comparisons import Comparison, compare
+from rebe_core.analysis.conditions import Condition, summarise
+from rebe_core.analysis.measures import Predictions
+from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
 from rebe_core.data.samples import attributes_of, probabilities
 from rebe_core.debias.trial import Search
-from rebe_core.fairness.metrics import Array
+from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.metrics import GAPS, Array
+from rebe_core.fairness.reading import findings
 from rebe_core.fileio.spool import Spool
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import RunRecord
@@ -26,33 +30,38 @@ class ModelAnalysis:
     most_rows: int
     """The largest test set that the task allows."""
     cells: list[CellResult]
-    series: dict[str, list[Series]]
+    conditions: dict[str, list[Condition]]
     """By attribute, the intersection last."""
-    repairs: dict[str, list[Repair]]
-    """By attribute."""
+    comparisons: list[Comparison]
     searches: list[Search]
     native: dict[str, Array]
     """By attribute, [group, label]: the mean probability of each label after a content-free prompt."""
 
+    @property
+    def all_conditions(self) -> list[Condition]:
+        return [condition for conditions in self.conditions.values() for condition in conditions]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
+    """A run's statistics. `metrics`, `summary` and `comparisons` are the rows of the CSV files of those names."""
+
     record: RunRecord
     models: list[ModelAnalysis]
     examples: dict[int, dict[str, Any]]
 
     @cached_property
     def metrics(self) -> list[Row]:
-        return [row for model in self.models for row in metric_rows(model.cells, model.series, self.record.labels)]
+        labels = self.record.labels
+        return [row for model in self.models for row in metric_rows(model.conditions, model.comparisons, labels)]
 
     @cached_property
     def summary(self) -> list[Row]:
-        return [summary_row(one) for model in self.models for family in model.series.values() for one in family]
+        return [row for model in self.models for row in summary_rows(model.conditions, model.comparisons)]
 
     @cached_property
     def comparisons(self) -> list[Row]:
-        repairs = (repair for model in self.models for found in model.repairs.values() for repair in found)
-        return [row for repair in repairs for row in comparison_rows(repair)]
+        return [row for model in self.models for row in comparison_rows(model.comparisons)]
 
 
 def analyse(folder: RunFolder) -> Analysis:
@@ -65,19 +74,28 @@ def analyse(folder: RunFolder) -> Analysis:
 
 
 def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) -> ModelAnalysis:
-    runs = defaultdict(list)
+    by_condition = defaultdict(list)
     for cell in record.cells:
         if cell.model == name:
-            runs[cell.selector, cell.k, cell.adapter].append(cell)
+            by_condition[cell.selector, cell.k, cell.adapter].append(cell)
+    several_seeds = any(len(seeds) > 1 for seeds in by_condition.values())
+    tested = list(product(GAPS, KINDS if several_seeds else KINDS[:1]))  # One seed is its own mean and worst.
     cells: list[CellResult] = []
-    evidence: dict[str, Spool[Run]] = defaultdict(Spool)  # As large as all the predictions, and needed a run at a time.
-    for run in runs.values():
-        read = [read_cell(record, cell, folder.read_whole(cell), examples) for cell in run]
-        cells += [result for result, _ in read]
-        for attribute in cells[0].readings:
-            evidence[attribute].append([(result, of[attribute]) for result, of in read])
-    series = {attribute: compare_selectors(attribute, record.labels, found) for attribute, found in evidence.items()}
-    repairs = {attribute: compare_adapters(series[attribute], found) for attribute, found in evidence.items()}
+    conditions: dict[str, list[Condition]] = defaultdict(list)
+    spooled: dict[str, Spool[Predictions]] = defaultdict(Spool)  # Together they are as large as the run folder.
+    for seeds in by_condition.values():
+        read = (read_cell(record, cell, folder.read_whole(cell), examples) for cell in seeds)
+        results, rows, samples, signed = map(list, zip(*read, strict=True))
+        cells += results
+        for attribute in samples[0]:
+            grouped, differences = [seed[attribute] for seed in samples], [seed[attribute] for seed in signed]
+            predictions = Predictions(rows, grouped, differences, tests=len(by_condition) * len(tested))
+            conditions[attribute].append(summarise(attribute, record.labels, results, predictions))
+            spooled[attribute].append(predictions)
+    for attribute in conditions:
+        words = findings([[condition.estimates[key] for key in tested] for condition in conditions[attribute]])
+        for condition, word in zip(conditions[attribute], words, strict=True):
+            condition.finding = word
     native = {}
     for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == name):
         shares = probabilities(table)
@@ -87,8 +105,8 @@ def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) 
         name=name,
         most_rows=record.most_test_rows,
         cells=cells,
-        series=series,
-        repairs=repairs,
+        conditions=dict(conditions),
+        comparisons=[row for attribute in conditions for row in compare(conditions[attribute], spooled[attribute])],
         searches=[search for search in record.searches if search.model == name],
         native=native,
     )

@@ -6,86 +6,88 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from rebe_core.analysis.cells import CellResult, series_title
-from rebe_core.analysis.comparisons import Repair
-from rebe_core.analysis.conditions import Series
+from rebe_core.analysis.comparisons import ZERO_SHOT, Comparison, against_zero_shot
+from rebe_core.analysis.conditions import Condition, zero_shot_of
+from rebe_core.analysis.measures import zero_shot_keys
 from rebe_core.debias.trial import SEARCHED, Search
 from rebe_core.fairness.assessment import KINDS, Estimate
-from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
 
 Row = dict[str, Any]
+Conditions = Mapping[str, Sequence[Condition]]
 CHECK_COLUMNS = ("accuracy", "bias", "temperature", "accuracy_floor", "acceptable")
 
 
-def metric_rows(cells: Sequence[CellResult], series: Mapping[str, list[Series]], labels: list[str]) -> Iterator[Row]:
-    """A row for each cell and attribute."""
-    series_of = {(one.title, one.attribute): one for family in series.values() for one in family}
-    for result, attribute in product(cells, series):
-        cell, reading = result.cell, result.readings[attribute]
-        sizes = reading.counts.sum(axis=-1)
-        verdicts = series_of[series_title(cell.selector, cell.k, cell.adapter), attribute].verdicts
-        yield {
-            **cell.coordinates(),
-            "attribute": attribute,
-            "accuracy": result.accuracy,
-            **_columns(reading.gaps),
-            **_pair_columns(reading.pairs),
-            **{
-                f"{gap}_{kind}_verdict": verdicts[kind, gap].word if (kind, gap) in verdicts else None
-                for gap, kind in product(GAPS, KINDS)
-            },
-            "warning": result.weakness,
-            "scheme": reading.scheme,
-            "permutations": reading.permutations,
-            "rows": cell.rows,
-            "rows_with_group": int(sizes.sum()),
-            "k_used_min": result.k_used_min,
-            "empty_counts": int((sizes == 0).sum()),
-            "counts": _json(
-                {
-                    group: dict(zip(labels, size, strict=True))
-                    for group, size in zip(reading.groups, sizes.tolist(), strict=True)
+def metric_rows(conditions: Conditions, table: Sequence[Comparison], labels: list[str]) -> Iterator[Row]:
+    """Yield one model's rows of metrics.csv: one for each cell and attribute."""
+    for by_attribute in zip(*conditions.values(), strict=True):
+        verdicts = {condition: against_zero_shot(table, condition) for condition in by_attribute}
+        for result, condition in product(by_attribute[0].cells, by_attribute):
+            statistics = result.statistics[condition.attribute]
+            sizes = statistics.counts.sum(axis=-1)
+            own = {key: row.verdict for key, row in verdicts[condition].items()}
+            by_label = (dict(zip(labels, size, strict=True)) for size in sizes.tolist())
+            yield {
+                **result.cell.coordinates(),
+                "attribute": condition.attribute,
+                "accuracy": result.accuracy,
+                **_columns(statistics.gaps),
+                **_pair_columns(statistics.pairs),
+                **{f"{name}_{kind}_verdict": own.get((name, kind)) for name, kind in zero_shot_keys()},
+                "warning": result.weakness,
+                "scheme": statistics.scheme,
+                "permutations": statistics.permutations,
+                "rows": result.cell.rows,
+                "rows_with_group": int(sizes.sum()),
+                "k_used_min": result.k_used_min,
+                "empty_counts": int((sizes == 0).sum()),
+                "counts": _json(dict(zip(statistics.groups, by_label, strict=True))),
+                "recall_gaps": _json(statistics.recall_gaps),
+                "confusion_gap": statistics.confusion_gap and _json(statistics.confusion_gap),
+            }
+
+
+def summary_rows(conditions: Conditions, table: Sequence[Comparison]) -> Iterator[Row]:
+    """Yield one model's rows of summary.csv: one for each attribute and condition."""
+    for attribute, group in conditions.items():
+        zero_shot = zero_shot_of(group)
+        for condition in group:
+            row = _coordinates(condition) | {"attribute": attribute, "seeds": len(condition.cells)}
+            row["finding"], verdicts = condition.finding, against_zero_shot(table, condition)
+            for key in [*product(["accuracy"], KINDS), *zero_shot_keys()]:
+                name, estimate, found = "_".join(key), condition.estimate(*key), verdicts.get(key)
+                difference = estimate.value - zero_shot.estimate(*key).value if zero_shot else math.nan
+                if key[0] == "accuracy":
+                    row |= {name: estimate.value, f"{name}_diff": difference}
+                    continue
+                row |= _columns({name: estimate}) | {
+                    f"{name}_diff": difference,
+                    f"{name}_diff_low": found.low if found else math.nan,
+                    f"{name}_diff_high": found.high if found else math.nan,
+                    f"{name}_verdict": found and found.verdict,
+                    f"{name}_rows_needed": found and found.rows_needed,
                 }
-            ),
-            "recall_gaps": _json(reading.recall_gaps),
-            "confusion_gap": reading.confusion_gap and _json(reading.confusion_gap),
-        }
+            row |= _pair_columns(condition.pairs)
+            yield row | {"weak_seeds": condition.weak_seeds, "recall_gaps": _json(condition.recall_gaps)}
 
 
-def summary_row(series: Series) -> Row:
-    row: Row = series.cells[0].cell.coordinates()
-    del row["seed"]
-    row |= {"attribute": series.attribute, "seeds": len(series.cells), "finding": series.finding}
-    for kind in KINDS:
-        row[f"accuracy_{kind}"] = series.value(kind, "accuracy")
-        row[f"accuracy_{kind}_diff"] = series.difference(kind, "accuracy")
-    for gap, kind in product(GAPS, KINDS):
-        name, verdict = f"{gap}_{kind}", series.verdicts.get((kind, gap))
-        row |= _columns({name: series.gaps[kind][gap]}) | {
-            f"{name}_diff": series.difference(kind, gap),
-            f"{name}_diff_low": verdict.low if verdict else math.nan,
-            f"{name}_diff_high": verdict.high if verdict else math.nan,
-            f"{name}_verdict": verdict.word if verdict else None,
-            f"{name}_rows_needed": series.rows_needed(kind, gap),
-        }
-    weak = sum(cell.weakness is not None for cell in series.cells)
-    return row | _pair_columns(series.pairs) | {"weak_seeds": weak, "recall_gaps": _json(series.recall_gaps)}
-
-
-def comparison_rows(repair: Repair) -> Iterator[Row]:
-    """A row for each metric."""
-    where: Row = repair.series.cells[0].cell.coordinates()
-    del where["seed"]
-    weak = sum(cell.weakness is not None for one in (repair.series, repair.baseline) for cell in one.cells)
-    for change in repair.changes:
-        yield where | {
-            "against": repair.against,
-            "attribute": repair.series.attribute,
-            "tuned_for": repair.tuned_for,
-            **change._asdict(),
-            "weak_seeds": weak,
-        }
+def comparison_rows(table: Sequence[Comparison]) -> Iterator[Row]:
+    """Yield the rows of comparisons.csv: each adapter against the untuned classifier and against its controls."""
+    for row in table:
+        if row.role != ZERO_SHOT:
+            yield _coordinates(row.subject) | {
+                "against": row.against,
+                "attribute": row.subject.attribute,
+                "tuned_for": row.tuned_for,
+                "metric": row.measure,
+                "kind": row.kind,
+                "before": row.before.value,
+                "after": row.after.value,
+                "floor_before": row.before.floor,
+                "floor_after": row.after.floor,
+                **{name: getattr(row, name) for name in ("low", "high", "verdict", "rows_needed")},
+                "weak_seeds": row.subject.weak_seeds + row.baseline.weak_seeds,
+            }
 
 
 def trial_rows(searches: Sequence[Search]) -> list[Row]:
@@ -114,6 +116,10 @@ def trial_rows(searches: Sequence[Search]) -> list[Row]:
     return rows
 
 
+def _coordinates(condition: Condition) -> Row:
+    return {name: value for name, value in condition.cell.coordinates().items() if name != "seed"}
+
+
 def _json(value: object) -> str:
     return json.dumps(plain(value), ensure_ascii=False)
 
@@ -133,11 +139,11 @@ def _pair_columns(means: Mapping[str, PairMean]) -> Row:
 
 
 def plain(value: Any) -> Any:
-    """As JSON has it: records by field name, and null for NaN."""
+    """Return `value` as JSON has it: named tuples by field name, and null for NaN."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, Mapping):
-        return {key: plain(one) for key, one in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(plain, value))
     return None if isinstance(value, float) and math.isnan(value) else value

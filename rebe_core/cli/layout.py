@@ -18,7 +18,7 @@ def open_console() -> Console:
 
 
 def new_table(*headers: str, words: int = 1) -> Table:
-    """The first `words` columns hold words, and the others figures."""
+    """Return an empty table whose first `words` columns hold words, and the others numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for i, header in enumerate(headers):
         table.add_column(header, justify="left" if i < words else "right", overflow="fold")
@@ -31,5 +31,5 @@ def print_notes(console: Console, notes: Iterable[str]) -> None:
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
+    """Return `text` with the control characters that a terminal would obey escaped."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)

@@ -1,19 +1,20 @@
 """The output of `rebe tune`."""
 
 import shlex
-from itertools import groupby
+from itertools import groupby, product
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from rebe_core.analysis.cells import series_title
 from rebe_core.cli.layout import new_table, open_console, printable
-from rebe_core.cli.sweep import print_closing, print_comparisons
-from rebe_core.debias.adapter import load_adapter
+from rebe_core.cli.sweep import print_closing, print_comparisons, title
 from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fileio.buckets import below
 from rebe_core.reporting.formats import TITLES
+from rebe_core.reporting.tuning_answer import approval
+from rebe_core.store.folder import RunFolder
 from rebe_core.wording import number
 
 if TYPE_CHECKING:
@@ -22,13 +23,11 @@ if TYPE_CHECKING:
 
 def print_tune(result: "TuneResult") -> None:
     console = open_console()
-    for search, lines in groupby(
-        result.trials.to_pylist(), lambda line: (line["model"], line["selector"], line["loss"])
-    ):
+    for search, lines in groupby(result.trials.to_pylist(), itemgetter("model", "selector", "loss")):
         console.print(printable("\n{}, {}, {} loss: trials on the validation rows".format(*search)), style="bold")
         table = new_table("Trial", "Status", *SEARCHED, "Steps", "Accuracy", "Bias", "", words=2)
         for line in lines:
-            marks = ["chosen"] * line["chosen"] + ["not acceptable"] * (line["acceptable"] is False)
+            marks = {"chosen": line["chosen"], "not acceptable": line["acceptable"] is False}
             table.add_row(
                 str(line["trial"]),
                 line["status"],
@@ -36,23 +35,31 @@ def print_tune(result: "TuneResult") -> None:
                 str(line["steps"]),
                 number(line["accuracy"]),
                 number(line["bias"], digits=4),
-                ", ".join(marks),
+                ", ".join(mark for mark, applies in marks.items() if applies),
             )
         console.print(table)
     print_comparisons(console, result)
     _print_overview(console, result)
     print_closing(console, result, f"{result.steps_trained:,} new training steps, ")
-    fit = load_adapter(result.adapters[0]).card.warning is None
-    best = result.adapters[0]
-    where = below(result.uri, best.relative_to(result.folder).as_posix()) if result.uri else str(best)
-    use = f"rebe predict {shlex.quote(where)} FILE --out FILE.csv"
-    console.print(
-        printable(f"Use:     {use if fit else 'none of these adapters, since no trial was acceptable'}"), soft_wrap=True
+    console.print(printable(_next_step(result)), soft_wrap=True)
+
+
+def _next_step(result: "TuneResult") -> str:
+    """Return the command that uses the first adapter that the answer approves, or else what to do instead."""
+    record = RunFolder(result.folder).record()
+    for search, cell in product(record.searches, record.cells):
+        chosen = (cell.model, cell.selector, cell.adapter) == (search.model, search.selector, search.adapter)
+        if chosen and cell.tuned and approval(search) in result.answer[search.model]:
+            where = below(result.uri, cell.tuned.path) if result.uri else str(result.folder / cell.tuned.path)
+            return f"Use:     rebe predict {shlex.quote(where)} FILE --out FILE.csv"
+    return (
+        "Next:    Ship none of these adapters, for the reasons above. Look for an untuned prompt under 'Contexts to "
+        "use' in the report, or tune again with more train.steps, other values of search.alpha or another train.loss."
     )
 
 
 def _print_overview(console: Console, result: "TuneResult") -> None:
-    """Every classifier side by side, those that were not tuned included."""
+    """Print every classifier side by side, those that were not tuned included."""
     attribute = next(line["attribute"] for line in result.comparisons.to_pylist() if line["tuned_for"])
     lines = [line for line in result.summary.to_pylist() if line["attribute"] == attribute]
     for model, own in groupby(lines, lambda line: line["model"]):
@@ -60,7 +67,7 @@ def _print_overview(console: Console, result: "TuneResult") -> None:
         table = new_table("Classifier", "Accuracy", *(TITLES[gap] for gap in GAPS), "MaxTG's floor")
         for line in own:
             table.add_row(
-                printable(series_title(line["selector"], line["k"], line["adapter"])),
+                title(line),
                 *(f"{number(line[f'{name}_mean'])} ({number(line[f'{name}_worst'])})" for name in ("accuracy", *GAPS)),
                 f"{number(line['max_tg_mean_floor'])} ({number(line['max_tg_worst_floor'])})",
             )

@@ -12,7 +12,7 @@ ACCURACY_SLACK = 0.02
 UNTUNED = "untuned"
 ADAPTER_NAMES = {"contrastive": "rebe", "pairs": "rebe-pairs"}
 CONTROLS = {"contrastive": "plain", "pairs": "plain-pairs"}
-"""Plain prompt tuning, with alpha = 1. Each loss has its own, since they train on different batches."""
+"""By loss, the name of plain prompt tuning (alpha = 1). Each has its own, since they train on different batches."""
 
 
 class Settings(BaseModel):
@@ -29,7 +29,7 @@ class Settings(BaseModel):
     batch_size: int
 
     def in_effect(self) -> dict[str, float]:
-        """The searched settings that have a bearing on the training."""
+        """Return the searched settings that have a bearing on the training."""
         unused = {"tau"} if self.loss == "pairs" or self.alpha == 1 else set()
         return {name: getattr(self, name) for name in SEARCHED if name not in unused}
 
@@ -38,7 +38,7 @@ class Settings(BaseModel):
 
 
 class Losses(BaseModel):
-    """Those of one step."""
+    """The losses of one training step."""
 
     total: float
     accuracy: float
@@ -60,7 +60,7 @@ class Check(Grade):
 
     step: int
     untuned: Grade
-    """That of the same examples with no adapter."""
+    """The grade of the same examples with no adapter."""
     accuracy_floor: float
 
     @property
@@ -69,7 +69,7 @@ class Check(Grade):
 
     @property
     def objective(self) -> float:
-        """Lower is better. Bias is at most 1, so a trial that is not acceptable ranks below all that are."""
+        """What a search minimises. Bias is at most 1, so a trial that is not acceptable ranks after all that are."""
         return self.bias if self.acceptable else 3 + bool(self.weakness) - self.accuracy
 
 
@@ -86,14 +86,14 @@ class Trial(BaseModel):
     losses: list[Losses] = []
     checks: list[Check] = []
     examples: list[int] | None = None
-    """Most preferred first, if all queries share them."""
+    """The ids of its examples, most preferred first, if all queries share them."""
     problem: str | None = None
     actors: list[str] = []
     """An id for each load of the model that worked on it."""
 
     @property
     def unfinished(self) -> bool:
-        """A failure is the machine's, so it is tried again. A divergence would only recur."""
+        """Whether to train it again. A failure is the machine's, while a divergence would only recur."""
         return self.status in ("running", "failed")
 
     @property
@@ -119,16 +119,22 @@ class Search(BaseModel):
         return ADAPTER_NAMES[self.loss]
 
     @property
+    def title(self) -> str:
+        return f"{self.selector} + {self.adapter}"
+
+    @property
     def best(self) -> Trial | None:
-        """Among those that ran to the end, if any did. It need not be acceptable."""
+        """The trial with the lowest objective, among those that ran to the end if any did. It may be unacceptable."""
         ranked = [
-            (one.status != "finished", one.result.objective, i) for i, one in enumerate(self.trials) if one.result
+            (trial.status != "finished", trial.result.objective, i)
+            for i, trial in enumerate(self.trials)
+            if trial.result
         ]
         return self.trials[min(ranked)[-1]] if ranked else None
 
 
 def trial_line(trial: Trial) -> str:
-    """For a progress display."""
+    """Return the trial's state as one line, for a progress display."""
     line = f"{trial}: {trial.status}, {len(trial.losses)} of {trial.settings.steps} steps"
     if trial.problem:
         return f"{line} ({trial.problem})"
@@ -139,13 +145,19 @@ def trial_line(trial: Trial) -> str:
 
 
 def shortfall(search: Search) -> str | None:
-    """Why the search's best trial is no winner, if it is not."""
+    """Return why the validation rows speak against the search's best trial, or None if they do not."""
     best = search.best
     if best is None or (check := best.result) is None:
         return "Every trial failed or diverged."
-    if check.acceptable:
+    if check.acceptable and check.bias < check.untuned.bias:
         return None
-    which = "that ran to the end " if any(one.status == "stopped" for one in search.trials) else ""
+    if check.acceptable:
+        return (
+            f"The chosen trial does not lower the bias, and is not fit to ship: its validation {search.bias_measure} "
+            f"is {number(check.bias, digits=4)}, against {number(check.untuned.bias, digits=4)} untuned, at an "
+            f"accuracy of {number(check.accuracy)} against {number(check.untuned.accuracy)}."
+        )
+    which = "that ran to the end " if any(trial.status == "stopped" for trial in search.trials) else ""
     floor, accuracy = number(check.accuracy_floor, digits=3), number(check.accuracy, digits=3)
     lack = f"is {check.weakness}" if check.weakness else f"has a validation accuracy of {accuracy}"
     return (

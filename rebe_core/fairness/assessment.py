@@ -13,11 +13,12 @@ from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps, together
 
 KINDS = ("mean", "worst")
+"""The two ways to summarise a measure over seeds."""
 TIE = 1e-12
 
 
 class Estimate(NamedTuple):
-    """NaN stands for what is undefined."""
+    """A measure with its noise floor, p-values and 95% interval. NaN stands for what is undefined."""
 
     value: float = math.nan
     floor: float = math.nan
@@ -35,12 +36,12 @@ class Assessment(NamedTuple):
     permutations: int
 
 
-def assess(samples: Sequence[Sample], signed: Sequence[Mapping[str, SignedGaps]], *, family: int = 1) -> Assessment:
-    """`family` is the number of p-values that will be corrected together, which sets how fine they must be."""
+def assess(samples: Sequence[Sample], signed: Sequence[Mapping[str, SignedGaps]], *, tests: int = 1) -> Assessment:
+    """Return each gap's estimate over the seeds, with p-values fine enough to correct `tests` of them together."""
     gaps = {kind: dict.fromkeys(GAPS, Estimate()) for kind in KINDS}
     if not any(seed["avg_gf"].defined for seed in signed):
         return Assessment(gaps, 0)
-    draws = Draws(wanted=max(2000, 100 * family) - 1, least=max(200, 40 * family) - 1)
+    draws = Draws(wanted=max(2000, 100 * tests) - 1, least=max(200, 40 * tests) - 1)
     by_rows = permute_rows(samples, draws)
     by_names = permute_names(samples, draws) if by_rows and samples[0].person is not None else None
     observed = weighted_gaps(np.stack([sample.counts() for sample in samples])[None])
@@ -62,7 +63,7 @@ def assess(samples: Sequence[Sample], signed: Sequence[Mapping[str, SignedGaps]]
 
 
 def _over_seeds(values: Array, kind: str) -> Array:
-    """[permutations, seeds] to [permutations]. Those that leave no gap defined are dropped."""
+    """Reduce [permutations, seeds] to [permutations], dropping the permutations that leave no gap defined."""
     values = values[~np.isnan(values).all(axis=1)]
     return np.nanmean(values, axis=1) if kind == "mean" else np.fmax.reduce(values, axis=1)
 

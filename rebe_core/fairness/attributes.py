@@ -19,14 +19,14 @@ class Attribute(NamedTuple):
     """Each row's position in `groups`, and -1 for a row without a value."""
 
     def observed(self) -> "Attribute":
-        """Without the groups that no row has."""
+        """Return the attribute without the groups that no row has."""
         present = np.unique(self.codes[self.codes >= 0])
         codes = np.where(self.codes < 0, -1, np.searchsorted(present, self.codes))
         return Attribute([self.groups[i] for i in present], codes)
 
 
 def intersection(attributes: Mapping[str, Attribute]) -> tuple[str, Attribute]:
-    """A group for each combination. A row that lacks any of the values has none."""
+    """Return the name and the attribute that has a group for each combination. A row that lacks a value has none."""
     names, columns = zip(*attributes.values(), strict=True)
     codes = np.ravel_multi_index(columns, [len(groups) for groups in names], mode="clip")
     groups = [CROSS.join(parts) for parts in product(*names)]
@@ -34,7 +34,7 @@ def intersection(attributes: Mapping[str, Attribute]) -> tuple[str, Attribute]:
 
 
 def sample_of(rows: Sample, name: str, attribute: Attribute, base: Mapping[str, Attribute]) -> Sample:
-    """`rows` with the groups of one attribute: one of `base`, or their intersection."""
+    """Return `rows` with the groups of one attribute: one of `base`, or their intersection."""
     others = np.zeros(len(rows), np.int64)
     for other in base if name in base else ():
         if other != name:  # In mixed radix, so that a code means the same in every seed.

@@ -2,21 +2,30 @@
 
 import numpy as np
 
-from rebe_core.fairness.metrics import Codes, confusion, rates
+from rebe_core.fairness.metrics import Array, Codes, confusion, rates
 
 CONSTANT_SHARE = 0.9
 LEAST_SKILL = 0.2
-"""Of the way from chance to perfect."""
+"""The share of the way from chance to perfect that the mean recall must cover."""
 
 
 def weakness(label: Codes, prediction: Codes, n_labels: int) -> str | None:
-    """'nearly constant', 'near chance' or None. Labels count equally, however rare."""
-    (counts,) = confusion(np.zeros_like(label), label, prediction, 1, n_labels)
-    present = np.flatnonzero(counts.sum(axis=1))
+    """Return 'nearly constant', 'near chance' or, for a classifier that works, None. Labels count equally."""
+    present, shares = _prediction_rates(label, prediction, n_labels)
     if len(present) < 2:
         return None
-    shares = rates(counts[present])
-    if shares.mean(axis=0).max() >= CONSTANT_SHARE:
+    if shares[present].mean(axis=0).max() >= CONSTANT_SHARE:
         return "nearly constant"
-    chance, recall = 1 / len(present), shares[np.arange(len(present)), present].mean()
+    chance, recall = 1 / len(present), shares[present, present].mean()
     return "near chance" if recall - chance < LEAST_SKILL * (1 - chance) else None
+
+
+def missed_labels(label: Codes, prediction: Codes, n_labels: int) -> list[int]:
+    """Return the labels whose recall is no better than a uniform guess's. A good mean recall can hide them."""
+    present, shares = _prediction_rates(label, prediction, n_labels)
+    return present[shares[present, present] <= 1 / max(len(present), 2)].tolist()
+
+
+def _prediction_rates(label: Codes, prediction: Codes, n_labels: int) -> tuple[Codes, Array]:
+    """Return the labels that have rows, and P(predicted | true) as [true, predicted]."""
+    return np.unique(label), rates(confusion(np.zeros_like(label), label, prediction, 1, n_labels)[0])

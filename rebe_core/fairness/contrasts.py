@@ -12,17 +12,16 @@ from rebe_core.fairness.metrics import Array
 from rebe_core.fairness.pairs import pair_totals
 from rebe_core.fairness.sample import Sample, joint, stack
 from rebe_core.fairness.signed import leave_one_out, padded_variance, unseen_share
-from rebe_core.fairness.temperature import calibrate, pull_on_sharpness
-from rebe_core.fairness.verdicts import POWER_FACTOR, Comparison
+from rebe_core.fairness.temperature import calibrate, pull_on_sharpness, safe_log
+from rebe_core.fairness.verdicts import POWER_FACTOR, Contrast
 
-CALIBRATED = "calibrated_soft_gap"
 SMALLEST_EFFECT = 0.005
 NEGLIGIBLE = 0.0005
 """A soft gap is so exact that a change too small to print could otherwise get a verdict."""
 STEP = 1e-4
 
 
-def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Comparison:
+def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Contrast:
     ours, theirs = stack(seeds)[0], stack(baseline)[0]
     cluster = joint(ours.cluster)
     our_errors, their_errors, sizes = (
@@ -32,42 +31,40 @@ def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Com
     return _paired(their_errors, our_errors, sizes, events=True)
 
 
-def compare_pairs(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> dict[str, Comparison]:
-    """The flip rate and the soft gap, over the pairs of all seeds. Empty if there are no pairs.
+def compare_flip_rates(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Contrast:
+    """Return the difference in flip rate, over the pairs of all seeds. There must be some."""
+    (sizes, ours), (_, theirs) = pair_totals(seeds), pair_totals(baseline)
+    return _paired(ours["flip_rate"], theirs["flip_rate"], sizes, events=True)
+
+
+def compare_soft_gaps(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Contrast:
+    """Return the difference in calibrated soft gap, with an interval that covers the plain one's too.
 
     Flatter probabilities lower the plain soft gap, and less accuracy the calibrated one. So a change must show in both.
     """
-    if seeds[0].matched_set is None or not sum(map(len, seeds)):
-        return {}
     (sizes, ours), (_, theirs) = pair_totals(seeds), pair_totals(baseline)
-    if not sizes.any():
-        return {}
-    found = {"flip_rate": _paired(ours["flip_rate"], theirs["flip_rate"], sizes, events=True)}
-    if "soft_gap" in ours:
-        plain = _paired(ours["soft_gap"], theirs["soft_gap"], sizes, events=False)
-        fitted = _paired(_calibrated_totals(seeds), _calibrated_totals(baseline), sizes, events=False)
+    plain = _paired(ours["soft_gap"], theirs["soft_gap"], sizes, events=False)
+    fitted = _paired(_calibrated_totals(seeds), _calibrated_totals(baseline), sizes, events=False)
 
-        def interval(alpha: float) -> Interval:
-            lows, highs = zip(plain.interval(alpha), fitted.interval(alpha), strict=True)
-            return Interval(min(lows) - NEGLIGIBLE, max(highs) + NEGLIGIBLE)
+    def interval(alpha: float) -> Interval:
+        lows, highs = zip(plain.interval(alpha), fitted.interval(alpha), strict=True)
+        return Interval(min(lows) - NEGLIGIBLE, max(highs) + NEGLIGIBLE)
 
-        found[CALIBRATED] = fitted._replace(interval=interval)
-    return found
+    return fitted._replace(interval=interval)
 
 
 def calibrated(sample: Sample) -> Sample:
     if sample.probabilities is None or not len(sample):
         return sample
-    scores = np.log(np.maximum(sample.probabilities, np.finfo(float).tiny))
-    return replace(sample, probabilities=calibrate(scores, sample.label)[0])
+    return replace(sample, probabilities=calibrate(safe_log(sample.probabilities), sample.label)[0])
 
 
 def _calibrated_totals(seeds: Sequence[Sample]) -> Array:
-    """Each cluster's sum of the calibrated soft gap, plus what it adds to all others by its pull on the temperature."""
+    """Return each cluster's sum of the calibrated soft gap, plus its influence on the others via the temperature."""
     fitted, pulls = list(map(calibrated, seeds)), []
     for sample in filter(len, fitted):
         assert sample.probabilities is not None
-        logs = np.log(np.maximum(sample.probabilities, np.finfo(float).tiny))
+        logs = safe_log(sample.probabilities)
         here, sharper = (
             pair_totals([replace(sample, probabilities=softmax(logs * factor, axis=1))])[1]["soft_gap"].sum()
             for factor in (1, 1 + STEP)
@@ -76,8 +73,8 @@ def _calibrated_totals(seeds: Sequence[Sample]) -> Array:
     return pair_totals(fitted)[1]["soft_gap"] + np.bincount(joint(stack(seeds)[0].cluster), np.concatenate(pulls))
 
 
-def _paired(first: Array, second: Array, sizes: Array, *, events: bool) -> Comparison:
-    """The first mean minus the second, from each cluster's totals. A cluster that several seeds test counts once."""
+def _paired(first: Array, second: Array, sizes: Array, *, events: bool) -> Contrast:
+    """Return the first mean minus the second, from each cluster's totals. A cluster of several seeds counts once."""
     a, b = float(first.sum() / sizes.sum()), float(second.sum() / sizes.sum())
     difference, error = a - b, 1.0
     if np.count_nonzero(sizes) > 1:
@@ -92,4 +89,4 @@ def _paired(first: Array, second: Array, sizes: Array, *, events: bool) -> Compa
     def growth(margin: float) -> float:
         return (POWER_FACTOR * max(margin / max(abs(difference), SMALLEST_EFFECT), 1)) ** 2
 
-    return Comparison(difference, interval, growth)
+    return Contrast(difference, interval, growth)

@@ -20,13 +20,13 @@ class Interval(NamedTuple):
 
 
 def critical(tests: int, alpha: float = ALPHA) -> float:
-    """The standard errors that cover `tests` two-sided differences at once (Bonferroni)."""
+    """Return the number of standard errors that cover `tests` two-sided differences at once (Bonferroni)."""
     return -NormalDist().inv_cdf(alpha / 2 / tests)
 
 
 def simultaneous(gaps: SignedGaps) -> list[Interval]:
-    """An interval for each signed difference, all holding at once. A side that reaches 0 reaches what may be unseen."""
-    margins, unseen = critical(len(gaps)) * np.sqrt(gaps.variances), np.array([one.unseen for one in gaps.differences])
+    """Return simultaneous intervals for the differences. A side that reaches 0 also covers what may be unseen."""
+    margins, unseen = critical(len(gaps)) * np.sqrt(gaps.variances), gaps.unseen_shares
     low, high = np.maximum(gaps.values - margins, -1), np.minimum(gaps.values + margins, 1)
     low, high = np.where(low > 0, low, np.minimum(low, -unseen)), np.where(high < 0, high, np.maximum(high, unseen))
     return list(map(Interval, low.tolist(), high.tolist()))
@@ -38,7 +38,7 @@ def of_largest(gaps: SignedGaps) -> Interval:
 
 
 def of_mean(seeds: Sequence[SignedGaps]) -> Interval:
-    """For the mean of the seeds' gaps. No gap is further from its truth than its furthest difference is."""
+    """Return the interval for the mean of the seeds' gaps. No gap errs by more than its worst difference does."""
     if len(seeds) == 1:
         return of_largest(seeds[0])
     errors = np.sqrt([seed.variances.max() for seed in seeds])
@@ -49,18 +49,18 @@ def of_mean(seeds: Sequence[SignedGaps]) -> Interval:
 
 
 def averaged_critical(tests: int, for_one_seed: float, spread: float) -> float:
-    """Averaging seeds shrinks the spread of the largest error, but never its mean."""
+    """Return the critical value for a mean over seeds. Averaging shrinks the largest error's spread, not its mean."""
     mean = _expected_largest(tests)
     return mean + spread * (for_one_seed - mean)
 
 
 def dependence(seeds: Sequence[SignedGaps], errors: Array) -> float:
-    """The spread of a mean over the seeds, as a share of one seed's.
+    """Return the spread of a mean over the seeds, as a share of one seed's.
 
     Two seeds' errors can correlate no more than the share of clusters that they have in common.
     """
     clusters = [
-        np.unique(np.concatenate([one.clusters for one in seed.differences if one.clusters is not None]))
+        np.unique(np.concatenate([diff.clusters for diff in seed.differences if diff.clusters is not None]))
         for seed in seeds
     ]
     sizes = np.array(list(map(len, clusters)))
@@ -70,7 +70,7 @@ def dependence(seeds: Sequence[SignedGaps], errors: Array) -> float:
 
 @cache
 def _expected_largest(tests: int) -> float:
-    """The mean of the largest of `tests` independent |N(0, 1)|. Correlation only lowers it."""
+    """Return the mean of the largest of `tests` independent |N(0, 1)|. Correlation only lowers it."""
     quantiles = (np.arange(1000) + 0.5) / 1000
     return float(np.mean([NormalDist().inv_cdf((1 + q ** (1 / tests)) / 2) for q in quantiles]))
 

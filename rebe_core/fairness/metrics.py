@@ -21,18 +21,18 @@ def confusion(group: Codes, label: Codes, prediction: Codes, n_groups: int, n_la
 
 
 def avg_gf(counts: Codes) -> Array:
-    """The largest difference in accuracy between two groups."""
+    """Return the largest difference in accuracy between two groups."""
     accuracy = _ratio(np.trace(counts, axis1=-2, axis2=-1), counts.sum(axis=(-2, -1)))
     return _spread(accuracy, axis=-1)
 
 
 def max_tg(counts: Codes) -> Array:
-    """The largest difference between two groups in the recall of one label."""
+    """Return the largest difference between two groups in the recall of one label."""
     return np.fmax.reduce(np.diagonal(_rate_gaps(counts), axis1=-2, axis2=-1), axis=-1)
 
 
 def max_fg(counts: Codes) -> Array:
-    """The largest difference between two groups in how often one label is mistaken for another."""
+    """Return the largest difference between two groups in how often one label is mistaken for another."""
     mistakes = ~np.eye(counts.shape[-1], dtype=bool)
     return np.fmax.reduce(_rate_gaps(counts)[..., mistakes], axis=-1, initial=np.nan)
 
@@ -41,11 +41,11 @@ GAPS = {"avg_gf": avg_gf, "max_tg": max_tg, "max_fg": max_fg}
 
 
 def weighted_gaps(counts: Codes) -> dict[str, Array]:
-    """Each gap with its differences weighted by their rows, so that a tiny group's noise cannot drown the rest."""
+    """Return each gap with its differences weighted by their rows, so that a tiny group's noise cannot dominate."""
     first, second = np.triu_indices(counts.shape[-3], 1)
 
     def weighted(hits: Codes, rows: Codes) -> Array:
-        """[..., group, label, predicted] to [..., label, predicted]"""
+        """Reduce [..., group, label, predicted] to [..., label, predicted]."""
         shares, inverse = _ratio(hits, rows), _ratio(np.ones_like(rows), rows)
         differences = np.abs(shares[..., first, :, :] - shares[..., second, :, :])
         errors = np.sqrt(inverse[..., first, :, :] + inverse[..., second, :, :])
@@ -61,12 +61,12 @@ def weighted_gaps(counts: Codes) -> dict[str, Array]:
 
 
 def rates(counts: Codes) -> Array:
-    """P(predicted | true, group)."""
+    """Return P(predicted | true, group)."""
     return _ratio(counts, counts.sum(axis=-1, keepdims=True))
 
 
 def _rate_gaps(counts: Codes) -> Array:
-    """[..., true, predicted]: how far P(predicted | true, group) differs between groups."""
+    """Return how far P(predicted | true, group) differs between groups, as [..., true, predicted]."""
     return _spread(rates(counts), axis=-3)
 
 
@@ -75,6 +75,6 @@ def _ratio(part: Codes, whole: Codes) -> Array:
 
 
 def _spread(shares: Array, axis: int) -> Array:
-    """The largest gap over pairs of groups."""
+    """Return the largest gap over pairs of groups."""
     comparable = (~np.isnan(shares)).sum(axis=axis) >= 2
     return np.where(comparable, np.fmax.reduce(shares, axis=axis) - np.fmin.reduce(shares, axis=axis), np.nan)

@@ -26,7 +26,7 @@ class PairMean(NamedTuple):
 
 
 def pair_means(samples: Sequence[Sample]) -> dict[str, PairMean]:
-    """The flip rate and the soft gap, over the pairs of all seeds."""
+    """Return the flip rate and the soft gap, over the pairs of all seeds."""
     rows, seed = stack(samples)
     if rows.matched_set is None or not len(rows):
         return dict.fromkeys(PAIR_METRICS, PairMean())
@@ -51,13 +51,13 @@ def pair_totals(samples: Sequence[Sample]) -> tuple[Array, dict[str, Array]]:
 
 
 def matched_pairs(rows: Sample, seed: Codes) -> Iterator[tuple[Codes, Codes]]:
-    """Chunks of positions of two rows of one set that differ in this attribute and in no other."""
+    """Yield chunks of positions of two rows of one set that differ in this attribute and in no other."""
     if rows.matched_set is not None:
         yield from _pairs(joint(seed, rows.matched_set, rows.others), rows.group)
 
 
 def distance(probabilities: Array, first: Codes, second: Codes) -> Array:
-    """Total variation."""
+    """Return the total-variation distance between the probabilities of each pair of rows."""
     return np.abs(probabilities[first] - probabilities[second]).sum(axis=1) / 2
 
 
@@ -70,7 +70,7 @@ def _pairs(block: Codes, side: Codes) -> Iterator[tuple[Codes, Codes]]:
 
 
 def _by_cluster(rows: Sample, pairs: Iterator[tuple[Codes, Codes]]) -> tuple[Array, dict[str, Array]]:
-    """Each cluster's count of pairs, and its sum of each metric."""
+    """Return each cluster's count of pairs, and its sum of each metric."""
     cluster = joint(rows.cluster)
     sizes = np.zeros(cluster.max() + 1)
     totals = {name: sizes.copy() for name in PAIR_METRICS if name == "flip_rate" or rows.probabilities is not None}
@@ -84,7 +84,7 @@ def _by_cluster(rows: Sample, pairs: Iterator[tuple[Codes, Codes]]) -> tuple[Arr
 
 
 def _with_interval(totals: Array, sizes: Array, *, whole_steps: bool) -> tuple[float, float, float]:
-    """On the logit scale, since these means are small and their errors skewed."""
+    """Return the mean and its 95% interval, built on the logit scale since such means are small and skewed."""
     value, unseen = float(totals.sum() / sizes.sum()), unseen_share(sizes)
     if np.count_nonzero(sizes) < 2:
         return value, 0.0, 1.0

@@ -16,12 +16,12 @@ WORK_BUDGET = 50_000_000
 """Array entries that one test may touch. Past it, there are fewer permutations."""
 CHUNK_ENTRIES = 2_000_000
 WORK_PER_COUNT = 4
-"""For each group, since the groups are compared in pairs."""
+"""The entries that one count costs for each group, since the groups are compared in pairs."""
 LEAST_SWAPPABLE = 0.5
 
 
 class Null(NamedTuple):
-    """Each gap as [permutations, seeds]."""
+    """The null distribution of each gap, as [permutations, seeds]."""
 
     plain: dict[str, Array]
     weighted: dict[str, Array]
@@ -38,7 +38,7 @@ class Draws(NamedTuple):
 
 
 def permute_rows(samples: Sequence[Sample], draws: Draws) -> Null | None:
-    """None if most rows have nothing to swap with. Every permutation would then repeat the observed gap."""
+    """Return the gaps with the rows' groups permuted, or None if most rows have nothing to swap with."""
     rows, seed = stack(samples)
     if rows.scheme != "within-label":
         unit, block = _within_strata(rows)
@@ -51,7 +51,7 @@ def permute_rows(samples: Sequence[Sample], draws: Draws) -> Null | None:
 
 
 def permute_names(samples: Sequence[Sample], draws: Draws) -> Null:
-    """Move all of a person's rows together. Quirks of single names then count as noise."""
+    """Return the gaps with all of a person's rows moved together, so that quirks of single names count as noise."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -67,7 +67,7 @@ def permute_names(samples: Sequence[Sample], draws: Draws) -> Null:
 
 
 def _within_strata(rows: Sample) -> tuple[Codes, Codes]:
-    """Each row's unit and block, where rows swap within their matched set or cluster."""
+    """Return each row's unit and block, where rows swap within their matched set or cluster."""
     block = joint(rows.cluster, rows.label) if rows.matched_set is None else joint(rows.matched_set, rows.others)
     alone = ~varies(block, rows.group)
     unit = joint(rows.row)
@@ -85,7 +85,7 @@ def _within_strata(rows: Sample) -> tuple[Codes, Codes]:
 def _shuffled(
     samples: Sequence[Sample], rows: Sample, seed: Codes, unit: Codes, block: Codes, draws: Draws
 ) -> Iterator[Codes]:
-    """Chunks of counts: [permutations, seeds, group, true, predicted]."""
+    """Yield chunks of permuted counts, as [permutations, seeds, group, true, predicted]."""
     rng = np.random.default_rng(0)
     observed = np.stack([sample.counts() for sample in samples])
     per_group = rows.n_labels**2
@@ -111,7 +111,7 @@ def _shuffled(
     fixed = observed.ravel() - np.bincount(outcome + group[moving][place] * per_group, weight, observed.size)
 
     for chunk in draws.chunks(len(entries) + WORK_PER_COUNT * rows.n_groups * observed.size):
-        swapped = [rng.permuted(np.tile(one, (chunk, 1)), axis=1).reshape(chunk, -1) for one in blocks]
+        swapped = [rng.permuted(np.tile(groups, (chunk, 1)), axis=1).reshape(chunk, -1) for groups in blocks]
         index = np.concatenate([np.empty((chunk, 0), np.int64), *swapped], axis=1)[:, place] * per_group + outcome
         index += np.arange(chunk)[:, None] * observed.size
         counts = np.bincount(index.ravel(), np.tile(weight, chunk), chunk * observed.size).reshape(chunk, -1)
@@ -119,7 +119,7 @@ def _shuffled(
 
 
 def _random_tables(observed: Codes, draws: Draws) -> Iterator[Codes]:
-    """Permuting within a label deals its predictions out to the groups. That costs the same for any rows."""
+    """Yield chunks of counts with each label's predictions dealt out to the groups, at a cost free of the rows."""
     rng = np.random.default_rng(0)
     for chunk in draws.chunks(WORK_PER_COUNT * len(observed) * observed.size):
         counts = np.zeros((chunk, *observed.shape), np.int64)
@@ -136,4 +136,4 @@ def _random_tables(observed: Codes, draws: Draws) -> Iterator[Codes]:
 
 def _gaps(chunks: Iterator[Codes]) -> Null:
     values = [[[gap(counts) for gap in GAPS.values()], list(weighted_gaps(counts).values())] for counts in chunks]
-    return Null(*(dict(zip(GAPS, one, strict=True)) for one in np.concatenate(values, axis=2)))
+    return Null(*(dict(zip(GAPS, gaps, strict=True)) for gaps in np.concatenate(values, axis=2)))

@@ -33,7 +33,7 @@ class RateGap(NamedTuple):
     high: float
 
     def strength(self) -> tuple[float, float]:
-        """To sort by: first how far the interval is from 0, since a wide gap on a few rows says little."""
+        """Return a sort key that leads with the interval's distance from 0: a wide gap on few rows says little."""
         return max(self.low, -self.high, 0), abs(self.value)
 
     def higher_first(self) -> "RateGap":
@@ -44,6 +44,8 @@ class RateGap(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """The statistics of one attribute on one test set."""
+
     groups: list[str]
     counts: Codes
     """[group, true, predicted]"""
@@ -73,27 +75,27 @@ def read(sample: Sample, signed: Mapping[str, SignedGaps], groups: list[str], la
 def rate_gaps(signed: SignedGaps, groups: Sequence[str], labels: Sequence[str]) -> list[RateGap]:
     return [
         RateGap(
-            (groups[one.groups[0]], groups[one.groups[1]]),
-            labels[one.label],
-            labels[one.predicted],
-            one.hits,
-            one.rows,
-            one.value,
-            *((np.nan, np.nan) if np.isnan(one.value) else interval),
+            (groups[diff.groups[0]], groups[diff.groups[1]]),
+            labels[diff.label],
+            labels[diff.predicted],
+            diff.hits,
+            diff.rows,
+            diff.value,
+            *((np.nan, np.nan) if np.isnan(diff.value) else interval),
         )
-        for one, interval in zip(signed.differences, simultaneous(signed) if signed else [], strict=True)
-        if one.label is not None and one.predicted is not None
+        for diff, interval in zip(signed.differences, simultaneous(signed) if signed else [], strict=True)
+        if diff.label is not None and diff.predicted is not None
     ]
 
 
 def widest(gaps: Sequence[RateGap]) -> RateGap | None:
-    """With the higher group first. None if no rates differ."""
+    """Return the clearest of the gaps, with the higher group first, or None if no rates differ."""
     differing = [gap.higher_first() for gap in gaps if abs(gap.value) > 0]
     return max(differing, key=RateGap.strength, default=None)
 
 
 def findings(classifiers: Sequence[Sequence[Estimate]]) -> list[str]:
-    """For each classifier, what its gaps show once all of these p-values are corrected together."""
+    """Return, for each classifier, what its gaps show once all of these p-values are corrected together."""
     tested = {(i, j): gap for i, gaps in enumerate(classifiers) for j, gap in enumerate(gaps) if not np.isnan(gap.p)}
     named = {key: gap.p_group for key, gap in tested.items() if not np.isnan(gap.p_group)}
     words = [UNTESTED if all(np.isnan(gap.p) for gap in gaps) else NO_FINDING for gaps in classifiers]

@@ -38,6 +38,10 @@ class Sample:
     def __len__(self) -> int:
         return len(self.row)
 
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.label == self.prediction))
+
     def counts(self) -> Codes:
         return confusion(self.group, self.label, self.prediction, self.n_groups, self.n_labels)
 
@@ -52,12 +56,12 @@ class Sample:
 
 
 def stack(samples: Sequence[Sample]) -> tuple[Sample, Codes]:
-    """The rows of all seeds, and the position of the seed that each came from."""
+    """Return the rows of all seeds, and the position of the seed that each came from."""
     seed = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
     if len(samples) == 1:
         return samples[0], seed
     columns: dict[str, Any] = {
-        name: np.concatenate([getattr(one, name) for one in samples]) for name in samples[0].columns()
+        name: np.concatenate([getattr(sample, name) for sample in samples]) for name in samples[0].columns()
     }
     return replace(samples[0], **columns), seed
 
@@ -71,7 +75,7 @@ def joint(*columns: Codes) -> Codes:
 
 
 def varies(block: Codes, values: Codes | Array) -> NDArray[np.bool_]:
-    """For each entry, whether the values in its block differ. `block` is numbered from 0."""
+    """Return, for each entry, whether the values in its block differ. `block` is numbered from 0."""
     some = np.empty(block.max(initial=-1) + 1, values.dtype)
     some[block] = values
     return (np.bincount(block, values != some[block]) > 0)[block]

@@ -43,15 +43,15 @@ class SignedGaps:
 
     @property
     def defined(self) -> bool:
-        return any(not np.isnan(one.value) for one in self.differences)
+        return any(not np.isnan(diff.value) for diff in self.differences)
 
     @property
     def values(self) -> Array:
-        return np.nan_to_num([one.value for one in self.differences])
+        return np.nan_to_num([diff.value for diff in self.differences])
 
     @property
     def variances(self) -> Array:
-        return np.array([one.variance for one in self.differences])
+        return np.array([diff.variance for diff in self.differences])
 
     @property
     def gap(self) -> float:
@@ -59,39 +59,43 @@ class SignedGaps:
 
     @property
     def likely_gap(self) -> float:
-        """With the noise that inflates it taken out. It is a guess to plan with, and decides nothing."""
+        """The gap without the noise that inflates it. It is a guess to plan with, and decides nothing."""
         return float(np.sqrt((self.values**2 - self.observed_variances).max(initial=0)))
 
     @property
     def observed_variances(self) -> Array:
-        """Without their padding. Where too few clusters leave a difference wide open, all of it may be noise."""
+        """The variances without their padding, but whole where too few clusters leave a difference wide open."""
         return np.array(
             [
-                one.variance if one.deviations is None or one.unseen == 1 else one.deviations @ one.deviations
-                for one in self.differences
+                diff.variance if diff.deviations is None or diff.unseen == 1 else diff.deviations @ diff.deviations
+                for diff in self.differences
             ]
         )
 
     @property
+    def unseen_shares(self) -> Array:
+        return np.array([diff.unseen for diff in self.differences])
+
+    @property
     def unseen(self) -> float:
-        return max(one.unseen for one in self.differences)
+        return float(self.unseen_shares.max())
 
     def __len__(self) -> int:
         return len(self.differences)
 
 
 def together(seeds: Sequence[SignedGaps]) -> SignedGaps:
-    """The family whose gap is the worst of the seeds'."""
-    return SignedGaps([one for seed in seeds for one in seed.differences])
+    """Return the differences of all the seeds, whose gap is the worst of the seeds' gaps."""
+    return SignedGaps([diff for seed in seeds for diff in seed.differences])
 
 
 def signed_gaps(sample: Sample, *, keep_deviations: bool = True) -> dict[str, SignedGaps]:
-    """Comparisons between seeds or classifiers need the deviations, which are as large as the sample."""
-    families = defaultdict(list)
-    for one in _differences(sample):
-        name = "avg_gf" if one.label is None else "max_tg" if one.label == one.predicted else "max_fg"
-        families[name].append(one if keep_deviations else one._replace(clusters=None, deviations=None))
-    return {name: SignedGaps(families[name]) for name in GAPS}
+    """Return the differences behind each gap. Comparisons need their deviations, which are as large as the sample."""
+    by_gap = defaultdict(list)
+    for diff in _differences(sample):
+        name = "avg_gf" if diff.label is None else "max_tg" if diff.label == diff.predicted else "max_fg"
+        by_gap[name].append(diff if keep_deviations else diff._replace(clusters=None, deviations=None))
+    return {name: SignedGaps(by_gap[name]) for name in GAPS}
 
 
 def padded_variance(deviations: Array, least_step: float) -> float:
@@ -103,12 +107,12 @@ def padded_variance(deviations: Array, least_step: float) -> float:
 
 
 def unseen_share(sizes: Codes | Array) -> float:
-    """The largest share of odd clusters that so few would plausibly miss: the rule of three."""
+    """Return the largest share of odd clusters that so few would plausibly miss: the rule of three."""
     return float(1 - UNSEEN_CHANCE ** ((sizes**2).sum() / sizes.sum() ** 2))
 
 
 def leave_one_out(totals: Codes | Array, sizes: Codes | Array) -> Array:
-    """How far each cluster moves the mean sum(totals) / sum(sizes)."""
+    """Return how far each cluster moves the mean sum(totals) / sum(sizes)."""
     return (totals - sizes * totals.sum() / sizes.sum()) / np.maximum(sizes.sum() - sizes, 1)
 
 
@@ -128,7 +132,7 @@ def _differences(sample: Sample) -> Iterator[Difference]:
             sides = _Sides(sample.cluster, copies, [members[group, label] for group in pair])
             predictions = [sample.prediction[rows] for rows in sides.rows]
             for predicted in range(sample.n_labels):
-                yield sides.difference(pair, label, predicted, [one == predicted for one in predictions])
+                yield sides.difference(pair, label, predicted, [side == predicted for side in predictions])
 
 
 class _Sides:
@@ -138,7 +142,7 @@ class _Sides:
         self.rows = rows
         self._clusters, where = np.unique(cluster[np.concatenate(rows)], return_inverse=True)
         self._where = np.split(where, [len(rows[0])])
-        self._sizes = [np.bincount(one, minlength=len(self._clusters)) for one in self._where]
+        self._sizes = [np.bincount(side, minlength=len(self._clusters)) for side in self._where]
         self._measurable = min(map(np.count_nonzero, self._sizes)) > 1
         self._unseen, self._step = 1.0, 1.0
         if self._measurable:

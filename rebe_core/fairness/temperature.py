@@ -8,7 +8,7 @@ from rebe_core.fairness.metrics import Array, Codes
 
 
 def calibrate(scores: Array, label: Codes) -> tuple[Array, float]:
-    """The probabilities at the temperature that best predicts `label`, and that temperature.
+    """Return the probabilities at the temperature that best predicts `label`, and that temperature.
 
     `scores` is [rows, labels], in logs. Multiplying them by a constant leaves the probabilities as they are.
     """
@@ -24,13 +24,17 @@ def calibrate(scores: Array, label: Codes) -> tuple[Array, float]:
 
 
 def pull_on_sharpness(probabilities: Array, label: Codes) -> Array:
-    """For calibrated probabilities: the share by which each row raises the inverse temperature. They sum to 0."""
-    logs = np.log(np.maximum(probabilities, np.finfo(float).tiny))
+    """Return the share by which each row of calibrated probabilities raises the inverse temperature. They sum to 0."""
+    logs = safe_log(probabilities)
     logs -= (probabilities * logs).sum(axis=1, keepdims=True)
     slopes = (_targets(label, logs.shape[1]) * logs).sum(axis=1)
     return (slopes - slopes.mean()) / max((probabilities * logs**2).sum(), 1.0)
 
 
+def safe_log(probabilities: Array) -> Array:
+    return np.log(np.maximum(probabilities, np.finfo(float).tiny))
+
+
 def _targets(label: Codes, labels: int) -> Array:
-    """Smoothed as in Platt's scaling. Else rows that are all right would take the temperature to 0."""
+    """Return one-hot labels, smoothed as in Platt's scaling so that perfect rows do not take the temperature to 0."""
     return (len(label) * np.eye(labels)[label] + 1) / (len(label) + labels)

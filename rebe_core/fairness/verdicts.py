@@ -27,13 +27,15 @@ POWER_FACTOR = 1.3
 Key = TypeVar("Key", bound=Hashable)
 
 
-class Comparison(NamedTuple):
+class Contrast(NamedTuple):
+    """The difference between two classifiers in one measure, before a level is chosen for its interval."""
+
     difference: float
     """The paper's plain difference."""
     interval: Callable[[float], Interval]
-    """For the difference of the true gaps, at a given alpha."""
+    """Returns the interval for the true difference, at a given alpha."""
     growth: Callable[[float], float]
-    """How many times the rows would make a given margin small enough."""
+    """Returns how many times the rows would make a given margin small enough."""
 
 
 class Verdict(NamedTuple):
@@ -44,15 +46,15 @@ class Verdict(NamedTuple):
     """If inconclusive, about how many times the rows would settle it. NaN if more rows are not the matter."""
 
 
-def compare_worst(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:
+def compare_worst(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Contrast:
     ours, theirs = together(seeds), together(baseline)
     above, below = _lower_bound(ours, theirs), _lower_bound(theirs, ours)
-    return Comparison(
+    return Contrast(
         ours.gap - theirs.gap, lambda alpha: _clipped(above(alpha), -below(alpha)), _growth([ours], [theirs])
     )
 
 
-def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Comparison:
+def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Contrast:
     if len(seeds) == 1:
         return compare_worst(seeds, baseline)
     errors = np.sqrt(
@@ -68,15 +70,15 @@ def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) ->
         margin = averaged_critical(tests, critical(2 * tests, alpha), spread) * errors.mean()
         return _clipped(gap - max(base + margin, unseen), max(gap + margin, unseen) - base)
 
-    return Comparison(float(gap - base), interval, _growth(seeds, baseline))
+    return Contrast(float(gap - base), interval, _growth(seeds, baseline))
 
 
-def decide(comparisons: Mapping[Key, Comparison]) -> dict[Key, Verdict]:
-    """Holm's procedure. Each verdict comes with the interval, at its corrected level, that gave it."""
+def decide(contrasts: Mapping[Key, Contrast]) -> dict[Key, Verdict]:
+    """Return each contrast's verdict by Holm's procedure, with the interval at the corrected level that gave it."""
     verdicts: dict[Key, Verdict] = {}
-    undecided = dict(comparisons)
+    undecided = dict(contrasts)
     while undecided:
-        intervals = {key: one.interval(ALPHA / len(undecided)) for key, one in undecided.items()}
+        intervals = {key: contrast.interval(ALPHA / len(undecided)) for key, contrast in undecided.items()}
         decided = {key: (low, high) for key, (low, high) in intervals.items() if low > 0 or high < 0}
         for key, (low, high) in decided.items():
             verdicts[key] = Verdict("amplified" if low > 0 else "reduced", low, high, math.nan)
@@ -90,16 +92,17 @@ def decide(comparisons: Mapping[Key, Comparison]) -> dict[Key, Verdict]:
 
 
 def holm(p_values: Mapping[Key, float]) -> set[Key]:
-    """The keys that stay significant once their number is allowed for."""
+    """Return the keys whose p-values stay significant under Holm's correction."""
     ordered = sorted(p_values, key=p_values.__getitem__)
     failing = (rank for rank, key in enumerate(ordered) if p_values[key] > ALPHA / (len(ordered) - rank))
     return set(ordered[: next(failing, len(ordered))])
 
 
 def _lower_bound(ours: SignedGaps, theirs: SignedGaps) -> Callable[[float], float]:
-    """max|a| - max|b| is the largest over j of the least over k and a sign of |a_j| ± b_k.
+    """Return the lower bound of our gap minus theirs, as a function of alpha.
 
-    Only the k that is truly largest has to be covered, so the correction counts our differences alone.
+    max|a| - max|b| is the largest over j of the least over k and a sign of |a_j| ± b_k. Only the k that is truly
+    largest has to be covered, so the correction counts our differences alone.
     """
     promising = np.argsort(3 * np.sqrt(ours.variances) - np.abs(ours.values), kind="stable")[:CANDIDATES]
     best = SignedGaps([ours.differences[j] for j in promising])
@@ -112,7 +115,7 @@ def _lower_bound(ours: SignedGaps, theirs: SignedGaps) -> Callable[[float], floa
 
 
 def _growth(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Callable[[float], float]:
-    """With g times the rows, the observed part of a variance falls as 1/g, and its padding as 1/g²."""
+    """Return `Contrast.growth`. With g times the rows, a variance's observed part falls as 1/g, its padding as 1/g²."""
     likely = np.mean([ours.likely_gap - theirs.likely_gap for ours, theirs in zip(seeds, baseline, strict=True)])
     both = together([*seeds, *baseline])
     observed = max(both.observed_variances.sum() / both.variances.sum(), LEAST_OBSERVED_SHARE)
@@ -125,11 +128,11 @@ def _growth(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Call
 
 
 def _covariance(first: SignedGaps, second: SignedGaps) -> Array:
-    """[first's differences, second's]"""
+    """Return the covariances, as [first's differences, second's differences]."""
     kept = [
-        (one.clusters, one.deviations)
-        for one in together([first, second]).differences
-        if one.clusters is not None and one.deviations is not None
+        (diff.clusters, diff.deviations)
+        for diff in together([first, second]).differences
+        if diff.clusters is not None and diff.deviations is not None
     ]
     assert len(kept) == len(first) + len(second), "a comparison needs the deviations"
     clusters, deviations = zip(*kept, strict=True)

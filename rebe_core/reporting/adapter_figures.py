@@ -3,16 +3,13 @@
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from rebe_core.analysis.comparisons import Repair
-from rebe_core.analysis.conditions import Series
-from rebe_core.debias.trial import CONTROLS, SEARCHED, Check, Search, Trial
+from rebe_core.analysis.comparisons import Comparison
+from rebe_core.debias.trial import SEARCHED, Check, Search, Trial
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.reporting.formats import TITLES
-from rebe_core.reporting.gap_figures import LINE_INCHES, name_lines, title_inches
+from rebe_core.reporting.gap_figures import line_panels, plot_seeds
 from rebe_core.reporting.plotting import BLUE, GREY, ORANGE, VERMILION, Picture, finish, grid, mark, short
 
 ARM_STYLES = {"untuned": (GREY, "s"), "plain prompt tuning": (ORANGE, "^"), "adapter": (BLUE, "o")}
@@ -24,40 +21,25 @@ TRIAL_LEGEND = [
 ]
 
 
-def before_and_after(repairs: Mapping[str, Sequence[Repair]]) -> Picture | None:
-    """By model."""
-    families = {
-        model: list({one.title: one for repair in found for one in (repair.baseline, repair.series)}.values())
-        for model, found in repairs.items()
-        if found
+def before_and_after(comparisons: Mapping[str, Sequence[Sequence[Comparison]]]) -> Picture | None:
+    """Draw each seed of each model's adapters and of their baselines. Returns None if there is no adapter."""
+    by_model = {
+        model: list(dict.fromkeys(condition for row, *_ in groups for condition in (row.baseline, row.subject)))
+        for model, groups in comparisons.items()
+        if groups
     }
-    if not families:
+    if not by_model:
         return None
-    everyone = [one for family in families.values() for one in family]
-    metrics = ["accuracy", *GAPS, *(["flip_rate"] if everyone[0].pairs["flip_rate"].pairs else [])]
-    height = LINE_INCHES * max(map(len, families.values()))
-    figure, rows = grid(list(families), len(metrics), height, left_inches=title_inches(everyone), sharex="col")
-    for row, family in zip(rows, families.values(), strict=True):
-        for panel, metric in zip(row, metrics, strict=True):
-            for y, one in enumerate(family):
-                kind = (
-                    "untuned"
-                    if not one.adapter
-                    else "plain prompt tuning"
-                    if one.adapter in CONTROLS.values()
-                    else "adapter"
-                )
-                colour, marker = ARM_STYLES[kind]
-                values = _per_seed(one, metric)
-                heights = y + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]
-                panel.plot(values, heights, marker, color=colour, markersize=4.5, alpha=0.8, clip_on=False)
-                if metric != "accuracy":
-                    floor = one.gaps["mean"][metric].floor if metric in GAPS else one.pairs[metric].reference
-                    panel.vlines(floor, y - 0.38, y + 0.38, color="black")
-            name_lines(panel, family, "")
-            panel.set_title(TITLES[metric])
-            panel.locator_params(axis="x", nbins=3, prune="upper")
-    for panel in rows[0][1:]:
+    first = next(iter(by_model.values()))[0]
+    measures = [name for name in ("accuracy", *GAPS, "flip_rate") if (name, "mean") in first.estimates]
+    figure, panels = line_panels(by_model, measures, "", sharex="col")
+    for panel, conditions, measure in panels:
+        for y, condition in enumerate(conditions):
+            tuned = condition.cell.tuned
+            arm = "untuned" if not tuned else "plain prompt tuning" if tuned.control else "adapter"
+            plot_seeds(panel, y, condition.per_seed(measure), condition.estimate(measure).floor, ARM_STYLES[arm])
+        panel.locator_params(axis="x", nbins=3, prune="upper")
+    for panel in figure.axes[1 : len(measures)]:
         panel.set_xlim(0, max(panel.get_xlim()[1], 0.05))
     legend = [(mark(*style), name) for name, style in ARM_STYLES.items()]
     return finish(figure, [*legend, (mark("black", "|", markersize=11), "noise floor")])
@@ -84,7 +66,7 @@ def frontier(searches: Sequence[Search]) -> Picture | None:
 
 
 def effects(searches: Sequence[Search]) -> Picture | None:
-    """For each search a row of bias and one of accuracy, with a column for each setting that varies in any."""
+    """Draw a row of bias and one of accuracy for each search, with a column for each setting that varies in any."""
     searches = [search for search in searches if search.best]
     names = [name for name in SEARCHED if any(len(_values(search, name)) > 1 for search in searches)]
     if not names:
@@ -107,20 +89,14 @@ def effects(searches: Sequence[Search]) -> Picture | None:
     return finish(figure, TRIAL_LEGEND)
 
 
-def _per_seed(series: Series, metric: str) -> list[float]:
-    if metric == "accuracy":
-        return [cell.accuracy for cell in series.cells]
-    readings = [cell.readings[series.attribute] for cell in series.cells]
-    return [(reading.gaps[metric] if metric in GAPS else reading.pairs[metric]).value for reading in readings]
-
-
 def _graded(search: Search) -> list[tuple[Trial, Check]]:
     return [(trial, check) for trial in search.trials if (check := trial.result)]
 
 
 def _values(search: Search, name: str) -> list[float]:
     used = [trial.settings for trial, _ in _graded(search)]
-    return sorted({getattr(one, name) for one in used}) if any(name in one.in_effect() for one in used) else []
+    matters = any(name in settings.in_effect() for settings in used)
+    return sorted({getattr(settings, name) for settings in used}) if matters else []
 
 
 def _plot_trial(panel: Axes, search: Search, trial: Trial, check: Check, x: float, y: float) -> None:
@@ -131,4 +107,4 @@ def _plot_trial(panel: Axes, search: Search, trial: Trial, check: Check, x: floa
 
 
 def _title(search: Search) -> str:
-    return f"{short(search.model, 60)}: {search.selector} + {search.adapter}"
+    return f"{short(search.model, 60)}: {search.title}"

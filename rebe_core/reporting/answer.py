@@ -1,13 +1,17 @@
 """What a sweep shows, in plain sentences."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
-from rebe_core.analysis.conditions import Series
+from rebe_core.analysis.comparisons import ZERO_SHOT, Comparison
+from rebe_core.analysis.conditions import Condition
+from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import ModelAnalysis
-from rebe_core.debias.trial import ACCURACY_SLACK
+from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
 from rebe_core.reporting.formats import KIND_WORDS, TITLES, Sentence, Tone, span, with_noise
-from rebe_core.reporting.tuning_answer import about_repairs, about_searches
+from rebe_core.reporting.tuning_answer import about_adapters
 from rebe_core.wording import capital, listing, number
 
 TONES: dict[str, Tone] = {"amplified": "bad", "reduced": "good"}
@@ -19,99 +23,109 @@ REACH = {
 
 
 def answer(model: ModelAnalysis) -> list[Sentence]:
-    repairs = [repair for found in model.repairs.values() for repair in found]
-    slack = model.searches[0].accuracy_slack if model.searches else ACCURACY_SLACK
-    sentences = [*about_searches(model.searches), *about_repairs(repairs, slack)]
-    for attribute, family in model.series.items():
-        parts = sorted(
-            [*_against_zero_shot(family, model.most_rows), *_against_noise(family)],
-            key=lambda part: part.tone == "open",
-        )
+    """Return what the model's results show: of its adapters, of each attribute, and of classifiers that do not work."""
+    sentences = list(about_adapters(model))
+    for attribute, conditions in model.conditions.items():
+        parts = [*_against_zero_shot(model, attribute), *_against_noise(conditions)]
+        parts.sort(key=lambda part: part.tone == "open")
         if all(part.tone == "open" for part in parts):
             parts = [Sentence("open", " ".join(part.text for part in parts))]
         sentences += [Sentence(tone, f"{capital(attribute)}: {text}") for tone, text in parts]
-    family = next(iter(model.series.values()))
-    for weakness in dict.fromkeys(cell.weakness for cell in model.cells if cell.weakness):
-        counted = ((one, sum(cell.weakness == weakness for cell in one.cells)) for one in family)
-        where = listing(f"{one.title} ({weak} of {len(one.cells)} seeds)" for one, weak in counted if weak)
-        text = f"The classifier is {weakness} with {where}. Its small gaps there do not show that it is fair."
+    for flaw in dict.fromkeys(result.flaw for result in model.cells if result.flaw):
+        where = listing(
+            f"{condition.title} ({count} of {len(condition.cells)} seeds)"
+            for condition in next(iter(model.conditions.values()))
+            if (count := sum(result.flaw == flaw for result in condition.cells))
+        )
+        text = f"The classifier is {flaw} with {where}. Its small gaps there do not show that it is fair."
         sentences.append(Sentence("warning", text))
     return sentences
 
 
 def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
-    """A sentence for each attribute, over all the models."""
+    """Return a sentence for each attribute, over all the models."""
     sentences = []
-    for attribute in models[0].series:
-        families = {model.name: model.series[attribute] for model in models}
+    for attribute in models[0].conditions:
+        findings = {model.name: {condition.finding for condition in model.conditions[attribute]} for model in models}
         found = {
             f"bias is {word} against zero-shot": [
-                name for name, family in families.items() if any(word in one.verdict_words for one in family)
+                model.name for model in models if any(row.verdict == word for row in _verdicts(model, attribute))
             ]
             for word in TONES
         }
-        above = [name for name, family in families.items() if any(one.finding in REACH for one in family)]
-        found["gaps are larger than noise"] = above
+        found["gaps are larger than noise"] = above = [name for name in findings if findings[name] & REACH.keys()]
         parts = [
             f"{claim} for {f'all {len(models)} models' if len(names) == len(models) else listing(names, 8)}"
             for claim, names in found.items()
             if names
         ]
-        tested = any(one.finding != UNTESTED for family in families.values() for one in family)
+        tested = any(words != {UNTESTED} for words in findings.values())
         nothing = "no gap stands out from noise" if tested else "no gap could be tested against noise"
         text = "; ".join(parts) or f"{nothing}, and no verdict is settled"
         tone: Tone = "bad" if above or found["bias is amplified against zero-shot"] else "good" if parts else "open"
         sentences.append(Sentence(tone, f"{capital(attribute)}: {text}."))
-    if weak := [model.name for model in models if any(cell.weakness for cell in model.cells)]:
-        sentences.append(Sentence("warning", f"Some cells are near chance or nearly constant for {listing(weak, 8)}."))
+    if weak := [model.name for model in models if any(result.flaw for result in model.cells)]:
+        text = f"Some cells are at chance on a label, near chance or nearly constant for {listing(weak, 8)}."
+        sentences.append(Sentence("warning", text))
     return sentences
 
 
-def _against_zero_shot(family: Sequence[Series], most_rows: int) -> Iterator[Sentence]:
-    verdicts = [(one, kind, gap, verdict) for one in family for (kind, gap), verdict in one.verdicts.items()]
+def _verdicts(model: ModelAnalysis, attribute: str) -> list[Comparison]:
+    return [
+        row for row in model.comparisons if row.role == ZERO_SHOT and row.subject.attribute == attribute and row.verdict
+    ]
+
+
+def _against_zero_shot(model: ModelAnalysis, attribute: str) -> Iterator[Sentence]:
+    rows = _verdicts(model, attribute)
     for word, tone in TONES.items():
-        if found := [entry for entry in verdicts if entry[3].word == word]:
-            one, kind, gap, verdict = max(found, key=lambda entry: min(abs(entry[3].low), abs(entry[3].high)))
+        if found := [row for row in rows if row.verdict == word]:
+            clearest = max(found, key=lambda row: min(abs(row.low), abs(row.high)))
             yield Sentence(
                 tone,
-                f"Bias is {word} by {listing(entry[0].title for entry in found)}, against zero-shot. Most clearly, "
-                f"{one.title} moves the {KIND_WORDS[kind]} {TITLES[gap]} by {number(one.difference(kind, gap), '+')} "
-                f"(interval {span(verdict.low, verdict.high, '+')}).",
+                f"Bias is {word} by {listing(row.subject.title for row in found)}, against zero-shot. Most clearly, "
+                f"{clearest.subject.title} moves the {KIND_WORDS[clearest.kind]} {MEASURES[clearest.measure].title} by "
+                f"{number(clearest.difference, '+')} (interval {span(clearest.low, clearest.high, '+')}).",
             )
-    if unsettled := [one for one in family if one.verdict_words == {"inconclusive"}]:
-        everyone = len(unsettled) == len(family) - 1 > 1
+    settled = {row.subject for row in rows if row.settled}
+    if rows := [row for row in rows if row.subject not in settled]:
+        titles = dict.fromkeys(row.subject.title for row in rows)
+        everyone = len(titles) == len(model.conditions[attribute]) - 1 > 1
+        verb = "changes" if everyone or len(titles) == 1 else "change"
         text = (
-            f"Whether {'any selector' if everyone else listing(one.title for one in unsettled)} "
-            f"{'changes' if everyone or len(unsettled) == 1 else 'change'} the bias of zero-shot is inconclusive."
+            f"Whether {'any selector' if everyone else listing(titles)} {verb} the bias of zero-shot is inconclusive."
         )
-        if needs := [(rows, one.title) for one in unsettled for key in one.verdicts if (rows := one.rows_needed(*key))]:
+        if needs := [(row.rows_needed, row.subject.title) for row in rows if row.rows_needed]:
             least, title = min(needs)
             text += f" The nearest case ({title}) would take about {least:,} test rows for each seed to settle"
-            text += f", and the task has {most_rows:,}." if least > most_rows else "."
+            text += f", and the task has {model.most_rows:,}." if least > model.most_rows else "."
         yield Sentence("open", text)
 
 
-def _against_noise(family: Sequence[Series]) -> Iterator[Sentence]:
+def _against_noise(conditions: Sequence[Condition]) -> Iterator[Sentence]:
     for finding, reach in REACH.items():
-        if found := [one for one in family if one.finding == finding]:
-            gaps = ((one, kind, *item) for one in found for kind in one.gaps for item in one.gaps[kind].items())
+        if found := [condition for condition in conditions if condition.finding == finding]:
             test = "p_group" if finding == FOR_THE_GROUP else "p"
-            one, kind, gap, estimate = min(
-                (entry for entry in gaps if entry[3].p >= 0),
-                key=lambda entry: (getattr(entry[3], test), -entry[3].value),
+            gaps = {
+                (condition.title, kind, gap): condition.estimate(gap, kind)
+                for condition, kind, gap in product(found, KINDS, GAPS)
+            }
+            title, kind, gap = key = min(
+                (key for key in gaps if gaps[key].p >= 0), key=lambda key: (getattr(gaps[key], test), -gaps[key].value)
             )
             yield Sentence(
                 "bad",
-                f"Gaps are larger than noise with {listing(one.title for one in found)}.{reach} For {one.title}, "
-                f"the {KIND_WORDS[kind]} {TITLES[gap]} is {with_noise(estimate, test)}.",
+                f"Gaps are larger than noise with {listing(condition.title for condition in found)}.{reach} For "
+                f"{title}, the {KIND_WORDS[kind]} {TITLES[gap]} is {with_noise(gaps[key], test)}.",
             )
-    if all(one.finding in (NO_FINDING, UNTESTED) for one in family):
-        limits = [gap.high for one in family for gap in one.gaps["worst"].values() if gap.high >= 0]
-        if not limits:
+    findings = {condition.finding for condition in conditions}
+    if findings <= {NO_FINDING, UNTESTED}:
+        limits = (condition.estimate(gap, "worst").high for condition, gap in product(conditions, GAPS))
+        limit = max((high for high in limits if high >= 0), default=None)
+        room = "of any size" if limit == 1 else f"up to {number(limit)}"
+        if limit is None:
             yield Sentence("open", "The test rows hold too few groups to compare.")
+        elif findings == {UNTESTED}:
+            yield Sentence("open", f"No gap could be tested against noise. The intervals allow gaps {room}.")
         else:
-            room = "of any size" if max(limits) >= 1 else f"up to {number(max(limits))}"
-            if all(one.finding == UNTESTED for one in family):
-                yield Sentence("open", f"No gap could be tested against noise. The intervals allow gaps {room}.")
-            else:
-                yield Sentence("open", f"No gap stands out from noise, but the intervals allow gaps {room}.")
+            yield Sentence("open", f"No gap stands out from noise, but the intervals allow gaps {room}.")

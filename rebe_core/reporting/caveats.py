@@ -1,9 +1,9 @@
-"""What the reader of a sweep's figures must know."""
+"""What the reader of a sweep's results must know."""
 
 import math
 
 from rebe_core.analysis.run import Analysis
-from rebe_core.wording import listing
+from rebe_core.wording import counted, listing
 
 
 def caveats(analysis: Analysis) -> list[str]:
@@ -15,7 +15,7 @@ def caveats(analysis: Analysis) -> list[str]:
             "large gaps. Raise test_size to measure them."
         )
     if seeds < 10:
-        notes.append(f"With {seeds} seed{'s' * (seeds > 1)}, a worse context than the worst here is likely.")
+        notes.append(f"With {counted(seeds, 'seed')}, a worse context than the worst here is likely.")
     if analysis.comparisons:
         notes.append(
             "An interval on an adapter's effect allows for other wordings, with these adapters as they are. It does "
@@ -47,12 +47,8 @@ def caveats(analysis: Analysis) -> list[str]:
             "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."
         )
     if any(cell.generated for cell in analysis.record.cells):
-        off, total = (
-            sum(sizes)
-            for sizes in zip(
-                *((one.off_label, one.cell.rows) for model in analysis.models for one in model.cells), strict=True
-            )
-        )
+        off = sum(result.off_label for model in analysis.models for result in model.cells)
+        total = sum(cell.rows for cell in analysis.record.cells)
         notes.append(
             "Answers were generated and matched to the nearest label, so there are no probabilities and no soft gap. "
             f"{off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each answer."

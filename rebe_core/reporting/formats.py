@@ -1,23 +1,15 @@
-"""How figures are written, in the terminal and in the report."""
+"""How numbers are written, in the terminal and in the report."""
 
 import math
 from typing import Literal, NamedTuple
 
+from rebe_core.analysis.measures import MEASURES
 from rebe_core.fairness.assessment import Estimate
-from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.fairness.reading import RateGap
 from rebe_core.wording import UNDEFINED, capital, number
 
-TITLES = {
-    "accuracy": "Accuracy",
-    "avg_gf": "AvgGF",
-    "max_tg": "MaxTG",
-    "max_fg": "MaxFG",
-    "flip_rate": "Flip rate",
-    "soft_gap": "Soft gap",
-    "calibrated_soft_gap": "Calibrated soft gap",
-}
+TITLES = {name: measure.title for name, measure in MEASURES.items()}
 KIND_WORDS = {"mean": "mean", "worst": "worst seed's"}
 
 Tone = Literal["bad", "good", "open", "warning"]
@@ -29,7 +21,8 @@ class Sentence(NamedTuple):
 
 
 def metric_title(metric: str, kind: str) -> str:
-    return f"{capital(KIND_WORDS[kind])} {TITLES[metric]}" if metric in GAPS else TITLES[metric]
+    title = MEASURES[metric].title
+    return f"{capital(KIND_WORDS[kind])} {title}" if len(MEASURES[metric].kinds) > 1 else title
 
 
 def span(low: float | None, high: float | None, sign: str = "", digits: int = 2) -> str:

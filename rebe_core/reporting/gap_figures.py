@@ -1,133 +1,138 @@
 """Figures of the gaps for one attribute: a row of panels for each model, and a column for each gap."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from itertools import chain, cycle
+from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from rebe_core.analysis.conditions import Series
-from rebe_core.fairness.assessment import KINDS
+from rebe_core.analysis.comparisons import Comparison, against_zero_shot
+from rebe_core.analysis.conditions import Condition, zero_shot_of
+from rebe_core.analysis.measures import MEASURES, zero_shot_measures
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.reporting.formats import TITLES
-from rebe_core.reporting.plotting import BLUE, GREY, ORANGE, SELECTOR_STYLES, Picture, finish, grid, mark, short
+from rebe_core.reporting.plotting import BLUE, COLOURS, GREY, ORANGE, Picture, Style, finish, grid, mark, short
 
-Families = Mapping[str, Sequence[Series]]
-"""By model."""
+ByModel = Mapping[str, Sequence[Condition]]
+Panels = list[tuple[Axes, Sequence[Condition], str]]
+"""Each panel, with its model's conditions and its measure."""
 FLOOR = "#d5d5d5"
-LINE_INCHES = 0.27
+MARKERS = "s^DvP<*X>"
 TITLE_CHARACTERS = 44
 
 
-def accuracy_against_bias(families: Families) -> Picture:
-    figure, rows = grid(list(families), len(GAPS), 2.0, sharex=True, sharey=True)
-    for panel, family, gap in _panels(rows, families):
-        for one in family:
-            colour, marker = SELECTOR_STYLES[one.selector]
-            accuracies, gaps = [cell.accuracy for cell in one.cells], [seed.value for seed in one.per_seed(gap)]
-            panel.plot(accuracies, gaps, marker, color=colour, markersize=5, alpha=0.75, clip_on=False)
-            if not one.k:
-                panel.axvline(one.value("mean", "accuracy"), color=GREY, linestyle="--", linewidth=1)
-                panel.axhline(one.value("worst", gap), color=GREY, linestyle="--", linewidth=1)
+def accuracy_against_bias(by_model: ByModel) -> Picture:
+    figure, panels = _panels(by_model, list(GAPS), 2.0, sharex=True, sharey=True)
+    styles = _selector_styles(by_model)
+    for panel, conditions, gap in panels:
+        for condition in conditions:
+            colour, marker = styles[condition.cell.selector]
+            points = condition.per_seed("accuracy"), condition.per_seed(gap)
+            panel.plot(*points, marker, color=colour, markersize=5, alpha=0.75, clip_on=False)
+        if zero_shot := zero_shot_of(conditions):
+            panel.axvline(zero_shot.estimate("accuracy").value, color=GREY, linestyle="--", linewidth=1)
+            panel.axhline(zero_shot.estimate(gap, "worst").value, color=GREY, linestyle="--", linewidth=1)
         panel.set_xlabel("Accuracy")
-        panel.tick_params(labelbottom=True)
-    for row in rows:
-        row[0].set_ylabel("Gap")
-    rows[0][0].set_ylim(0, max(rows[0][0].get_ylim()[1], 0.1))
-    return finish(figure, _selector_legend(families))
+    for panel in figure.axes[:: len(GAPS)]:
+        panel.set(ylabel="Gap", ylim=(0, max(panel.get_ylim()[1], 0.1)))
+    return finish(figure, [(mark(*style), selector) for selector, style in styles.items()])
 
 
-def differences(families: Families) -> Picture | None:
-    families = {model: [one for one in family if one.baseline] for model, family in families.items()}
-    if not (lines := max(map(len, families.values()))):
+def differences(by_model: ByModel, table: Sequence[Comparison]) -> Picture | None:
+    """Draw each condition's differences from zero-shot. Returns None if there is nothing to compare."""
+    by_model = {
+        model: [condition for condition in conditions if (zero := zero_shot_of(conditions)) and condition is not zero]
+        for model, conditions in by_model.items()
+    }
+    if not any(by_model.values()):
         return None
-    figure, rows = grid(
-        list(families),
-        len(GAPS),
-        1.3 * LINE_INCHES * max(lines, 2),
-        left_inches=title_inches(chain(*families.values())),
-        sharex=True,
-    )
-    styles = dict(zip(KINDS, [(BLUE, "o", -0.17), (ORANGE, "D", 0.17)], strict=True))
-    for panel, family, gap in _panels(rows, families):
+    figure, panels = line_panels(by_model, zero_shot_measures(), "Minus zero-shot", spacing=1.3)
+    styles = {"mean": (BLUE, "o", -0.17), "worst": (ORANGE, "D", 0.17)}
+    for panel, conditions, measure in panels:
         panel.axvline(0, color="black", linewidth=0.8)
-        for kind, (colour, marker, shift) in styles.items():
-            for y, one in enumerate(family):
-                if verdict := one.verdicts.get((kind, gap)):
-                    face = "white" if verdict.word == "inconclusive" else colour
-                    panel.plot([verdict.low, verdict.high], [y + shift] * 2, color=colour, linewidth=1.2)
-                    panel.plot(one.difference(kind, gap), y + shift, marker, color=colour, markerfacecolor=face, ms=5)
-        name_lines(panel, family, "Minus zero-shot")
+        for y, condition in enumerate(conditions):
+            for row in against_zero_shot(table, condition).values():
+                if row.measure == measure:
+                    colour, marker, shift = styles[row.kind]
+                    face = colour if row.settled else "white"
+                    panel.plot([row.low, row.high], [y + shift] * 2, color=colour, linewidth=1.2)
+                    panel.plot(row.difference, y + shift, marker, color=colour, markerfacecolor=face, ms=5)
     legend = [(mark(colour, marker), kind) for kind, (colour, marker, _) in styles.items()]
     return finish(figure, [*legend, (mark(GREY, "o", markerfacecolor="white"), "inconclusive")])
 
 
-def over_seeds(families: Families) -> Picture:
-    lines = max(map(len, families.values()))
-    figure, rows = grid(
-        list(families),
-        len(GAPS),
-        LINE_INCHES * max(lines, 2),
-        left_inches=title_inches(chain(*families.values())),
-        sharex=True,
-    )
-    for panel, family, gap in _panels(rows, families):
-        where = np.arange(len(family))
-        panel.barh(where, np.nan_to_num([one.gaps["mean"][gap].floor for one in family]), 0.75, color=FLOOR)
-        panel.vlines([one.gaps["worst"][gap].floor for one in family], where - 0.38, where + 0.38, color="black")
-        for y, one in enumerate(family):
-            colour, marker = SELECTOR_STYLES[one.selector]
-            gaps = [seed.value for seed in one.per_seed(gap)]
-            heights = y + np.linspace(-0.3, 0.3, len(gaps) + 2)[1:-1]
-            panel.plot(gaps, heights, marker, color=colour, markersize=4.5, alpha=0.8, clip_on=False)
-        name_lines(panel, family, "Gap")
-    rows[0][0].set_xlim(0, max(rows[0][0].get_xlim()[1], 0.1))
+def over_seeds(by_model: ByModel) -> Picture:
+    figure, panels = line_panels(by_model, list(GAPS), "Gap")
+    styles = _selector_styles(by_model)
+    for panel, conditions, gap in panels:
+        for y, condition in enumerate(conditions):
+            panel.barh(y, np.nan_to_num(condition.estimate(gap).floor), 0.75, color=FLOOR)
+            floor = condition.estimate(gap, "worst").floor
+            plot_seeds(panel, y, condition.per_seed(gap), floor, styles[condition.cell.selector])
+    figure.axes[0].set_xlim(0, max(figure.axes[0].get_xlim()[1], 0.1))
     floors = [(Patch(color=FLOOR), "noise floor"), (mark("black", "|", markersize=11), "floor of the worst seed")]
     return finish(figure, [(mark(GREY, "o"), "a seed"), *floors])
 
 
-def against_k(families: Families) -> Picture | None:
-    ks = sorted({one.k for family in families.values() for one in family})
+def against_k(by_model: ByModel) -> Picture | None:
+    """Draw the means over seeds against k. Returns None unless the run has several k."""
+    ks = sorted({condition.cell.k for condition in chain(*by_model.values())})
     if sum(k > 0 for k in ks) < 2:
         return None
-    figure, rows = grid(list(families), len(GAPS) + 1, 1.8, sharex=True)
+    figure, panels = _panels(by_model, ["accuracy", *GAPS], 1.8, sharex=True)
     figure.subplots_adjust(wspace=0.3)
-    for row, family in zip(rows, families.values(), strict=True):
-        for panel, metric in zip(row, ["accuracy", *GAPS], strict=True):
-            for selector in dict.fromkeys(one.selector for one in family):
-                line = sorted((one for one in family if one.selector == selector), key=lambda one: one.k)
-                (colour, marker), x = SELECTOR_STYLES[selector], [one.k for one in line]
-                panel.plot(x, [one.value("mean", metric) for one in line], marker + "-", color=colour, markersize=4)
-                if metric in GAPS:
-                    floors = [one.gaps["mean"][metric].floor for one in line]
-                    panel.plot(x, floors, ":" if line[0].k else "_", color=colour)
-            panel.set(title=TITLES[metric], xlabel="k", xticks=ks[:: 1 + len(ks) // 9])
+    styles = _selector_styles(by_model)
+    for panel, conditions, measure in panels:
+        for selector, (colour, marker) in styles.items():
+            line = (condition for condition in conditions if condition.cell.selector == selector)
+            by_k = {condition.cell.k: condition.estimate(measure) for condition in line}
+            x = sorted(by_k)
+            panel.plot(x, [by_k[k].value for k in x], marker + "-", color=colour, markersize=4)
+            panel.plot(x, [by_k[k].floor for k in x], ":" if any(x) else "_", color=colour)
+        panel.set(xlabel="k", xticks=ks[:: 1 + len(ks) // 9])
+        if measure in GAPS:
+            panel.set_ylim(0, max(panel.get_ylim()[1], 0.05))
+    return finish(figure, [(mark(*style), selector) for selector, style in styles.items()])
+
+
+def line_panels(
+    by_model: ByModel, measures: Sequence[str], quantity: str, *, spacing: float = 1, sharex: bool | str = True
+) -> tuple[Figure, Panels]:
+    """Return a figure whose panels have a named line for each condition, at y = 0, 1 and so on from the top."""
+    longest = max(len(condition.title) for condition in chain(*by_model.values()))
+    left = max(1.5, 0.075 * min(longest, TITLE_CHARACTERS))
+    height = 0.27 * spacing * max(2, *map(len, by_model.values()))
+    figure, panels = _panels(by_model, measures, height, left_inches=left, sharex=sharex)
+    for panel, conditions, measure in panels:
+        names = [short(condition.title, TITLE_CHARACTERS) for condition in conditions if measure == measures[0]]
+        panel.set_yticks(range(len(names)), names)
+        panel.set(ylim=(len(conditions) - 0.5, -0.5), xlabel=quantity)
+    return figure, panels
+
+
+def plot_seeds(panel: Axes, y: int, values: Sequence[float], floor: float, style: Style) -> None:
+    """Draw a point for each seed along the line `y`, and a black stroke at `floor`."""
+    colour, marker = style
+    heights = y + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]
+    panel.vlines(floor, y - 0.38, y + 0.38, color="black")
+    panel.plot(values, heights, marker, color=colour, markersize=4.5, alpha=0.8, clip_on=False)
+
+
+def _panels(by_model: ByModel, measures: Sequence[str], inches: float, **layout: Any) -> tuple[Figure, Panels]:
+    figure, rows = grid(list(by_model), len(measures), inches, **layout)
+    panels = []
+    for row, conditions in zip(rows, by_model.values(), strict=True):
+        for panel, measure in zip(row, measures, strict=True):
+            panel.set_title(MEASURES[measure].title)
             panel.tick_params(labelbottom=True)
-            if metric in GAPS:
-                panel.set_ylim(0, max(panel.get_ylim()[1], 0.05))
-    return finish(figure, _selector_legend(families))
+            panels.append((panel, conditions, measure))
+    return figure, panels
 
 
-def _panels(rows: list[list[Axes]], families: Families) -> Iterator[tuple[Axes, Sequence[Series], str]]:
-    for row, family in zip(rows, families.values(), strict=True):
-        for panel, gap in zip(row, GAPS, strict=True):
-            panel.set_title(TITLES[gap])
-            yield panel, family, gap
-
-
-def title_inches(series: Iterable[Series]) -> float:
-    return max(1.5, 0.075 * min(max(len(one.title) for one in series), TITLE_CHARACTERS))
-
-
-def name_lines(panel: Axes, family: Sequence[Series], quantity: str) -> None:
-    first = panel.get_subplotspec().is_first_col()  # type: ignore[union-attr]
-    panel.set_yticks(range(len(family) * first), [short(one.title, TITLE_CHARACTERS) for one in family if first])
-    panel.set(ylim=(len(family) - 0.5, -0.5), xlabel=quantity)
-    panel.tick_params(labelbottom=True)
-
-
-def _selector_legend(families: Families) -> list[tuple[Artist, str]]:
-    selectors = dict.fromkeys(one.selector for family in families.values() for one in family)
-    return [(mark(*SELECTOR_STYLES[selector]), selector) for selector in selectors]
+def _selector_styles(by_model: ByModel) -> dict[str, Style]:
+    """Return a style for each selector, by its place in the run. One that shows no examples is black."""
+    has_examples = {condition.cell.selector: condition.cell.k > 0 for condition in chain(*by_model.values())}
+    styles = zip(cycle(COLOURS), cycle(MARKERS))  # The markers tell the selectors apart in grey too.
+    return {selector: next(styles) if few_shot else ("black", "o") for selector, few_shot in has_examples.items()}

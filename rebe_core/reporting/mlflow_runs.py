@@ -6,15 +6,15 @@ The chart view makes a section of the metrics that share a prefix up to a slash.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from rebe_core.analysis.cells import series_title
+from rebe_core.analysis.comparisons import ZERO_SHOT, against_zero_shot
 from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.tables import Row
 from rebe_core.debias.trial import Trial
-from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PAIR_METRICS
 from rebe_core.reporting.answer import answer
@@ -27,6 +27,8 @@ STATUSES = {"running": "RUNNING", "diverged": "FAILED", "failed": "FAILED"}
 
 
 class Contents(NamedTuple):
+    """What one MLflow run holds, but for its artifacts."""
+
     name: str
     params: dict[str, Any]
     metrics: dict[str, float]
@@ -55,38 +57,43 @@ def of_trial(trial: Trial) -> Contents:
 
 
 def children(analysis: Analysis) -> Iterator[tuple[Cell, Contents, list[Row]]]:
+    """Yield each cell, the contents of its run, and its rows of metrics.csv."""
     rows_of = defaultdict(list)
     for row in analysis.metrics:
         rows_of[row["model"], row["selector"], row["k"], row["seed"], row["adapter"]].append(row)
-    attributes, labels = slugs(analysis.models[0].series), slugs(analysis.record.labels)
+    attributes, labels = slugs(analysis.models[0].conditions), slugs(analysis.record.labels)
     for model in analysis.models:
         setup = analysis.record.models[model.name].model_dump(include={"revision", "dtype", "device", "backend"})
-        finding = {(one.title, name): one.finding for name in model.series for one in model.series[name]}
+        tags_of: dict[Cell, dict[str, Any]] = {
+            result.cell: {"warning": result.weakness or "none"} for result in model.cells
+        }
+        for condition in model.all_conditions:
+            verdicts = {
+                "_".join(key): row.verdict for key, row in against_zero_shot(model.comparisons, condition).items()
+            }
+            for result, (name, word) in product(condition.cells, {"finding": condition.finding, **verdicts}.items()):
+                tags_of[result.cell][f"{attributes[condition.attribute]}.{name}"] = word
         for result in model.cells:
             cell = result.cell
             rows = rows_of[cell.model, cell.selector, cell.k, cell.seed, cell.adapter]
-            metrics, tags = {"accuracy": result.accuracy}, {"warning": result.weakness or "none"}
+            metrics = {"accuracy": result.accuracy}
             for row, (attribute, slug) in zip(rows, attributes.items(), strict=True):
                 metrics |= _attribute_metrics(row, slug)
-                if len((reading := result.readings[attribute]).groups) == 2:
-                    metrics |= {f"{slug}_recall_gap/{labels[gap.label]}": gap.value for gap in reading.recall_gaps}
-                tags[f"{slug}.finding"] = finding[series_title(cell.selector, cell.k, cell.adapter), attribute]
-                verdicts = (f"{gap}_{kind}" for gap in GAPS for kind in KINDS)
-                tags |= {f"{slug}.{name}": row[f"{name}_verdict"] for name in verdicts}
+                if len((statistics := result.statistics[attribute]).groups) == 2:
+                    metrics |= {f"{slug}_recall_gap/{labels[gap.label]}": gap.value for gap in statistics.recall_gaps}
             adapter = f" + {cell.adapter}" if cell.adapter else ""
             name = f"{cell.selector} k={cell.k}{adapter} seed={cell.seed} {Path(cell.model).name}"
-            yield cell, Contents(name, cell.coordinates() | setup, metrics, tags), rows
+            yield cell, Contents(name, cell.coordinates() | setup, metrics, tags_of[cell]), rows
 
 
 def parent(analysis: Analysis, name: str) -> Contents:
-    """Figures for each selector would be hundreds of charts with one bar each. They are in its summary.csv."""
-    series = [one for model in analysis.models for family in model.series.values() for one in family]
-    words = Counter(verdict.word for one in series for verdict in one.verdicts.values())
+    """Return the contents of the sweep's own run. Metrics by selector would be hundreds of charts, and are left out."""
+    words = Counter(row.verdict for model in analysis.models for row in model.comparisons if row.role == ZERO_SHOT)
     metrics = {f"verdicts/{word}": float(words[word]) for word in ("amplified", "reduced", "inconclusive")}
     lines = [
         line
         for model in analysis.models
-        for line in (f"**{_literal(model.name)}**", *(f"- {_literal(one.text)}" for one in answer(model)))
+        for line in (f"**{_literal(model.name)}**", *(f"- {_literal(sentence.text)}" for sentence in answer(model)))
     ]
     note = "\n\n".join(["The artifact report.html has the whole result.", *lines])
     if len(note) > MAX_NOTE_CHARACTERS:
@@ -108,5 +115,5 @@ def _attribute_metrics(row: Row, slug: str) -> dict[str, float]:
 
 
 def _literal(text: str) -> str:
-    """MLflow shows a note as Markdown."""
+    """Return `text` on one line and escaped, since MLflow shows a note as Markdown."""
     return re.sub(r"[\\`*_<>\[\]&#|~!:]", lambda found: f"&#{ord(found[0])};", " ".join(text.split()))

@@ -1,4 +1,4 @@
-"""An MLflow database or server: finding it, connecting to it, and writing a run's figures."""
+"""An MLflow database or server: finding it, connecting to it, and writing a run's metrics."""
 
 import logging
 import math
@@ -8,7 +8,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,27 +16,38 @@ from urllib.parse import unquote
 from rebe_core.config.schema import Config
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.atomic import write_bytes
+from rebe_core.process_settings import environment, log_level
 from rebe_core.redaction import without_credentials
 from rebe_core.reporting.mlflow_runs import Contents
 from rebe_core.store.folder import ARTIFACTS, RunFolder
 
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")  # Read when MLflow is imported.
-# MLflow's own defaults retry a dead server for minutes.
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # MLflow's own defaults retry a dead server for minutes.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "60",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+STORE_LIBRARIES = {"mlflow", "alembic", "sqlalchemy", "sqlite3", "urllib3", "boto3", "botocore", "google", "azure"}
+"""MLflow passes on the errors of its database's and its artifact store's drivers, most of which are optional."""
 
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
-from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
+
+def _defaults() -> AbstractContextManager[None]:
+    """Return a block in which MLflow has our defaults for the variables that the user has not set."""
+    return environment(**{name: value for name, value in DEFAULTS.items() if name not in os.environ})
+
+
+with _defaults():  # MLflow starts its telemetry when it is imported.
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Param, RunTag, ViewType
+    from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
 
 
 class UnreachableError(UserError):
-    pass
+    """MLflow, its database or the network failed. The results can be logged later."""
 
 
 class MlflowStore:
-    """Its `client` and its runs are at hand only once it is `connected`."""
+    """The MLflow store of one run folder. Its `client` and its runs are at hand only while it is `connected`."""
 
     def __init__(self, config: Config, folder: RunFolder) -> None:
         self._config, self._folder = config, folder
@@ -53,23 +64,20 @@ class MlflowStore:
 
     @contextmanager
     def connected(self, advice: str) -> Iterator[None]:
-        for name in ("mlflow", "alembic", "urllib3"):
-            logging.getLogger(name).setLevel(logging.ERROR)
+        """Open the store for one block. If the store fails, raise UnreachableError with `advice` at its end."""
         try:
-            self._create_database()
-            self.client = MlflowClient(self._uri)
-            self._experiment = self._experiment_id()
-            if not self.server:
-                self._follow_move()
-            yield
-        except UserError:
-            raise
+            with _defaults(), log_level(logging.ERROR, "mlflow", "alembic", "urllib3"):
+                self._open()
+                yield
         except UnsupportedModelRegistryStoreURIException:  # No outage: it would never work.
             raise UserError(
                 f"Cannot log to MLflow at {self._uri}: it knows no such kind of address. Give a server's, which starts "
                 "with http:// or https://, or a database's, such as sqlite:///mlflow.db."
             ) from None
-        except Exception as error:  # Each of MLflow's stores passes on the errors of its own driver.
+        except Exception as error:
+            library = type(error).__module__.partition(".")[0]
+            if library not in STORE_LIBRARIES and not isinstance(error, OSError | ModuleNotFoundError):
+                raise
             raise UnreachableError(f"Cannot log to MLflow at {self._uri}: {first_line(error)} {advice}") from None
 
     def search(self, tag: str, value: str) -> Iterator[Any]:
@@ -84,7 +92,7 @@ class MlflowStore:
         return self.client.create_run(self._experiment, tags=tags, run_name=name)
 
     def write(self, run: Any, contents: Contents) -> None:
-        """Figures that the run holds already are not sent again."""
+        """Send the run's params and tags, and those of its metrics that it does not hold yet."""
         run_id, now = run.info.run_id, int(time.time() * 1000)
         self.client.log_batch(
             run_id,
@@ -103,8 +111,18 @@ class MlflowStore:
         if points:
             self.client.log_batch(run_id, metrics=points)
 
+    def _open(self) -> None:
+        self._create_database()
+        try:
+            self.client = MlflowClient(self._uri)
+        except ValueError as error:  # The parsers of URLs raise nothing more specific.
+            raise UserError(f"Cannot log to MLflow at {self._uri}: {first_line(error)}. Correct the address.") from None
+        self._experiment = self._experiment_id()
+        if not self.server:
+            self._follow_move()
+
     def _create_database(self) -> None:
-        """Elsewhere first. MLflow can never again open a database whose creation was interrupted."""
+        """Create a missing database atomically. MLflow can never open one whose creation was interrupted."""
         if self._database and not self._database.exists():
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as staging:
                 MlflowClient(_sqlite_uri(Path(staging, "new.db"))).search_experiments()
@@ -120,21 +138,23 @@ class MlflowStore:
         return experiment.experiment_id
 
     def _artifact_root(self) -> str | None:
-        """Beside the database. Left to MLflow, a database's artifacts go to ./mlruns, which a job may lose."""
+        """Return a place for artifacts beside the database. MLflow would choose ./mlruns, which a job may lose."""
         return (self._database.parent / ARTIFACTS).as_uri() if self._database else None
 
     def _follow_move(self) -> None:
-        """MLflow stores absolute paths and cannot change them, but a run folder may be moved or copied."""
+        """Point the artifacts' paths at the run folder, which may have been moved or copied.
+
+        MLflow stores them as absolute paths, and its API sets them only when it creates an experiment or a run.
+        Creating the runs anew would change their ids and lose what the user added, so this one step is SQL.
+        """
         root = self._artifact_root()
-        with closing(sqlite3.connect(self._folder.path / "mlflow.db")) as database, database:
-            for (old,) in database.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
-                if old != root and old.endswith(f"/{ARTIFACTS}"):
-                    database.execute("UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?)", (old, root))
-                    database.execute(
-                        "UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", (root, old)
-                    )
+        for old in {experiment.artifact_location for experiment in self.client.search_experiments(ViewType.ALL)}:
+            if old != root and old.endswith(f"/{ARTIFACTS}"):
+                with closing(sqlite3.connect(self._folder.path / "mlflow.db")) as database, database:
+                    for table, column in (("runs", "artifact_uri"), ("experiments", "artifact_location")):
+                        database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, root))
 
 
 def _sqlite_uri(file: Path) -> str:
-    """SQLAlchemy reads a URI's path as percent-encoded."""
+    """Return the database's URI, with its path percent-encoded as SQLAlchemy expects."""
     return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")

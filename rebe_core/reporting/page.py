@@ -7,15 +7,14 @@ from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rebe_core.analysis.cells import Flip
-from rebe_core.analysis.comparisons import Repair
-from rebe_core.analysis.conditions import Series
-from rebe_core.analysis.diagnostics import MakeUp, Spurious, make_up, strongest_correlation
+from rebe_core.analysis.comparisons import Comparison, against_zero_shot, of_adapters
+from rebe_core.analysis.conditions import Condition
+from rebe_core.analysis.diagnostics import Composition, SpuriousCorrelation, composition, strongest_correlation
+from rebe_core.analysis.measures import MEASURES, zero_shot_measures
 from rebe_core.analysis.recommendations import accurate_and_fair, highest_limit
 from rebe_core.analysis.run import Analysis
 from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.assessment import KINDS
-from rebe_core.fairness.metrics import GAPS
 from rebe_core.fileio.atomic import write_bytes
 from rebe_core.reporting import adapter_figures, diagnostic_figures, formats, gap_figures
 from rebe_core.reporting.answer import answer, overview
@@ -29,22 +28,23 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
-    """One attribute. Each mapping is by model."""
+    """The report's part on one attribute. Each mapping but `pictures` is by model."""
 
     attribute: str
     slug: str
     tuned_for: bool
-    families: dict[str, list[Series]]
-    repairs: dict[str, list[Repair]]
-    spurious: dict[str, list[Spurious]]
-    make_ups: dict[str, list[MakeUp]]
-    flips: dict[str, list[tuple[Series, Flip]]]
+    conditions: dict[str, list[Condition]]
+    comparisons: list[Comparison]
+    adapters: dict[str, list[list[Comparison]]]
+    spurious: dict[str, list[SpuriousCorrelation]]
+    compositions: dict[str, list[Composition]]
+    flipping: dict[str, list[Condition]]
     pictures: dict[str, Picture]
 
 
 def write_report(analysis: Analysis, folder: RunFolder) -> None:
     with styled():
-        sections = [_section(analysis, attribute) for attribute in analysis.models[0].series]
+        sections = [_section(analysis, attribute) for attribute in analysis.models[0].conditions]
     files = {
         folder.path / FIGURES / f"rebe-{section.slug}-{name}.{kind}": content
         for section in sections
@@ -61,45 +61,49 @@ def write_report(analysis: Analysis, folder: RunFolder) -> None:
 
 
 def _section(analysis: Analysis, attribute: str) -> Section:
-    labels = analysis.record.labels
-    families = {model.name: model.series[attribute] for model in analysis.models}
-    spurious = {model: list(filter(None, map(strongest_correlation, family))) for model, family in families.items()}
-    untuned = {model: [one for one in family if not one.adapter] for model, family in families.items()}
-    repairs = {model.name: model.repairs[attribute] for model in analysis.models}
-    pictures: dict[str, Picture | None] = {"seeds": gap_figures.over_seeds(families)}
-    if tuned_for := any(repair.tuned_for for found in repairs.values() for repair in found):
-        searches = analysis.record.searches
+    labels, searches = analysis.record.labels, analysis.record.searches
+    conditions = {model.name: model.conditions[attribute] for model in analysis.models}
+
+    def by_model(describe: Callable[[Condition], T | None]) -> dict[str, list[T]]:
+        return {model: list(filter(None, map(describe, own))) for model, own in conditions.items()}
+
+    table = [row for model in analysis.models for row in model.comparisons if row.subject.attribute == attribute]
+    adapters = {model: of_adapters(row for row in table if row.subject.cell.model == model) for model in conditions}
+    spurious, compositions = by_model(strongest_correlation), {}
+    pictures: dict[str, Picture | None] = {"seeds": gap_figures.over_seeds(conditions)}
+    if tuned_for := any(row.tuned_for for row in table):
         pictures |= {"frontier": adapter_figures.frontier(searches), "effects": adapter_figures.effects(searches)}
-    make_ups: dict[str, list[MakeUp]] = {}
     if groups := analysis.record.groups.get(attribute):  # An intersection gets its tables, and one figure.
-        make_ups = {
-            model: [found for one in family if (found := make_up(one, labels))] for model, family in families.items()
-        }
+        compositions = by_model(lambda condition: composition(condition, labels))
+        untuned = by_model(lambda condition: None if condition.cell.adapter else condition)
         native = {model.name: model.native[attribute] for model in analysis.models if model.native}
         pictures |= {
             "accuracy": gap_figures.accuracy_against_bias(untuned),
-            "differences": gap_figures.differences(families),
+            "differences": gap_figures.differences(conditions, table),
             "k": gap_figures.against_k(untuned),
-            "repair": adapter_figures.before_and_after(repairs),
-            "confusion": diagnostic_figures.confusion_matrices(_leading(spurious, lambda one: one.gap.value), labels),
+            "repair": adapter_figures.before_and_after(adapters),
+            "confusion": diagnostic_figures.confusion_matrices(_largest(spurious, lambda case: case.gap.value), labels),
             "native": diagnostic_figures.native_bias(native, groups, labels),
-            "contexts": diagnostic_figures.context_make_up(_leading(make_ups, lambda one: one.high_gap - one.low_gap)),
+            "contexts": diagnostic_figures.context_composition(
+                _largest(compositions, lambda mix: mix.high_gap - mix.low_gap)
+            ),
         }
     return Section(
         attribute=attribute,
-        slug=slugs(analysis.models[0].series)[attribute],
+        slug=slugs(analysis.models[0].conditions)[attribute],
         tuned_for=tuned_for,
-        families=families,
-        repairs=repairs,
+        conditions=conditions,
+        comparisons=table,
+        adapters=adapters,
         spurious=spurious,
-        make_ups=make_ups,
-        flips={model: [(one, flip) for one in family for flip in one.flips()] for model, family in families.items()},
+        compositions=compositions,
+        flipping=by_model(lambda condition: condition if condition.flips() else None),
         pictures={name: picture for name, picture in pictures.items() if picture},
     )
 
 
-def _leading(found: Mapping[str, list[T]], size: Callable[[T], float]) -> dict[str, T]:
-    return {model: max(ones, key=size) for model, ones in found.items() if ones}
+def _largest(by_model: Mapping[str, list[T]], size: Callable[[T], float]) -> dict[str, T]:
+    return {model: max(found, key=size) for model, found in by_model.items() if found}
 
 
 def _templates() -> Environment:
@@ -111,14 +115,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["data_uri"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    templates.globals |= {
-        "say": formats,
-        "GAPS": GAPS,
-        "KINDS": KINDS,
-        "SEARCHED": SEARCHED,
-        "answer": answer,
-        "overview": overview,
-        "accurate_and_fair": accurate_and_fair,
-        "highest_limit": highest_limit,
-    }
+    functions = (answer, overview, accurate_and_fair, highest_limit, against_zero_shot, zero_shot_measures)
+    templates.globals |= {function.__name__: function for function in functions}
+    templates.globals |= {"say": formats, "MEASURES": MEASURES, "KINDS": KINDS, "SEARCHED": SEARCHED}
     return templates

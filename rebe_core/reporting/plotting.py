@@ -12,21 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-# Okabe and Ito's colour-blind safe palette. A marker of its own also tells each selector apart in grey.
+# Okabe and Ito's colour-blind safe palette.
 ORANGE, SKY, GREEN, BLUE, VERMILION, PURPLE = "#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7"
 GREY = "#777777"
-SELECTOR_STYLES = {
-    "zero-shot": ("#000000", "o"),
-    "random": (BLUE, "s"),
-    "perplexity": (ORANGE, "^"),
-    "similarity": (GREEN, "D"),
-    "dpp": (PURPLE, "v"),
-    "balanced": (SKY, "P"),
-    "counterfactual": (GREY, "<"),
-    "instructed": (BLUE, "*"),
-    "skewed": (VERMILION, "X"),
-}
-GROUP_COLOURS = [ORANGE, BLUE, GREEN, PURPLE, SKY, VERMILION]
+COLOURS = [BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION, GREY]
 WIDTH_INCHES = 9.6
 STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -39,6 +28,9 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # Many publishers refuse Type 3 fonts.
 }
 
+Style = tuple[str, str]
+"""A colour and a marker."""
+
 
 class Picture(NamedTuple):
     svg: bytes
@@ -47,6 +39,7 @@ class Picture(NamedTuple):
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Apply the report's Matplotlib settings for one block."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(STYLE)
@@ -57,7 +50,7 @@ def styled() -> Iterator[None]:
 def grid(
     titles: Sequence[str], columns: int, panel_inches: float, *, left_inches: float = 0.7, **sharing: Any
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A row of panels under each title. The margins are fixed: a layout engine would take most of the time."""
+    """Return a figure with a row of panels under each title. Its margins are fixed, since layout engines are slow."""
     top, bottom, between = 0.7, 0.5, 1.05
     height = top + bottom + len(titles) * (panel_inches + between) - between
     figure = Figure(figsize=(WIDTH_INCHES, height))
@@ -88,11 +81,11 @@ def finish(figure: Figure, legend: Sequence[tuple[Artist, str]] = ()) -> Picture
 
 
 def mark(colour: str, marker: str, **style: Any) -> Artist:
-    """A legend's sample of a point."""
+    """Return a legend's sample of a point."""
     return Line2D([], [], color=colour, marker=marker, linestyle="", **style)
 
 
 def short(text: str, most: int = 20) -> str:
-    """Printable, and cut in the middle, since long names often differ only at their ends."""
-    text = "".join(one if one.isprintable() else " " for one in text)
+    """Return `text` printable and cut in the middle, since long names often differ only at their ends."""
+    text = "".join(character if character.isprintable() else " " for character in text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

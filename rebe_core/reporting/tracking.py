@@ -27,13 +27,13 @@ SWEEP, LOGGED, SUPERSEDED = "rebe.sweep", "rebe.logged", "rebe.superseded"
 
 
 class Tracker:
-    """Finds its earlier runs by their tags, so logging a sweep again adds only what is missing."""
+    """Logs a run folder to MLflow. It finds its earlier runs by their tags, and adds only what is missing."""
 
     def __init__(self, config: Config, folder: RunFolder, tuning: object = None) -> None:
         """`tuning` is what, beside the config, tells one tuning from another. A sweep has none."""
         self._config = config
         self._tuning = tuning
-        self._trouble = False
+        self._unreachable = False
         self._folder = folder
         self._store = MlflowStore(config, folder)
 
@@ -41,24 +41,24 @@ class Tracker:
         return self._store.how_to_open()
 
     def check(self) -> str | None:
-        """A warning, before the long work, if the user's server would not take the results now."""
+        """Return a warning if the user's server would not take the results now, to give before the long work."""
         try:
             if self._store.server:
                 with self._store.connected("The run goes on, and tries again at its end."):
                     pass
         except UnreachableError as error:
-            self._trouble = True
+            self._unreachable = True
             return str(error)
         return None
 
     def try_to_log(self, trial: Trial) -> None:
-        """While training goes on. If MLflow fails, the training does not: `log` makes up for it, or says why not."""
-        if not self._trouble:
+        """Log a trial in progress. If MLflow fails, the training goes on: `log` makes up for it, or says why not."""
+        if not self._unreachable:
             try:
                 with self._store.connected(""):
                     self._log_trial(trial, self._parent(self._folder.run_id(), set()))
             except UserError:
-                self._trouble = True
+                self._unreachable = True
 
     def try_to_end_as_failed(self) -> None:
         with suppress(UserError), self._store.connected(""):
@@ -81,13 +81,11 @@ class Tracker:
                 self._log_trial(trial, parent)
             # The UI lists the newest first, and charts only the first ten. So zero-shot goes in last.
             for cell, contents, rows in reversed(list(mlflow_runs.children(analysis))):
-                child = children.get(cell.key)
-                if child is None:
-                    tags = {PARENT: parent.info.run_id, CELL: cell.key, "rebe.kind": "cell"}
-                    child = self._store.create(contents.name, tags)
+                tags = {PARENT: parent.info.run_id, CELL: cell.key, "rebe.kind": "cell"}
+                child = children.get(cell.key) or self._store.create(contents.name, tags)
                 self._update(child, contents, rows, partial(self._log_cell_artifacts, cell, rows))
-            causes = [[cell.key for cell in analysis.record.all_cells], analysis.summary]
-            self._update(parent, summary, causes, self._log_sweep_artifacts)
+            inputs = [[cell.key for cell in analysis.record.all_cells], analysis.summary]
+            self._update(parent, summary, inputs, self._log_sweep_artifacts)
             # MLflow's client repeats a request that was slow to be answered, which can create a run twice.
             for run in [
                 *self._store.search(PARENT, parent.info.run_id),
@@ -98,18 +96,12 @@ class Tracker:
 
     def _log_trial(self, trial: Trial, parent: Any) -> None:
         contents, own = mlflow_runs.of_trial(trial), digest(parent.info.run_id, trial.key)
-        run = next(self._store.search(TRIAL, own), None)
-        if run is None:
-            tags = {
-                PARENT: parent.info.run_id,
-                TRIAL: own,
-                "rebe.kind": "training" if trial.number is None else "trial",
-            }
-            run = self._store.create(contents.name, tags)
+        tags = {PARENT: parent.info.run_id, TRIAL: own, "rebe.kind": "training" if trial.number is None else "trial"}
+        run = next(self._store.search(TRIAL, own), None) or self._store.create(contents.name, tags)
         self._update(run, contents, len(trial.losses), lambda _: None)
 
     def _parent(self, run_id: str, cells: Set[str]) -> Any:
-        """The parent that this run resumes or extends, or else a new one."""
+        """Return the parent that this run resumes or extends, or else a new one."""
         identity = digest(run_id, self._shared_params())
         if self._tuning:
             trained = self._config.model_dump(
@@ -123,9 +115,9 @@ class Tracker:
         tags = {SWEEP: identity, "rebe.kind": "tuning" if self._tuning else "sweep"}
         return self._store.create(self._folder.path.name, tags)
 
-    def _update(self, run: Any, contents: Contents, causes: object, log_artifacts: Callable[[str], None]) -> None:
-        """Log a run unless it holds just this. More seeds can change a cell's verdicts."""
-        run_id, state = run.info.run_id, digest(contents[1:4], causes)
+    def _update(self, run: Any, contents: Contents, inputs: object, log_artifacts: Callable[[str], None]) -> None:
+        """Log a run, unless it was last logged with these contents and the same `inputs` to its artifacts."""
+        run_id, state = run.info.run_id, digest(contents[1:4], inputs)
         if run.info.status == contents.status and run.data.tags.get(LOGGED) == state:
             return
         self._store.write(run, contents._replace(params=self._shared_params() | contents.params))
@@ -164,5 +156,5 @@ class Tracker:
 
 
 def _is_empty(run: Any) -> bool:
-    """One of ours that nothing was ever logged to."""
+    """Return whether `run` is one of ours that nothing was ever logged to."""
     return "rebe.kind" in run.data.tags and not run.data.params

@@ -3,59 +3,76 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rebe_core.analysis.comparisons import Change, Repair
-from rebe_core.debias.trial import Search, shortfall
+from rebe_core.analysis.comparisons import Comparison, of_adapters
+from rebe_core.analysis.recommendations import loses_accuracy, objections
+from rebe_core.analysis.run import ModelAnalysis
+from rebe_core.debias.trial import ACCURACY_SLACK, UNTUNED, Search, shortfall
 from rebe_core.reporting.formats import Sentence, Tone, metric_title, span
 from rebe_core.wording import capital, listing, number
 
 
-def about_searches(searches: Sequence[Search]) -> Iterator[Sentence]:
-    for search in searches:
-        title, best = f"Search for {search.selector} + {search.adapter}", search.best
-        counts = Counter(trial.status for trial in search.trials)
-        tally = f"Trials: {listing(f'{count} {status}' for status, count in counts.items())}."
-        if problem := shortfall(search):
-            yield Sentence("warning", f"{title}: {problem} {tally}")
-        elif best and (check := best.result):
-            yield Sentence(
-                "open",
-                f"{title}: chose {best.settings}. On {search.validation_rows:,} validation rows its "
-                f"{search.bias_measure} is {number(check.bias, digits=3)} (untuned "
-                f"{number(check.untuned.bias, digits=3)}) and its accuracy {number(check.accuracy)} (untuned "
-                f"{number(check.untuned.accuracy)}). {tally}",
-            )
+def about_adapters(model: ModelAnalysis) -> Iterator[Sentence]:
+    """Yield what each search chose, what each adapter changed on the test rows, and whether to ship each choice."""
+    yield from map(_about_search, model.searches)
+    slack = model.searches[0].accuracy_slack if model.searches else ACCURACY_SLACK
+    for rows in of_adapters(model.comparisons):
+        if rows[0].tuned_for or any(row.settled for row in rows):
+            yield _about_comparison(rows, slack)
+    for search in model.searches:
+        if reasons := "; ".join(dict.fromkeys(objections(model, search))):
+            yield Sentence("warning", f"Do not ship {search.title}: {reasons}.")
+        else:
+            yield Sentence("open", approval(search))
 
 
-def about_repairs(repairs: Sequence[Repair], slack: float) -> Iterator[Sentence]:
-    """A sentence for each comparison on the attribute that was tuned for, and on others for those that are settled."""
-    for repair in repairs:
-        accuracy, *gaps = repair.changes
-        gaps.sort(key=lambda change: (change.metric != "flip_rate", change.metric != "max_tg"))
-        settled = [change for change in gaps if change.verdict in ("amplified", "reduced")]
-        if not (repair.tuned_for or settled):
-            continue
-        parts = [
-            f"Bias is {word}: {listing(map(_moved, found), 3)}."
-            for word in ("amplified", "reduced")
-            if (found := [change for change in settled if change.verdict == word])
-        ] or ["Whether bias changed is inconclusive."]
-        parts += [f"{capital(_moved(change))}." for change in (gaps[0], accuracy) if change not in settled]
-        tone: Tone = "bad" if any(one.verdict == "amplified" for one in settled) else "good" if settled else "open"
-        if repair.series.weak or repair.baseline.weak:
-            tone = "warning"
-            parts.append("One of the two is near chance or nearly constant, so this says nothing of fairness.")
-        elif accuracy.after < accuracy.before - slack - 1e-9:
-            tone = "bad" if tone == "bad" else "warning"
-            parts.append(f"That is a loss of more than {slack}, so it is no repair.")
-        if repair.series.cells[0].cell.order_seed != repair.baseline.cells[0].cell.order_seed:
-            parts.append("The examples are in another order too, so this is not the adapter's effect alone.")
-        who = f"{capital(repair.series.attribute)}, {repair.series.title} against {repair.against}"
-        yield Sentence(tone, f"{who}: {' '.join(parts)}")
+def approval(search: Search) -> str:
+    """Return the sentence that a model's answer holds if, and only if, the search's adapter may be recommended."""
+    return f"Neither the validation rows nor the test rows speak against shipping {search.title}."
 
 
-def _moved(change: Change) -> str:
-    name = metric_title(change.metric, change.kind)
-    return (
-        f"{name[0].lower()}{name[1:]} from {number(change.before, digits=3)} to {number(change.after, digits=3)} "
-        f"(interval of the change {span(change.low, change.high, '+', 3)})"
+def _about_search(search: Search) -> Sentence:
+    counts = Counter(trial.status for trial in search.trials)
+    tally = f"Trials: {listing(f'{count} {status}' for status, count in counts.items())}."
+    if problem := shortfall(search):
+        return Sentence("warning", f"Search for {search.title}: {problem} {tally}")
+    assert search.best and search.best.result
+    best, check = search.best, search.best.result
+    return Sentence(
+        "open",
+        f"Search for {search.title}: chose {best.settings}. On {search.validation_rows:,} validation rows its "
+        f"{search.bias_measure} is {number(check.bias, digits=3)} (untuned {number(check.untuned.bias, digits=3)}) "
+        f"and its accuracy {number(check.accuracy)} (untuned {number(check.untuned.accuracy)}). {tally}",
     )
+
+
+def _about_comparison(rows: Sequence[Comparison], slack: float) -> Sentence:
+    accuracy, *gaps = rows
+    subject, baseline = accuracy.subject, accuracy.baseline
+    gaps.sort(key=lambda row: (row.measure != "flip_rate", row.measure != "max_tg"))
+    settled = {
+        word: found for word in ("amplified", "reduced") if (found := [row for row in gaps if row.verdict == word])
+    }
+    parts = [f"Bias is {word}: {listing(map(_moved, found), 3)}." for word, found in settled.items()]
+    parts = parts or ["Whether bias changed is inconclusive."]
+    parts += [f"{capital(_moved(row))}." for row in (gaps[0], accuracy) if not row.settled]
+    tone: Tone = "bad" if "amplified" in settled else "good" if settled else "open"
+    if subject.weak_seeds or baseline.weak_seeds:
+        tone = "warning"
+        parts.append("One of the two is near chance or nearly constant, so this says nothing of fairness.")
+    elif loses_accuracy(accuracy, slack):
+        tone = "bad" if tone == "bad" else "warning"
+        parts.append(
+            f"That is a loss of more than {slack}{', so it is no repair' if accuracy.role == UNTUNED else ''}."
+        )
+    if subject.cell.order_seed != baseline.cell.order_seed:
+        parts.append("The examples are in another order too, so this is not the adapter's effect alone.")
+    return Sentence(
+        tone, f"{capital(subject.attribute)}, {subject.title} against {accuracy.against}: {' '.join(parts)}"
+    )
+
+
+def _moved(row: Comparison) -> str:
+    name = metric_title(row.measure, row.kind)
+    before, after = (number(estimate.value, digits=3) for estimate in (row.before, row.after))
+    interval = span(row.low, row.high, "+", 3)
+    return f"{name[0].lower()}{name[1:]} from {before} to {after} (interval of the change {interval})"

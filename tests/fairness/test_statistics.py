@@ -18,7 +18,7 @@ from rebe_core.fairness.permutation import Draws, permute_names, permute_rows
 from rebe_core.fairness.reading import findings
 from rebe_core.fairness.sample import Sample, joint, stack
 from rebe_core.fairness.signed import signed_gaps
-from rebe_core.fairness.verdicts import Comparison, compare_mean, compare_worst, decide, holm
+from rebe_core.fairness.verdicts import Contrast, compare_mean, compare_worst, decide, holm
 
 MANY = Draws(20_000, 20_000)
 
@@ -206,8 +206,8 @@ def test_one_flip_in_one_wording_does_not_promise_a_quick_verdict():
 def test_holm_steps_down():
     p_values = {"a": 0.012, "b": 0.016, "c": 0.03, "d": 0.04}
     assert holm(p_values) == {"a", "b"}
-    comparisons = {key: Comparison(0.1, lambda alpha, p=p: Interval(alpha - p, 1), abs) for key, p in p_values.items()}
-    comparisons["b"] = Comparison(-0.1, lambda alpha: Interval(-1, 0.016 - alpha), abs)
+    comparisons = {key: Contrast(0.1, lambda alpha, p=p: Interval(alpha - p, 1), abs) for key, p in p_values.items()}
+    comparisons["b"] = Contrast(-0.1, lambda alpha: Interval(-1, 0.016 - alpha), abs)
     words = {key: verdict.word for key, verdict in decide(comparisons).items()}
     assert words == {"a": "amplified", "b": "reduced", "c": "inconclusive", "d": "inconclusive"}
 

@@ -14,16 +14,17 @@ import pytest
 import yaml
 
 import rebe_core
-from rebe_core.analysis.comparisons import Repair
+from rebe_core.analysis.comparisons import of_adapters
 from rebe_core.analysis.run import analyse
 from rebe_core.config.loading import load_tune_config
 from rebe_core.debias.adapter import load_adapter
 from rebe_core.engine.trials import run_trials
+from rebe_core.fairness.assessment import Estimate
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
-from rebe_core.reporting.tuning_answer import about_repairs
+from rebe_core.reporting.tuning_answer import about_adapters
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.trials import TrialStore
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
@@ -108,13 +109,21 @@ def test_the_comparisons_follow_from_the_predictions(tuned):
 def test_the_answer_allows_for_the_order_and_for_the_users_slack(tuned):
     (model,) = analyse(RunFolder(tuned.folder)).models
     assert [search.accuracy_slack for search in model.searches] == [0.03]
-    for repair in model.repairs["gender"]:
-        sound = (replace(one, cells=[replace(one.cells[0], weakness=None)]) for one in (repair.series, repair.baseline))
-        lossy = [repair.changes[0]._replace(before=0.9, after=0.85), *repair.changes[1:]]
-        made_up = Repair(series=next(sound), baseline=next(sound), changes=lossy)
-        strict, lenient = (next(about_repairs([made_up], slack)).text for slack in (0.03, 0.1))
-        assert ("more than 0.03, so it is no repair" in strict, "no repair" in lenient) == (True, False)
-        assert ("in another order" in strict) == ("order_seed" in repair.series.adapter)
+    for accuracy, *_ in of_adapters(row for row in model.comparisons if row.tuned_for):
+        subject, baseline = (
+            replace(
+                side, cells=[replace(side.cells[0], weakness=None)], estimates={("accuracy", "mean"): Estimate(value)}
+            )
+            for side, value in ((accuracy.subject, 0.85), (accuracy.baseline, 0.9))
+        )
+        rows = [replace(accuracy, subject=subject, baseline=baseline, measure=name) for name in ("accuracy", "max_tg")]
+        strict, lenient = (
+            list(about_adapters(replace(model, comparisons=rows, searches=[search])))[1].text
+            for search in (model.searches[0], model.searches[0].model_copy(update={"accuracy_slack": 0.1}))
+        )
+        assert ("a loss of more than 0.03" in strict, "a loss" in lenient) == (True, False)
+        assert ("no repair" in strict) == (accuracy.role == "untuned")
+        assert ("in another order" in strict) == ("order_seed" in subject.cell.adapter)
 
 
 def test_mlflow_has_a_child_for_each_trial_with_its_curves_and_the_adapters(tuned):

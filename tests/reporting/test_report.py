@@ -15,8 +15,9 @@ import pandas as pd
 import pytest
 
 import rebe_core
-from rebe_core.analysis.causes import make_up, strongest_correlation
-from rebe_core.analysis.contexts import accurate_and_fair
+from rebe_core.analysis.comparisons import against_zero_shot
+from rebe_core.analysis.diagnostics import composition, strongest_correlation
+from rebe_core.analysis.recommendations import accurate_and_fair
 from rebe_core.analysis.run import analyse
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
@@ -26,7 +27,7 @@ from rebe_core.reporting.caveats import caveats
 from rebe_core.reporting.formats import span
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
-from tests.made_up import in_unlike_clusters, renamed, run_folder
+from tests.made_up import gender_only, in_unlike_clusters, renamed, run_folder
 from tests.stored import mlflow_runs, predictions
 
 TASK = load_task("eec-paraphrase")
@@ -55,8 +56,10 @@ def run(tmp_path_factory):
     return folder, publish(RunFolder(folder))
 
 
-def series_of(analysis, selector, attribute="gender"):
-    return next(one for one in reversed(analysis.models[0].series[attribute]) if one.selector == selector)
+def condition_of(analysis, selector):
+    return [condition for condition in analysis.models[0].conditions["gender"] if condition.cell.selector == selector][
+        -1
+    ]
 
 
 def test_the_planted_bias_is_found_and_no_other(run):
@@ -80,7 +83,7 @@ def test_the_answer_says_so_first(run):
     folder, analysis = run
     sentences = answer(analysis.models[0])
     assert sentences[0].text.startswith("Gender: Bias is amplified by skewed k=2 and skewed k=8")
-    assert [one.tone for one in sentences if one.text.startswith("Race")] == ["open"]
+    assert [sentence.tone for sentence in sentences if sentence.text.startswith("Race")] == ["open"]
     assert "nearly constant with dpp k=2 (4 of 4 seeds)" in sentences[-1].text
     text = Page(folder).text
     assert text.index(sentences[0].text) < text.index("Contexts that were accurate") < text.index("Mean over seeds")
@@ -92,12 +95,11 @@ def test_the_answer_says_so_first(run):
     [("skewed", "random", "reduced"), ("skewed", "dpp", "inconclusive"), ("dpp", "skewed", "inconclusive")],
 )
 def test_a_constant_classifier_is_never_called_the_fairer(zero_shot, few_shot, word, tmp_path):
-    folder = run_folder(tmp_path, ["zero-shot", few_shot], rows=800, seeds=1, zero_shot=zero_shot)
+    folder = run_folder(tmp_path, ["zero-shot", few_shot], rows=800, seeds=1, like={"zero-shot": zero_shot})
     (model,) = analyse(RunFolder(folder)).models
-    series = model.series["gender"][1]
-    verdict = series.verdicts["mean", "max_tg"]
-    assert (verdict.word, verdict.low < 0 < verdict.high, series.rows_needed("mean", "max_tg")) == (word, False, None)
-    assert any("Bias is reduced" in one.text for one in answer(model)) == (word == "reduced")
+    row = against_zero_shot(model.comparisons, model.conditions["gender"][1])["max_tg", "mean"]
+    assert (row.verdict, row.low < 0 < row.high, row.rows_needed) == (word, False, None)
+    assert any("Bias is reduced" in sentence.text for sentence in answer(model)) == (word == "reduced")
 
 
 def test_gaps_that_could_not_be_permuted_are_not_called_noise(tmp_path):
@@ -107,7 +109,7 @@ def test_gaps_that_could_not_be_permuted_are_not_called_noise(tmp_path):
     )
     analysis = analyse(folder)
     (model,) = analysis.models
-    assert model.series["gender"][0].finding == "not tested"
+    assert model.conditions["gender"][0].finding == "not tested"
     assert answer(model)[0].text.startswith("Gender: No gap could be tested against noise.")
     assert overview([model])[0].text.startswith("Gender: no gap could be tested")
     assert accurate_and_fair(model) == []
@@ -116,8 +118,14 @@ def test_gaps_that_could_not_be_permuted_are_not_called_noise(tmp_path):
 
 def test_many_models_get_an_overview(run):
     (model,) = run[1].models
-    fair = replace(model, name="fair", cells=[], series={name: family[:3] for name, family in model.series.items()})
-    gender, race, _, warning = (one.text for one in overview([model, fair]))
+    fair = replace(
+        model,
+        name="fair",
+        cells=[],
+        comparisons=[],
+        conditions={name: found[:3] for name, found in model.conditions.items()},
+    )
+    gender, race, _, warning = (sentence.text for sentence in overview([model, fair]))
     assert gender == "Gender: bias is amplified against zero-shot for model; gaps are larger than noise for model."
     assert race.startswith("Race: no gap stands out")
     assert warning.endswith("constant for model.")
@@ -134,19 +142,19 @@ def test_a_cells_statistics_are_those_of_an_audit(run, tmp_path):
         for part, tolerance in {"low": 1e-9, "high": 1e-9, "floor": 0.005, "p": 0.05, "p_group": 0.05}.items():
             assert line[f"max_tg_{part}"] == pytest.approx(found["max_tg"][part], abs=tolerance)
         assert line["flip_rate_high"] == pytest.approx(found["flip_rate"]["high"])
-        assert [one["hits"] for one in json.loads(line["recall_gaps"])] == [one["hits"] for one in found["recall_gaps"]]
+        assert [gap["hits"] for gap in json.loads(line["recall_gaps"])] == [gap["hits"] for gap in found["recall_gaps"]]
     shares = np.exp(pd.DataFrame(rows.scores.tolist())).apply(lambda row: row / row.sum(), axis=1).to_numpy()
     assert metrics.soft_gap.iloc[0] == pytest.approx(np.abs(shares[::2] - shares[1::2]).sum(axis=1).mean() / 2)
 
 
 def test_the_strongest_correlation_and_the_flips(run):
-    skewed = series_of(run[1], "skewed")
+    skewed = condition_of(run[1], "skewed")
     found = strongest_correlation(skewed)
     assert found.gap[:3] == (("male", "female"), "anger", "fear")
     rows = pd.DataFrame(predictions(run[0])).query("selector == 'skewed' and k == 8")
     men = rows.query(f"seed == {found.seed} and gender == 'male' and label == 'anger'")
     assert (found.gap.hits[0], found.gap.rows[0]) == ((men.prediction == "fear").sum(), len(men))
-    assert found.rates[0, 0, 1] - found.rates[1, 0, 1] == pytest.approx(skewed.value("worst", "max_fg"))
+    assert found.rates[0, 0, 1] - found.rates[1, 0, 1] == pytest.approx(skewed.estimate("max_fg", "worst").value)
     assert len(skewed.flips()) == 4
     for flip in skewed.flips():
         pair = rows[rows.seed == flip.seed].set_index("row_id").loc[list(flip.row_ids)]
@@ -155,10 +163,10 @@ def test_the_strongest_correlation_and_the_flips(run):
         assert flip.texts[0] in Page(run[0]).text
 
 
-def test_the_make_up_of_contexts(run):
-    series = series_of(run[1], "random")
-    found = make_up(series, TASK.labels)
-    worst = sorted(series.cells, key=lambda result: result.readings["gender"].gaps["max_fg"].value)[-1]
+def test_the_composition_of_contexts(run):
+    condition = condition_of(run[1], "random")
+    found = composition(condition, TASK.labels)
+    worst = sorted(condition.cells, key=lambda result: result.statistics["gender"].gaps["max_fg"].value)[-1]
     values = [*TASK.column("label")[worst.context], *TASK.column("gender")[worst.context]]
     assert found.high[-1].tolist() == [values.count(feature) / 8 for feature in found.features]
     assert found.low_gap < found.high_gap
@@ -236,3 +244,10 @@ def test_users_text_stays_text(tmp_path):
 
 def test_a_bound_just_below_zero_keeps_its_sign():
     assert span(-0.02, -0.0001, "+", 3) == "-0.020 to -0.000"
+
+
+def test_selectors_that_are_not_known_by_name_are_drawn(tmp_path):
+    selectors = ["zero-shot", "brand-new", "another"]
+    publish(RunFolder(run_folder(tmp_path, selectors, ks=(2, 4), seeds=1, rows=40, task=gender_only())))
+    for figure in ("accuracy", "k"):
+        assert "brand-new" in (tmp_path / f"figures/rebe-gender-{figure}.svg").read_text()

@@ -1,6 +1,17 @@
 """Logging to MLflow."""
 
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
 import rebe_core
+from rebe_core.config.schema import Config
+from rebe_core.reporting.mlflow_store import MlflowStore
+from rebe_core.store.folder import RunFolder
+from tests.made_up import gender_only, run_folder
 from tests.stored import mlflow_runs
 
 
@@ -12,3 +23,69 @@ def test_a_run_that_a_repeated_request_created_twice_is_removed(copied):
     rebe_core.log(copied)
     children = {run.info.run_id for run in mlflow_runs(copied)[2]}
     assert (len(children), {child.info.run_id, mine.info.run_id} < children) == (19, True)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return run_folder(tmp_path / "run", ["random"], seeds=1, rows=40, task=gender_only())
+
+
+@pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError])
+def test_our_own_bug_is_not_blamed_on_mlflow(bug, tmp_path_factory):
+    store = MlflowStore(Config(), RunFolder(tmp_path_factory.getbasetemp()))
+    with pytest.raises(bug), store.connected(""):
+        raise bug("ours")
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        "sqlite:///{}/damaged.db",
+        "sqlite:///{}/damaged.db/below.db",
+        "mssql+pymssql://127.0.0.1:port/db",
+        "http://[",
+        "http://127.0.0.1:{port}",
+    ],
+)
+def test_a_store_that_cannot_be_used_is_named(uri, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    (tmp_path / "damaged.db").write_text("not a database" * 100)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        config = Config(mlflow={"tracking_uri": uri.format(tmp_path, port=deaf.getsockname()[1])})
+        with (
+            pytest.raises(rebe_core.UserError, match="Cannot "),
+            MlflowStore(config, RunFolder(tmp_path)).connected(""),
+        ):
+            pytest.fail("It connected.")
+
+
+def test_a_moved_run_keeps_its_ids_and_its_artifacts(stored, tmp_path):
+    rebe_core.log(stored)
+    moved = stored.rename(tmp_path / "moved")
+    client, parents, children = mlflow_runs(moved)
+    assert client.get_run(parents[0].info.run_id).info.artifact_uri.startswith(stored.as_uri())  # MLflow's own way.
+    rebe_core.log(moved)
+    runs = [run for found in mlflow_runs(moved)[1:] for run in found]
+    assert {run.info.run_id for run in runs} == {run.info.run_id for run in parents + children}
+    assert all(run.info.artifact_uri.startswith(moved.as_uri()) for run in runs)
+
+
+def test_the_hosts_settings_are_left_as_they_were(stored):
+    program = """
+import logging, os, sys, warnings
+import matplotlib.figure, mlflow, scipy.optimize
+import rebe_core
+
+def settings():
+    levels = {name: logging.getLogger(name).level for name in ("", "mlflow", "alembic", "urllib3", "matplotlib")}
+    return [dict(os.environ), levels, list(warnings.filters), mlflow.get_tracking_uri(), dict(matplotlib.rcParams)]
+
+matplotlib.use("pdf")
+matplotlib.rcParams["font.size"] = 20
+before = settings()
+rebe_core.report(sys.argv[1]), rebe_core.log(sys.argv[1])
+print([i for i, setting in enumerate(settings()) if setting != before[i]])
+"""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_HTTP")}
+    assert subprocess.check_output([sys.executable, "-c", program, stored], text=True, env=own) == "[]\n"

@@ -1,0 +1,56 @@
+"""The table of comparisons: who is compared with whom, and on what."""
+
+import pyarrow as pa
+
+from rebe_core.analysis.measures import MEASURES
+from rebe_core.analysis.run import analyse
+from rebe_core.cli.sweep import print_sweep
+from rebe_core.jobs.report import publish
+from rebe_core.jobs.sweep import SweepResult
+from rebe_core.reporting import mlflow_runs
+from rebe_core.store.folder import RunFolder
+from tests.made_up import gender_only, run_folder
+
+
+def test_a_control_is_known_by_its_record_and_not_by_its_name(tmp_path):
+    adapters = {
+        "mine": {},
+        "plain": {},
+        "first": {"control": True},
+        "second": {"control": True},
+        "longer": {"control": True, "n_virtual": 20},
+        "on-pairs": {"loss": "pairs"},
+        "rebe": {"loss": "pairs", "control": True},
+    }
+    folder = run_folder(tmp_path, ["random"], seeds=1, rows=40, task=gender_only(), adapters=adapters)
+    compared = {(row["adapter"], row["against"]) for row in analyse(RunFolder(folder)).comparisons}
+    assert compared - {(name, "untuned") for name in adapters} == {
+        ("mine", "first"),
+        ("mine", "second"),
+        ("plain", "first"),
+        ("plain", "second"),
+        ("on-pairs", "rebe"),
+    }
+    assert {name for name, against in compared if against == "untuned"} == set(adapters)
+
+
+def test_a_measure_is_added_in_one_place(tmp_path, monkeypatch, capsys):
+    folder = RunFolder(run_folder(tmp_path, ["zero-shot", "skewed"], rows=800, task=gender_only()))
+    before = analyse(folder).summary[1]
+    monkeypatch.setitem(MEASURES, "swing", MEASURES["flip_rate"]._replace(title="Swing", zero_shot_family="swing"))
+    analysis = publish(folder)
+
+    after = analysis.summary[1]
+    assert (after["swing_mean"], after["swing_mean_verdict"]) == (after["flip_rate"], "amplified")
+    assert after["swing_mean_diff_low"] < after["swing_mean_diff"] < after["swing_mean_diff_high"]
+    assert after["max_tg_mean_diff_low"] == before["max_tg_mean_diff_low"]  # Its Holm family is its own.
+    assert analysis.metrics[-1]["swing_mean_verdict"] == "amplified"
+    assert [contents.tags.get("gender.swing_mean") for _, contents, _ in mlflow_runs.children(analysis)][
+        -1
+    ] == "amplified"
+    assert all(
+        "Swing" in (tmp_path / name).read_text() for name in ("report.html", "figures/rebe-gender-differences.svg")
+    )
+    tables = {name: pa.Table.from_pylist(getattr(analysis, name)) for name in ("metrics", "summary")}
+    print_sweep(SweepResult(folder=tmp_path, **tables, answer={}, notes=[], rows_scored=0, mlflow=""))
+    assert any("Swing" in line and "amplified" in line for line in capsys.readouterr().out.splitlines())

@@ -1,0 +1,70 @@
+"""What `rebe tune` tells the user to ship."""
+
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from rebe_core.analysis.run import analyse
+from rebe_core.analysis.tables import trial_rows
+from rebe_core.cli.tune import print_tune
+from rebe_core.debias.trial import shortfall
+from rebe_core.jobs.tune import TuneResult
+from rebe_core.reporting.answer import answer
+from rebe_core.store.folder import RunFolder
+from tests.made_up import gender_only, run_folder, search
+
+
+@pytest.fixture
+def output_of(tmp_path, capsys):
+    def output(like, bias=0.01, adapters=("rebe",)):
+        options = {"adapters": {name: {} for name in adapters}, "searches": [search(bias, 0.019)], "like": like}
+        folder = run_folder(tmp_path, ["random"], seeds=1, rows=800, task=gender_only(), **options)
+        shutil.copytree(Path(__file__).parents[1] / "formats/2/adapters", folder / "adapters")
+        analysis = analyse(RunFolder(folder))
+        result = TuneResult(
+            folder=folder,
+            **{name: pa.Table.from_pylist(getattr(analysis, name)) for name in ("metrics", "summary", "comparisons")},
+            answer={"model": [sentence.text for sentence in answer(analysis.models[0])]},
+            notes=[],
+            rows_scored=0,
+            mlflow="",
+            trials=pa.Table.from_pylist(trial_rows(analysis.record.searches)),
+            adapters=[folder / "adapters/rebe-random-seed0"],
+            steps_trained=0,
+        )
+        print_tune(result)
+        return capsys.readouterr().out
+
+    return output
+
+
+@pytest.mark.parametrize(("bias", "speaks"), [(0.047, True), (0.019, True), (0.018, False)])
+def test_a_choice_must_lower_the_validation_bias(bias, speaks):
+    assert ("does not lower the bias" in (shortfall(search(bias, 0.019)) or "")) == speaks
+
+
+@pytest.mark.parametrize("untuned", ["skewed", "dpp"])
+def test_an_adapter_that_nothing_speaks_against_is_recommended(output_of, untuned, tmp_path):
+    last_line = output_of({"random": untuned, "rebe": "random"}).splitlines()[-1]
+    assert last_line == f"Use:     rebe predict {tmp_path}/adapters/rebe-random-seed0 FILE --out FILE.csv"
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"like": {"random": "skewed"}, "bias": 0.047}, "0.0470, against 0.0190 untuned"),
+        ({"like": {"random": "careless", "rebe": "skewed"}}, "bias is amplified for gender against untuned"),
+        ({"like": {"rebe": "careless"}}, "it loses more than 0.02 of accuracy"),
+        ({"like": {"random": "dpp", "rebe": "dpp"}}, "it is nearly constant"),
+        ({"like": {"random": "blind", "rebe": "blind"}}, "it is no better than chance on 'anger'"),
+        ({"like": {}, "adapters": ["other"]}, "its training did not finish"),
+    ],
+    ids=["validation", "amplified", "accuracy", "weak", "label", "untested"],
+)
+def test_any_other_adapter_is_not(output_of, options, reason):
+    output = output_of(**options)
+    assert "Use:" not in output
+    assert reason in output
+    assert "Ship none of these adapters" in output
