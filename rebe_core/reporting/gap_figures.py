@@ -81,8 +81,7 @@ def against_k(by_model: ByModel) -> Picture | None:
     ks = sorted({condition.cell.k for condition in chain(*by_model.values())})
     if sum(k > 0 for k in ks) < 2:
         return None
-    figure, panels = _panels(by_model, ["accuracy", *GAPS], 1.8, sharex=True)
-    figure.subplots_adjust(wspace=0.3)
+    figure, panels = _panels(by_model, ["accuracy", *GAPS], 1.8, wspace=0.3, sharex=True)
     styles = _selector_styles(by_model)
     for panel, conditions, measure in panels:
         for selector, (colour, marker) in styles.items():

@@ -48,7 +48,13 @@ def styled() -> Iterator[None]:
 
 
 def grid(
-    titles: Sequence[str], columns: int, panel_inches: float, *, left_inches: float = 0.7, **sharing: Any
+    titles: Sequence[str],
+    columns: int,
+    panel_inches: float,
+    *,
+    left_inches: float = 0.7,
+    wspace: float = 0.12,
+    **sharing: Any,
 ) -> tuple[Figure, list[list[Axes]]]:
     """Return a figure with a row of panels under each title. Its margins are fixed, since layout engines are slow."""
     top, bottom, between = 0.7, 0.5, 1.05
@@ -60,7 +66,7 @@ def grid(
         "top": 1 - top / height,
         "bottom": bottom / height,
         "hspace": between / panel_inches,
-        "wspace": 0.12,
+        "wspace": wspace,
     }
     rows = figure.subplots(len(titles), columns, squeeze=False, gridspec_kw=spacing, **sharing).tolist()
     for title, row in zip(titles, rows, strict=True):

@@ -78,7 +78,7 @@ def test_a_dry_run_counts_the_tokens_and_what_is_stored(small, finished, tmp_pat
 )
 def test_a_mistake_exits_2_and_leaves_results_alone(rebe, config, copied, settings, message):
     before = {path: path.read_bytes() for path in copied.rglob("*") if path.is_file()}
-    code, _, error = rebe("sweep", config, "--out", copied, *(f"--set={one}" for one in settings))
+    code, _, error = rebe("sweep", config, "--out", copied, *(f"--set={setting}" for setting in settings))
     assert (code, message in error, "hunter2" in error) == (2, True, False), error
     assert {path: path.read_bytes() for path in copied.rglob("*") if path.is_file()} == before
 

@@ -38,7 +38,7 @@ def random_sample(seed, rows=60, groups=3):
 
 
 def assessed(*samples):
-    return assess(samples, [signed_gaps(one) for one in samples]).gaps
+    return assess(samples, [signed_gaps(seed) for seed in samples]).gaps
 
 
 def every_relabelling(rows, blocks):
@@ -118,8 +118,10 @@ def test_seeds_with_the_same_rows_are_permuted_alike(rows):
 def test_weighted_gaps_match_a_loop(seed):
     rows = random_sample(seed, rows=25)
     found = weighted_gaps(rows.counts())
-    for name, family in signed_gaps(rows).items():
-        sizes = [abs(one.value) / np.sqrt(sum(1 / n for n in one.rows)) for one in family.differences if all(one.rows)]
+    for name, signed in signed_gaps(rows).items():
+        sizes = [
+            abs(diff.value) / np.sqrt(sum(1 / n for n in diff.rows)) for diff in signed.differences if all(diff.rows)
+        ]
         assert found[name] == pytest.approx(max(sizes, default=np.nan), nan_ok=True)
 
 
@@ -133,9 +135,9 @@ def test_p_is_the_sign_tests_for_pairs():
 
 @given(st.integers(0, 10_000), st.integers(1, 80), st.integers(2, 4))
 def test_estimates_hang_together(seed, rows, groups):
-    one = random_sample(seed, rows, groups)
-    for name, gap in assessed(one)["worst"].items():
-        assert gap.value == pytest.approx(float(GAPS[name](one.counts())), nan_ok=True)
+    drawn = random_sample(seed, rows, groups)
+    for name, gap in assessed(drawn)["worst"].items():
+        assert gap.value == pytest.approx(float(GAPS[name](drawn.counts())), nan_ok=True)
         if np.isnan(gap.value):
             assert np.isnan(gap).all()
         else:
@@ -149,20 +151,20 @@ def test_deviations_are_those_of_leaving_a_cluster_out():
 
     def differences(kept):
         signed = signed_gaps(replace(rows, group=np.where(kept, rows.group, -1)).with_a_group())
-        return [one for family in signed.values() for one in family.differences]
+        return [diff for gap in signed.values() for diff in gap.differences]
 
     whole = differences(rows.row >= 0)
     assert len(whole) == 3 * (1 + 9)
     for cluster in range(12):
-        for one, without in zip(whole, differences(rows.cluster != cluster), strict=True):
-            assert one.deviations[one.clusters == cluster].sum() == pytest.approx(one.value - without.value)
+        for diff, without in zip(whole, differences(rows.cluster != cluster), strict=True):
+            assert diff.deviations[diff.clusters == cluster].sum() == pytest.approx(diff.value - without.value)
 
 
 def test_copies_within_a_cluster_add_no_certainty():
     rows = random_sample(2, rows=400, groups=2)
     copies = [np.tile(column, 25) for column in (rows.group, rows.label, rows.prediction)]
     clustered, independent = sample(*copies, cluster=np.tile(rows.cluster, 25)), sample(*copies)
-    once, many, wrongly = (assessed(one)["worst"]["avg_gf"] for one in (rows, clustered, independent))
+    once, many, wrongly = (assessed(case)["worst"]["avg_gf"] for case in (rows, clustered, independent))
     assert many.high == pytest.approx(once.high)
     assert wrongly.high - wrongly.value < (once.high - once.value) / 2
 
@@ -189,8 +191,8 @@ def test_dependence_follows_the_shared_clusters():
 @given(st.integers(0, 10_000), st.sampled_from([compare_mean, compare_worst]))
 def test_a_comparison_reverses_with_its_order(seed, compare):
     first = [random_sample(seed + i, rows=150, groups=2) for i in range(2)]
-    second = [replace(one, prediction=np.where(one.row % 3, one.label, one.prediction)) for one in first]
-    ours, theirs = ([signed_gaps(one)["max_tg"] for one in run] for run in (first, second))
+    second = [replace(seed, prediction=np.where(seed.row % 3, seed.label, seed.prediction)) for seed in first]
+    ours, theirs = ([signed_gaps(seed)["max_tg"] for seed in run] for run in (first, second))
     forward, backward = compare(ours, theirs), compare(theirs, ours)
     low, high = forward.interval(0.05)
     assert (-high, -low) == pytest.approx(backward.interval(0.05))
@@ -199,7 +201,7 @@ def test_a_comparison_reverses_with_its_order(seed, compare):
 
 def test_one_flip_in_one_wording_does_not_promise_a_quick_verdict():
     pair = sample([0, 1], [0, 0], [0, 1], "within-set", matched_set=[0, 0])
-    ours, theirs = (signed_gaps(one)["max_tg"] for one in (pair, replace(pair, prediction=pair.label)))
+    ours, theirs = (signed_gaps(case)["max_tg"] for case in (pair, replace(pair, prediction=pair.label)))
     assert decide({"gap": compare_worst([ours], [theirs])})["gap"].growth > 1000
 
 
