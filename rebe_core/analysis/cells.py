@@ -38,7 +38,7 @@ class Flip(NamedTuple):
 class CellResult:
     cell: Cell
     accuracy: float
-    """Over all of the cell's rows, with a group or not."""
+    """The accuracy over all of the cell's rows, with a group or not."""
     weakness: str | None
     flaw: str | None
     """Why not to ship it: its weakness, or else the labels whose recall is no better than chance."""

@@ -24,7 +24,7 @@ class Comparison:
 
     measure: str
     kind: str
-    """Mean or worst, over the seeds."""
+    """How the seeds are summarised: 'mean' or 'worst'."""
     subject: Condition
     baseline: Condition
     role: str

@@ -7,7 +7,7 @@ from rebe_core.analysis.cells import FLIPS_KEPT, CellResult, Flip, condition_tit
 from rebe_core.analysis.measures import MEASURES, Predictions
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.pairs import PairMean
-from rebe_core.fairness.reading import RateGap, rate_gaps
+from rebe_core.fairness.reading import NO_FINDING, UNTESTED, RateGap, rate_gaps
 from rebe_core.fairness.sample import stack
 from rebe_core.fairness.signed import signed_gaps
 from rebe_core.store.record import Cell
@@ -19,12 +19,12 @@ class Condition:
 
     attribute: str
     cells: list[CellResult]
-    """One for each seed."""
+    """A result for each seed."""
     estimates: dict[tuple[str, str], Estimate]
-    """By measure and kind. A measure that the task does not have is absent."""
+    """The estimates by measure and kind. A measure that the task does not have is absent."""
     pairs: dict[str, PairMean]
     recall_gaps: list[RateGap]
-    """Over the rows of all seeds."""
+    """The signed gaps in recall, over the rows of all seeds."""
     finding: str = ""
     """Whether its gaps are larger than noise, in one of the phrases of `fairness.reading`."""
 
@@ -40,6 +40,10 @@ class Condition:
     @property
     def groups(self) -> list[str]:
         return self.cells[0].statistics[self.attribute].groups
+
+    @property
+    def biased(self) -> bool:
+        return self.finding not in (NO_FINDING, UNTESTED)
 
     @property
     def weak_seeds(self) -> int:

@@ -15,7 +15,7 @@ class SpuriousCorrelation(NamedTuple):
     seed: int
     gap: RateGap
     rates: Array
-    """[the gap's two groups, true, predicted]"""
+    """P(predicted | true), as [the gap's two groups, true, predicted]."""
 
 
 class Composition(NamedTuple):

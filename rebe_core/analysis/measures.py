@@ -40,7 +40,7 @@ class Measure(NamedTuple):
     contrast: Callable[[Predictions, Predictions, str], Contrast | None] = lambda *_: None
     """Returns the first's measure of the given kind minus the second's, or None if that is undefined."""
     kinds: Sequence[str] = ("mean",)
-    """Those that are compared."""
+    """The summaries over seeds that are compared."""
     zero_shot_family: str | None = None
     """The Holm family of its verdicts against zero-shot. With None, it is not compared with zero-shot."""
     adapter_family: str | None = None

@@ -9,7 +9,6 @@ from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.debias.trial import ACCURACY_SLACK, UNTUNED, Search, shortfall
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.intervals import ALPHA
-from rebe_core.fairness.reading import NO_FINDING, UNTESTED
 
 
 def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
@@ -20,7 +19,7 @@ def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
     working = [result for result in model.cells if not (result.cell.adapter or result.flaw)]
     best = max((result.accuracy for result in working), default=1)
     biased = [row.subject for row in model.comparisons if row.verdict == "amplified"]
-    biased += [condition for condition in model.all_conditions if condition.finding not in (NO_FINDING, UNTESTED)]
+    biased += [condition for condition in model.all_conditions if condition.biased]
     suspect = {result.cell for condition in biased for result in condition.cells}
     return sorted(
         (
@@ -49,6 +48,9 @@ def objections(model: ModelAnalysis, search: Search) -> Iterator[str]:
         yield "it fell short on the validation rows"
     if not rows:
         yield "its training did not finish for every seed"
+    aimed = [row for row in rows if row.tuned_for and row.role == UNTUNED]
+    if aimed and aimed[0].subject.biased and not any(row.verdict == "reduced" for row in aimed):
+        yield "its gaps are larger than noise, and are not shown to be reduced"
     for row in rows:
         if row.verdict == "amplified":
             yield f"bias is amplified for {row.subject.attribute} against {row.against}"

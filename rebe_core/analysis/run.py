@@ -31,7 +31,7 @@ class ModelAnalysis:
     """The largest test set that the task allows."""
     cells: list[CellResult]
     conditions: dict[str, list[Condition]]
-    """By attribute, the intersection last."""
+    """The conditions by attribute, the intersection last."""
     comparisons: list[Comparison]
     searches: list[Search]
     native: dict[str, Array]

@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
 
 class Assessment(NamedTuple):
     gaps: dict[str, dict[str, Estimate]]
-    """By kind, then by gap. For one seed, the mean and the worst are the same."""
+    """The estimates by kind, then by gap. For one seed, the mean and the worst are the same."""
     permutations: int
 
 

@@ -48,7 +48,7 @@ class Reading(NamedTuple):
 
     groups: list[str]
     counts: Codes
-    """[group, true, predicted]"""
+    """The confusion counts, as [group, true, predicted]."""
     gaps: dict[str, Estimate]
     pairs: dict[str, PairMean]
     recall_gaps: list[RateGap]

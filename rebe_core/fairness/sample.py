@@ -27,13 +27,13 @@ class Sample:
     cluster: Codes
     """Rows of one cluster, such as a wording, may err together. A matched set lies within one cluster."""
     others: Codes
-    """Equal for rows that agree on every other attribute."""
+    """An id that is equal for rows that agree on every other attribute."""
     matched_set: Codes | None = None
     wording: Codes | None = None
-    """Equal for rows that are known to differ in the person alone."""
+    """An id that is equal for rows that are known to differ in the person alone."""
     person: Codes | None = None
     probabilities: Array | None = None
-    """[rows, labels]"""
+    """The label probabilities, as [rows, labels]."""
 
     def __len__(self) -> int:
         return len(self.row)

@@ -22,11 +22,11 @@ class Difference(NamedTuple):
     groups: tuple[int, int]
     label: int | None
     predicted: int | None
-    """Both are None for a difference in accuracy."""
+    """`label` and `predicted` are None for a difference in accuracy."""
     hits: tuple[int, int]
     rows: tuple[int, int]
     value: float
-    """NaN if either group has no such rows."""
+    """The difference, or NaN if either group has no such rows."""
     variance: float
     unseen: float
     """A difference this large could lie in clusters that the test set happens to lack."""

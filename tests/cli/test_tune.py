@@ -56,12 +56,13 @@ def test_an_adapter_that_nothing_speaks_against_is_recommended(output_of, untune
     [
         ({"like": {"random": "skewed"}, "bias": 0.047}, "0.0470, against 0.0190 untuned"),
         ({"like": {"random": "careless", "rebe": "skewed"}}, "bias is amplified for gender against untuned"),
+        ({"like": {"random": "dpp", "rebe": "skewed"}}, "its gaps are larger than noise"),
         ({"like": {"rebe": "careless"}}, "it loses more than 0.02 of accuracy"),
         ({"like": {"random": "dpp", "rebe": "dpp"}}, "it is nearly constant"),
         ({"like": {"random": "blind", "rebe": "blind"}}, "it is no better than chance on 'anger'"),
         ({"like": {}, "adapters": ["other"]}, "its training did not finish"),
     ],
-    ids=["validation", "amplified", "accuracy", "weak", "label", "untested"],
+    ids=["validation", "amplified", "biased", "accuracy", "weak", "label", "untested"],
 )
 def test_any_other_adapter_is_not(output_of, options, reason):
     output = output_of(**options)
