@@ -26,6 +26,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         heads = item.path.stem in ("test_autoscaling", "test_processes")
         item.add_marker(pytest.mark.xdist_group("heads" if heads else str(item.path.relative_to(item.config.rootpath))))
+        if "shared_ray" in item.fixturenames or item.path.stem in (
+            "test_autoscaling",
+            "test_processes",
+            "test_stopping",
+        ):
+            item.add_marker(pytest.mark.ray)
     items.sort(key=lambda item: item.get_closest_marker("xdist_group").args != ("heads",))  # The slowest start first.
 
 

@@ -64,9 +64,7 @@ def test_an_actor_that_stalls_is_replaced(shared_ray, small, tmp_path):
     assert ((tmp_path / "stalled").exists(), scored.outputs.shape) == (True, (24, 4))
 
 
-def test_a_bug_in_a_training_is_raised_and_not_blamed_on_the_trial_or_the_memory(
-    shared_ray, plan_of, tmp_path
-):
+def test_a_bug_in_a_training_is_raised_and_not_blamed_on_the_trial_or_the_memory(shared_ray, plan_of, tmp_path):
     plan = plan_of()
     queue, updates = iter([plan.new_trial(plan.searches[0], 0, [])]), []
     with pytest.raises(RuntimeError, match=r"(?s)training\.py.*KeyError"):

@@ -1,0 +1,85 @@
+"""An experimental condition: one model, selector, k and adapter, over its seeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rebe_core.analysis.cells import FLIPS_KEPT, CellResult, Flip, condition_title
+from rebe_core.analysis.measures import MEASURES, Predictions
+from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.pairs import PairMean
+from rebe_core.fairness.reading import NO_FINDING, UNTESTED, RateGap, rate_gaps
+from rebe_core.fairness.sample import stack
+from rebe_core.fairness.signed import signed_gaps
+from rebe_core.store.record import Cell
+
+
+@dataclass(kw_only=True, eq=False)
+class Condition:
+    """A condition's statistics for one attribute."""
+
+    attribute: str
+    cells: list[CellResult]
+    """A result for each seed."""
+    estimates: dict[tuple[str, str], Estimate]
+    """The estimates by measure and kind. A measure that the task does not have is absent."""
+    pairs: dict[str, PairMean]
+    recall_gaps: list[RateGap]
+    """The signed gaps in recall, over the rows of all seeds."""
+    finding: str = ""
+    """Whether its gaps are larger than noise, in one of the phrases of `fairness.reading`."""
+
+    @property
+    def cell(self) -> Cell:
+        """The first seed's cell, whose selector, k and adapter are those of all."""
+        return self.cells[0].cell
+
+    @property
+    def title(self) -> str:
+        return condition_title(self.cell.selector, self.cell.k, self.cell.adapter)
+
+    @property
+    def groups(self) -> list[str]:
+        return self.cells[0].statistics[self.attribute].groups
+
+    @property
+    def biased(self) -> bool:
+        return self.finding not in (NO_FINDING, UNTESTED)
+
+    @property
+    def weak_seeds(self) -> int:
+        return sum(result.weakness is not None for result in self.cells)
+
+    def estimate(self, measure: str, kind: str = "mean") -> Estimate:
+        return self.estimates.get((measure, kind), Estimate())
+
+    def per_seed(self, measure: str) -> list[float]:
+        """Return each seed's accuracy, gap or mean over pairs."""
+        if measure == "accuracy":
+            return [result.accuracy for result in self.cells]
+        seeds = (result.statistics[self.attribute] for result in self.cells)
+        return [(seed.gaps[measure] if measure in seed.gaps else seed.pairs[measure]).value for seed in seeds]
+
+    def flips(self) -> list[Flip]:
+        """Return the flipped pairs, of any seed, whose probabilities are furthest apart."""
+        flips = (flip for result in self.cells for flip in result.flips[self.attribute])
+        return sorted(flips, reverse=True)[:FLIPS_KEPT]
+
+
+def summarise(attribute: str, labels: Sequence[str], cells: list[CellResult], predictions: Predictions) -> Condition:
+    """Return the condition whose seeds are `cells`, without its finding, which depends on the other conditions."""
+    pooled = signed_gaps(stack(predictions.samples)[0], keep_deviations=False)["max_tg"]
+    return Condition(
+        attribute=attribute,
+        cells=cells,
+        estimates={
+            (name, kind): estimate
+            for name, measure in MEASURES.items()
+            for kind, estimate in measure.estimate(predictions).items()
+        },
+        pairs=predictions.pairs,
+        recall_gaps=rate_gaps(pooled, cells[0].statistics[attribute].groups, labels),
+    )
+
+
+def zero_shot_of(conditions: Sequence[Condition]) -> Condition | None:
+    return next((condition for condition in conditions if not condition.cell.k and not condition.cell.adapter), None)
