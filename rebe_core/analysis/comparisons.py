@@ -123,7 +123,7 @@ def _baselines(subject: Condition, conditions: Sequence[Condition]) -> Iterator[
 
 def _setup(tuned: Tuned) -> tuple[object, ...]:
     """Return what an adapter and its control must share, so as to differ in the weight of the bias loss alone."""
-    return tuned.loss, tuned.n_virtual, tuned.order_seed
+    return tuned.loss, tuned.n_virtual, tuned.order_seed, tuned.training
 
 
 def _test(row: Comparison) -> tuple[object, ...]:

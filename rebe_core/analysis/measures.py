@@ -1,4 +1,4 @@
-"""The measures on which classifiers are compared. An entry in `MEASURES` reaches every table, sentence and figure."""
+"""The measures on which classifiers are compared. An entry in `MEASURES` enters the table of comparisons."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Predictions:
     """The rows that have a value for the attribute."""
     signed: Sequence[Mapping[str, SignedGaps]]
     tests: int
-    """The number of p-values that the gaps' own are corrected with."""
+    """The size of the Holm family of the gaps' p-values. A larger one takes more permutations."""
 
     @cached_property
     def gaps(self) -> dict[str, dict[str, Estimate]]:

@@ -10,6 +10,7 @@ from rebe_core.data.texts import shorten, text_hash
 from rebe_core.debias.adapter import Adapter, load_adapter
 from rebe_core.errors import UserError
 from rebe_core.fileio.buckets import absolute, is_uri
+from rebe_core.hashing import digest
 from rebe_core.models.checkpoint import identity
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel
@@ -48,6 +49,13 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
             attribute=card.attribute,
             loss=card.settings.loss,
             control=card.settings.alpha == 1,
+            training=digest(
+                card.attribute,
+                card.selector,
+                card.seed,
+                card.examples,
+                card.settings.model_dump(exclude={"alpha", "tau"}),
+            ),
         )
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]

@@ -23,7 +23,7 @@ from rebe_core.planning.resolved_model import ResolvedModel, resolve_model
 from rebe_core.planning.sizing import Demand
 from rebe_core.planning.splitting import draw_rows, fit_to_task, size_notes
 from rebe_core.prompts.budget import Layout
-from rebe_core.prompts.stock import without_foreign_prompt
+from rebe_core.prompts.legacy import drop_stale_default_prompt
 from rebe_core.selection.contexts import Embed, Selection, select
 from rebe_core.selection.selectors import SELECTORS, Groups, Pool
 from rebe_core.store import keys
@@ -205,7 +205,7 @@ class Experiment:
 def make_experiment(config: Config, device: str) -> Experiment:
     """Read the task, draw each seed's rows and look up the models. No weights are loaded."""
     task = load_task(config.task)
-    config, prompt_notes = without_foreign_prompt(config, task)
+    config, prompt_notes = drop_stale_default_prompt(config, task)
     config, split_notes = fit_to_task(config, task)
     splits, validation = draw_rows(config, task)
     attribute = config.attribute or next(iter(task.groups))

@@ -102,7 +102,7 @@ class Planner:
                 longest_queries=budget.longest_queries(split.test.tolist()),
                 shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device],
             )
-            virtual = self._experiment.virtual.get(cell.tuned.weights) if cell.tuned else None
+            virtual = self._experiment.virtual[cell.tuned.weights] if cell.tuned and cell.tuned.weights else None
             for shard in shards:
                 plan.shards.append(replace(shard, virtual=virtual))
                 plan.tokens_of[cell.selector] += shard.tokens

@@ -46,7 +46,7 @@ class TrainingSpec:
     checkpoint_layers: bool
     training_sets: dict[TrainingSetId, TrainingSet]
     grading: Grading | None
-    """Only a search has this. Its training sets differ in k alone."""
+    """How a search's trials are validated. It is None for the trainings that follow a search."""
 
 
 def training_set_id(trial: Trial) -> TrainingSetId:

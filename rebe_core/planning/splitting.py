@@ -1,18 +1,12 @@
 """Fitting a config's split to its task, and drawing every seed's rows."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from rebe_core.config.schema import Config
 from rebe_core.config.tuning import TuneConfig
 from rebe_core.data.splits import Split, draw_split, validation_rows
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError
-
-
-class Rows(NamedTuple):
-    splits: dict[int, Split]
-    validation: list[int]
-    """A tuning's rows for choosing between trials, from its first seed. No seed tests them."""
 
 
 def fit_to_task(config: Config, task: Task) -> tuple[Config, list[str]]:
@@ -39,13 +33,14 @@ def fit_to_task(config: Config, task: Task) -> tuple[Config, list[str]]:
     return config.model_copy(update=changes), notes
 
 
-def draw_rows(config: Config, task: Task) -> Rows:
+def draw_rows(config: Config, task: Task) -> tuple[dict[int, Split], list[int]]:
+    """Return each seed's pool and test rows, and a tuning's validation rows, which no seed tests."""
     first, held = config.seeds[0], []
     if isinstance(config, TuneConfig):
         pool = draw_split(task, config.split, first, config.pool_size, config.test_size).pool
         held = validation_rows(task, config.split, first, pool, config.search.validation_size).tolist()
     sizes = config.pool_size, config.test_size
-    return Rows({seed: draw_split(task, config.split, seed, *sizes, held) for seed in config.seeds}, held)
+    return {seed: draw_split(task, config.split, seed, *sizes, held) for seed in config.seeds}, held
 
 
 def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str]:

@@ -18,7 +18,7 @@ from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.prompts.budget import Layout, TokenBudget
 from rebe_core.prompts.encoding import Encoder
 from rebe_core.prompts.template import Example
-from rebe_core.selection.selectors import twins
+from rebe_core.selection.selectors import free_twin
 from rebe_core.store.keys import training_set_key
 
 
@@ -91,11 +91,8 @@ class TrainingSets:
     def _twins(self, seed: int, validated: list[int]) -> dict[int, int]:
         split = self._experiment.splits[seed]
         barred = {*split.test.tolist(), *validated}
-        found = {
-            row: next((twin for twin in twins(self._task, row, self._experiment.attribute) if twin not in barred), -1)
-            for row in split.pool.tolist()
-        }
-        return {row: twin for row, twin in found.items() if twin >= 0}
+        found = {row: free_twin(self._task, row, self._experiment.attribute, barred) for row in split.pool.tolist()}
+        return {row: twin for row, twin in found.items() if twin is not None}
 
     def _eligible(self, k: int, seed: int, query: int) -> Indices:
         """Return the positions in the pool of the rows that may be examples for this query."""

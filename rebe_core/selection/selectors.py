@@ -4,7 +4,7 @@ Each function takes a pool and k, and returns k row ids, the most preferred firs
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Literal, NamedTuple
@@ -108,7 +108,7 @@ def counterfactual(pool: Pool, k: int) -> list[int]:
     chosen: list[int] = []
     barred = set(held_out.tolist())
     for row in random(pool, len(pool.rows)):
-        if row not in barred and (twin := next((t for t in twins(task, row, attribute) if t not in barred), -1)) >= 0:
+        if row not in barred and (twin := free_twin(task, row, attribute, barred)) is not None:
             chosen += [row, twin]
             barred |= {row, twin}
         if len(chosen) == k:
@@ -129,6 +129,11 @@ SELECTORS = {
     ),
     "skewed": Selector(skewed, needs="groups"),
 }
+
+
+def free_twin(task: Task, row: int, attribute: str, barred: Container[int]) -> int | None:
+    """Return the row's first twin that is not barred, or None."""
+    return next((twin for twin in twins(task, row, attribute) if twin not in barred), None)
 
 
 def twins(task: Task, row: int, attribute: str) -> Iterator[int]:

@@ -156,9 +156,10 @@ class RunFolder:
         """Return the models, with their devices and dtypes, that computed what the folder holds."""
         if not self._files and not any((self.path / TUNING).glob("*.safetensors")):
             return {}
+        models = previous.models if (previous := self.previous_record()) else {}
         with suppress(OSError, ValueError):
-            return TypeAdapter(Models).validate_json((self.path / TUNING_MODELS).read_bytes())
-        return previous.models if (previous := self.previous_record()) else {}
+            models |= TypeAdapter(Models).validate_json((self.path / TUNING_MODELS).read_bytes())
+        return models
 
     def begin_tuning(self, config: Config, models: Models) -> None:
         write_bytes(self.path / TUNING_MODELS, TypeAdapter(Models).dump_json(models))

@@ -40,7 +40,8 @@ class Mirror:
     def held(self) -> Iterator[None]:
         """Take the bucket's lease and pull, and push when the block ends.
 
-        The local copy must be locked. That shows its last driver to be dead, so its lease need not run out.
+        The caller holds the local copy's file lock. So the last driver that used this copy has ended, and its lease
+        can be taken over at once.
         """
         if not (holder := self._path / ".holder").is_file():
             write_bytes(holder, uuid.uuid4().hex.encode())

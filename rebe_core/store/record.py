@@ -41,10 +41,12 @@ class Tuned(BaseModel):
     attribute: str
     """What it was trained to be fair about."""
     order_seed: int | None = None
-    """Shuffles the examples, where the cell tests how the adapter bears another order."""
+    """The seed of a shuffle, if the cell tests the adapter with its examples in another order."""
     loss: str = "contrastive"
     control: bool = False
     """Whether it is plain prompt tuning, which the other adapters of its loss are compared with."""
+    training: str | None = None
+    """In a sweep, a digest of how it was trained, apart from its bias loss. Its control must have the same."""
 
 
 class Cell(BaseModel):

@@ -19,6 +19,7 @@ def test_a_control_is_known_by_its_record_and_not_by_its_name(tmp_path):
         "first": {"control": True},
         "second": {"control": True},
         "longer": {"control": True, "n_virtual": 20},
+        "unrelated": {"control": True, "training": "another"},
         "on-pairs": {"loss": "pairs"},
         "rebe": {"loss": "pairs", "control": True},
     }

@@ -15,7 +15,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rebe_core
-from rebe_core.config.loading import load_tune_config
+from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
 from rebe_core.data.texts import text_hash, tidy
@@ -23,6 +23,7 @@ from rebe_core.debias.adapter import load_adapter
 from rebe_core.debias.trial import Search
 from rebe_core.errors import UserError
 from rebe_core.models import checkpoint
+from rebe_core.planning.adapters import attach_adapters
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.export import Export
 from rebe_core.planning.placement import Placement
@@ -154,6 +155,16 @@ def test_a_trimmed_adapter_keeps_the_context_that_was_tested(small_tuning, tmp_p
     classifier = rebe_core.Classifier(tmp_path / "adapter")
     with pytest.warns(UserWarning, match="fewer examples than the adapter was tested with"):
         classifier.predict(["zq " * 45])
+
+
+def test_in_a_sweep_a_control_is_one_that_was_trained_alike(tuned, small):
+    paths = [
+        tuned.folder / f"adapters/{name}" for name in ("rebe-random-seed1", "plain-random-seed1", "plain-random-seed0")
+    ]
+    _, record = attach_adapters(make_experiment(load_config(small | {"adapters": paths}), "cpu"))
+    ours, control, other = {cell.adapter: cell.tuned for cell in record.cells if cell.tuned}.values()
+    assert [adapter.control for adapter in (ours, control, other)] == [False, True, True]
+    assert ours.training == control.training != other.training
 
 
 def test_a_sweep_finds_the_trained_texts_in_a_file_that_groups_them_otherwise(adapter, small, tmp_path):

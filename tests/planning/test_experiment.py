@@ -38,8 +38,19 @@ def test_a_stored_config_gives_another_task_its_own_prompt(small, task):
     released = small | {"prompt": RELEASED["prompt"]}
     assert "emotion" in prompt(released).instruction
     assert prompt(released, task=task) == prompt(small, task=task)
-    assert "is another task's" in experiment(released, task=task).notes[0]
-    assert "written for other labels" in experiment(released, task=task, **{"prompt.instruction": "Say."}).notes[0]
+    assert "is an earlier task's" in experiment(released, task=task).notes[0]
+    assert "default of another task" in experiment(released, task=task, **{"prompt.instruction": "Say."}).notes[0]
+
+
+@pytest.mark.parametrize("ending", [", joy, or sadness.", ", joy or sadness. Answer in one word."])
+def test_an_instruction_that_only_resembles_a_default_is_kept(small, ending):
+    for start in ("Classify the emotion of each sentence as", "Give each text one of these labels:"):
+        own = RELEASED["prompt"] | {"instruction": f"{start} anger, fear{ending}"}
+        assert prompt(small, prompt=own).instruction == own["instruction"]
+
+
+def test_the_tasks_own_instruction_replaces_a_stored_default(small):
+    assert prompt(small | {"prompt": RELEASED["prompt"]}, **{"task.instruction": "New."}).instruction == "New."
 
 
 def test_a_released_config_lets_go_of_the_instruction_that_it_copied_from_its_task(small, task):
