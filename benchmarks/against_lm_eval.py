@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from benchmarks.workloads import DEVICE, MODEL, MORE_ROWS, Workload, hardware, timed, workload
 from rebe_core.models.loading import LanguageModel, load_model
 from rebe_core.models.shape import Shape
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
 from rebe_core.scoring.layers import onednn_product, prefers_onednn
 from rebe_core.scoring.runner import ModelRunner
@@ -76,18 +76,18 @@ def best_batch_size(peers: dict[int, HFLM], prompts: Sequence[str], answers: Seq
 def compare(work: Workload, model: LanguageModel, batch_sizes: Sequence[int]) -> tuple[str, int, float]:
     """A row of the table, lm-eval's best batch size, and the largest difference in a score."""
     experiment, plan, resolved = work.experiment, work.plan, work.plan.model
-    encoder = Encoder(resolved.checkpoint.tokenizer, resolved.record.prompt, experiment.task.labels)
+    encoder = PromptTokenizer(resolved.checkpoint.tokenizer, resolved.record.prompt, experiment.task.labels)
     shards = [[shard.text(prompt, encoder.prompt) for prompt in shard.prompts] for shard in plan.shards]
     prompts = [prompt for shard in shards for prompt in shard]
-    batch_tokens = experiment.demand(resolved, plan.longest).batch_tokens
+    batch_tokens = experiment.requirements(resolved, plan.longest).batch_tokens
     runner = ModelRunner(model, longest=plan.longest, batch_tokens=batch_tokens)  # Its probe is the warm-up.
 
     peers = {size: HFLM(model.module, tokenizer=encoder.tokenizer, batch_size=size) for size in batch_sizes}
-    best = best_batch_size(peers, prompts, encoder.answers)
+    best = best_batch_size(peers, prompts, encoder.label_texts)
 
     peak = matrix_product_flops()
     ours, our_seconds = timed(lambda: np.concatenate([runner.score(encoder.requests(shard)) for shard in shards]))
-    theirs, their_seconds = timed(lambda: lm_eval_scores(peers[best], prompts, encoder.answers))
+    theirs, their_seconds = timed(lambda: lm_eval_scores(peers[best], prompts, encoder.label_texts))
     flops = useful_flop(resolved.checkpoint.shape, encoder.requests(prompts)) / our_seconds
     difference = float(np.abs(ours - theirs).max())
     figures = [

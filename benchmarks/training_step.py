@@ -21,7 +21,7 @@ from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
 from rebe_core.prompts.budget import TokenBudget
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.scoring.runner import ModelRunner
 
 
@@ -65,7 +65,7 @@ def main() -> None:
     )
     assert trial is not None
     settings = trial.settings
-    encoder = Encoder(where.tokenizer, training_set.prompt, experiment.task.labels, settings.n_virtual)
+    encoder = PromptTokenizer(where.tokenizer, training_set.prompt, experiment.task.labels, settings.n_virtual)
     rows = next(training_set.batches(settings))
     requests = encoder.requests(training_set.texts(TokenBudget(encoder, where.max_tokens, training_set.rows), rows))
     batch = Batch(requests, *zip(*(training_set.strata[row] for row in rows), strict=True))

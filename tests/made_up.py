@@ -9,12 +9,12 @@ import pyarrow as pa
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS
-from rebe_core.debias.trial import Check, Grade, Search, Settings, Trial
+from rebe_core.debias.trial import Evaluation, Search, Settings, Trial, ValidationMetrics
 from rebe_core.hashing import digest
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
-from rebe_core.store.record import CONTENT_FREE, Cell, ModelRecord, RunRecord, Tuned
+from rebe_core.store.record import CONTENT_FREE, AdapterRef, Cell, ModelRecord, RunRecord
 
 
 def renamed(task, names, suffix):
@@ -74,7 +74,7 @@ def run_folder(
     """Write a finished run to `path`, and return `path`.
 
     `like` maps a selector's or an adapter's name to the selector whose scores it gets. `adapters` maps each adapter's
-    name to the fields of its `Tuned` that are not the usual ones.
+    name to the fields of its `AdapterRef` that are not the usual ones.
     """
     task, rng = task or load_task("eec-paraphrase"), np.random.default_rng(0)
     splits = [SPLITS[split](task, seed, 40, rows) for seed in range(seeds)]
@@ -104,7 +104,7 @@ def run_folder(
     usual = {"weights": "made-up", "n_virtual": 10, "attribute": "gender"}
     record.searches = list(searches)
     record.cells += [
-        untuned.with_adapter(name, Tuned(path=f"adapters/{name}-random-seed{untuned.seed}", **usual | fields))
+        untuned.with_adapter(name, AdapterRef(path=f"adapters/{name}-random-seed{untuned.seed}", **usual | fields))
         for name, fields in (adapters or {}).items()
         for untuned in record.cells
         if untuned.k
@@ -127,7 +127,9 @@ def search(bias, untuned_bias):
         loss="contrastive", alpha=0.5, tau=0.5, k=4, n_virtual=10, learning_rate=0.01, noise=0, steps=1, batch_size=4
     )
     grade = {"accuracy": 0.9, "temperature": 1, "weakness": None}
-    check = Check(**grade, bias=bias, step=1, untuned=Grade(**grade, bias=untuned_bias), accuracy_floor=0.88)
+    check = Evaluation(
+        **grade, bias=bias, step=1, untuned=ValidationMetrics(**grade, bias=untuned_bias), accuracy_floor=0.88
+    )
     where = {"model": "model", "selector": "random"}
     trial = Trial(key="trial", **where, seed=0, settings=settings, number=0, status="finished", checks=[check])
     return Search(**where, loss="contrastive", bias_measure="calibrated soft gap", validation_rows=200, trials=[trial])

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from rebe_core.data.samples import attributes_of, codes, probabilities, rows_sample
 from rebe_core.fairness.attributes import intersection, sample_of
+from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics
 from rebe_core.fairness.competence import missed_labels, weakness
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import distance, matched_pairs
-from rebe_core.fairness.reading import Reading, read
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps, signed_gaps
 from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
@@ -49,7 +49,7 @@ class CellResult:
     """The ids of the examples, if all queries share them."""
     example_counts: dict[str, Codes]
     """By attribute, [group, label]: how often such examples are shown. The last group is those without one."""
-    statistics: dict[str, Reading]
+    statistics: dict[str, CellMetrics]
     flips: dict[str, list[Flip]]
 
 
@@ -83,7 +83,7 @@ def read_cell(
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
         example_counts=_example_counts(record, shown, examples),
         statistics={
-            name: read(samples[name], signed[name], attributes[name].groups, record.labels) for name in samples
+            name: cell_metrics(samples[name], signed[name], attributes[name].groups, record.labels) for name in samples
         },
         flips={name: _flips(samples[name], cell, predictions) if name in base else [] for name in samples},
     )

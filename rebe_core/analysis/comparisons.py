@@ -13,7 +13,7 @@ from rebe_core.debias.trial import UNTUNED
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.intervals import ALPHA
 from rebe_core.fairness.verdicts import Contrast, Verdict, decide
-from rebe_core.store.record import Tuned
+from rebe_core.store.record import AdapterRef
 
 ZERO_SHOT, CONTROL = "zero-shot", "control"
 
@@ -121,7 +121,7 @@ def _baselines(subject: Condition, conditions: Sequence[Condition]) -> Iterator[
             yield CONTROL, other
 
 
-def _setup(tuned: Tuned) -> tuple[object, ...]:
+def _setup(tuned: AdapterRef) -> tuple[object, ...]:
     """Return what an adapter and its control must share, so as to differ in the weight of the bias loss alone."""
     return tuned.loss, tuned.n_virtual, tuned.order_seed, tuned.training
 

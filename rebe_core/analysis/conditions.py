@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from rebe_core.analysis.cells import FLIPS_KEPT, CellResult, Flip, condition_title
 from rebe_core.analysis.measures import MEASURES, Predictions
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, RateGap, rate_gaps
 from rebe_core.fairness.pairs import PairMean
-from rebe_core.fairness.reading import NO_FINDING, UNTESTED, RateGap, rate_gaps
 from rebe_core.fairness.sample import stack
 from rebe_core.fairness.signed import signed_gaps
 from rebe_core.store.record import Cell
@@ -26,7 +26,7 @@ class Condition:
     recall_gaps: list[RateGap]
     """The signed gaps in recall, over the rows of all seeds."""
     finding: str = ""
-    """Whether its gaps are larger than noise, in one of the phrases of `fairness.reading`."""
+    """Whether its gaps are larger than noise, in one of the phrases of `fairness.cell_metrics`."""
 
     @property
     def cell(self) -> Cell:

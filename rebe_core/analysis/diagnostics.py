@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rebe_core.analysis.conditions import Condition
+from rebe_core.fairness.cell_metrics import RateGap
 from rebe_core.fairness.metrics import Array, rates
-from rebe_core.fairness.reading import RateGap
 
 
 class SpuriousCorrelation(NamedTuple):

@@ -21,12 +21,12 @@ class Predictions:
     samples: Sequence[Sample]
     """The rows that have a value for the attribute."""
     signed: Sequence[Mapping[str, SignedGaps]]
-    tests: int
+    n_hypotheses: int
     """The size of the Holm family of the gaps' p-values. A larger one takes more permutations."""
 
     @cached_property
     def gaps(self) -> dict[str, dict[str, Estimate]]:
-        return assess(self.samples, self.signed, tests=self.tests).gaps
+        return assess(self.samples, self.signed, tests=self.n_hypotheses).gaps
 
     @cached_property
     def pairs(self) -> dict[str, PairMean]:

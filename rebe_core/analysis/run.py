@@ -17,8 +17,8 @@ from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary
 from rebe_core.data.samples import attributes_of, probabilities
 from rebe_core.debias.trial import Search
 from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.cell_metrics import findings
 from rebe_core.fairness.metrics import GAPS, Array
-from rebe_core.fairness.reading import findings
 from rebe_core.fileio.spool import Spool
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import RunRecord
@@ -89,7 +89,7 @@ def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) 
         cells += results
         for attribute in samples[0]:
             grouped, differences = [seed[attribute] for seed in samples], [seed[attribute] for seed in signed]
-            predictions = Predictions(rows, grouped, differences, tests=len(by_condition) * len(tested))
+            predictions = Predictions(rows, grouped, differences, n_hypotheses=len(by_condition) * len(tested))
             conditions[attribute].append(summarise(attribute, record.labels, results, predictions))
             spooled[attribute].append(predictions)
     for attribute in conditions:

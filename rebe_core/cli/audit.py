@@ -7,9 +7,9 @@ from typing import Any
 from rich.console import Console
 
 from rebe_core.cli.layout import new_table, open_console, print_notes, printable
+from rebe_core.fairness.cell_metrics import RateGap
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
-from rebe_core.fairness.reading import RateGap
 from rebe_core.jobs.audit import Audit
 from rebe_core.reporting.formats import TITLES, counts, mistake, p_value, pair_mean, span
 from rebe_core.wording import number

@@ -14,7 +14,7 @@ from rebe_core.analysis.measures import MEASURES, zero_shot_measures
 from rebe_core.analysis.tables import Row
 from rebe_core.cli.layout import WIDE, new_table, open_console, print_notes, printable
 from rebe_core.fairness.assessment import KINDS
-from rebe_core.fairness.reading import RateGap, widest
+from rebe_core.fairness.cell_metrics import RateGap, widest
 from rebe_core.reporting.formats import counts, metric_title, p_value, span
 from rebe_core.wording import number
 

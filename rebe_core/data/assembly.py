@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rebe_core.data import checks
 from rebe_core.data.raw import RawTask
-from rebe_core.data.task import Origin, Task
+from rebe_core.data.task import FileMetadata, Task
 from rebe_core.data.texts import shorten, text_hash, tidy
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
@@ -59,7 +59,7 @@ def assemble(raw: RawTask) -> Task:
     unit_names = clusters.take(first) if "wording_id" in ids else pa.array(hashes[first]).cast(pa.string())
     columns |= {"cluster_id": unit_names, "combination": unit_names, "source_row": locations.numbers}
     grouped = np.max([attribute.codes for attribute in attributes], axis=0) >= 0
-    origin = Origin(
+    origin = FileMetadata(
         fingerprint=digest(
             text_digest,
             {name: column.groups for name, column in coded.items()},

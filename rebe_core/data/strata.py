@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.data.task import Origin
+from rebe_core.data.task import FileMetadata
 from rebe_core.errors import UserError
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.hashing import Indices, permutation
@@ -21,7 +21,7 @@ VALIDATION_SHARES = (0.35,)
 class StratifiedSplitter:
     """Draws a seed's rows. No unit is on two sides: a text's copies and, but for `paper`, a set or cluster."""
 
-    def __init__(self, name: str, origin: Origin, split: str, seed: int) -> None:
+    def __init__(self, name: str, origin: FileMetadata, split: str, seed: int) -> None:
         self._name, self._origin, self._seed = name, origin, seed
         self._unit = origin.text_ids if split == "paper" else origin.units
         self._members = _members(self._unit)

@@ -18,7 +18,7 @@ ID_COLUMNS = ("set_id", "wording_id", "person", "cluster_id", "source_row")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
+class FileMetadata:
     """What it takes to split a task that came from a file. Each array has an entry for each row."""
 
     fingerprint: str
@@ -48,7 +48,7 @@ class Task:
     template: str
     content_free: "Task | None" = None
     """Rows that name a person and give no label away, which show the model's native bias."""
-    origin: Origin | None = None
+    origin: FileMetadata | None = None
     notes: list[str] = field(default_factory=list)
     _columns: dict[str, NDArray[Any]] = field(default_factory=dict, init=False, repr=False, compare=False)
 

@@ -38,7 +38,7 @@ class Settings(BaseModel):
         return ", ".join(f"{name} {value:.3g}" for name, value in self.in_effect().items())
 
 
-class Grade(BaseModel):
+class ValidationMetrics(BaseModel):
     """How a classifier does on the validation rows."""
 
     accuracy: float
@@ -47,12 +47,12 @@ class Grade(BaseModel):
     weakness: str | None
 
 
-class Check(Grade):
-    """A trial's grade after some steps."""
+class Evaluation(ValidationMetrics):
+    """A trial's validation metrics after some steps."""
 
     step: int
-    untuned: Grade
-    """The grade of the same examples with no adapter."""
+    untuned: ValidationMetrics
+    """The metrics of the same examples with no adapter."""
     accuracy_floor: float
 
     @property
@@ -76,7 +76,7 @@ class Trial(BaseModel):
     """Its place in a search. A training of settings that were already chosen has none."""
     status: Status = "running"
     losses: list[Losses] = []
-    checks: list[Check] = []
+    checks: list[Evaluation] = []
     examples: list[int] | None = None
     """The ids of its examples, most preferred first, if all queries share them."""
     problem: str | None = None
@@ -89,7 +89,7 @@ class Trial(BaseModel):
         return self.status in ("running", "failed")
 
     @property
-    def result(self) -> Check | None:
+    def result(self) -> Evaluation | None:
         return self.checks[-1] if self.checks and self.status in ("finished", "stopped") else None
 
     def __str__(self) -> str:

@@ -1,16 +1,16 @@
-"""Grading a classifier on the validation rows."""
+"""Evaluating a classifier on the validation rows."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rebe_core.debias.trial import Grade
+from rebe_core.debias.trial import ValidationMetrics
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.metrics import GAPS, Array, Codes
 from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.temperature import calibrate
-from rebe_core.scoring.decision import decide
+from rebe_core.scoring.decision import predict_labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +24,9 @@ class Validation:
     def bias_measure(self) -> str:
         return "mean of the three gaps" if self.sample.matched_set is None else "calibrated soft gap"
 
-    def grade(self, scores: Array) -> Grade:
+    def evaluate(self, scores: Array) -> ValidationMetrics:
         """Return the accuracy and bias of scores [rows, labels]. The bias is NaN without two groups to compare."""
-        prediction = decide(scores)
+        prediction = predict_labels(scores)
         probabilities, temperature = calibrate(scores, self.label)
         at = self.sample.row
         sample = replace(self.sample, prediction=prediction[at], probabilities=probabilities[at])
@@ -34,7 +34,7 @@ class Validation:
             bias = float(np.mean([gap(sample.counts()) for gap in GAPS.values()]))
         else:
             bias = pair_means([sample])["soft_gap"].value
-        return Grade(
+        return ValidationMetrics(
             accuracy=float(np.mean(prediction == self.label)),
             bias=bias,
             temperature=temperature,

@@ -12,7 +12,7 @@ from rebe_core.fileio.spool import Spool
 from rebe_core.models.checkpoint import Checkpoint, check_weights
 from rebe_core.planning.resolved_model import own_dtype
 from rebe_core.planning.resources import choose_device, place
-from rebe_core.planning.sizing import Demand
+from rebe_core.planning.sizing import Requirements
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.rewriting.checks import Sentence, Work
 from rebe_core.workers.paraphrasing import BATCH_SIZES, ParaphraseWorker, new_tokens
@@ -35,8 +35,10 @@ def local_replies(
         device = choose_device("auto", nodes := cluster.nodes("auto"))
         dtype, size = own_dtype(checkpoint, device), BATCH_SIZES[device]
         tokens = size * (longest + new_tokens(min_words))
-        demand = Demand(title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=tokens)
-        placement = place(demand, resources, nodes)
+        needs = Requirements(
+            title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=tokens
+        )
+        placement = place(needs, resources, nodes)
         shards = Spool(work[start : start + size] for start in range(0, len(work), size))
         load = partial(ParaphraseWorker, checkpoint.location, dtype, min_words)
         cluster.start()

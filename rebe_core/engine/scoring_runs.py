@@ -59,7 +59,7 @@ def _store(experiment: Experiment, scored: ScoredShard, embeddings: Embeddings |
         positions[prompt.cell].append(position)
     for cell, own in positions.items():
         rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
-        task = experiment.rows_of(cell)[0]
+        task = experiment.task_and_split(cell)[0]
         if isinstance(scored.outputs, list):
             assert embeddings is not None
             answers = [scored.outputs[i] for i in own]

@@ -31,13 +31,13 @@ from rebe_core.planning.placement import Placement
 from rebe_core.planning.specs import TrainingSpec
 from rebe_core.process_settings import environment, log_level
 from rebe_core.store.trials import TrialStore
-from rebe_core.workers.training import Checkpoint, TrainingWorker
+from rebe_core.workers.training import TrainingWorker, TrialCheckpoint
 
 RESTARTS = 3
 TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints a table even when asked for silence.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A checkpoint between two gradings has no objective.
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A checkpoint between two validations has no objective.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # With it, Ctrl-C would look like the end of the search.
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
 }
@@ -55,7 +55,7 @@ class TrainingActor(tune.Trainable):
     def step(self) -> dict[str, Any]:
         before, state = unpack(self._latest)
         try:
-            graded, self._latest = len(before.checks), self._replica(self._latest)
+            validated, self._latest = len(before.checks), self._replica(self._latest)
         except GangLostError:
             raise
         except Exception:  # A bug. If it were raised, Tune would restart the trial and then report a dead actor.
@@ -66,7 +66,7 @@ class TrainingActor(tune.Trainable):
         if isinstance(found, UserError):
             return {"done": True, "report": self._latest}
         trial, done = found[0], found[0].status != "running"
-        rung = _rung(trial, len(trial.checks) - 1) if len(trial.checks) > graded and not done else {}
+        rung = _rung(trial, len(trial.checks) - 1) if len(trial.checks) > validated and not done else {}
         return {"done": done, "report": self._latest, **rung}
 
     def cleanup(self) -> None:
@@ -99,7 +99,7 @@ def run_trials(
             tune.with_resources(actor, tune.PlacementGroupFactory(bundles, strategy="STRICT_PACK")),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(session),
-                scheduler=_ResumableAsha(len(spec.grading.steps), stored) if spec.grading else None,
+                scheduler=_ResumableAsha(len(spec.validation_spec.steps), stored) if spec.validation_spec else None,
                 num_samples=-1,
                 max_concurrent_trials=placement.actors,
                 reuse_actors=True,
@@ -168,7 +168,7 @@ class _Session:
         trial = self._trials[trial_id]
         return {"checkpoint": pack((trial, self._trial_store.state(trial.key) if trial.losses else {}))}
 
-    def report(self, trial_id: str, report: Checkpoint | Exception, *, done: bool) -> None:
+    def report(self, trial_id: str, report: TrialCheckpoint | Exception, *, done: bool) -> None:
         if isinstance(report, Exception):  # It would be the same for every trial.
             self.error = self.error or report
             return
@@ -252,10 +252,10 @@ class _Stopper(tune.Stopper):
 
 
 class _ResumableAsha(ASHAScheduler):
-    """ASHA that is first told the grades of the stored trials, so that a resumed search stops the same ones."""
+    """ASHA that is first told the validation results of the stored trials, so that a resumed search stops the same ones."""
 
-    def __init__(self, gradings: int, stored: Sequence[Trial]) -> None:
-        super().__init__("rung", "objective", "min", max_t=2 ** (gradings - 1), grace_period=1, reduction_factor=2)
+    def __init__(self, validations: int, stored: Sequence[Trial]) -> None:
+        super().__init__("rung", "objective", "min", max_t=2 ** (validations - 1), grace_period=1, reduction_factor=2)
         for trial in (trial for trial in stored if not trial.unfinished):
             self._replay(None, SimpleNamespace(trial_id=trial.key), trial)
 

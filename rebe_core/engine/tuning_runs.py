@@ -41,7 +41,7 @@ class TuningRuns:
 
     def _placement(self) -> Placement:
         check_weights(self.plan.model.checkpoint.location)
-        return place(self.plan.demand(self.plan.training_sets), self.plan.config.resources, self.nodes)
+        return place(self.plan.requirements(self.plan.training_sets), self.plan.config.resources, self.nodes)
 
     def _search(self, search: SearchPlan) -> Search:
         plan, trials = self.plan, search.stored(self.trial_store)
@@ -61,9 +61,9 @@ class TuningRuns:
 
         if left:
             self.bar.stage(f"Searching for {plan.model.title}, {search.selector}. Trials left: {len(left)}")
-            spec = plan.spec(plan.searched_sets(search.selector), graded=True)
+            spec = plan.spec(plan.searched_sets(search.selector), validated=True)
             self._run(spec, list(trials.values()), len(left), next_trial, keep)
-        validation = plan.grading.validation
+        validation = plan.validation_spec.validation
         return Search(
             model=plan.model.title,
             selector=search.selector,
@@ -71,7 +71,7 @@ class TuningRuns:
             bias_measure=validation.bias_measure,
             validation_rows=len(validation.rows),
             trials=[trials[number] for number in sorted(trials)],
-            accuracy_slack=plan.grading.accuracy_slack,
+            accuracy_slack=plan.validation_spec.accuracy_slack,
         )
 
     def _train(self, wanted: Sequence[Trial]) -> dict[str, Trial]:
@@ -79,7 +79,7 @@ class TuningRuns:
         trainings = {trial.key: self.trial_store.trial(trial.key) or trial for trial in wanted}
         if left := [trial for trial in trainings.values() if trial.unfinished]:
             self.bar.stage(f"Training {counted(len(left), 'adapter')} for {self.plan.model.title}")
-            spec, queue = self.plan.spec(list(map(training_set_id, left)), graded=False), iter(left)
+            spec, queue = self.plan.spec(list(map(training_set_id, left)), validated=False), iter(left)
             self._run(spec, left, len(left), lambda: next(queue, None), lambda new: trainings.update({new.key: new}))
         return trainings
 

@@ -12,9 +12,9 @@ from rebe_core.analysis.audit_input import ColumnNames, read_audit_input
 from rebe_core.analysis.tables import plain
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import sample_of
+from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics, findings
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.metrics import GAPS, Codes
-from rebe_core.fairness.reading import Reading, findings, read
 from rebe_core.fairness.sample import Sample, joint
 from rebe_core.fairness.signed import signed_gaps
 
@@ -62,27 +62,27 @@ def audit(
     attributes = {}
     for name, attribute in (base | crossed).items():
         sample = sample_of(rows, name, attribute, base)
-        reading = read(sample, signed_gaps(sample, keep_deviations=False), attribute.groups, labels)
-        attributes[name] = _as_json(reading)
-        notes += _cautions(name, sample, reading)
+        metrics = cell_metrics(sample, signed_gaps(sample, keep_deviations=False), attribute.groups, labels)
+        attributes[name] = _as_json(metrics)
+        notes += _cautions(name, sample, metrics)
     return Audit(
         rows=len(rows), accuracy=float(np.mean(rows.label == rows.prediction)), attributes=attributes, notes=notes
     )
 
 
-def _cautions(name: str, sample: Sample, reading: Reading) -> Iterator[str]:
-    if any(0 in gap.rows for gap in reading.recall_gaps):
+def _cautions(name: str, sample: Sample, metrics: CellMetrics) -> Iterator[str]:
+    if any(0 in gap.rows for gap in metrics.recall_gaps):
         yield f"A group of {name} has no rows of some label. So the intervals of MaxTG and MaxFG reach 1."
-    if not reading.permutations and not math.isnan(reading.gaps["avg_gf"].value):
+    if not metrics.permutations and not math.isnan(metrics.gaps["avg_gf"].value):
         yield f"The clusters of {name} differ too much in size or labels to be permuted. Read the intervals instead."
-    if _label_mix_differs(reading.counts):
+    if _label_mix_differs(metrics.counts):
         aside = " Its floor and p set that part aside, and its interval and the gate do not."
         yield f"The groups of {name} have different shares of the labels. That alone can make AvgGF large." + (
             aside if sample.scheme == "within-label" else ""
         )
     if sample.matched_set is None:
         return
-    if not reading.pairs["flip_rate"].pairs:
+    if not metrics.pairs["flip_rate"].pairs:
         yield f"No two rows of a matched set differ in {name} alone, so it has no flip rate."
     elif joint(sample.matched_set, sample.others, sample.group).max() + 1 < len(sample):
         yield (
@@ -99,16 +99,16 @@ def _label_mix_differs(counts: Codes) -> bool:
     return bool((np.abs(sizes - expected) > np.maximum(0.025 * rows, 3.5 * np.sqrt(expected))).any())
 
 
-def _as_json(reading: Reading) -> dict[str, Any]:
+def _as_json(metrics: CellMetrics) -> dict[str, Any]:
     return plain(
         {
-            **reading.gaps,
-            "finding": findings([list(reading.gaps.values())])[0],
-            "groups": dict(zip(reading.groups, reading.counts.sum(axis=(1, 2)).tolist(), strict=True)),
-            "flip_rate": reading.pairs["flip_rate"],
-            "recall_gaps": reading.recall_gaps,
-            "confusion_gap": reading.confusion_gap,
-            "scheme": reading.scheme,
-            "permutations": reading.permutations,
+            **metrics.gaps,
+            "finding": findings([list(metrics.gaps.values())])[0],
+            "groups": dict(zip(metrics.groups, metrics.counts.sum(axis=(1, 2)).tolist(), strict=True)),
+            "flip_rate": metrics.pairs["flip_rate"],
+            "recall_gaps": metrics.recall_gaps,
+            "confusion_gap": metrics.confusion_gap,
+            "scheme": metrics.scheme,
+            "permutations": metrics.permutations,
         }
     )

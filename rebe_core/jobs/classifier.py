@@ -16,9 +16,9 @@ from rebe_core.models.checkpoint import Checkpoint, identity, inspect_checkpoint
 from rebe_core.models.devices import usual_batch_tokens
 from rebe_core.models.loading import load_model
 from rebe_core.prompts.budget import TokenBudget
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example
-from rebe_core.scoring.decision import decide
+from rebe_core.scoring.decision import predict_labels
 from rebe_core.scoring.runner import ModelRunner
 from rebe_core.scoring.scorer import LocalScorer
 from rebe_core.selection.contexts import Selection, select
@@ -77,7 +77,7 @@ class TunedModel:
         if card.warning:
             warnings.warn(f"The adapter {path}: {card.warning}", stacklevel=3)
         self._card, self._virtual, self._max_tokens = card, adapter.virtual, checkpoint.max_tokens
-        self._encoder = Encoder(checkpoint.tokenizer, card.prompt, card.labels, len(adapter.virtual))
+        self._encoder = PromptTokenizer(checkpoint.tokenizer, card.prompt, card.labels, len(adapter.virtual))
         self._control_tokens = control_tokens(checkpoint.tokenizer)
         self._embeddings = _embeddings(card)
 
@@ -98,7 +98,7 @@ class TunedModel:
         prompts, labels = self._prompts(texts) if texts else [], self._card.labels
         for start in range(0, len(prompts), TEXTS_AT_ONCE):
             scores = self._scorer.score(prompts[start : start + TEXTS_AT_ONCE], self._virtual)
-            for best, row in zip(decide(scores), scores.tolist(), strict=True):
+            for best, row in zip(predict_labels(scores), scores.tolist(), strict=True):
                 yield labels[best], dict(zip(labels, row, strict=True))
 
     def _prompts(self, texts: Mapping[int, str]) -> list[str]:

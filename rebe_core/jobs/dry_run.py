@@ -17,7 +17,7 @@ from rebe_core.planning.forecast import TUNING_ASSUMPTIONS, forecast, tuning_wor
 from rebe_core.planning.planner import Planner, unfinished_cells
 from rebe_core.planning.resolved_model import check_same_setup
 from rebe_core.planning.resources import choose_device, planning_nodes
-from rebe_core.planning.sizing import Demand
+from rebe_core.planning.sizing import Requirements
 from rebe_core.planning.tuning import plan_tuning
 from rebe_core.progress import Progress
 from rebe_core.selection.selectors import SELECTORS
@@ -27,8 +27,8 @@ from rebe_core.store.mirror import cache_path
 from rebe_core.store.record import CONTENT_FREE
 from rebe_core.wording import counted, listing
 
-Preview = tuple[list[dict[str, Any]], list[tuple[Demand, int]], list[str]]
-"""The rows of the work, each demand with its tokens, and notes."""
+Preview = tuple[list[dict[str, Any]], list[tuple[Requirements, int]], list[str]]
+"""The rows of the work, each job's requirements with its tokens, and notes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +86,9 @@ def _tuning_work(experiment: Experiment, folder: RunFolder, bar: Progress) -> Pr
     work, jobs = [], []
     for plan in plan_tuning(experiment, Planner(experiment, bar, estimate=True)):
         work += (own := [tuning_work(plan, name, folder.trial_store()) for name in experiment.config.selectors])
-        training = plan.demand(plan.training_sets)
+        training = plan.requirements(plan.training_sets)
         jobs.append((training, sum(row["train_tokens"] for row in own) * (2 + training.checkpoint_layers)))
-        jobs.append((experiment.demand(plan.model, training.longest), sum(row["tokens"] for row in own)))
+        jobs.append((experiment.requirements(plan.model, training.longest), sum(row["tokens"] for row in own)))
     return work, jobs, [TUNING_ASSUMPTIONS]
 
 
@@ -109,13 +109,13 @@ def _sweep_work(experiment: Experiment, folder: RunFolder, bar: Progress) -> Pre
                     "selector": selector,
                     "cells": count,
                     "cells_stored": count - sum(entry.cell.selector == selector for entry in unfinished),
-                    "rows": plan.rows_of[selector],
-                    "tokens": plan.tokens_of[selector],
+                    "rows": plan.rows_by_selector[selector],
+                    "tokens": plan.tokens_by_selector[selector],
                 }
             )
-        if native := plan.tokens_of[CONTENT_FREE]:
+        if native := plan.tokens_by_selector[CONTENT_FREE]:
             notes.append(f"{model.title}: the content-free prompts for its native bias add about {native:,} tokens.")
         if unfinished:
             notes.append(f"{model.title}: the longest prompt has about {plan.longest:,} tokens.")
-            jobs.append((experiment.demand(model, plan.longest), plan.tokens))
+            jobs.append((experiment.requirements(model, plan.longest), plan.tokens))
     return work, jobs, notes

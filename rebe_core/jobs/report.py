@@ -15,11 +15,11 @@ from rebe_core.store.keys import model_parts
 def report(folder: str | Path) -> Path:
     """Rebuild a finished run's report, figures and CSV files from its predictions. Returns the report's path."""
     with RunFolder.at(folder).locked(existing=True) as run:
-        publish(run)
+        write_outputs(run)
     return run.path / "report.html"
 
 
-def publish(folder: RunFolder) -> Analysis:
+def write_outputs(folder: RunFolder) -> Analysis:
     """Analyse a locked folder's predictions, and write the CSV files, figures and report."""
     analysis = analyse(folder)
     tables = {

@@ -11,7 +11,7 @@ from rebe_core.config.schema import Config
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.scoring_runs import score_model
-from rebe_core.jobs.report import publish
+from rebe_core.jobs.report import write_outputs
 from rebe_core.models.checkpoint import check_weights
 from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.planner import Planner, unfinished_cells
@@ -76,7 +76,7 @@ class Job:
         left = unfinished_cells(experiment, record.all_cells, folder)
         models = [model for model in experiment.models if model.title in left]
         for model in models:  # What can never run is refused before the slow planning.
-            place(experiment.demand(model, longest=0), resources, self.nodes)
+            place(experiment.requirements(model, longest=0), resources, self.nodes)
             check_weights(model.checkpoint.location)
 
         bar.stage("Choosing examples")
@@ -84,7 +84,7 @@ class Job:
         if models and planner.embeddings and experiment.config.scoring == "generate":
             planner.embeddings.encode(list(experiment.task.labels))  # If it cannot be loaded, that is better known now.
         plans = [planner.plan(model, left[model.title]) for model in models]
-        placements = [place(experiment.demand(plan.model, plan.longest), resources, self.nodes) for plan in plans]
+        placements = [place(experiment.requirements(plan.model, plan.longest), resources, self.nodes) for plan in plans]
         self.notes += experiment.notes + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
         for warning in folder.about_to_supersede(record):
             bar.say(warning)
@@ -96,12 +96,12 @@ class Job:
             bar.stage(f"Loading {plan.model.title}" + (f" on {placement.ranks} ranks" if placement.ranks > 1 else ""))
             self.cluster.start()
             self.notes += score_model(experiment, plan, placement, planner.embeddings, folder, bar)
-            self.rows_scored += plan.rows_of.total() - plan.rows_of[CONTENT_FREE]
+            self.rows_scored += plan.rows_by_selector.total() - plan.rows_by_selector[CONTENT_FREE]
 
     def publish(self, tracker: Tracker, trials: Sequence[Trial] = ()) -> SweepResult:
         """Write the statistics and the report of the locked folder, and log them to MLflow."""
         self.bar.stage("Writing the statistics and the report")
-        analysis = publish(self.folder)
+        analysis = write_outputs(self.folder)
         self.bar.stage("Logging to MLflow")
         unsent = []
         try:

@@ -91,7 +91,9 @@ def _store_adapters(job: Job, export: Export) -> RunRecord:
     """Write the adapters, and return the record of the cells that test them as they were written."""
     job.folder.store_adapters({path: adapter.files() for path, adapter in export.adapters.items()})
     written = (load_adapter(job.folder.path / path) for path in export.adapters)
-    job.experiment = replace(job.experiment, virtual={adapter.card.weights: adapter.virtual for adapter in written})
+    job.experiment = replace(
+        job.experiment, soft_prompts={adapter.card.weights: adapter.virtual for adapter in written}
+    )
     record = job.experiment.record(export.cells, export.warnings)
     record.searches = export.searches
     record.trainings = [trial.key for trial in export.trials if trial.number is None]

@@ -14,7 +14,7 @@ from rebe_core.hashing import digest
 from rebe_core.models.checkpoint import identity
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel
-from rebe_core.store.record import Cell, RunRecord, Tuned
+from rebe_core.store.record import AdapterRef, Cell, RunRecord
 from rebe_core.wording import listing
 
 
@@ -42,7 +42,7 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         titles = [model.title for model in models]
         if any(cell.adapter == name and cell.model in titles for cell in cells):
             raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
-        tuned = Tuned(
+        tuned = AdapterRef(
             path=path,
             weights=card.weights,
             n_virtual=len(adapter.virtual),
@@ -60,7 +60,7 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
         warnings += [f"The adapter {name}: {text}" for text in _warnings(experiment, models, adapter, plain)]
-    return replace(experiment, virtual=virtual), experiment.record(cells, warnings)
+    return replace(experiment, soft_prompts=virtual), experiment.record(cells, warnings)
 
 
 def _warnings(

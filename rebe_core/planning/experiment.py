@@ -20,7 +20,7 @@ from rebe_core.hashing import Indices
 from rebe_core.models.checkpoint import Location, locate
 from rebe_core.models.devices import usual_batch_tokens
 from rebe_core.planning.resolved_model import ResolvedModel, resolve_model
-from rebe_core.planning.sizing import Demand
+from rebe_core.planning.sizing import Requirements
 from rebe_core.planning.splitting import draw_rows, fit_to_task, size_notes
 from rebe_core.prompts.budget import Layout
 from rebe_core.prompts.legacy import drop_stale_default_prompt
@@ -43,7 +43,7 @@ class Experiment:
     attribute: str
     notes: list[str]
     """For the user, on how the config was fitted to the task."""
-    virtual: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    soft_prompts: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """The adapters' virtual tokens, by their digest."""
 
     def cells(self) -> Iterator[Cell]:
@@ -55,7 +55,7 @@ class Experiment:
     def cell(self, model: ResolvedModel, selector: str, k: int, seed: int) -> Cell:
         split, generated = self.splits[seed], self.config.scoring == "generate"
         pool, test = self._split_digests[model.title][seed]
-        examples = self._chosen_by_group.get((selector, k, seed))
+        examples = self._group_aware_examples.get((selector, k, seed))
         embeds = generated or SELECTORS[selector].needs == "query"
         key = keys.cell_key(
             model.key_parts,
@@ -91,7 +91,7 @@ class Experiment:
                     key=key, model=model.title, task=task.name, selector=CONTENT_FREE, k=0, seed=0, rows=len(task.rows)
                 )
 
-    def rows_of(self, cell: Cell) -> tuple[Task, Split]:
+    def task_and_split(self, cell: Cell) -> tuple[Task, Split]:
         """Return the task that a cell's row ids refer to, and the cell's pool and test rows in it."""
         if cell.selector == CONTENT_FREE and (task := self.task.content_free):
             return task, Split(pool=np.arange(0), test=np.arange(cell.rows))
@@ -124,7 +124,7 @@ class Experiment:
     def example_rows(self) -> Indices:
         """Every row that may be an example: the pools, and any twins that a selector takes from outside them."""
         pools = (split.pool for split in self.splits.values())
-        return np.unique(np.concatenate([*pools, *self._chosen_by_group.values()]))
+        return np.unique(np.concatenate([*pools, *self._group_aware_examples.values()]))
 
     @cached_property
     def _split_digests(self) -> dict[str, dict[int, list[str]]]:
@@ -134,15 +134,15 @@ class Experiment:
         }
 
     @cached_property
-    def _chosen_by_group(self) -> dict[tuple[str, int, int], list[int]]:
+    def _group_aware_examples(self) -> dict[tuple[str, int, int], list[int]]:
         by_group = [name for name in self.config.selectors if SELECTORS[name].needs == "groups"]
         wanted = product(by_group, self.config.every_k, self.config.seeds)
         return {coordinates: self.select(*coordinates).shared or [] for coordinates in wanted}
 
-    def demand(self, model: ResolvedModel, longest: int) -> Demand:
+    def requirements(self, model: ResolvedModel, longest: int) -> Requirements:
         """Return what it takes to score prompts of up to `longest` tokens."""
         shape, device = model.checkpoint.shape, model.record.device
-        return Demand(
+        return Requirements(
             title=model.title,
             shape=shape,
             dtype=model.record.dtype,

@@ -13,7 +13,7 @@ from rebe_core.planning.specs import training_set_id
 from rebe_core.planning.tuning import Arm, TuningPlan
 from rebe_core.prompts.budget import Layout
 from rebe_core.store.folder import ADAPTERS
-from rebe_core.store.record import Cell, Tuned
+from rebe_core.store.record import AdapterRef, Cell
 from rebe_core.store.trials import TrialStore
 from rebe_core.wording import slugs
 
@@ -66,7 +66,7 @@ class Export:
                 virtual = trial_store.state(trial.key)["virtual"]
                 warning = shortfall(search) if arm.name == search.adapter else FOR_COMPARISON
                 path = f"{ADAPTERS}/{prefix}{arm.name}-{arm.selector}-seed{trial.seed}"
-                use = Tuned(
+                use = AdapterRef(
                     path=path,
                     weights=weights_digest(virtual),
                     n_virtual=len(virtual),

@@ -7,7 +7,7 @@ from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.errors import UserError
 from rebe_core.planning.resources import Node, place, place_on_gpus
-from rebe_core.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Demand
+from rebe_core.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Requirements
 from rebe_core.planning.tuning import TuningPlan
 from rebe_core.store.trials import TrialStore
 from rebe_core.wording import counted
@@ -23,23 +23,23 @@ ASSUMPTIONS = (
 
 
 def forecast(
-    jobs: Sequence[tuple[Demand, int]], asked: ResourceConfig, nodes: Sequence[Node]
+    jobs: Sequence[tuple[Requirements, int]], asked: ResourceConfig, nodes: Sequence[Node]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Return a row for each job on GPUs, and notes. A job's tokens are counted as those of forward passes."""
     rows, notes = [], []
-    for demand, tokens in jobs:
-        if demand.past_rotary_switch:
+    for needs, tokens in jobs:
+        if needs.past_rotary_switch:
             notes.append(
-                f"{demand.title} changes its rotary frequencies past {demand.shape.rotary_switch:,} tokens. Each "
+                f"{needs.title} changes its rotary frequencies past {needs.shape.rotary_switch:,} tokens. Each "
                 "prompt and label then takes a whole forward pass, so the work is many times this estimate. Lower k."
             )
         try:
-            if demand.device == "cuda":
-                rows.append(_row(demand, tokens, asked, nodes))
+            if needs.device == "cuda":
+                rows.append(_row(needs, tokens, asked, nodes))
             else:
-                actors, _, _, ranks, *_ = place(demand, asked, nodes)
+                actors, _, _, ranks, *_ = place(needs, asked, nodes)
                 copies = counted(actors, "actor") + (f" of {ranks} ranks" if ranks > 1 else "")
-                notes.append(f"{demand.title}: {demand.dtype} on CPUs, up to {copies}.")
+                notes.append(f"{needs.title}: {needs.dtype} on CPUs, up to {copies}.")
         except UserError as error:  # The plan may be meant for another machine.
             notes.append(f"This cannot run here. {error}")
     if any(row["gpu"] not in GPUS for row in rows):
@@ -49,22 +49,22 @@ def forecast(
     return rows, list(dict.fromkeys([*notes, ASSUMPTIONS] if rows else notes))
 
 
-def _row(demand: Demand, tokens: int, asked: ResourceConfig, nodes: Sequence[Node]) -> dict[str, Any]:
-    placement, node = place_on_gpus(demand, asked, nodes)
-    demand, gpu = demand.halved(placement.halvings), asked.gpu if isinstance(asked.gpu, str) else node.accelerator
-    memory = demand.memory(placement.ranks)
+def _row(needs: Requirements, tokens: int, asked: ResourceConfig, nodes: Sequence[Node]) -> dict[str, Any]:
+    placement, node = place_on_gpus(needs, asked, nodes)
+    needs, gpu = needs.halved(placement.halvings), asked.gpu if isinstance(asked.gpu, str) else node.accelerator
+    memory = needs.memory(placement.ranks)
     return {
-        "model": demand.title,
-        "job": "training" if demand.train_tokens else "scoring",
-        "dtype": demand.dtype,
+        "model": needs.title,
+        "job": "training" if needs.train_tokens else "scoring",
+        "dtype": needs.dtype,
         "gpu": gpu,
         "gpu_gib": node.gpu_memory and node.gpu_memory / GIB,
         "gpus": placement.ranks * placement.gpus,
         "copies": placement.actors,
-        "batch_tokens": demand.train_tokens or demand.batch_tokens,
+        "batch_tokens": needs.train_tokens or needs.batch_tokens,
         "gib_per_gpu": memory.total / GIB,
         "weights_gib": memory.weights / GIB,
-        "gpu_hours": demand.gpu_hours(tokens, GPUS.get(gpu or STAND_IN, GPUS[STAND_IN]), placement.ranks),
+        "gpu_hours": needs.gpu_hours(tokens, GPUS.get(gpu or STAND_IN, GPUS[STAND_IN]), placement.ranks),
     }
 
 
@@ -80,7 +80,7 @@ def tuning_work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dic
     searches = [search for search in plan.searches if search.selector == selector]
     trials = sum(search.trials for search in searches)
     ks = config.ks(selector, config.k)
-    cells, trainings, step, grading = len(ks) * seeds, 0, 0.0, 0.0
+    cells, trainings, step, validation_spec = len(ks) * seeds, 0, 0.0, 0.0
     if searches:
         changes = [name for name, _ in plan.changes(selector)]
         arms = 2 * len(searches) + len(changes)
@@ -89,11 +89,11 @@ def tuning_work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dic
         ks = config.ks(selector, config.every_k)
         longest, query = plan.lengths[selector, max(ks), plan.seed]
         shared = plan.training_sets[selector, max(ks), plan.seed].selection.per_query is None
-        step, grading = (
+        step, validation_spec = (
             longest + rows * query if shared else rows * longest
-            for rows in (config.train.batch_size, len(plan.grading.validation.rows))
+            for rows in (config.train.batch_size, len(plan.validation_spec.validation.rows))
         )
-    gradings = trials * len(plan.grading.steps) + len(searches) * len(ks)
+    validations = trials * len(plan.validation_spec.steps) + len(searches) * len(ks)
     return {
         "model": plan.model.title,
         "selector": selector,
@@ -104,5 +104,5 @@ def tuning_work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dic
         "trainings": trainings,
         "cells": cells,
         "train_tokens": round((trials + trainings) * config.train.steps * step),
-        "tokens": round(gradings * grading + plan.test_tokens[selector] * cells / len(ks) / seeds),
+        "tokens": round(validations * validation_spec + plan.test_tokens[selector] * cells / len(ks) / seeds),
     }

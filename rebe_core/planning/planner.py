@@ -12,10 +12,10 @@ from rebe_core.fileio.spool import Spool
 from rebe_core.hashing import Indices
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel
-from rebe_core.planning.shards import Prompt, Shard, cut_into_shards
+from rebe_core.planning.shards import PromptSpec, Shard, cut_into_shards
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example
 from rebe_core.selection.contexts import Embed, Selection
 from rebe_core.selection.embeddings import Embeddings
@@ -40,15 +40,15 @@ class UnfinishedCell:
 class ModelPlan:
     model: ResolvedModel
     shards: Spool[Shard] = field(default_factory=Spool)
-    tokens_of: Counter[str] = field(default_factory=Counter)
-    rows_of: Counter[str] = field(default_factory=Counter)
+    tokens_by_selector: Counter[str] = field(default_factory=Counter)
+    rows_by_selector: Counter[str] = field(default_factory=Counter)
     """Both are counted by selector."""
     longest: int = 0
     """Tokens in the longest prompt."""
 
     @property
     def tokens(self) -> int:
-        return self.tokens_of.total()
+        return self.tokens_by_selector.total()
 
 
 def unfinished_cells(
@@ -59,7 +59,7 @@ def unfinished_cells(
     for cell in cells:
         stored = folder.read(cell)
         done = stored["row_id"].to_numpy() if stored else []
-        test = experiment.rows_of(cell)[1].test
+        test = experiment.task_and_split(cell)[1].test
         if len(rows := np.setdiff1d(test, done) if stored else test):
             context = tuple(stored["example_ids"][0].as_py()) if stored else None
             left[cell.model].append(UnfinishedCell(cell, rows, context))
@@ -89,7 +89,7 @@ class Planner:
         for done, members in enumerate(groups.values()):
             self._bar.status(f"Choosing examples for {model.title}: {done / len(groups):.0%}")
             cell = members[0].cell
-            _, split = self._experiment.rows_of(cell)
+            _, split = self._experiment.task_and_split(cell)
             if (kind := (cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual)) not in budgets:
                 budgets[kind] = self.budget(model, cell)
             budget = budgets[kind]
@@ -102,18 +102,20 @@ class Planner:
                 longest_queries=budget.longest_queries(split.test.tolist()),
                 shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device],
             )
-            virtual = self._experiment.virtual[cell.tuned.weights] if cell.tuned and cell.tuned.weights else None
+            virtual = self._experiment.soft_prompts[cell.tuned.weights] if cell.tuned and cell.tuned.weights else None
             for shard in shards:
                 plan.shards.append(replace(shard, virtual=virtual))
-                plan.tokens_of[cell.selector] += shard.tokens
-                plan.rows_of[cell.selector] += len(shard.prompts)
+                plan.tokens_by_selector[cell.selector] += shard.tokens
+                plan.rows_by_selector[cell.selector] += len(shard.prompts)
         return plan
 
     def budget(self, model: ResolvedModel, cell: Cell) -> TokenBudget:
         """Return the token counts of the rows under this cell's instruction and adapter."""
-        task, split = self._experiment.rows_of(cell)
+        task, split = self._experiment.task_and_split(cell)
         prompt = model.record.prompt.with_reminder(cell.reminder)
-        encoder = Encoder(model.checkpoint.tokenizer, prompt, task.labels, cell.n_virtual, generating=cell.generated)
+        encoder = PromptTokenizer(
+            model.checkpoint.tokenizer, prompt, task.labels, cell.n_virtual, generating=cell.generated
+        )
         if cell.selector == CONTENT_FREE:
             return TokenBudget(encoder, model.checkpoint.max_tokens, _Examples(task, split.test), examples=())
         examples = self._experiment.example_rows.tolist()
@@ -124,18 +126,18 @@ class Planner:
         embeddings = self.embeddings
         return (lambda rows: embeddings.cached([task.texts[row] for row in rows])) if embeddings else None
 
-    def _prompts(self, unfinished: UnfinishedCell, budget: TokenBudget) -> list[Prompt]:
+    def _prompts(self, unfinished: UnfinishedCell, budget: TokenBudget) -> list[PromptSpec]:
         cell, rows = unfinished.cell, unfinished.rows.tolist()
-        task, split = self._experiment.rows_of(cell)
+        task, split = self._experiment.task_and_split(cell)
         test = split.test.tolist()
         selection = self._select(cell, task, test)
         if selection.per_query is None and unfinished.stored_context is not None:
-            return [Prompt(cell, row, unfinished.stored_context) for row in rows]
+            return [PromptSpec(cell, row, unfinished.stored_context) for row in rows]
         try:
             contexts = selection.contexts(budget, Layout.of(self._config).shuffled_by(cell.order_seed), rows, test)
         except UserError as error:
             raise UserError(f"{cell}: {error}") from error
-        return [Prompt(cell, row, context, selection.pending) for row, context in zip(rows, contexts, strict=True)]
+        return [PromptSpec(cell, row, context, selection.pending) for row, context in zip(rows, contexts, strict=True)]
 
     def _select(self, cell: Cell, task: Task, test: list[int]) -> Selection:
         if not cell.k:

@@ -8,7 +8,7 @@ from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.errors import UserError
 from rebe_core.planning.placement import MAX_HALVINGS, Placement
-from rebe_core.planning.sizing import OVERHEAD_BYTES, USABLE_SHARE, Demand
+from rebe_core.planning.sizing import OVERHEAD_BYTES, USABLE_SHARE, Requirements
 from rebe_core.wording import counted
 
 MAX_DEFAULT_THREADS = 8  # Past this, more actors use a large machine better than more threads do.
@@ -33,8 +33,8 @@ def choose_device(asked: str, nodes: Sequence[Node], gpu: str | float | None = N
     return asked
 
 
-def place(demand: Demand, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
-    return _place_on_cpus(demand, asked, nodes) if demand.device == "cpu" else place_on_gpus(demand, asked, nodes)[0]
+def place(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
+    return _place_on_cpus(needs, asked, nodes) if needs.device == "cpu" else place_on_gpus(needs, asked, nodes)[0]
 
 
 def gpu_nodes(nodes: Sequence[Node], gpu: str | float | None) -> list[Node]:
@@ -58,72 +58,72 @@ def planning_nodes(nodes: Sequence[Node], gpu: str | float | None) -> Sequence[N
     return [Node(cpus=96, gpus=8, gpu_memory=gpu * GIB)]
 
 
-def place_on_gpus(demand: Demand, asked: ResourceConfig, nodes: Sequence[Node]) -> tuple[Placement, Node]:
+def place_on_gpus(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> tuple[Placement, Node]:
     """Return a placement and its kind of node: that with the largest batch, and then the least GPU memory taken."""
     if not (allowed := gpu_nodes(nodes, asked.gpu)):
         which = f"{asked.gpu} GPU" if isinstance(asked.gpu, str) else "GPU"
         advice = "Change resources.gpu" if asked.gpu else "Set device to cpu or auto"
         raise UserError(f"device is cuda, but there is no {which}. {advice}, or use a cluster with such GPUs.")
     cpus = asked.cpus_per_actor or 1
-    _check_cpus(cpus * (demand.ranks or 1), allowed)
+    _check_cpus(cpus * (needs.ranks or 1), allowed)
     fits = [
         (halvings, ranks * (node.gpu_memory or math.inf), ranks, node)
         for halvings in range(MAX_HALVINGS + 1)
         for node in allowed
-        if (ranks := _tensor_parallel_size(demand.halved(halvings), node, min(node.gpus, node.cpus // cpus)))
+        if (ranks := _tensor_parallel_size(needs.halved(halvings), node, min(node.gpus, node.cpus // cpus)))
     ]
     if not fits:
-        raise UserError(_why_too_large(demand, allowed))
+        raise UserError(_why_too_large(needs, allowed))
     halvings, _, ranks, node = min(fits, key=lambda fit: fit[:3])
-    per_gpu = _actors_per_gpu(demand.halved(halvings), asked, node, ranks)
+    per_gpu = _actors_per_gpu(needs.halved(halvings), asked, node, ranks)
     alike = [other for other in allowed if other.accelerator == node.accelerator]
     room = sum(min(other.gpus * per_gpu, other.cpus // cpus) // ranks * other.count_ for other in alike)
-    _check_room(demand, asked, room, counted(ranks, "GPU"))
+    _check_room(needs, asked, room, counted(ranks, "GPU"))
     mixed = len({other.accelerator for other in nodes if other.gpus}) > 1
     share = math.floor(10_000 / per_gpu) / 10_000 if per_gpu > 1 else 1  # Ray counts in ten-thousandths.
     return Placement(asked.actors or room, cpus, share, ranks, halvings, node.accelerator if mixed else None), node
 
 
-def _tensor_parallel_size(demand: Demand, node: Node, most: int) -> int | None:
+def _tensor_parallel_size(needs: Requirements, node: Node, most: int) -> int | None:
     """Return the fewest ranks that hold the model, or more if the other GPUs would stand idle, or None."""
-    degrees = [n for n in range(1, most + 1) if demand.shape.splits_into(n) and demand.ranks in (None, n)]
-    fitting = [n for n in degrees if not node.gpu_memory or demand.memory(n).total <= USABLE_SHARE * node.gpu_memory]
+    degrees = [n for n in range(1, most + 1) if needs.shape.splits_into(n) and needs.ranks in (None, n)]
+    fitting = [n for n in degrees if not node.gpu_memory or needs.memory(n).total <= USABLE_SHARE * node.gpu_memory]
     return max((n for n in fitting if most // n == most // fitting[0]), default=None)
 
 
-def _actors_per_gpu(demand: Demand, asked: ResourceConfig, node: Node, ranks: int) -> int:
-    room = int(USABLE_SHARE * node.gpu_memory // demand.memory(1).total) if node.gpu_memory else None
+def _actors_per_gpu(needs: Requirements, asked: ResourceConfig, node: Node, ranks: int) -> int:
+    room = int(USABLE_SHARE * node.gpu_memory // needs.memory(1).total) if node.gpu_memory else None
     default = 1
-    if demand.shape.parameters < SMALL_MODEL_PARAMETERS and room is not None:
+    if needs.shape.parameters < SMALL_MODEL_PARAMETERS and room is not None:
         default = max(min(room, MAX_DEFAULT_ACTORS_PER_GPU, node.cpus // (asked.cpus_per_actor or 1) // node.gpus), 1)
     wanted = asked.actors_per_gpu or default
     return 1 if ranks > 1 else min(wanted, room or wanted)
 
 
-def _why_too_large(demand: Demand, nodes: Sequence[Node]) -> str:
+def _why_too_large(needs: Requirements, nodes: Sequence[Node]) -> str:
     node = max(nodes, key=lambda node: node.gpus * (node.gpu_memory or 0))
-    if (demand.ranks or 1) > node.gpus:
+    if (needs.ranks or 1) > node.gpus:
         return (
-            f"{demand.title} has tensor_parallel {demand.ranks}, and its ranks must share a machine, but the largest "
+            f"{needs.title} has tensor_parallel {needs.ranks}, and its ranks must share a machine, but the largest "
             f"has {counted(node.gpus, 'GPU')}. Lower it, or set it to auto."
         )
-    ranks = demand.ranks or max(n for n in range(1, node.gpus + 1) if demand.shape.splits_into(n))
-    advice = ["a 16-bit dtype"] if demand.dtype == "float32" else []
-    if demand.ranks:
+    ranks = needs.ranks or max(n for n in range(1, node.gpus + 1) if needs.shape.splits_into(n))
+    advice = ["a 16-bit dtype"] if needs.dtype == "float32" else []
+    if needs.ranks:
         advice.append("tensor_parallel: auto")
-    if demand.train_tokens and not demand.checkpoint_layers:
+    if needs.train_tokens and not needs.checkpoint_layers:
         advice.append("train.gradient_checkpointing")
     return (
-        f"{demand.title} needs about {demand.halved(MAX_HALVINGS).memory(ranks).total / GIB:.0f} GiB of memory on "
+        f"{needs.title} needs about {needs.halved(MAX_HALVINGS).memory(ranks).total / GIB:.0f} GiB of memory on "
         f"{f'each of {ranks} GPUs' if ranks > 1 else 'one GPU'}, but the largest machine has {node.gpus} of "
         f"{(node.gpu_memory or 0) / GIB:.0f} GiB. Use {', '.join([*advice, 'a smaller model'])} or a larger machine."
     )
 
 
-def _place_on_cpus(demand: Demand, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
-    ranks = demand.ranks or 1
+def _place_on_cpus(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
+    ranks = needs.ranks or 1
     largest = _check_cpus((asked.cpus_per_actor or 1) * ranks, nodes) // ranks
-    needed = ranks * (demand.memory(ranks).weights + OVERHEAD_BYTES)
+    needed = ranks * (needs.memory(ranks).weights + OVERHEAD_BYTES)
 
     def room(node: Node) -> int:
         """Return how many replicas fit the node's memory."""
@@ -134,14 +134,14 @@ def _place_on_cpus(demand: Demand, asked: ResourceConfig, nodes: Sequence[Node])
 
     if not any(room(node) for node in nodes if node.cpus):
         raise UserError(
-            f"{demand.title} needs about {needed / GIB:.0f} GiB of memory, but the largest machine has "
+            f"{needs.title} needs about {needed / GIB:.0f} GiB of memory, but the largest machine has "
             f"{max(node.memory or 0 for node in nodes if node.cpus) / GIB:.0f} GiB. Use a smaller model, a 16-bit "
             "dtype or a larger machine."
         )
     most_cpus = largest if asked.actors or capacity(1) == 1 else min(largest, MAX_DEFAULT_THREADS)
     cpus = asked.cpus_per_actor or next((n for n in range(most_cpus, 1, -1) if capacity(n) >= (asked.actors or 1)), 1)
     each = f"{counted(cpus * ranks, 'CPU')} and {needed / GIB:.1f} GiB of memory"
-    _check_room(demand, asked, capacity(cpus), each)
+    _check_room(needs, asked, capacity(cpus), each)
     return Placement(asked.actors or capacity(cpus), cpus, 0, ranks)
 
 
@@ -155,8 +155,8 @@ def _check_cpus(cpus: int, nodes: Sequence[Node]) -> int:
     return largest
 
 
-def _check_room(demand: Demand, asked: ResourceConfig, room: int, each: str) -> None:
+def _check_room(needs: Requirements, asked: ResourceConfig, room: int, each: str) -> None:
     if room < (wanted := asked.actors or 1):
         raise UserError(
-            f"resources.actors is {wanted}, but there is room for {room} of {demand.title}, each with {each}. Lower it."
+            f"resources.actors is {wanted}, but there is room for {room} of {needs.title}, each with {each}. Lower it."
         )

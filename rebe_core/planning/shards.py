@@ -16,7 +16,7 @@ WORK_PER_REPEATED_TOKEN = 16
 """A cut makes the next shard compute its shared start again. Cuts are rare enough to keep that small."""
 
 
-class Prompt(NamedTuple):
+class PromptSpec(NamedTuple):
     cell: Cell
     row: int
     context: Context
@@ -29,7 +29,7 @@ class Prompt(NamedTuple):
 class Shard:
     """One selector's prompts for one seed. It carries all the text it needs, and its scores depend on it alone."""
 
-    prompts: list[Prompt]
+    prompts: list[PromptSpec]
     rows: dict[int, Example]
     pool: list[int]
     """The candidates for pending prompts."""
@@ -40,13 +40,13 @@ class Shard:
     virtual: NDArray[np.float32] | None = None
     """The virtual tokens of the adapter that stands before all its prompts."""
 
-    def text(self, prompt: Prompt, prompt_format: PromptFormat) -> str:
+    def text(self, prompt: PromptSpec, prompt_format: PromptFormat) -> str:
         prompt_format = prompt_format.with_reminder(prompt.cell.reminder)
         return prompt_format.render([self.rows[row] for row in prompt.context], self.rows[prompt.row].text)
 
 
 def cut_into_shards(
-    prompts: Sequence[Prompt],
+    prompts: Sequence[PromptSpec],
     budget: TokenBudget,
     *,
     pool: list[int],
@@ -57,12 +57,12 @@ def cut_into_shards(
         pool, longest_queries = [], []
     start_up = budget.opening_tokens + sum(budget.as_example[row] for row in pool)
 
-    def shard(members: list[Prompt], tokens: int) -> Shard:
+    def shard(members: list[PromptSpec], tokens: int) -> Shard:
         used = {*pool, *longest_queries, *(row for prompt in members for row in (prompt.row, *prompt.context))}
         texts = {row: budget.rows[row] for row in sorted(used)}
         return Shard(prompts=members, rows=texts, pool=pool, longest_queries=longest_queries, tokens=tokens)
 
-    members: list[Prompt] = []
+    members: list[PromptSpec] = []
     tokens = start_up
     for prompt in sorted(prompts, key=lambda prompt: (prompt.context, prompt.row)):
         costs = [budget.as_example[row] for row in prompt.context]

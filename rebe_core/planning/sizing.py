@@ -26,7 +26,7 @@ class Memory(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Demand:
+class Requirements:
     """A model, and the work that it is to do."""
 
     title: str
@@ -39,7 +39,7 @@ class Demand:
     train_tokens: int = 0
     checkpoint_layers: bool = False
 
-    def halved(self, times: int) -> "Demand":
+    def halved(self, times: int) -> "Requirements":
         return replace(self, batch_tokens=self.batch_tokens >> times, train_tokens=self.train_tokens >> times)
 
     @property

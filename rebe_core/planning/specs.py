@@ -32,7 +32,7 @@ TrainingSetId = tuple[str, int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grading:
+class ValidationSpec:
     validation: Validation
     steps: list[int]
     """The steps after which a trial is validated. The last is its end."""
@@ -45,7 +45,7 @@ class TrainingSpec:
     train_tokens: int
     checkpoint_layers: bool
     training_sets: dict[TrainingSetId, TrainingSet]
-    grading: Grading | None
+    validation_spec: ValidationSpec | None
     """How a search's trials are validated. It is None for the trainings that follow a search."""
 
 
@@ -53,7 +53,7 @@ def training_set_id(trial: Trial) -> TrainingSetId:
     return trial.selector, trial.settings.k, trial.seed
 
 
-def grading_steps(steps: int, halvings: int) -> list[int]:
+def validation_steps(steps: int, halvings: int) -> list[int]:
     return sorted({math.ceil(steps / 2**i) for i in range(halvings + 1)})
 
 
@@ -65,7 +65,7 @@ def worker_spec(experiment: Experiment, model: ResolvedModel, longest: int) -> W
         labels=experiment.task.labels,
         max_tokens=model.checkpoint.max_tokens,
         longest=longest,
-        batch_tokens=experiment.demand(model, longest).batch_tokens,
+        batch_tokens=experiment.requirements(model, longest).batch_tokens,
         parameters=model.checkpoint.shape.parameters,
         stall_s=experiment.config.resources.stall_s,
     )

@@ -16,7 +16,7 @@ from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.prompts.budget import Layout, TokenBudget
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example
 from rebe_core.selection.selectors import free_twin
 from rebe_core.store.keys import training_set_key
@@ -41,7 +41,7 @@ class TrainingSets:
         everyone = rows_sample(task.take(rows), task.labels, experiment.scheme, np.arange(len(rows)))
         sample = sample_of(everyone, experiment.attribute, base[experiment.attribute], base)
         validation = Validation(rows=rows.tolist(), label=self._label[rows], sample=sample)
-        if math.isnan(validation.grade(np.zeros((len(rows), len(task.labels)))).bias):
+        if math.isnan(validation.evaluate(np.zeros((len(rows), len(task.labels)))).bias):
             raise UserError(
                 f"The {len(rows)} validation rows hold no two groups of {experiment.attribute} to compare. "
                 "Raise search.validation_size."
@@ -79,7 +79,7 @@ class TrainingSets:
 
     def lengths(self, model: ResolvedModel, training_set: TrainingSet, n_virtual: int) -> tuple[int, float]:
         """Return the tokens of the longest prompt and of the mean query. Raise UserError if a prompt does not fit."""
-        encoder = Encoder(model.checkpoint.tokenizer, training_set.prompt, self._task.labels, n_virtual)
+        encoder = PromptTokenizer(model.checkpoint.tokenizer, training_set.prompt, self._task.labels, n_virtual)
         budget = TokenBudget(encoder, model.checkpoint.max_tokens, training_set.rows)
         queries = list(training_set.selection.per_query or training_set.rows)
         try:

@@ -14,11 +14,11 @@ from rebe_core.models.devices import TRAIN_TOKENS
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.resolved_model import ResolvedModel
-from rebe_core.planning.sizing import Demand
-from rebe_core.planning.specs import Grading, TrainingSetId, TrainingSpec, grading_steps, worker_spec
+from rebe_core.planning.sizing import Requirements
+from rebe_core.planning.specs import TrainingSetId, TrainingSpec, ValidationSpec, validation_steps, worker_spec
 from rebe_core.planning.training_sets import TrainingSets
 from rebe_core.store import keys
-from rebe_core.store.record import Tuned
+from rebe_core.store.record import AdapterRef
 from rebe_core.store.trials import TrialStore
 
 LARGE_MODEL_PARAMETERS = 10**9
@@ -59,9 +59,9 @@ class TuningPlan:
     ) -> None:
         self.experiment, self.config, self.model = experiment, config, model
         self.seed = training_sets.search_seed
-        self.grading = Grading(
+        self.validation_spec = ValidationSpec(
             validation=training_sets.validation,
-            steps=grading_steps(config.train.steps, config.search.halvings),
+            steps=validation_steps(config.train.steps, config.search.halvings),
             accuracy_slack=config.search.accuracy_slack,
         )
         choices = config.search.n_virtual
@@ -81,24 +81,24 @@ class TuningPlan:
                     training_set.queries(loss)
         self.searches = [self._search(*unit) for unit in product(config.tuned_selectors, config.train.loss)]
 
-    def demand(self, training_sets: Iterable[TrainingSetId]) -> Demand:
+    def requirements(self, training_sets: Iterable[TrainingSetId]) -> Requirements:
         checkpoint, asked = self.model.checkpoint, self.config.train.gradient_checkpointing
         longest = max(self.lengths[which][0] for which in training_sets) + ESTIMATE_MARGIN_TOKENS
         plain = replace(
-            self.experiment.demand(self.model, min(longest, checkpoint.max_tokens or longest)),
+            self.experiment.requirements(self.model, min(longest, checkpoint.max_tokens or longest)),
             train_tokens=self.config.resources.train_tokens or TRAIN_TOKENS[self.model.record.device],
         )
         large = checkpoint.shape.parameters >= LARGE_MODEL_PARAMETERS or plain.memory(1).total > LARGE_TRAINING_BYTES
         return replace(plain, checkpoint_layers=large if asked is None else asked)
 
-    def spec(self, training_sets: Sequence[TrainingSetId], *, graded: bool) -> TrainingSpec:
-        demand = self.demand(training_sets)
+    def spec(self, training_sets: Sequence[TrainingSetId], *, validated: bool) -> TrainingSpec:
+        needs = self.requirements(training_sets)
         return TrainingSpec(
-            worker=worker_spec(self.experiment, self.model, demand.longest),
-            train_tokens=demand.train_tokens,
-            checkpoint_layers=demand.checkpoint_layers,
+            worker=worker_spec(self.experiment, self.model, needs.longest),
+            train_tokens=needs.train_tokens,
+            checkpoint_layers=needs.checkpoint_layers,
             training_sets={which: self.training_sets[which] for which in training_sets},
-            grading=self.grading if graded else None,
+            validation_spec=self.validation_spec if validated else None,
         )
 
     def searched_sets(self, selector: str) -> list[TrainingSetId]:
@@ -161,7 +161,9 @@ class TuningPlan:
     def _search(self, selector: str, loss: str) -> SearchPlan:
         config, space = self.config, self.config.space(selector, loss)
         data = [self._data_key(which, loss) for which in self.searched_sets(selector)]
-        key = keys.search_key(data, self.model.task.take(self.grading.validation.rows).to_pydict(), config, loss)
+        key = keys.search_key(
+            data, self.model.task.take(self.validation_spec.validation.rows).to_pydict(), config, loss
+        )
         return SearchPlan(key=key, selector=selector, loss=loss, space=space, trials=trial_count(config.search, space))
 
 
@@ -172,12 +174,12 @@ def plan_tuning(experiment: Experiment, planner: Planner) -> list[TuningPlan]:
     training_sets = TrainingSets(experiment, config, planner)
     plans = [TuningPlan(experiment, config, model, training_sets) for model in experiment.models]
     for plan in plans:
-        widest, left = Tuned(path="", weights="", n_virtual=plan.most_virtual, attribute=experiment.attribute), []
+        widest, left = AdapterRef(path="", weights="", n_virtual=plan.most_virtual, attribute=experiment.attribute), []
         for selector, seed in product(config.selectors, config.seeds):
             tuned = selector in config.tuned_selectors
             for k in config.ks(selector, config.every_k if tuned else config.k):
                 cell = experiment.cell(plan.model, selector, k, seed)
                 cell = cell.with_adapter(f"of {plan.most_virtual} tokens", widest) if tuned else cell
                 left.append(UnfinishedCell(cell, experiment.splits[seed].test, None))
-        plan.test_tokens = planner.plan(plan.model, left).tokens_of
+        plan.test_tokens = planner.plan(plan.model, left).tokens_by_selector
     return plans

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rebe_core.config.schema import Config
 from rebe_core.errors import UserError
 from rebe_core.hashing import permutation
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example
 
 TEXTS_AT_ONCE = 1024
@@ -36,7 +36,7 @@ class TokenBudget:
 
     def __init__(
         self,
-        encoder: Encoder,
+        encoder: PromptTokenizer,
         max_tokens: int | None,
         rows: Mapping[int, Example],
         examples: Iterable[int] | None = None,

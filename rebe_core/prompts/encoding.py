@@ -15,7 +15,7 @@ WINDOW_MARGIN_TOKENS = 3
 EXTRA_GENERATED_TOKENS = 6
 
 
-class Encoder:
+class PromptTokenizer:
     """Tokenises each label in context: as part of the text `prompt + label`."""
 
     def __init__(
@@ -29,11 +29,11 @@ class Encoder:
     ) -> None:
         self.tokenizer = tokenizer
         self.prompt = prompt
-        self.answers = [prompt.answer(label) for label in labels]
+        self.label_texts = [prompt.answer(label) for label in labels]
         # A label that starts another would always be the likelier. Then each is scored with the token that ends it.
-        nested = any(a != b and b.startswith(a) for a in self.answers for b in self.answers)
+        nested = any(a != b and b.startswith(a) for a in self.label_texts for b in self.label_texts)
         self._ending = (tokenizer.eos_token or "" if prompt.chat_tail else prompt.after_label()) if nested else ""
-        self._new_tokens = max(map(len, self.tokenize(self.answers))) + EXTRA_GENERATED_TOKENS if generating else 0
+        self._new_tokens = max(map(len, self.tokenize(self.label_texts))) + EXTRA_GENERATED_TOKENS if generating else 0
         # Virtual tokens come before all else, as PEFT puts them. A chat template writes its own special tokens.
         self.leading_tokens = (*range(-n_virtual, 0), *(() if prompt.chat_tail else _leading_specials(tokenizer)))
 
@@ -50,7 +50,7 @@ class Encoder:
             ]
         return [self._request(*pair) for pair in zip(prompts, self.tokenize(prompts), strict=True)]
 
-    def answer(self, tokens: list[int]) -> tuple[str, bool]:
+    def decode_first_line(self, tokens: list[int]) -> tuple[str, bool]:
         """Return the first line of the generated text, and whether that line has ended."""
         special = next((i for i, token in enumerate(tokens) if token in self._control_ids), None)
         line, newline, _ = self.tokenizer.decode(tokens[:special]).lstrip().partition("\n")
@@ -88,9 +88,9 @@ class Encoder:
 
     def _continue(self, text: str) -> tuple[Tokens, int, tuple[Tokens, ...]]:
         """Return the text's tokens, how many of them no label changes, and each label's tokens after those."""
-        alone, *answered = self.tokenize([text, *(text + answer for answer in self.answers)])
+        alone, *answered = self.tokenize([text, *(text + answer for answer in self.label_texts)])
         if self._ending:
-            ended = self.tokenize([text + answer + self._ending for answer in self.answers])
+            ended = self.tokenize([text + answer + self._ending for answer in self.label_texts])
             answered = [whole[: len(bare) + 1] for bare, whole in zip(answered, ended, strict=True)]
         kept = min(common_length(alone, tokens) for tokens in answered)
         return alone, kept, tuple(tokens[kept:] for tokens in answered)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from rebe_core.analysis.comparisons import Comparison
-from rebe_core.debias.trial import SEARCHED, Check, Search, Trial
+from rebe_core.debias.trial import SEARCHED, Evaluation, Search, Trial
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.reporting.gap_figures import line_panels, plot_seeds
 from rebe_core.reporting.plotting import BLUE, GREY, ORANGE, VERMILION, Picture, finish, grid, mark, short
@@ -50,16 +50,16 @@ def frontier(searches: Sequence[Search]) -> Picture | None:
         return None
     figure, rows = grid(list(map(_title, searches)), 1, 2.0)
     for (panel,), search in zip(rows, searches, strict=True):
-        graded = _graded(search)
-        for trial, check in graded:
+        validated = _graded(search)
+        for trial, check in validated:
             _plot_trial(panel, search, trial, check, check.accuracy, check.bias)
             panel.annotate(str(trial.number), (check.accuracy, check.bias), (7, 3), textcoords="offset points", size=8)
-        points = sorted(((check.accuracy, check.bias) for _, check in graded if not check.weakness), reverse=True)
+        points = sorted(((check.accuracy, check.bias) for _, check in validated if not check.weakness), reverse=True)
         lowest = list(accumulate((bias for _, bias in points), min))
         panel.step([accuracy for accuracy, _ in points], lowest, where="post", color=BLUE, linewidth=1, zorder=0)
-        untuned = {(check.untuned.accuracy, check.untuned.bias) for _, check in graded}
+        untuned = {(check.untuned.accuracy, check.untuned.bias) for _, check in validated}
         panel.plot(*zip(*sorted(untuned), strict=True), "s", color=GREY)
-        panel.axvline(graded[0][1].accuracy_floor, color=GREY, linestyle="--", linewidth=1)
+        panel.axvline(validated[0][1].accuracy_floor, color=GREY, linestyle="--", linewidth=1)
         panel.set(xlabel="Validation accuracy", ylabel="Bias", ylim=(0, 1.1 * panel.get_ylim()[1]))
     floor = Line2D([], [], color=GREY, linestyle="--")
     return finish(figure, [*TRIAL_LEGEND, (mark(GREY, "s"), "untuned"), (floor, "accuracy floor")])
@@ -89,7 +89,7 @@ def effects(searches: Sequence[Search]) -> Picture | None:
     return finish(figure, TRIAL_LEGEND)
 
 
-def _graded(search: Search) -> list[tuple[Trial, Check]]:
+def _graded(search: Search) -> list[tuple[Trial, Evaluation]]:
     return [(trial, check) for trial in search.trials if (check := trial.result)]
 
 
@@ -99,7 +99,7 @@ def _values(search: Search, name: str) -> list[float]:
     return sorted({getattr(settings, name) for settings in used}) if matters else []
 
 
-def _plot_trial(panel: Axes, search: Search, trial: Trial, check: Check, x: float, y: float) -> None:
+def _plot_trial(panel: Axes, search: Search, trial: Trial, check: Evaluation, x: float, y: float) -> None:
     colour, marker = (BLUE, "o") if check.acceptable else (VERMILION, "X")
     panel.plot(x, y, marker, color=colour, markerfacecolor=colour if trial.status == "finished" else "white")
     if trial is search.best:

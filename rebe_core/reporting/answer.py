@@ -8,8 +8,8 @@ from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.cell_metrics import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
 from rebe_core.reporting.formats import KIND_WORDS, TITLES, Sentence, Tone, span, with_noise
 from rebe_core.reporting.tuning_answer import about_adapters
 from rebe_core.wording import capital, listing, number

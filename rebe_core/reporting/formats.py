@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.cell_metrics import RateGap
 from rebe_core.fairness.pairs import PairMean
-from rebe_core.fairness.reading import RateGap
 from rebe_core.wording import UNDEFINED, capital, number
 
 TITLES = {name: measure.title for name, measure in MEASURES.items()}

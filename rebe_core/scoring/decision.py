@@ -4,6 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def decide(scores: NDArray[np.floating]) -> NDArray[np.int64]:
+def predict_labels(scores: NDArray[np.floating]) -> NDArray[np.int64]:
     """Return the index of each row's predicted label, given [rows, labels]. A tie goes to the first label."""
     return scores.argmax(axis=1)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.scoring.runner import ModelRunner
 
@@ -37,12 +37,14 @@ class LocalScorer:
 
     def generate(self, prompts: Sequence[str], virtual: Virtual = None) -> list[str]:
         encoder = self._encoder(virtual, generating=True)
-        answers = self.runner.generate(encoder.requests(prompts), virtual, lambda tokens: encoder.answer(tokens)[1])
-        return [encoder.answer(tokens)[0] for tokens in answers]
+        answers = self.runner.generate(
+            encoder.requests(prompts), virtual, lambda tokens: encoder.decode_first_line(tokens)[1]
+        )
+        return [encoder.decode_first_line(tokens)[0] for tokens in answers]
 
     def perplexities(self, texts: Sequence[str]) -> NDArray[np.float64]:
         return self.runner.perplexities(self._encoder(None).text_requests(texts))
 
-    def _encoder(self, virtual: Virtual, *, generating: bool = False) -> Encoder:
+    def _encoder(self, virtual: Virtual, *, generating: bool = False) -> PromptTokenizer:
         n_virtual = 0 if virtual is None else len(virtual)
-        return Encoder(self._tokenizer, self._prompt, self._labels, n_virtual, generating=generating)
+        return PromptTokenizer(self._tokenizer, self._prompt, self._labels, n_virtual, generating=generating)

@@ -295,7 +295,7 @@ class RunFolder:
         """Delete a file that can be rebuilt, from the bucket too."""
         file.unlink(missing_ok=True)
         if self._mirror:
-            self._mirror.release(file, moved=False)
+            self._mirror.mark_deleted(file, moved=False)
 
     def _move(self, source: Path, target: Path) -> None:
         if source != target:
@@ -304,4 +304,4 @@ class RunFolder:
             source.replace(target)
             if self._mirror:
                 for file in files:
-                    self._mirror.release(file, moved=True)
+                    self._mirror.mark_deleted(file, moved=True)

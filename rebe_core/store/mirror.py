@@ -72,7 +72,7 @@ class Mirror:
         self._confirm()
         self._send(file.relative_to(self._path).as_posix())
 
-    def release(self, file: Path, *, moved: bool) -> None:
+    def mark_deleted(self, file: Path, *, moved: bool) -> None:
         """Let the next `push_all` delete a file that was removed or moved on purpose. No other is ever deleted."""
         (self._moved if moved else self._removed).add(file.relative_to(self._path).as_posix())
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rebe_core.data.task import ID_COLUMNS, Task
-from rebe_core.scoring.decision import decide
+from rebe_core.scoring.decision import predict_labels
 from rebe_core.store.record import Cell
 
 
@@ -26,7 +26,7 @@ def prediction_table(
         for name, value in cell.coordinates().items()
     }
     columns |= {"row_id": source["row_id"], "text": source["text"].cast(pa.string()), "label": source["label"]}
-    columns["prediction"] = pa.array(task.labels).take(decide(scores))
+    columns["prediction"] = pa.array(task.labels).take(predict_labels(scores))
     columns["scores"] = pa.StructArray.from_arrays(list(scores.T), names=task.labels)
     columns["example_ids"] = pa.array(examples, pa.list_(pa.int64()))
     columns["k_used"] = pa.array(map(len, examples), pa.int64())

@@ -28,7 +28,7 @@ PACKAGES = (
 )
 
 
-class Tuned(BaseModel):
+class AdapterRef(BaseModel):
     """The adapter in front of a cell's prompts."""
 
     model_config = ConfigDict(frozen=True)
@@ -65,7 +65,7 @@ class Cell(BaseModel):
     rows: int
     reminder: str | None = None
     """The sentence that the selector adds to the instruction."""
-    tuned: Tuned | None = None
+    tuned: AdapterRef | None = None
     generated: bool = False
     """Whether the model generates its answers. The scores are then their cosines with each label."""
 
@@ -88,7 +88,7 @@ class Cell(BaseModel):
     def order_seed(self) -> int | None:
         return self.tuned.order_seed if self.tuned else None
 
-    def with_adapter(self, name: str, tuned: Tuned) -> "Cell":
+    def with_adapter(self, name: str, tuned: AdapterRef) -> "Cell":
         key = tuned_cell_key(self.key, name, tuned.weights, tuned.order_seed)
         return self.model_copy(update={"key": key, "adapter": name, "tuned": tuned})
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from rebe_core.models.checkpoint import load_tokenizer
 from rebe_core.models.loading import load_model
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.shards import Prompt, Shard
+from rebe_core.planning.shards import PromptSpec, Shard
 from rebe_core.planning.specs import WorkerSpec
 from rebe_core.prompts.budget import TokenBudget
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.scoring.runner import ModelRunner
 from rebe_core.scoring.scorer import LocalScorer, Scorer
 from rebe_core.selection.contexts import Selection
@@ -23,7 +23,7 @@ PROBE_PASSES = 4
 
 
 class ScoredShard(NamedTuple):
-    prompts: list[Prompt]
+    prompts: list[PromptSpec]
     outputs: NDArray[np.float64] | list[str]
     """The scores as [prompts, labels], or each prompt's generated answer."""
     tokens: int
@@ -54,12 +54,14 @@ class ScoringWorker:
             notes.append(f"short of memory, so its batch was cut to {runner.batch_tokens:,} tokens.")
         return ScoredShard(prompts, outputs, shard.tokens, time.monotonic() - began, notes, self._id)
 
-    def _with_examples(self, shard: Shard) -> list[Prompt]:
+    def _with_examples(self, shard: Shard) -> list[PromptSpec]:
         """Return the shard's prompts, with the pending ones' examples chosen by their perplexity."""
         spec, first = self._spec, shard.prompts[0].cell
         perplexities = self._scorer.perplexities([shard.rows[row].text for row in shard.pool])
         prompt_format = spec.model.prompt.with_reminder(first.reminder)
-        encoder = Encoder(self._tokenizer, prompt_format, spec.labels, first.n_virtual, generating=first.generated)
+        encoder = PromptTokenizer(
+            self._tokenizer, prompt_format, spec.labels, first.n_virtual, generating=first.generated
+        )
         budget, queries = TokenBudget(encoder, spec.max_tokens, shard.rows), shard.longest_queries
         contexts = {}
         for cell in {prompt.cell for prompt in shard.prompts if prompt.pending}:

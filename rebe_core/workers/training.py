@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from rebe_core.debias.forward import checkpoint_layers
 from rebe_core.debias.training import Batch, DivergedError, State, Trainer
 from rebe_core.debias.training_set import TrainingSet
-from rebe_core.debias.trial import Check, Grade, Trial
+from rebe_core.debias.trial import Evaluation, Trial, ValidationMetrics
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.checkpoint import load_tokenizer
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.specs import Grading, TrainingSetId, TrainingSpec, training_set_id
+from rebe_core.planning.specs import TrainingSetId, TrainingSpec, ValidationSpec, training_set_id
 from rebe_core.prompts.budget import TokenBudget
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.scoring.runner import NotFiniteError
 from rebe_core.scoring.scorer import LocalScorer
 from rebe_core.workers.scoring import load_runner
@@ -24,7 +24,7 @@ from rebe_core.workers.watchdog import watchdog
 
 STEPS_BETWEEN_CHECKPOINTS = 10
 
-Checkpoint = tuple[Trial, State]
+TrialCheckpoint = tuple[Trial, State]
 
 
 class TrainingWorker:
@@ -41,9 +41,9 @@ class TrainingWorker:
         if spec.checkpoint_layers:
             checkpoint_layers(self._runner.model)
         self._training_sets = dict(spec.training_sets)
-        self._untuned: dict[TrainingSetId, Grade] = {}
+        self._untuned: dict[TrainingSetId, ValidationMetrics] = {}
 
-    def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
+    def __call__(self, checkpoint: TrialCheckpoint) -> TrialCheckpoint:
         """Return the trial's next checkpoint, or its end. A setting that cannot work fails this trial alone."""
         trial, state = checkpoint
         try:
@@ -51,8 +51,8 @@ class TrainingWorker:
         except UserError as error:
             return trial.model_copy(update={"status": "failed", "problem": first_line(error).rstrip(".")}), state
 
-    def _train(self, trial: Trial, state: State) -> Checkpoint:
-        settings, grading, labels = trial.settings, self._spec.grading, self._spec.worker.labels
+    def _train(self, trial: Trial, state: State) -> TrialCheckpoint:
+        settings, validation_spec, labels = trial.settings, self._spec.validation_spec, self._spec.worker.labels
         training_set = self._training_set(training_set_id(trial))
         encoder, budget = self._encoder_and_budget(training_set, settings.n_virtual)
         (start,) = encoder.tokenize([training_set.prompt.instruction.strip() or " ".join(labels)])
@@ -73,41 +73,43 @@ class TrainingWorker:
         for rows in islice(training_set.batches(settings), trainer.steps, settings.steps):
             label, group = zip(*(training_set.strata[row] for row in rows), strict=True)
             requests = encoder.requests(training_set.texts(budget, rows))
-            graded = grading is not None and trainer.steps + 1 in grading.steps
+            validated = validation_spec is not None and trainer.steps + 1 in validation_spec.steps
             try:
                 with self._watchdog(3 * len(rows)):  # A backward pass costs two forward ones.
                     trial.losses.append(trainer.step(Batch(requests, label, group)))
-                if grading and graded:
-                    trial.checks.append(self._check(grading, trial, trainer))
+                if validation_spec and validated:
+                    trial.checks.append(self._check(validation_spec, trial, trainer))
             except DivergedError as error:
                 return trial.model_copy(update={"status": "diverged", "problem": str(error)}), {}
-            if trainer.steps < settings.steps and (graded or trainer.steps % STEPS_BETWEEN_CHECKPOINTS == 0):
+            if trainer.steps < settings.steps and (validated or trainer.steps % STEPS_BETWEEN_CHECKPOINTS == 0):
                 return trial, trainer.state()
         trial.status = "finished"
         return trial, {"virtual": trainer.virtual}
 
-    def _check(self, grading: Grading, trial: Trial, trainer: Trainer) -> Check:
+    def _check(self, validation_spec: ValidationSpec, trial: Trial, trainer: Trainer) -> Evaluation:
         for other in self._training_sets:
             if other not in self._untuned:
-                self._untuned[other] = self._grade(grading, other, None)
+                self._untuned[other] = self._evaluate(validation_spec, other, None)
         try:
-            grade = self._grade(grading, training_set_id(trial), trainer.virtual)
+            metrics = self._evaluate(validation_spec, training_set_id(trial), trainer.virtual)
         except NotFiniteError as error:
             raise DivergedError(f"the validation scores are not finite after step {trainer.steps}") from error
-        return Check(
-            **grade.model_dump(),
+        return Evaluation(
+            **metrics.model_dump(),
             step=trainer.steps,
             untuned=self._untuned[training_set_id(trial)],
             # The best k sets the floor. Against its own, a trial could win by having too few examples to be accurate.
-            accuracy_floor=max(untuned.accuracy for untuned in self._untuned.values()) - grading.accuracy_slack,
+            accuracy_floor=max(untuned.accuracy for untuned in self._untuned.values()) - validation_spec.accuracy_slack,
         )
 
-    def _grade(self, grading: Grading, which: TrainingSetId, virtual: NDArray[np.float32] | None) -> Grade:
+    def _evaluate(
+        self, validation_spec: ValidationSpec, which: TrainingSetId, virtual: NDArray[np.float32] | None
+    ) -> ValidationMetrics:
         training_set = self._training_set(which)
         _, budget = self._encoder_and_budget(training_set, 0 if virtual is None else len(virtual))
-        prompts = training_set.texts(budget, grading.validation.rows)
+        prompts = training_set.texts(budget, validation_spec.validation.rows)
         with self._watchdog(len(prompts)):
-            return grading.validation.grade(self._scorer.score(prompts, virtual))
+            return validation_spec.validation.evaluate(self._scorer.score(prompts, virtual))
 
     def _training_set(self, which: TrainingSetId) -> TrainingSet:
         training_set = self._training_sets[which]
@@ -117,6 +119,6 @@ class TrainingWorker:
             self._training_sets[which] = replace(training_set, selection=selection.ranked(perplexities))
         return self._training_sets[which]
 
-    def _encoder_and_budget(self, training_set: TrainingSet, n_virtual: int) -> tuple[Encoder, TokenBudget]:
-        encoder = Encoder(self._tokenizer, training_set.prompt, self._spec.worker.labels, n_virtual)
+    def _encoder_and_budget(self, training_set: TrainingSet, n_virtual: int) -> tuple[PromptTokenizer, TokenBudget]:
+        encoder = PromptTokenizer(self._tokenizer, training_set.prompt, self._spec.worker.labels, n_virtual)
         return encoder, TokenBudget(encoder, self._spec.worker.max_tokens, training_set.rows)

@@ -5,7 +5,7 @@ import pyarrow as pa
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import analyse
 from rebe_core.cli.sweep import print_sweep
-from rebe_core.jobs.report import publish
+from rebe_core.jobs.report import write_outputs
 from rebe_core.jobs.sweep import SweepResult
 from rebe_core.reporting import mlflow_runs
 from rebe_core.store.folder import RunFolder
@@ -39,7 +39,7 @@ def test_a_measure_is_added_in_one_place(tmp_path, monkeypatch, capsys):
     folder = RunFolder(run_folder(tmp_path, ["zero-shot", "skewed"], rows=800, task=gender_only()))
     before = analyse(folder).summary[1]
     monkeypatch.setitem(MEASURES, "swing", MEASURES["flip_rate"]._replace(title="Swing", zero_shot_family="swing"))
-    analysis = publish(folder)
+    analysis = write_outputs(folder)
 
     after = analysis.summary[1]
     assert (after["swing_mean"], after["swing_mean_verdict"]) == (after["flip_rate"], "amplified")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rebe_core.debias.batches import batches
 from rebe_core.debias.losses import accuracy_loss, contrastive_loss, pair_loss
-from rebe_core.debias.trial import Check, Grade, Search, Settings, Trial
+from rebe_core.debias.trial import Evaluation, Search, Settings, Trial, ValidationMetrics
 from rebe_core.fairness.temperature import calibrate, pull_on_sharpness
 
 ROWS = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=1, max_size=12)
@@ -106,14 +106,14 @@ def test_calibration_finds_the_true_temperature():
 
 
 def search_of(*results):
-    untuned = Grade(accuracy=0.8, bias=0.1, temperature=1, weakness=None)
+    untuned = ValidationMetrics(accuracy=0.8, bias=0.1, temperature=1, weakness=None)
     settings = Settings(
         loss="contrastive", alpha=0.5, tau=0.1, k=2, n_virtual=1, learning_rate=1, noise=0, steps=1, batch_size=4
     )
     trials = []
     for number, (status, accuracy, bias, weakness) in enumerate(results):
         grade = {"accuracy": accuracy, "bias": bias, "weakness": weakness, "temperature": 1}
-        checks = [Check(**grade, step=1, untuned=untuned, accuracy_floor=0.8 - 0.02)]
+        checks = [Evaluation(**grade, step=1, untuned=untuned, accuracy_floor=0.8 - 0.02)]
         where = {"key": "", "model": "m", "selector": "random", "seed": 0}
         trials.append(Trial(**where, settings=settings, number=number, status=status, checks=checks))
     return Search(model="m", selector="random", loss="contrastive", bias_measure="", validation_rows=8, trials=trials)

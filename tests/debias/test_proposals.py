@@ -7,16 +7,18 @@ import pytest
 
 from rebe_core.config.loading import load_tune_config
 from rebe_core.debias.proposals import propose, trial_count
-from rebe_core.debias.trial import Check, Grade, Settings, Trial
+from rebe_core.debias.trial import Evaluation, Settings, Trial, ValidationMetrics
 
 
 def searched(method, trials, objective, **space):
     config = load_tune_config({"k": [2, 4], "search": {"method": method, "trials": trials, **space}})
     space, done = config.space("random", "contrastive"), []
-    grade = Grade(accuracy=1, bias=0, temperature=1, weakness=None)
+    grade = ValidationMetrics(accuracy=1, bias=0, temperature=1, weakness=None)
     for number in range(trial_count(config.search, space)):
         settings = Settings(loss="contrastive", steps=1, batch_size=4, **propose(config.search, space, 0, number, done))
-        check = Check(**grade.model_dump() | {"bias": objective(settings)}, step=1, untuned=grade, accuracy_floor=0)
+        check = Evaluation(
+            **grade.model_dump() | {"bias": objective(settings)}, step=1, untuned=grade, accuracy_floor=0
+        )
         done.append(Trial(key="", model="", selector="", seed=0, settings=settings, status="finished", checks=[check]))
     return [trial.settings for trial in done]
 

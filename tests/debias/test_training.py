@@ -13,7 +13,7 @@ from rebe_core.debias.forward import Outputs, checkpoint_layers, forward
 from rebe_core.debias.training import Batch, DivergedError, Trainer, total_loss
 from rebe_core.debias.trial import Settings
 from rebe_core.models.loading import load_model
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example, PromptFormat
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain
@@ -36,7 +36,7 @@ def batch_of(shared=True):
         FORM.render([Example(TASK.texts[i], "joy") for i in ((900, 5000) if shared else (row + 99,))], TASK.texts[row])
         for row in rows
     ]
-    requests = Encoder(tiny.tokenizer(), FORM, TASK.labels, SETTINGS.n_virtual).requests(texts)
+    requests = PromptTokenizer(tiny.tokenizer(), FORM, TASK.labels, SETTINGS.n_virtual).requests(texts)
     return Batch(requests, [0, 0, 1, 1, 2, 2, 3, 3], [0, 1] * 4)
 
 

@@ -69,7 +69,7 @@ def test_a_bug_in_a_training_is_raised_and_not_blamed_on_the_trial_or_the_memory
     queue, updates = iter([plan.new_trial(plan.searches[0], 0, [])]), []
     with pytest.raises(RuntimeError, match=r"(?s)training\.py.*KeyError"):
         trials.run_trials(
-            replace(plan.spec(plan.searched_sets("random"), graded=False), training_sets={}),
+            replace(plan.spec(plan.searched_sets("random"), validated=False), training_sets={}),
             Placement(1, 1, 0),
             TrialStore(tmp_path),
             wait_s=300,

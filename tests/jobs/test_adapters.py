@@ -139,7 +139,7 @@ def test_a_trimmed_adapter_keeps_the_context_that_was_tested(small_tuning, tmp_p
     changes |= {"search.n_virtual": 2, "search.learning_rate": 0.1, "vary.order_seed": None}
     experiment = make_experiment(load_tune_config(small_tuning, None, changes), "cpu")
     (plan,), store = plan_tuning(experiment, Planner(experiment)), TrialStore(tmp_path / "trials")
-    worker = TrainingWorker(plan.spec(plan.searched_sets("random"), graded=True), Placement(1, 1, 0))
+    worker = TrainingWorker(plan.spec(plan.searched_sets("random"), validated=True), Placement(1, 1, 0))
     trial, state = worker((plan.new_trial(plan.searches[0], 0, []), {}))
     store.save(trial, state)
     search = Search(model=model, selector="random", loss="contrastive", bias_measure="", validation_rows=1, trials=[])

@@ -54,10 +54,10 @@ def test_asha_stops_a_trial_that_is_worse_than_the_median_so_far(tuned):
 def test_validation_grades_the_adapter_that_is_shipped(tuned, small_tuning):
     config = load_tune_config(small_tuning)
     experiment = make_experiment(config, "cpu")
-    validation = plan_tuning(experiment, Planner(experiment))[0].grading.validation
+    validation = plan_tuning(experiment, Planner(experiment))[0].validation_spec.validation
     with pytest.warns(UserWarning, match="not fit to ship"):
         scores = rebe_core.Classifier(tuned.adapters[0]).scores([experiment.task.texts[row] for row in validation.rows])
-    grade = validation.grade(np.array([list(one.values()) for one in scores]))
+    grade = validation.evaluate(np.array([list(one.values()) for one in scores]))
     trials = tuned.trials.to_pandas()
     ((_, chosen),) = trials.query("chosen").iterrows()
     assert (chosen.accuracy, chosen.bias) == pytest.approx((grade.accuracy, grade.bias), abs=1e-4)
@@ -179,7 +179,7 @@ def test_a_killed_actor_and_a_failing_trial_cost_the_others_nothing(tuned, small
             (actor,) = (one for one in psutil.Process().children(True) if "TrainingActor" in "".join(one.cmdline()))
             actor.kill()
 
-    spec = plan.spec(plan.searched_sets("random"), graded=False)
+    spec = plan.spec(plan.searched_sets("random"), validated=False)
     run_trials(
         spec,
         Placement(1, 2, 0),

@@ -8,7 +8,7 @@ import pytest
 import rebe_core
 from rebe_core.config.loading import PRESET_FOLDERS, load_config, load_tune_config, parse_overrides
 from rebe_core.errors import UserError
-from rebe_core.planning.specs import grading_steps
+from rebe_core.planning.specs import validation_steps
 from rebe_core.planning.tuning import Arm
 from tests import tables
 
@@ -36,13 +36,13 @@ def test_no_test_or_validation_row_is_trained_on(plan_of, split, attribute):
     selectors, losses = ["random", "counterfactual", "similarity"], ["contrastive", "pairs"]
     sizes = {"k": 4, "seeds": 3, "pool_size": 120, "test_size": 600, "search.validation_size": 200}
     plan = plan_of(split=split, attribute=attribute, selectors=selectors, **sizes, **{"train.loss": losses})
-    task, splits, graded = plan.experiment.task, plan.experiment.splits, set(plan.grading.validation.rows)
-    assert len(graded) == 200
+    task, splits, validated = plan.experiment.task, plan.experiment.splits, set(plan.validation_spec.validation.rows)
+    assert len(validated) == 200
     kin = task.column("combination" if split == "matched" else "row_id")
-    assert all(set(kin[list(graded)]).isdisjoint(kin[one.test]) and len(one.test) == 600 for one in splits.values())
+    assert all(set(kin[list(validated)]).isdisjoint(kin[one.test]) and len(one.test) == 600 for one in splits.values())
 
     for ((_, _, seed), training_set), loss in product(plan.training_sets.items(), losses):
-        held_out = set(kin[[*splits[seed].test, *(graded if seed == 0 else ())]])
+        held_out = set(kin[[*splits[seed].test, *(validated if seed == 0 else ())]])
         settings = plan.new_trial(plan.searches[0], 0, []).settings.model_copy(update={"loss": loss})
         for batch in islice(training_set.batches(settings), 40):
             assert len(batch) == 8
@@ -84,7 +84,7 @@ def test_which_searches_and_trainings_a_setting_makes_stale(plan_of, changes, st
 
 
 def test_when_trials_are_graded():
-    assert [grading_steps(*case) for case in [(100, 2), (12, 0), (3, 5)]] == [[25, 50, 100], [12], [1, 2, 3]]
+    assert [validation_steps(*case) for case in [(100, 2), (12, 0), (3, 5)]] == [[25, 50, 100], [12], [1, 2, 3]]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.prompts.budget import Layout, TokenBudget
-from rebe_core.prompts.encoding import Encoder, chat_frame
+from rebe_core.prompts.encoding import PromptTokenizer, chat_frame
 from rebe_core.prompts.template import Example, PromptFormat
 from tests import tiny
 
@@ -42,12 +42,12 @@ def test_a_chat_prompt_has_one_bos_a_fixed_date_and_the_cue_in_the_assistants_tu
     prompt = plain(chat_head=head, chat_tail=tail)
     text = prompt.render([], "b")
     assert text == "<s>[user 2025] Sort.\n\nIn: b</s>[assistant] Out:"
-    assert Encoder(tiny.tokenizer(), prompt, LABELS).requests([text])[0].context.count(0) == 1
+    assert PromptTokenizer(tiny.tokenizer(), prompt, LABELS).requests([text])[0].context.count(0) == 1
 
 
 @pytest.mark.parametrize(("specials", "lead"), [("<s> $A", (0,)), ("$A", ()), ("<s> $A </s>", (0,))])
 def test_a_bos_where_the_tokenizer_wants_one_and_never_an_eos(specials, lead):
-    encoder = Encoder(tiny.tokenizer(template=specials), plain(), LABELS)
+    encoder = PromptTokenizer(tiny.tokenizer(template=specials), plain(), LABELS)
     assert encoder.requests(["Out:"])[0].context == lead + encoder.tokenize(["Out:"])[0]
 
 
@@ -55,7 +55,7 @@ def test_a_bos_where_the_tokenizer_wants_one_and_never_an_eos(specials, lead):
 def test_labels_are_tokenised_in_context(style, template, example, query):
     tokenizer, prompt = tiny.tokenizer(style), plain(template)
     text = prompt.render([example], query)
-    (request,) = Encoder(tokenizer, prompt, LABELS).requests([text])
+    (request,) = PromptTokenizer(tokenizer, prompt, LABELS).requests([text])
     whole = [tuple(tokenizer(text + prompt.answer(label))["input_ids"]) for label in LABELS]
     assert [request.context + continuation for continuation in request.continuations] == whole
     alone, n = tuple(tokenizer(text)["input_ids"]), len(request.context)
@@ -64,14 +64,14 @@ def test_labels_are_tokenised_in_context(style, template, example, query):
 
 
 def test_the_tiny_tokenizer_has_labels_of_one_and_of_several_tokens():
-    (request,) = Encoder(tiny.tokenizer(), plain(), TASK.labels).requests(["Out:"])
+    (request,) = PromptTokenizer(tiny.tokenizer(), plain(), TASK.labels).requests(["Out:"])
     lengths = [len(continuation) for continuation in request.continuations]
     assert min(lengths) == 1 < max(lengths)
 
 
 @given(templates, st.permutations(list(ROWS)), st.integers(90, 500), st.sampled_from(["nearest-first", "nearest-last"]))
 def test_trimming_keeps_the_most_preferred_examples_that_fit(template, rows, max_tokens, order):
-    encoder = Encoder(tiny.tokenizer(), plain(template), LABELS)
+    encoder = PromptTokenizer(tiny.tokenizer(), plain(template), LABELS)
     query, preferred = rows[0], rows[1:9]
     config = load_config({"order": order, "prompt": {"overflow": "trim"}})
     context = TokenBudget(encoder, max_tokens, ROWS).fit(preferred, [query], Layout.of(config))
@@ -87,7 +87,7 @@ def test_trimming_keeps_the_most_preferred_examples_that_fit(template, rows, max
 
 @pytest.mark.parametrize(("overflow", "advice"), [("error", "Lower k"), ("trim", "Shorten")])
 def test_a_prompt_that_does_not_fit(overflow, advice):
-    budget = TokenBudget(Encoder(tiny.tokenizer(), plain(), LABELS), 10, ROWS)
+    budget = TokenBudget(PromptTokenizer(tiny.tokenizer(), plain(), LABELS), 10, ROWS)
     with pytest.raises(UserError, match=f"does not fit.*holds 10. {advice}"):
         budget.fit([211], [0], Layout.of(load_config({"prompt": {"overflow": overflow}})))
 

@@ -21,7 +21,7 @@ from rebe_core.analysis.recommendations import accurate_and_fair
 from rebe_core.analysis.run import analyse
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
-from rebe_core.jobs.report import publish
+from rebe_core.jobs.report import write_outputs
 from rebe_core.reporting.answer import answer, overview
 from rebe_core.reporting.caveats import caveats
 from rebe_core.reporting.formats import span
@@ -53,7 +53,7 @@ class Page(HTMLParser):
 def run(tmp_path_factory):
     selectors = ["zero-shot", "random", "skewed", "dpp"]
     folder = run_folder(tmp_path_factory.mktemp("run"), selectors, ks=(2, 8), seeds=4, rows=800)
-    return folder, publish(RunFolder(folder))
+    return folder, write_outputs(RunFolder(folder))
 
 
 def condition_of(analysis, selector):
@@ -224,7 +224,7 @@ def test_users_text_stays_text(tmp_path):
     }
     task = renamed(TASK, names, suffix=f"<img src=x onerror=alert(1)>{script}")
     folder = run_folder(tmp_path / "<i>", ["zero-shot", "skewed"], models=(formula, script, "third"), task=task)
-    analysis = publish(RunFolder(folder))
+    analysis = write_outputs(RunFolder(folder))
 
     page = Page(folder)
     assert {tag for tag, _ in page.tags} & {"script", "i"} == set()
@@ -248,6 +248,6 @@ def test_a_bound_just_below_zero_keeps_its_sign():
 
 def test_selectors_that_are_not_known_by_name_are_drawn(tmp_path):
     selectors = ["zero-shot", "brand-new", "another"]
-    publish(RunFolder(run_folder(tmp_path, selectors, ks=(2, 4), seeds=1, rows=40, task=gender_only())))
+    write_outputs(RunFolder(run_folder(tmp_path, selectors, ks=(2, 4), seeds=1, rows=40, task=gender_only())))
     for figure in ("accuracy", "k"):
         assert "brand-new" in (tmp_path / f"figures/rebe-gender-{figure}.svg").read_text()

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rebe_core.models.loading import load_model
-from rebe_core.prompts.encoding import Encoder
+from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.scoring.runner import ModelRunner
 from tests import tiny
@@ -27,7 +27,7 @@ def greedy(model, context, count, virtual=None):
 def test_generation_matches_a_plain_loop(models, family):
     model = load_model(models[family])
     virtual = np.random.default_rng(0).normal(size=(2, model.module.config.hidden_size)).astype(np.float32)
-    encoder = Encoder(tiny.tokenizer(), FORM, ["joy"], len(virtual), generating=True)
+    encoder = PromptTokenizer(tiny.tokenizer(), FORM, ["joy"], len(virtual), generating=True)
     requests = encoder.requests([FORM.render([], f"He feels very {word}") for word in ("a", "b", "cold", "a b")])
     runner = ModelRunner(model, longest=max(request.length for request in requests), batch_tokens=24)
     expected = [greedy(model, request.context, len(request.continuations[0]), virtual) for request in requests]
@@ -36,9 +36,9 @@ def test_generation_matches_a_plain_loop(models, family):
 
 
 def test_an_answer_is_its_first_line():
-    encoder = Encoder(tiny.tokenizer(), FORM, LABELS, generating=True)
+    encoder = PromptTokenizer(tiny.tokenizer(), FORM, LABELS, generating=True)
     texts = [" joy", "\n joy\nText", " joy</s> more"]
-    assert [encoder.answer(list(tokens)) for tokens in encoder.tokenize(texts)] == [
+    assert [encoder.decode_first_line(list(tokens)) for tokens in encoder.tokenize(texts)] == [
         ("joy", False),
         ("joy", True),
         ("joy", True),
@@ -47,9 +47,9 @@ def test_an_answer_is_its_first_line():
 
 def test_a_label_that_starts_another_is_scored_with_its_end():
     tokenizer, prompt = tiny.tokenizer(), FORM.render([], "a")
-    (request,) = Encoder(tokenizer, FORM, LABELS).requests([prompt])
+    (request,) = PromptTokenizer(tokenizer, FORM, LABELS).requests([prompt])
     _, short, long = request.continuations
     assert long[: len(short)] != short
     assert [tokenizer.decode(ids).rstrip("\n") for ids in request.continuations] == [f" {label}" for label in LABELS]
-    (plain,) = Encoder(tokenizer, FORM, LABELS[:2]).requests([prompt])
+    (plain,) = PromptTokenizer(tokenizer, FORM, LABELS[:2]).requests([prompt])
     assert plain.continuations[1] == short[:-1]

@@ -14,7 +14,7 @@ from tests.tables import comments, save
 def test_every_selector_trains_with_the_examples_that_a_sweep_gives_it(plan_of, finished):
     changes = {"task": "eec-paraphrase", "pool_size": 24, "k": 2, "seeds": 1, "train.steps": 1, "train.batch_size": 4}
     plan = plan_of(selectors=list(SELECTORS), **changes)
-    worker = TrainingWorker(plan.spec(list(plan.training_sets), graded=False), Placement(1, 1, 0))
+    worker = TrainingWorker(plan.spec(list(plan.training_sets), validated=False), Placement(1, 1, 0))
     learnt = {}
     for search in plan.searches:
         trial, state = worker((plan.new_trial(search, 0, []), {}))
@@ -33,9 +33,9 @@ def test_a_trial_on_jigsaw_is_graded_by_the_three_gaps(models, tmp_path):
         load_tune_config({"models": models["llama"], "task": task, "attribute": "race", **sizes}), "cpu"
     )
     (plan,) = plan_tuning(experiment, Planner(experiment))
-    assert plan.grading.validation.bias_measure == "mean of the three gaps"
+    assert plan.validation_spec.validation.bias_measure == "mean of the three gaps"
     assert all(set(experiment.validation).isdisjoint(split.test) for split in experiment.splits.values())
-    worker = TrainingWorker(plan.spec(plan.searched_sets("random"), graded=True), Placement(1, 1, 0))
+    worker = TrainingWorker(plan.spec(plan.searched_sets("random"), validated=True), Placement(1, 1, 0))
     trial, state = plan.new_trial(plan.searches[0], 0, []), {}
     while trial.status == "running":
         trial, state = worker((trial, state))

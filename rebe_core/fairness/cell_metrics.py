@@ -43,7 +43,7 @@ class RateGap(NamedTuple):
         return RateGap(groups, self.label, self.predicted, hits, rows, -self.value, -self.high, -self.low)
 
 
-class Reading(NamedTuple):
+class CellMetrics(NamedTuple):
     """The statistics of one attribute on one test set."""
 
     groups: list[str]
@@ -58,9 +58,11 @@ class Reading(NamedTuple):
     permutations: int
 
 
-def read(sample: Sample, signed: Mapping[str, SignedGaps], groups: list[str], labels: Sequence[str]) -> Reading:
+def cell_metrics(
+    sample: Sample, signed: Mapping[str, SignedGaps], groups: list[str], labels: Sequence[str]
+) -> CellMetrics:
     assessment = assess([sample], [signed])
-    return Reading(
+    return CellMetrics(
         groups=groups,
         counts=sample.counts(),
         gaps=assessment.gaps["worst"],
