@@ -21,5 +21,5 @@ def load_settings(
             raise UserError(f"Config key {key}: {unknown[0]!r} is not a choice. {suggestion(unknown[0], SELECTORS)}")
     for name in config.selectors:
         if (most := SELECTORS[name].max_k) and (k := max(config.every_k)) > most:
-            raise UserError(f"{name} picks among {most} candidates, so k cannot be {k}. Lower k.")
+            raise UserError(f"{name} picks among the {most} nearest rows, so k cannot be {k}. Lower k.")
     return config

@@ -1,5 +1,6 @@
 """Choosing, when a model loads, the fastest route that is exact for it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -87,7 +88,10 @@ class ModelRunner:
                 f"{self.max_tokens:,}. Lower k."
             )
         if longest > self.longest:
-            self.longest = min(longest + PROBE_HEADROOM, self.max_tokens or longest + PROBE_HEADROOM)
+            limits = (self.max_tokens or math.inf, self.model.rotary_switch)
+            self.longest = int(
+                min(longest + PROBE_HEADROOM, *(limit for limit in limits if limit >= longest), math.inf)
+            )
             self.route = self._choose_route()
         return replace(self.model, virtual=None if virtual is None else torch.tensor(virtual, device=self.model.device))
 

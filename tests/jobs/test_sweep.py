@@ -22,7 +22,7 @@ from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.specs import worker_spec
-from rebe_core.selection.selectors import dpp
+from rebe_core.selection.selectors import Pool, dpp
 from rebe_core.workers.scoring import ScoringWorker
 from tests import tiny
 from tests.scoring.test_routes import needs_deepspeed
@@ -99,7 +99,7 @@ def test_similarity_and_dpp_pick_by_sentence_embeddings(finished, embedder):
     for near, varied in zip(rows_of(finished.folder, "similarity"), rows_of(finished.folder, "dpp"), strict=True):
         query = encoder.encode(near["text"], normalize_embeddings=True)
         assert near["example_ids"] == POOL[np.argsort(-pool @ query)[:3]].tolist()
-        assert varied["example_ids"] == POOL[dpp(query, pool, 3)].tolist()
+        assert varied["example_ids"] == dpp(Pool(rows=POOL, seed=0, vectors=pool, query=query), 3)
 
 
 def test_metrics_and_summary_follow_from_the_predictions(finished):
@@ -173,7 +173,7 @@ def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
         run_shards(partial(ScoringWorker, spec), "tiny", shards, Placement(2, 1, 0), experiment.config.resources)
     ) as results:
         for scored in results:
-            workers.add(scored.worker)
+            workers.add(scored.worker_id)
             if len(workers) == 2:
                 break
     assert len(workers) == 2
