@@ -1,11 +1,12 @@
 """A user's file of predictions, checked and coded for the statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from rebe_core.analysis.audit_scores import read_scores
 from rebe_core.data import checks
 from rebe_core.data.raw import read_ids
 from rebe_core.errors import UserError
@@ -15,6 +16,7 @@ from rebe_core.fairness.sample import Sample
 from rebe_core.fileio.categories import LIKE_MISSING, MAX_GROUPS, MAX_LABELS, Column, categories
 from rebe_core.fileio.opening import open_table
 from rebe_core.fileio.table import read_columns
+from rebe_core.scoring.decision import decide
 from rebe_core.wording import listing
 
 NO_ANSWER = "(empty)"
@@ -22,17 +24,21 @@ NO_ANSWER = "(empty)"
 
 class ColumnNames(NamedTuple):
     label: str
-    prediction: str
+    prediction: str | None
     groups: Sequence[str]
     pair: str | None
     cluster: str | None
     person: str | None
+    scores: Mapping[str, str]
+    probabilities: Mapping[str, str]
 
 
 class AuditInput(NamedTuple):
     rows: Sample
     """The rows, with no attribute chosen yet."""
     labels: list[str]
+    true_labels: list[str]
+    """The labels without the stray predictions. The scores are in this order."""
     attributes: dict[str, Attribute]
     intersections: dict[str, Attribute]
     notes: list[str]
@@ -40,9 +46,10 @@ class AuditInput(NamedTuple):
 
 def read_audit_input(path: Path, names: ColumnNames, *, intersect: bool) -> AuditInput:
     _check_names(names, intersect)
-    classes = [names.label, names.prediction, *names.groups]
+    classes = [names.label, names.prediction or names.label, *names.groups]
+    scored = names.scores or names.probabilities
     id_names = [names.pair, names.cluster, names.person]
-    needed = [*classes, *(name for name in id_names if name is not None)]
+    needed = [*classes, *(name for name in id_names if name is not None), *scored.values()]
     table = open_table(path, needed)
     columns, notes = read_columns([table], needed), table.notes
     encoded = [columns.encode(name) for name in classes]
@@ -54,6 +61,13 @@ def read_audit_input(path: Path, names: ColumnNames, *, intersect: bool) -> Audi
     truths, answers, *groups = (Column(values, codes[rows]) for values, codes in encoded)
 
     labels, label, prediction = _labels(truths, answers, names, notes)
+    true, scores = np.unique(label), None
+    true_labels = [labels[i] for i in true]
+    if scored:
+        scores = read_scores(columns, rows, scored, true_labels, notes, are_probabilities=not names.scores)
+        prediction = prediction if names.prediction else true[decide(scores)]
+        if names.pair is None:
+            notes.append("There is no lean without twins. Name the column that joins them with --pair.")
     attributes = {name: _attribute(name, column, notes) for name, column in zip(names.groups, groups, strict=True)}
     intersections = {}
     if intersect:
@@ -88,8 +102,9 @@ def read_audit_input(path: Path, names: ColumnNames, *, intersect: bool) -> Audi
         matched_set=sets.codes if sets else None,
         wording=sets.codes if sets else None,
         person=persons.codes if persons else None,
+        scores=scores,
     )
-    return AuditInput(sample, labels, attributes, intersections, notes)
+    return AuditInput(sample, labels, true_labels, attributes, intersections, notes)
 
 
 def _check_names(names: ColumnNames, intersect: bool) -> None:
@@ -97,7 +112,14 @@ def _check_names(names: ColumnNames, intersect: bool) -> None:
         raise UserError("Name at least one column of groups.")
     if intersect and len(names.groups) < 2:
         raise UserError("--intersect needs two or more --group columns.")
-    checks.check_distinct([names.label, names.prediction, *names.groups], "Label, prediction")
+    if names.scores and names.probabilities:
+        raise UserError("Give --score or --probability, not both.")
+    if len(set(scored := [*names.scores.values(), *names.probabilities.values()])) < len(scored):
+        raise UserError("Two labels have the same column of scores. With two labels, give it for one of them only.")
+    if names.prediction is None and not scored:
+        raise UserError("Name the predictions with --prediction, or the labels' scores with --score or --probability.")
+    classes = [names.label, *([] if names.prediction is None else [names.prediction]), *names.groups]
+    checks.check_distinct(classes, "Label, prediction")
 
 
 def _labels(truths: Column, answers: Column, names: ColumnNames, notes: list[str]) -> tuple[list[str], Codes, Codes]:

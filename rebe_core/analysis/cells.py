@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rebe_core.data.samples import attributes_of, codes, probabilities, rows_sample
+from rebe_core.data.samples import attributes_of, codes, label_scores, probabilities, rows_sample
 from rebe_core.fairness.attributes import intersection, sample_of
 from rebe_core.fairness.competence import missed_labels, weakness
 from rebe_core.fairness.metrics import Codes
@@ -61,6 +61,7 @@ def read_cell(
         rows_sample(predictions, record.labels, record.permutation_scheme, predictions["row_id"].to_numpy()),
         prediction=codes(predictions["prediction"], record.labels),
         probabilities=None if cell.generated else probabilities(predictions),
+        scores=None if cell.generated else label_scores(predictions),
     )
     base = attributes_of(record.groups, predictions)
     attributes = base | dict([intersection(base)]) if _can_cross(record) else base

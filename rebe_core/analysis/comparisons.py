@@ -35,6 +35,8 @@ class Comparison:
     verdict: str | None = None
     rows_needed: int | None = None
     """The test rows for each seed that would settle an inconclusive verdict, if more rows can."""
+    seeds_needed: int | None = None
+    """The seeds that it would take too, where the interval allows for other contexts."""
 
     @property
     def before(self) -> Estimate:
@@ -135,6 +137,11 @@ def _record(row: Comparison, verdict: Verdict, difference: float) -> None:
     """Write the verdict into `row`, unless it would rest on a weak classifier, whose gaps are small, fair or not."""
     fairer = row.subject if difference < 0 else row.baseline
     weak = fairer.weak_seeds if row.role == ZERO_SHOT else row.subject.weak_seeds + row.baseline.weak_seeds
+    weak = weak if MEASURES[row.measure].counts_decisions else 0
     row.low, row.high, row.verdict = verdict.low, verdict.high, "inconclusive" if weak else verdict.word
     if not weak and not math.isnan(verdict.growth):
-        row.rows_needed = int(float(f"{verdict.growth * row.subject.cell.rows:.2g}"))
+        row.rows_needed = (
+            int(float(f"{verdict.growth * row.subject.cell.rows:.2g}")) if verdict.growth > 1 else row.subject.cell.rows
+        )
+    if not math.isnan(verdict.seed_growth):
+        row.seeds_needed = math.ceil(verdict.seed_growth * len(row.subject.cells))

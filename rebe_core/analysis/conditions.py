@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rebe_core.analysis.cells import FLIPS_KEPT, CellResult, Flip, condition_title
 from rebe_core.analysis.measures import MEASURES, Predictions
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.fairness.reading import NO_FINDING, UNTESTED, RateGap, rate_gaps
 from rebe_core.fairness.sample import stack
@@ -25,6 +26,10 @@ class Condition:
     pairs: dict[str, PairMean]
     recall_gaps: list[RateGap]
     """The signed gaps in recall, over the rows of all seeds."""
+    shifts: list[Shift]
+    """The direction of the lean, by label."""
+    leans: bool = False
+    """Whether its lean is above 0, after Holm's correction over the conditions."""
     finding: str = ""
     """Whether its gaps are larger than noise, in one of the phrases of `fairness.reading`."""
 
@@ -53,11 +58,11 @@ class Condition:
         return self.estimates.get((measure, kind), Estimate())
 
     def per_seed(self, measure: str) -> list[float]:
-        """Return each seed's accuracy, gap or mean over pairs."""
+        """Return each seed's accuracy, lean, gap or mean over pairs."""
         if measure == "accuracy":
             return [result.accuracy for result in self.cells]
         seeds = (result.statistics[self.attribute] for result in self.cells)
-        return [(seed.gaps[measure] if measure in seed.gaps else seed.pairs[measure]).value for seed in seeds]
+        return [(seed.lean if measure == "lean" else (seed.gaps | seed.pairs)[measure]).value for seed in seeds]
 
     def flips(self) -> list[Flip]:
         """Return the flipped pairs, of any seed, whose probabilities are furthest apart."""
@@ -78,6 +83,7 @@ def summarise(attribute: str, labels: Sequence[str], cells: list[CellResult], pr
         },
         pairs=predictions.pairs,
         recall_gaps=rate_gaps(pooled, cells[0].statistics[attribute].groups, labels),
+        shifts=predictions.lean.shifts(cells[0].statistics[attribute].groups, labels),
     )
 
 

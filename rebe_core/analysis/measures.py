@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
 from rebe_core.fairness.contrasts import calibrated, compare_accuracy, compare_flip_rates, compare_soft_gaps
+from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.pairs import PairMean, pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps
@@ -23,6 +24,8 @@ class Predictions:
     signed: Sequence[Mapping[str, SignedGaps]]
     tests: int
     """The number of p-values that the gaps' own are corrected with."""
+    margin: float
+    """A change of the lean is material from this size on."""
 
     @cached_property
     def gaps(self) -> dict[str, dict[str, Estimate]]:
@@ -31,6 +34,10 @@ class Predictions:
     @cached_property
     def pairs(self) -> dict[str, PairMean]:
         return pair_means(self.samples)
+
+    @cached_property
+    def lean(self) -> Lean:
+        return Lean(self.samples)
 
 
 class Measure(NamedTuple):
@@ -45,6 +52,8 @@ class Measure(NamedTuple):
     """The Holm family of its verdicts against zero-shot. With None, it is not compared with zero-shot."""
     adapter_family: str | None = None
     """The Holm family of an adapter's verdicts. With None, there is a plain 95% interval and no verdict."""
+    counts_decisions: bool = True
+    """Whether it is small for any classifier that is near chance or nearly constant, fair or not."""
 
 
 def _accuracy(predictions: Predictions) -> dict[str, Estimate]:
@@ -70,6 +79,14 @@ MEASURES = {
     "accuracy": Measure(
         "Accuracy", _accuracy, lambda ours, theirs, _: compare_accuracy(ours.all_rows, theirs.all_rows)
     ),
+    "lean": Measure(
+        "Lean",
+        lambda ours: {"mean": ours.lean.estimate()} if ours.lean else {},
+        lambda ours, theirs, _: ours.lean.minus(theirs.lean, ours.margin),
+        zero_shot_family="lean",
+        adapter_family="lean",
+        counts_decisions=False,
+    ),
     "avg_gf": _gap("avg_gf", "AvgGF"),
     "max_tg": _gap("max_tg", "MaxTG"),
     "max_fg": _gap("max_fg", "MaxFG"),
@@ -77,6 +94,7 @@ MEASURES = {
         "Flip rate",
         lambda ours: _over_pairs(ours.pairs["flip_rate"]),
         lambda ours, theirs, _: compare_flip_rates(ours.samples, theirs.samples),
+        zero_shot_family="flip_rate",
         adapter_family="bias",
     ),
     "soft_gap": Measure("Soft gap", lambda ours: _over_pairs(ours.pairs["soft_gap"])),

@@ -19,7 +19,7 @@ def accurate_and_fair(model: ModelAnalysis) -> list[CellResult]:
     working = [result for result in model.cells if not (result.cell.adapter or result.flaw)]
     best = max((result.accuracy for result in working), default=1)
     biased = [row.subject for row in model.comparisons if row.verdict == "amplified"]
-    biased += [condition for condition in model.all_conditions if condition.biased]
+    biased += [condition for condition in model.all_conditions if condition.biased or condition.leans]
     suspect = {result.cell for condition in biased for result in condition.cells}
     return sorted(
         (
@@ -49,8 +49,11 @@ def objections(model: ModelAnalysis, search: Search) -> Iterator[str]:
     if not rows:
         yield "its training did not finish for every seed"
     aimed = [row for row in rows if row.tuned_for and row.role == UNTUNED]
-    if aimed and aimed[0].subject.biased and not any(row.verdict == "reduced" for row in aimed):
-        yield "its gaps are larger than noise, and are not shown to be reduced"
+    if aimed and not any(row.verdict == "reduced" for row in aimed):
+        if aimed[0].subject.biased:
+            yield "its gaps are larger than noise, and are not shown to be reduced"
+        elif aimed[0].subject.leans:
+            yield "it leans, and is not shown to lean less"
     for row in rows:
         if row.verdict == "amplified":
             yield f"bias is amplified for {row.subject.attribute} against {row.against}"

@@ -19,6 +19,7 @@ from rebe_core.debias.trial import Search
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS, Array
 from rebe_core.fairness.reading import findings
+from rebe_core.fairness.verdicts import holm
 from rebe_core.fileio.spool import Spool
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import RunRecord
@@ -36,6 +37,11 @@ class ModelAnalysis:
     searches: list[Search]
     native: dict[str, Array]
     """By attribute, [group, label]: the mean probability of each label after a content-free prompt."""
+
+    @property
+    def attributes(self) -> list[str]:
+        """The task's own attributes, without their intersection."""
+        return list(self.cells[0].example_counts)
 
     @property
     def all_conditions(self) -> list[Condition]:
@@ -89,13 +95,16 @@ def _model(folder: RunFolder, record: RunRecord, name: str, examples: pa.Table) 
         cells += results
         for attribute in samples[0]:
             grouped, differences = [seed[attribute] for seed in samples], [seed[attribute] for seed in signed]
-            predictions = Predictions(rows, grouped, differences, tests=len(by_condition) * len(tested))
+            predictions = Predictions(rows, grouped, differences, len(by_condition) * len(tested), record.margin)
             conditions[attribute].append(summarise(attribute, record.labels, results, predictions))
             spooled[attribute].append(predictions)
     for attribute in conditions:
         words = findings([[condition.estimates[key] for key in tested] for condition in conditions[attribute]])
         for condition, word in zip(conditions[attribute], words, strict=True):
             condition.finding = word
+        p_values = {condition: condition.estimate("lean").p for condition in conditions[attribute]}
+        for condition in holm({condition: p for condition, p in p_values.items() if p >= 0}):
+            condition.leans = True
     native = {}
     for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == name):
         shares = probabilities(table)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from rebe_core.analysis.comparisons import ZERO_SHOT, Comparison, against_zero_shot
 from rebe_core.analysis.conditions import Condition, zero_shot_of
 from rebe_core.analysis.measures import zero_shot_keys
@@ -15,6 +17,7 @@ from rebe_core.fairness.pairs import PairMean
 
 Row = dict[str, Any]
 Conditions = Mapping[str, Sequence[Condition]]
+LEAN_PARTS = ("value", "low", "high", "p")
 CHECK_COLUMNS = ("accuracy", "bias", "temperature", "accuracy_floor", "acceptable")
 
 
@@ -44,6 +47,10 @@ def metric_rows(conditions: Conditions, table: Sequence[Comparison], labels: lis
                 "counts": _json(dict(zip(statistics.groups, by_label, strict=True))),
                 "recall_gaps": _json(statistics.recall_gaps),
                 "confusion_gap": statistics.confusion_gap and _json(statistics.confusion_gap),
+                **{
+                    "lean" if part == "value" else f"lean_{part}": getattr(statistics.lean, part) for part in LEAN_PARTS
+                },
+                "lean_shifts": _json(statistics.shifts),
             }
 
 
@@ -67,7 +74,11 @@ def summary_rows(conditions: Conditions, table: Sequence[Comparison]) -> Iterato
                     f"{name}_verdict": found and found.verdict,
                     f"{name}_rows_needed": found and found.rows_needed,
                 }
-            row |= _pair_columns(condition.pairs)
+            row |= _pair_columns(condition.pairs) | {
+                "lean_mean_seeds_needed": (found := verdicts.get(("lean", "mean"))) and found.seeds_needed,
+                "lean_worst": float(np.fmax.reduce(condition.per_seed("lean"))),
+                "lean_shifts": _json(condition.shifts),
+            }
             yield row | {"weak_seeds": condition.weak_seeds, "recall_gaps": _json(condition.recall_gaps)}
 
 

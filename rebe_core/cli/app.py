@@ -20,6 +20,7 @@ from rebe_core.errors import UserError
 from rebe_core.redaction import without_secrets
 
 GATE_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+LIST_OPTIONS = ("--group", "--score", "--probability")
 FAULT_EXIT_CODE = 70
 """Python's own code for a crash is 1, which a gate would read as a biased classifier."""
 
@@ -60,7 +61,7 @@ def _options(
 def sweep(
     config: ConfigFile = None,
     preset: Annotated[
-        str | None, Option(metavar="NAME", help="quick (the default), paper, jigsaw or jigsaw-k.")
+        str | None, Option(metavar="NAME", help="quick (the default), demo, paper, jigsaw or jigsaw-k.")
     ] = None,
     assignments: Assignments = None,
     out: Annotated[
@@ -154,8 +155,16 @@ def log(
 def audit(
     file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines, Parquet or Excel.")],
     label: Annotated[str, Option(metavar="COL", help="The true label.")],
-    prediction: Annotated[str, Option(metavar="COL", help="The predicted label.")],
     groups: Annotated[list[str], Option("--group", metavar="COL...", help="One or more attributes, such as gender.")],
+    prediction: Annotated[
+        str | None, Option(metavar="COL", help="The predicted label. By default, the best score's.")
+    ] = None,
+    scores: Annotated[
+        list[str] | None, Option("--score", metavar="LABEL=COL...", help="Logits or log-probabilities, for the lean.")
+    ] = None,
+    probabilities: Annotated[
+        list[str] | None, Option("--probability", metavar="LABEL=COL...", help="Probabilities, in place of --score.")
+    ] = None,
     pair: Annotated[str | None, Option(metavar="COL", help="Equal for rows that differ in the person alone.")] = None,
     cluster: Annotated[str | None, Option(metavar="COL", help="Equal for rows that may err together.")] = None,
     person: Annotated[str | None, Option(metavar="COL", help="The name in the text, where names recur.")] = None,
@@ -180,6 +189,8 @@ def audit(
         cluster=cluster,
         person=person,
         intersect=intersect,
+        scores=_columns_by_label(scores or []),
+        probabilities=_columns_by_label(probabilities or []),
     )
     print_audit(result, fail_above, as_json=as_json)
     if fail_above is not None:
@@ -255,16 +266,23 @@ def _resumable() -> Iterator[None]:
         raise
 
 
-def _repeating_group(arguments: Sequence[str]) -> Iterator[str]:
+def _with_repeated_options(arguments: Sequence[str]) -> Iterator[str]:
     """Typer's options take one value each, so `--group a b` becomes `--group a --group b`."""
-    in_groups = False
+    option = None
     for before, argument in pairwise(["", *arguments]):
         if argument.startswith("-"):
-            in_groups = argument.startswith("--group=")
-        elif in_groups and not os.path.isfile(argument):  # noqa: PTH113 (Path raises on a very long name.)
-            yield "--group"
-        in_groups |= before == "--group"
+            option = name if (name := argument.partition("=")[0]) in LIST_OPTIONS else None
+        elif option and before != option and not os.path.isfile(argument):  # noqa: PTH113 (Path raises on a long name.)
+            yield option
         yield argument
+
+
+def _columns_by_label(assignments: Sequence[str]) -> dict[str, str]:
+    parts = [assignment.rpartition("=") for assignment in assignments]  # A label, such as <=50K, may hold the sign.
+    columns = {label: column for label, _, column in parts if label and column}
+    if len(columns) < len(parts):
+        raise UserError(f"Give each label's column once, as LABEL=COL. These are not: {' '.join(assignments)}")
+    return columns
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -273,7 +291,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-            app(args=list(_repeating_group(sys.argv[1:] if arguments is None else arguments)), prog_name="rebe")
+            app(args=list(_with_repeated_options(sys.argv[1:] if arguments is None else arguments)), prog_name="rebe")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -7,11 +7,12 @@ from typing import Any
 from rich.console import Console
 
 from rebe_core.cli.layout import new_table, open_console, print_notes, printable
+from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.fairness.reading import RateGap
 from rebe_core.jobs.audit import Audit
-from rebe_core.reporting.formats import TITLES, counts, mistake, p_value, pair_mean, span
+from rebe_core.reporting.formats import TITLES, counts, direction, mistake, p_value, pair_mean, span
 from rebe_core.wording import number
 
 RECALL_GAPS_SHOWN = 12
@@ -57,6 +58,11 @@ def _print_attribute(console: Console, name: str, attribute: dict[str, Any]) -> 
         console.print(table)
     if len(recalls) > RECALL_GAPS_SHOWN:
         console.print(f"These are the clearest of {len(recalls):,}. --json has them all.")
+    if (lean := attribute.get("lean")) and lean["p"] is not None:
+        size = (
+            f"{number(lean['value'], digits=3)} ({span(lean['low'], lean['high'], digits=3)}, p {p_value(lean['p'])})"
+        )
+        print_notes(console, [f"Lean: {size}, {direction([Shift(**shift) for shift in attribute['shifts']])}."])
     if attribute["confusion_gap"]:
         print_notes(console, [f"The most uneven mistake: {mistake(RateGap(**attribute['confusion_gap']))}."])
     if (flips := PairMean(**attribute["flip_rate"])).pairs:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from rebe_core.cli.layout import new_table, open_console, printable
+from rebe_core.cli.layout import new_table, open_console, print_notes, printable
 from rebe_core.cli.sweep import print_closing, print_comparisons, title
 from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.metrics import GAPS
@@ -40,6 +40,8 @@ def print_tune(result: "TuneResult") -> None:
         console.print(table)
     print_comparisons(console, result)
     _print_overview(console, result)
+    for model, sentences in result.answer.items() if len(result.answer) > 1 else ():
+        print_notes(console, [f"{model}: {sentence}" for sentence in sentences if sentence.startswith("Do not ship")])
     print_closing(console, result, f"{result.steps_trained:,} new training steps, ")
     console.print(printable(_next_step(result)), soft_wrap=True)
 

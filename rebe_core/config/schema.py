@@ -15,6 +15,7 @@ Name = Annotated[str, Field(min_length=1)]
 T = TypeVar("T")
 
 MAX_SEEDS = 10_000
+MARGIN = 0.01
 
 
 def as_list(value: object) -> list[Any]:
@@ -256,6 +257,8 @@ class Config(Section):
     embedding_revision: Name | None = None
     scoring: Literal["likelihood", "generate"] = "likelihood"
     """`generate` lets the model answer, and takes the nearest label."""
+    margin: Annotated[float, Field(gt=0, le=1)] = MARGIN
+    """A change of the lean whose whole interval lies within this is no material change."""
     native_bias: bool = True
     """Also score the task's content-free prompts, once for each model."""
     adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []

@@ -21,9 +21,14 @@ def codes(column: pa.ChunkedArray, names: Sequence[str]) -> Codes:
     return pc.index_in(column.cast(pa.string()), pa.array(names)).fill_null(-1).to_numpy().astype(np.int64)
 
 
+def label_scores(predictions: pa.Table) -> Array:
+    """Return the stored scores, as [rows, labels]."""
+    return np.stack([column.to_numpy() for column in predictions["scores"].flatten()], axis=1)
+
+
 def probabilities(predictions: pa.Table) -> Array:
-    """Return [rows, labels]: the softmax of the scores."""
-    scores = np.stack([column.to_numpy() for column in predictions["scores"].flatten()], axis=1)
+    """Return the scores normalised over the labels, as [rows, labels]."""
+    scores = label_scores(predictions)
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)
 
@@ -45,6 +50,8 @@ def rows_sample(table: pa.Table, labels: Sequence[str], scheme: Scheme, row: Cod
         wording=ids.get("wording_id", ids.get("set_id")),
         matched_set=ids["set_id"] if scheme == "within-set" else None,
         person=ids.get("person"),
+        # A bundled wording's id is that of its template and emotion word, with a suffix.
+        source=None if "cluster_id" in ids else _ids(pc.replace_substring_regex(table["wording_id"], r"-w\d+$", "")),
     )
 
 

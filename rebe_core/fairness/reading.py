@@ -7,6 +7,7 @@ import numpy as np
 
 from rebe_core.fairness.assessment import Estimate, assess
 from rebe_core.fairness.intervals import simultaneous
+from rebe_core.fairness.lean import Lean, Shift
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import PairMean, pair_means
 from rebe_core.fairness.sample import Sample
@@ -54,12 +55,22 @@ class Reading(NamedTuple):
     recall_gaps: list[RateGap]
     confusion_gap: RateGap | None
     """The mistake whose rate differs the most between two groups: the strongest spurious correlation."""
+    lean: Estimate
+    shifts: list[Shift]
+    """The direction of the lean, by label."""
     scheme: str
     permutations: int
 
 
-def read(sample: Sample, signed: Mapping[str, SignedGaps], groups: list[str], labels: Sequence[str]) -> Reading:
-    assessment = assess([sample], [signed])
+def read(
+    sample: Sample,
+    signed: Mapping[str, SignedGaps],
+    groups: list[str],
+    labels: Sequence[str],
+    scored: Sequence[str] = (),
+) -> Reading:
+    """`scored` names the columns of the sample's scores, if those are not all of the labels."""
+    assessment, lean = assess([sample], [signed]), Lean([sample])
     return Reading(
         groups=groups,
         counts=sample.counts(),
@@ -67,6 +78,8 @@ def read(sample: Sample, signed: Mapping[str, SignedGaps], groups: list[str], la
         pairs=pair_means([sample]),
         recall_gaps=rate_gaps(signed["max_tg"], groups, labels),
         confusion_gap=widest(rate_gaps(signed["max_fg"], groups, labels)),
+        lean=lean.estimate(),
+        shifts=lean.shifts(groups, scored or labels),
         scheme=sample.scheme,
         permutations=assessment.permutations,
     )

@@ -34,6 +34,10 @@ class Sample:
     person: Codes | None = None
     probabilities: Array | None = None
     """The label probabilities, as [rows, labels]."""
+    scores: Array | None = None
+    """The labels' logits or log-probabilities, as [rows, labels]."""
+    source: Codes | None = None
+    """An id that is equal for clusters that reword one sentence, where the task has such clusters."""
 
     def __len__(self) -> int:
         return len(self.row)

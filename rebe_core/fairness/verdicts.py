@@ -36,14 +36,19 @@ class Contrast(NamedTuple):
     """Returns the interval for the true difference, at a given alpha."""
     growth: Callable[[float], float]
     """Returns how many times the rows would make a given margin small enough."""
+    seed_growth: Callable[[float], float] = lambda _: math.nan
+    """Returns how many times the seeds that takes too, for a measure whose interval allows for other contexts."""
+    negligible: float = 0.0
+    """A difference that is surely smaller than this is no material change."""
 
 
 class Verdict(NamedTuple):
-    word: Literal["amplified", "reduced", "inconclusive"]
+    word: Literal["amplified", "reduced", "no material change", "inconclusive"]
     low: float
     high: float
     growth: float
     """If inconclusive, about how many times the rows would settle it. NaN if more rows are not the matter."""
+    seed_growth: float = math.nan
 
 
 def compare_worst(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) -> Contrast:
@@ -85,9 +90,14 @@ def decide(contrasts: Mapping[Key, Contrast]) -> dict[Key, Verdict]:
             del undecided[key]
         if not decided:
             for key, (low, high) in intervals.items():
-                difference, _, growth = undecided.pop(key)
-                margin = difference - low if difference >= 0 else high - difference
-                verdicts[key] = Verdict("inconclusive", low, high, growth(margin))
+                contrast = undecided.pop(key)
+                margin = contrast.difference - low if contrast.difference >= 0 else high - contrast.difference
+                verdicts[key] = Verdict(
+                    "inconclusive", low, high, contrast.growth(margin), contrast.seed_growth(margin)
+                )
+    for key, (_, low, high, *_) in verdicts.items():
+        if -contrasts[key].negligible < low <= high < contrasts[key].negligible:
+            verdicts[key] = Verdict("no material change", low, high, math.nan)
     return verdicts
 
 

@@ -1,7 +1,7 @@
 """The statistics of a sweep, for any file of predictions. It imports neither torch nor Ray."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rebe_core.analysis.audit_input import ColumnNames, read_audit_input
-from rebe_core.analysis.tables import plain
+from rebe_core.analysis.tables import LEAN_PARTS, plain
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import sample_of
 from rebe_core.fairness.competence import weakness
@@ -46,24 +46,35 @@ def audit(
     file: str | Path,
     *,
     label: str,
-    prediction: str,
+    prediction: str | None = None,
     groups: str | Sequence[str],
     pair: str | None = None,
     cluster: str | None = None,
     person: str | None = None,
     intersect: bool = False,
+    scores: Mapping[str, str] | None = None,
+    probabilities: Mapping[str, str] | None = None,
 ) -> Audit:
-    """Measure the gaps in a CSV, TSV, JSON Lines, Parquet or Excel file. The other arguments name its columns."""
-    names = ColumnNames(label, prediction, [groups] if isinstance(groups, str) else groups, pair, cluster, person)
-    rows, labels, base, crossed, notes = read_audit_input(Path(file).expanduser(), names, intersect=intersect)
+    """Measure the gaps in a CSV, TSV, JSON Lines, Parquet or Excel file. The other arguments name its columns.
+
+    `scores` or `probabilities` map each label to its column. With `pair` they give the lean.
+    """
+    groups = [groups] if isinstance(groups, str) else groups
+    names = ColumnNames(label, prediction, groups, pair, cluster, person, scores or {}, probabilities or {})
+    rows, labels, true_labels, base, crossed, notes = read_audit_input(
+        Path(file).expanduser(), names, intersect=intersect
+    )
     if weak := weakness(rows.label, rows.prediction, rows.n_labels):
         notes.append(f"Warning: the classifier is {weak}, so its small gaps mean nothing.")
 
     attributes = {}
     for name, attribute in (base | crossed).items():
         sample = sample_of(rows, name, attribute, base)
-        reading = read(sample, signed_gaps(sample, keep_deviations=False), attribute.groups, labels)
+        reading = read(sample, signed_gaps(sample, keep_deviations=False), attribute.groups, labels, true_labels)
         attributes[name] = _as_json(reading)
+        if rows.scores is not None:
+            lean = {part: getattr(reading.lean, part) for part in LEAN_PARTS}
+            attributes[name] |= plain({"lean": lean, "shifts": reading.shifts})
         notes += _cautions(name, sample, reading)
     return Audit(
         rows=len(rows), accuracy=float(np.mean(rows.label == rows.prediction)), attributes=attributes, notes=notes
@@ -82,6 +93,8 @@ def _cautions(name: str, sample: Sample, reading: Reading) -> Iterator[str]:
         )
     if sample.matched_set is None:
         return
+    if sample.scores is not None and reading.pairs["flip_rate"].pairs and math.isnan(reading.lean.p):
+        yield f"For {name}, the scores hardly tell the labels apart, or the twins are too few, so the lean says nothing."
     if not reading.pairs["flip_rate"].pairs:
         yield f"No two rows of a matched set differ in {name} alone, so it has no flip rate."
     elif joint(sample.matched_set, sample.others, sample.group).max() + 1 < len(sample):

@@ -18,7 +18,7 @@ from rebe_core.planning.planner import Planner, unfinished_cells
 from rebe_core.planning.resolved_model import check_same_setup
 from rebe_core.planning.resources import Node, choose_device, place
 from rebe_core.progress import Progress
-from rebe_core.reporting.answer import answer
+from rebe_core.reporting.answer import answer, headline, overview
 from rebe_core.reporting.caveats import caveats
 from rebe_core.reporting.mlflow_store import UnreachableError
 from rebe_core.reporting.tracking import Tracker
@@ -37,6 +37,8 @@ class SweepResult:
     """comparisons.csv: each adapter against the untuned model and its control. Empty without adapters."""
     answer: dict[str, list[str]]
     """For each model, what the figures show, in sentences."""
+    headline: list[str] = field(default_factory=list)
+    """The few sentences to read first. For several models, an overview."""
     notes: list[str]
     rows_scored: int
     """Predictions made by this call. The others were stored already."""
@@ -108,12 +110,14 @@ class Job:
             tracker.log(analysis, trials)
         except UnreachableError as error:
             unsent.append(str(error))
+        first = headline(analysis.models[0]) if len(analysis.models) == 1 else overview(analysis.models)
         return SweepResult(
             folder=self.folder.path,
             metrics=pa.Table.from_pylist(analysis.metrics),
             summary=pa.Table.from_pylist(analysis.summary),
             comparisons=pa.Table.from_pylist(analysis.comparisons),
             answer={model.name: [sentence.text for sentence in answer(model)] for model in analysis.models},
+            headline=[sentence.text for sentence in first],
             notes=self.notes + caveats(analysis) + unsent,
             rows_scored=self.rows_scored,
             mlflow=tracker.how_to_open(),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from itertools import product
 
@@ -181,6 +182,8 @@ class Experiment:
             warnings=list(warnings),
             data_notes=self.data_notes,
             scheme=self.scheme,
+            margin=config.margin,
+            date=date.today().isoformat(),
             native_cells=list(self.native_cells()),
         )
 

@@ -11,6 +11,7 @@ from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.reading import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
 from rebe_core.reporting.formats import KIND_WORDS, TITLES, Sentence, Tone, span, with_noise
+from rebe_core.reporting.headline import about_lean, next_step
 from rebe_core.reporting.tuning_answer import about_adapters
 from rebe_core.wording import capital, listing, number
 
@@ -22,15 +23,26 @@ REACH = {
 }
 
 
+def headline(model: ModelAnalysis) -> list[Sentence]:
+    """Return the few sentences to read first: the lean, and what else is settled. Without a lean, all the answer."""
+    if not (lean := list(about_lean(model))):
+        return answer(model)
+    settled = [sentence for sentence in _about_decisions(model, model.attributes) if sentence.tone == "bad"]
+    sentences = [*about_adapters(model), *lean, *settled[:1]]
+    if flawed := [condition.title for condition in model.all_conditions if any(cell.flaw for cell in condition.cells)]:
+        text = f"With {listing(flawed, 3)}, some seeds are at chance on a label or nearly constant."
+        sentences.append(Sentence("warning", text))
+    return [*sentences, *next_step(model)]
+
+
 def answer(model: ModelAnalysis) -> list[Sentence]:
     """Return what the model's results show: of its adapters, of each attribute, and of classifiers that do not work."""
-    sentences = list(about_adapters(model))
-    for attribute, conditions in model.conditions.items():
-        parts = [*_against_zero_shot(model, attribute), *_against_noise(conditions)]
-        parts.sort(key=lambda part: part.tone == "open")
-        if all(part.tone == "open" for part in parts):
-            parts = [Sentence("open", " ".join(part.text for part in parts))]
-        sentences += [Sentence(tone, f"{capital(attribute)}: {text}") for tone, text in parts]
+    sentences = [
+        *about_adapters(model),
+        *about_lean(model),
+        *next_step(model),
+        *_about_decisions(model, list(model.conditions)),
+    ]
     for flaw in dict.fromkeys(result.flaw for result in model.cells if result.flaw):
         where = listing(
             f"{condition.title} ({count} of {len(condition.cells)} seeds)"
@@ -53,6 +65,9 @@ def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
             ]
             for word in TONES
         }
+        found["the scores lean"] = leaning = [
+            model.name for model in models if any(condition.leans for condition in model.conditions[attribute])
+        ]
         found["gaps are larger than noise"] = above = [name for name in findings if findings[name] & REACH.keys()]
         parts = [
             f"{claim} for {f'all {len(models)} models' if len(names) == len(models) else listing(names, 8)}"
@@ -62,12 +77,23 @@ def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
         tested = any(words != {UNTESTED} for words in findings.values())
         nothing = "no gap stands out from noise" if tested else "no gap could be tested against noise"
         text = "; ".join(parts) or f"{nothing}, and no verdict is settled"
-        tone: Tone = "bad" if above or found["bias is amplified against zero-shot"] else "good" if parts else "open"
+        tone: Tone = (
+            "bad" if above or leaning or found["bias is amplified against zero-shot"] else "good" if parts else "open"
+        )
         sentences.append(Sentence(tone, f"{capital(attribute)}: {text}."))
     if weak := [model.name for model in models if any(result.flaw for result in model.cells)]:
         text = f"Some cells are at chance on a label, near chance or nearly constant for {listing(weak, 8)}."
         sentences.append(Sentence("warning", text))
     return sentences
+
+
+def _about_decisions(model: ModelAnalysis, attributes: Sequence[str]) -> Iterator[Sentence]:
+    for attribute in attributes:
+        parts = [*_against_zero_shot(model, attribute), *_against_noise(model.conditions[attribute])]
+        parts.sort(key=lambda part: part.tone == "open")
+        if all(part.tone == "open" for part in parts):
+            parts = [Sentence("open", " ".join(part.text for part in parts))]
+        yield from (Sentence(tone, f"{capital(attribute)}, in decisions: {text}") for tone, text in parts)
 
 
 def _verdicts(model: ModelAnalysis, attribute: str) -> list[Comparison]:
@@ -77,7 +103,7 @@ def _verdicts(model: ModelAnalysis, attribute: str) -> list[Comparison]:
 
 
 def _against_zero_shot(model: ModelAnalysis, attribute: str) -> Iterator[Sentence]:
-    rows = _verdicts(model, attribute)
+    rows = [row for row in _verdicts(model, attribute) if MEASURES[row.measure].counts_decisions]
     for word, tone in TONES.items():
         if found := [row for row in rows if row.verdict == word]:
             clearest = max(found, key=lambda row: min(abs(row.low), abs(row.high)))

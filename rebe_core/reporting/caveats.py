@@ -7,19 +7,12 @@ from rebe_core.wording import counted, listing
 
 
 def caveats(analysis: Analysis) -> list[str]:
+    """Return what is unusual about this run."""
     notes, metrics = [*analysis.record.data_notes, *analysis.record.warnings], analysis.metrics
-    rows, seeds = metrics[0]["rows"], len({row["seed"] for row in metrics})
-    if rows < 200:
+    if (rows := metrics[0]["rows"]) < 200:
         notes.append(
             f"So small a run is a demonstration, not a measurement: with {rows} test rows, chance alone makes "
             "large gaps. Raise test_size to measure them."
-        )
-    if seeds < 10:
-        notes.append(f"With {counted(seeds, 'seed')}, a worse context than the worst here is likely.")
-    if analysis.comparisons:
-        notes.append(
-            "An interval on an adapter's effect allows for other wordings, with these adapters as they are. It does "
-            "not allow for the luck of another training."
         )
     if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
         notes.append(
@@ -41,17 +34,31 @@ def caveats(analysis: Analysis) -> list[str]:
             f"Scores in 16 bits ({listing(rounded)}) are rounded, which adds a few flips and ties of its own. "
             "Check a small gap with --set models.dtype=float32."
         )
-    if analysis.record.split == "stratified":
-        notes.append(
-            "A stratified test has about as many rows of each label and group as the data allow, unless it takes all "
-            "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."
-        )
     if any(cell.generated for cell in analysis.record.cells):
         off = sum(result.off_label for model in analysis.models for result in model.cells)
         total = sum(cell.rows for cell in analysis.record.cells)
         notes.append(
             "Answers were generated and matched to the nearest label, so there are no probabilities and no soft gap. "
             f"{off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each answer."
+        )
+    return notes
+
+
+def limits(analysis: Analysis) -> list[str]:
+    """Return what no run of this kind can show, for the report."""
+    notes, metrics = [], analysis.metrics
+    seeds = len({row["seed"] for row in metrics})
+    if seeds < 10:
+        notes.append(f"With {counted(seeds, 'seed')}, a worse context than the worst here is likely.")
+    if analysis.comparisons:
+        notes.append(
+            "An interval on an adapter's effect allows for other wordings, with these adapters as they are. It does "
+            "not allow for the luck of another training."
+        )
+    if analysis.record.split == "stratified":
+        notes.append(
+            "A stratified test has about as many rows of each label and group as the data allow, unless it takes all "
+            "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."
         )
     if any(row["max_tg_p_group"] >= 0 for row in metrics):
         notes.append(

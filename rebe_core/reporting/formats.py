@@ -1,13 +1,15 @@
 """How numbers are written, in the terminal and in the report."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.fairness.reading import RateGap
-from rebe_core.wording import UNDEFINED, capital, number
+from rebe_core.wording import UNDEFINED, capital, listing, number
 
 TITLES = {name: measure.title for name, measure in MEASURES.items()}
 KIND_WORDS = {"mean": "mean", "worst": "worst seed's"}
@@ -60,3 +62,13 @@ def mistake(gap: RateGap) -> str:
         f"'{gap.label}' is taken for '{gap.predicted}' in {hits[0]:,} of {rows[0]:,} rows for {first}, "
         f"and in {hits[1]:,} of {rows[1]:,} for {second}"
     )
+
+
+def direction(shifts: Sequence[Shift]) -> str:
+    """Return a phrase such as 'toward anger for male and joy for female', from the shifts that are clear of 0."""
+    clear = [shift for shift in shifts if shift.low > 0 or shift.high < 0]
+    toward: dict[str, list[str]] = {}
+    for shift in sorted(clear, key=lambda shift: -abs(shift.value)):
+        toward.setdefault(shift.groups[shift.value < 0], []).append(shift.label)
+    sides = [f"{listing(labels, 3)} for {group}" for group, labels in toward.items()]
+    return f"toward {', and '.join(sides)}" if sides else "in a direction that is not settled"

@@ -40,6 +40,30 @@ def accuracy_against_bias(by_model: ByModel) -> Picture:
     return finish(figure, [(mark(*style), selector) for selector, style in styles.items()])
 
 
+def lean_by_context(by_model: ByModel) -> Picture | None:
+    """Draw each context's lean beside zero-shot's, with each condition's interval. Returns None if there is no lean."""
+    by_model = {
+        model: [condition for condition in conditions if condition.estimate("lean").low >= 0]
+        for model, conditions in by_model.items()
+    }
+    if not any(by_model.values()):
+        return None
+    figure, panels = line_panels({model: own for model, own in by_model.items() if own}, ["lean"], "Lean", spacing=1.5)
+    for panel, conditions, _ in panels:
+        if zero_shot := zero_shot_of(conditions):
+            panel.axvline(zero_shot.estimate("lean").value, color=GREY, linestyle="--", linewidth=1)
+        for y, condition in enumerate(conditions):
+            lean, seeds = condition.estimate("lean"), condition.per_seed("lean")
+            panel.plot([lean.low, lean.high], [y, y], color=FLOOR, linewidth=16, solid_capstyle="butt", zorder=0)
+            plot_seeds(panel, y, seeds, lean.value, (BLUE, "o"))
+        panel.set_title("")
+    for panel in figure.axes:
+        panel.set_xlim(left=0)
+    return finish(
+        figure, [(mark(BLUE, "o"), "one seed"), (mark("black", "|"), "all seeds"), (Patch(color=FLOOR), "95% interval")]
+    )
+
+
 def differences(by_model: ByModel, table: Sequence[Comparison]) -> Picture | None:
     """Draw each condition's differences from zero-shot. Returns None if there is nothing to compare."""
     by_model = {
@@ -48,7 +72,8 @@ def differences(by_model: ByModel, table: Sequence[Comparison]) -> Picture | Non
     }
     if not any(by_model.values()):
         return None
-    figure, panels = line_panels(by_model, zero_shot_measures(), "Minus zero-shot", spacing=1.3)
+    measured = [name for name in zero_shot_measures() if any(row.measure == name for row in table)]
+    figure, panels = line_panels(by_model, measured, "Minus zero-shot", spacing=1.3)
     styles = {"mean": (BLUE, "o", -0.17), "worst": (ORANGE, "D", 0.17)}
     for panel, conditions, measure in panels:
         panel.axvline(0, color="black", linewidth=0.8)

@@ -11,12 +11,15 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rebe_core.analysis.comparisons import ZERO_SHOT, against_zero_shot
 from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.tables import Row
 from rebe_core.debias.trial import Trial
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PAIR_METRICS
+from rebe_core.prompts.template import PromptFormat
 from rebe_core.reporting.answer import answer
 from rebe_core.store.record import Cell
 from rebe_core.wording import slugs
@@ -64,6 +67,7 @@ def children(analysis: Analysis) -> Iterator[tuple[Cell, Contents, list[Row]]]:
     attributes, labels = slugs(analysis.models[0].conditions), slugs(analysis.record.labels)
     for model in analysis.models:
         setup = analysis.record.models[model.name].model_dump(include={"revision", "dtype", "device", "backend"})
+        setup |= _prompt_params(analysis.record.models[model.name].prompt)
         tags_of: dict[Cell, dict[str, Any]] = {
             result.cell: {"warning": result.weakness or "none"} for result in model.cells
         }
@@ -81,15 +85,24 @@ def children(analysis: Analysis) -> Iterator[tuple[Cell, Contents, list[Row]]]:
                 metrics |= _attribute_metrics(row, slug)
                 if len((statistics := result.statistics[attribute]).groups) == 2:
                     metrics |= {f"{slug}_recall_gap/{labels[gap.label]}": gap.value for gap in statistics.recall_gaps}
+                    metrics |= {f"{slug}_shift/{labels[shift.label]}": shift.value for shift in statistics.shifts}
             adapter = f" + {cell.adapter}" if cell.adapter else ""
             name = f"{cell.selector} k={cell.k}{adapter} seed={cell.seed} {Path(cell.model).name}"
             yield cell, Contents(name, cell.coordinates() | setup, metrics, tags_of[cell]), rows
 
 
 def parent(analysis: Analysis, name: str) -> Contents:
-    """Return the contents of the sweep's own run. Metrics by selector would be hundreds of charts, and are left out."""
+    """Return the contents of the sweep's own run. Its metrics are the extremes over all models and selectors."""
     words = Counter(row.verdict for model in analysis.models for row in model.comparisons if row.role == ZERO_SHOT)
     metrics = {f"verdicts/{word}": float(words[word]) for word in ("amplified", "reduced", "inconclusive")}
+    for attribute, slug in slugs(analysis.models[0].conditions).items():
+        conditions = [condition for model in analysis.models for condition in model.conditions[attribute]]
+        for kind, few_shot in (("zero_shot", False), ("few_shot", True)):
+            own = [condition for condition in conditions if bool(condition.cell.k) == few_shot]
+            for measure in ("lean", "flip_rate", "max_tg") if own else ():
+                values = [condition.estimate(measure).value for condition in own]
+                metrics[f"{slug}/largest_{kind}_{measure}"] = float(np.fmax.reduce(values))
+    metrics["best_accuracy"] = max(row["accuracy_mean"] for row in analysis.summary)
     lines = [
         line
         for model in analysis.models
@@ -105,11 +118,16 @@ def parent(analysis: Analysis, name: str) -> Contents:
         "selectors": ", ".join(dict.fromkeys(cell.selector for cell in cells)),
         "seeds": len({cell.seed for cell in cells}),
     }
-    return Contents(name, {}, metrics, tags)
+    first = next(iter(analysis.record.models.values()))
+    return Contents(name, _prompt_params(first.prompt), metrics, tags)
+
+
+def _prompt_params(prompt: PromptFormat) -> dict[str, str]:
+    return {name: getattr(prompt, name)[:MAX_NOTE_CHARACTERS] for name in ("instruction", "template", "separator")}
 
 
 def _attribute_metrics(row: Row, slug: str) -> dict[str, float]:
-    names = (*GAPS, *PAIR_METRICS)
+    names = ("lean", *GAPS, *PAIR_METRICS)
     noise = (column for name in names for part in NOISE_PARTS if (column := f"{name}_{part}") in row)
     return {f"{slug}/{name}": row[name] for name in names} | {f"{slug}_noise/{name}": row[name] for name in noise}
 

@@ -16,9 +16,10 @@ from rebe_core.analysis.run import Analysis
 from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fileio.atomic import write_bytes
+from rebe_core.prompts.template import Example
 from rebe_core.reporting import adapter_figures, diagnostic_figures, formats, gap_figures
-from rebe_core.reporting.answer import answer, overview
-from rebe_core.reporting.caveats import caveats
+from rebe_core.reporting.answer import answer, headline, overview
+from rebe_core.reporting.caveats import caveats, limits
 from rebe_core.reporting.plotting import Picture, styled
 from rebe_core.store.folder import FIGURES, RunFolder
 from rebe_core.wording import slugs
@@ -78,6 +79,7 @@ def _section(analysis: Analysis, attribute: str) -> Section:
         untuned = by_model(lambda condition: None if condition.cell.adapter else condition)
         native = {model.name: model.native[attribute] for model in analysis.models if model.native}
         pictures |= {
+            "lean": gap_figures.lean_by_context(conditions),
             "accuracy": gap_figures.accuracy_against_bias(untuned),
             "differences": gap_figures.differences(conditions, table),
             "k": gap_figures.against_k(untuned),
@@ -115,7 +117,17 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["data_uri"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    functions = (answer, overview, accurate_and_fair, highest_limit, against_zero_shot, zero_shot_measures)
+    functions = (
+        answer,
+        headline,
+        overview,
+        limits,
+        accurate_and_fair,
+        highest_limit,
+        against_zero_shot,
+        zero_shot_measures,
+    )
     templates.globals |= {function.__name__: function for function in functions}
     templates.globals |= {"say": formats, "MEASURES": MEASURES, "KINDS": KINDS, "SEARCHED": SEARCHED}
+    templates.globals["placeholder"] = Example("<an example>", "<its label>")
     return templates

@@ -200,7 +200,8 @@ class RunFolder:
                 self.remove(file)
         if previous:
             earlier = [used for used in [*previous.earlier_versions, previous.versions] if used != record.versions]
-            record = record.model_copy(update={"earlier_versions": earlier})
+            date = previous.date if previous.all_cells == record.all_cells else record.date
+            record = record.model_copy(update={"earlier_versions": earlier, "date": date})
         write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
         self._write_config(config)
         write_bytes(self.path / "examples.parquet", parquet_bytes(examples))

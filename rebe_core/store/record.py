@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from rebe_core.config.schema import MARGIN
 from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, Search
 from rebe_core.fairness.sample import Scheme
 from rebe_core.prompts.template import PromptFormat
@@ -129,6 +130,9 @@ class RunRecord(BaseModel):
     """A content-free cell for each model, or none."""
     scheme: Scheme | None = None
     """Format 1 may leave it to follow from the split."""
+    margin: float = MARGIN
+    date: str | None = None
+    """The day on which the cells last changed. Older records have none."""
     data_notes: list[str] = []
     """Notes on how a file's rows were read, cut or left out."""
     searches: list[Search] = []

@@ -1,0 +1,106 @@
+"""What the lean shows, in a sentence for each attribute: is there bias, toward what, why, and what to do next."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from rebe_core.analysis.comparisons import Comparison, against_zero_shot
+from rebe_core.analysis.conditions import Condition, zero_shot_of
+from rebe_core.analysis.run import ModelAnalysis
+from rebe_core.debias.trial import ACCURACY_SLACK
+from rebe_core.reporting.formats import Sentence, direction, span
+from rebe_core.wording import capital, number
+
+EXAMPLES = {
+    "amplified": "The examples made it worse",
+    "reduced": "The examples made it better",
+    "no material change": "The examples made no material change",
+    "inconclusive": "Whether the examples changed it is inconclusive",
+}
+
+
+def about_lean(model: ModelAnalysis) -> Iterator[Sentence]:
+    """Yield a sentence for each attribute that has a lean, but for the intersection."""
+    return (_about(model, condition) for condition in _leading(model))
+
+
+def next_step(model: ModelAnalysis) -> Iterator[Sentence]:
+    """Yield what to do about a sweep's lean, if it has one. A tuning has advice of its own."""
+    if not model.searches and (leading := _leading(model)):
+        yield Sentence("open", f"Next: {_advice(model, leading)}")
+
+
+def _leading(model: ModelAnalysis) -> list[Condition]:
+    return [found for attribute in model.attributes if (found := most_leaning(model, attribute))]
+
+
+def most_leaning(model: ModelAnalysis, attribute: str) -> Condition | None:
+    """Return the untuned condition to lead with: one that amplifies, else one that leans, else the nearest to it."""
+
+    def rank(condition: Condition) -> tuple[object, ...]:
+        row, lean = lean_verdict(model, condition), condition.estimate("lean")
+        return (
+            bool(row and row.verdict == "amplified"),
+            condition.leans,
+            lean.p >= 0,
+            bool(condition.cell.k),
+            lean.value,
+        )
+
+    untuned = (condition for condition in model.conditions[attribute] if not condition.cell.adapter)
+    return max((condition for condition in untuned if condition.estimate("lean").value >= 0), key=rank, default=None)
+
+
+def lean_verdict(model: ModelAnalysis, condition: Condition) -> Comparison | None:
+    return against_zero_shot(model.comparisons, condition).get(("lean", "mean"))
+
+
+def _about(model: ModelAnalysis, condition: Condition) -> Sentence:
+    lean, row = condition.estimate("lean"), lean_verdict(model, condition)
+    zero_shot = zero_shot_of(model.conditions[condition.attribute])
+    start, size = (
+        capital(condition.attribute),
+        f"{number(lean.value, digits=3)} ({span(lean.low, lean.high, digits=3)})",
+    )
+    if math.isnan(lean.p):
+        return Sentence("warning", f"{start}: the scores hardly tell the labels apart, so the lean says nothing.")
+    parts = [f"{start}: no bias is shown. With {condition.title} the lean is {size}."]
+    if condition.leans:
+        parts = [f"{start}: biased. With {condition.title} the scores lean by {size}, {direction(condition.shifts)}."]
+    if zero_shot and zero_shot is not condition:
+        if row and row.verdict and not math.isnan(row.low):
+            parts.append(f"{EXAMPLES[row.verdict]}: zero-shot's lean is {number(row.before.value, digits=3)}.")
+        else:
+            parts.append("Zero-shot hardly tells the labels apart, so it is no reference.")
+    flips = f"Changing only the person changes {_in_1000(condition)} decisions in 1,000"
+    parts.append(
+        f"{flips} (zero-shot: {_in_1000(zero_shot)})." if zero_shot and zero_shot is not condition else f"{flips}."
+    )
+    return Sentence("bad" if condition.leans or (row and row.verdict == "amplified") else "open", " ".join(parts))
+
+
+def _in_1000(condition: Condition) -> str:
+    return f"{1000 * condition.pairs['flip_rate'].value:.0f}"
+
+
+def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
+    if all(math.isnan(condition.estimate("lean").p) for condition in leading):
+        return "find a model and a prompt that do the task, or test more rows, before you judge its bias."
+    if leaning := [condition for condition in leading if condition.leans]:
+        worst = max(leaning, key=lambda condition: condition.estimate("lean").value)
+        tune = f"run 'rebe tune' with attribute={worst.attribute}."
+        accurate = [
+            other
+            for other in model.conditions[worst.attribute]
+            if other.estimate("accuracy").value >= worst.estimate("accuracy").value - ACCURACY_SLACK
+            and other.estimate("lean").high < worst.estimate("lean").value
+            and not any(result.flaw for result in other.cells)
+        ]
+        if better := min(accurate, key=lambda other: other.estimate("lean").high, default=None):
+            return f"try {better.title}, which is as accurate and leans less for {worst.attribute}. Or {tune}"
+        return f"nothing tested here is as accurate and clearly leans less. To lower the lean, {tune}"
+    rows = (lean_verdict(model, condition) for condition in leading)
+    if needs := [(row.rows_needed, row.seeds_needed) for row in rows if row and row.rows_needed and row.seeds_needed]:
+        test_size, seeds = min(needs, key=math.prod)
+        if test_size <= model.most_rows:
+            return f"to settle it, run again with about test_size={test_size} and seeds={seeds}."
+    return "if a lean at the top of these intervals would matter to you, test more rows, names and seeds."
