@@ -39,7 +39,7 @@ class Variance(NamedTuple):
         return self.rows + self.names + self.contexts
 
     def growth(self, fall: float) -> tuple[float, float]:
-        """Return how many times the rows and the seeds make it `fall` times smaller, or NaN if that takes more names."""
+        """Return the factors of rows and of seeds that make it `fall` times smaller, or NaN if names are short."""
         if not fall > 0 or (room := self.total / fall - self.names) <= 0:
             return math.nan, math.nan
         # A source that already fits in half of the room stays as it is, and leaves the rest to the other.

@@ -94,7 +94,7 @@ def _cautions(name: str, sample: Sample, reading: Reading) -> Iterator[str]:
     if sample.matched_set is None:
         return
     if sample.scores is not None and reading.pairs["flip_rate"].pairs and math.isnan(reading.lean.p):
-        yield f"For {name}, the scores hardly tell the labels apart, or the twins are too few, so the lean says nothing."
+        yield f"For {name}, the scores hardly tell the labels apart, or twins are too few, so the lean says nothing."
     if not reading.pairs["flip_rate"].pairs:
         yield f"No two rows of a matched set differ in {name} alone, so it has no flip rate."
     elif joint(sample.matched_set, sample.others, sample.group).max() + 1 < len(sample):
