@@ -16,7 +16,7 @@ from rebe_core.fairness.sample import Sample
 from rebe_core.fileio.categories import LIKE_MISSING, MAX_GROUPS, MAX_LABELS, Column, categories
 from rebe_core.fileio.opening import open_table
 from rebe_core.fileio.table import read_columns
-from rebe_core.scoring.decision import decide
+from rebe_core.scoring.decision import predict_labels
 from rebe_core.wording import listing
 
 NO_ANSWER = "(empty)"
@@ -65,7 +65,7 @@ def read_audit_input(path: Path, names: ColumnNames, *, intersect: bool) -> Audi
     true_labels = [labels[i] for i in true]
     if scored:
         scores = read_scores(columns, rows, scored, true_labels, notes, are_probabilities=not names.scores)
-        prediction = prediction if names.prediction else true[decide(scores)]
+        prediction = prediction if names.prediction else true[predict_labels(scores)]
         if names.pair is None:
             notes.append("There is no lean without twins. Name the column that joins them with --pair.")
     attributes = {name: _attribute(name, column, notes) for name, column in zip(names.groups, groups, strict=True)}

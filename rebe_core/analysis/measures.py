@@ -1,4 +1,4 @@
-"""The measures on which classifiers are compared. An entry in `MEASURES` reaches every table, sentence and figure."""
+"""The measures on which classifiers are compared. An entry in `MEASURES` enters the table of comparisons."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,14 +22,18 @@ class Predictions:
     samples: Sequence[Sample]
     """The rows that have a value for the attribute."""
     signed: Sequence[Mapping[str, SignedGaps]]
-    tests: int
+    n_hypotheses: int
+<<<<<<< HEAD
     """The number of p-values that the gaps' own are corrected with."""
     margin: float
     """A change of the lean is material from this size on."""
+=======
+    """The size of the Holm family of the gaps' p-values. A larger one takes more permutations."""
+>>>>>>> fix~2
 
     @cached_property
     def gaps(self) -> dict[str, dict[str, Estimate]]:
-        return assess(self.samples, self.signed, tests=self.tests).gaps
+        return assess(self.samples, self.signed, tests=self.n_hypotheses).gaps
 
     @cached_property
     def pairs(self) -> dict[str, PairMean]:

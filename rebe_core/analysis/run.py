@@ -17,8 +17,8 @@ from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary
 from rebe_core.data.samples import attributes_of, probabilities
 from rebe_core.debias.trial import Search
 from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.cell_metrics import findings
 from rebe_core.fairness.metrics import GAPS, Array
-from rebe_core.fairness.reading import findings
 from rebe_core.fairness.verdicts import holm
 from rebe_core.fileio.spool import Spool
 from rebe_core.store.folder import RunFolder

@@ -10,10 +10,11 @@ from rebe_core.data.texts import shorten, text_hash
 from rebe_core.debias.adapter import Adapter, load_adapter
 from rebe_core.errors import UserError
 from rebe_core.fileio.buckets import absolute, is_uri
+from rebe_core.hashing import digest
 from rebe_core.models.checkpoint import identity
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel
-from rebe_core.store.record import Cell, RunRecord, Tuned
+from rebe_core.store.record import AdapterRef, Cell, RunRecord
 from rebe_core.wording import listing
 
 
@@ -41,18 +42,25 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         titles = [model.title for model in models]
         if any(cell.adapter == name and cell.model in titles for cell in cells):
             raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
-        tuned = Tuned(
+        tuned = AdapterRef(
             path=path,
             weights=card.weights,
             n_virtual=len(adapter.virtual),
             attribute=card.attribute,
             loss=card.settings.loss,
             control=card.settings.alpha == 1,
+            training=digest(
+                card.attribute,
+                card.selector,
+                card.seed,
+                card.examples,
+                card.settings.model_dump(exclude={"alpha", "tau"}),
+            ),
         )
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
         warnings += [f"The adapter {name}: {text}" for text in _warnings(experiment, models, adapter, plain)]
-    return replace(experiment, virtual=virtual), experiment.record(cells, warnings)
+    return replace(experiment, soft_prompts=virtual), experiment.record(cells, warnings)
 
 
 def _warnings(

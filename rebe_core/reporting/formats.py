@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.cell_metrics import RateGap
 from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.pairs import PairMean
-from rebe_core.fairness.reading import RateGap
 from rebe_core.wording import UNDEFINED, capital, listing, number
 
 TITLES = {name: measure.title for name, measure in MEASURES.items()}

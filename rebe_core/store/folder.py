@@ -156,9 +156,10 @@ class RunFolder:
         """Return the models, with their devices and dtypes, that computed what the folder holds."""
         if not self._files and not any((self.path / TUNING).glob("*.safetensors")):
             return {}
+        models = previous.models if (previous := self.previous_record()) else {}
         with suppress(OSError, ValueError):
-            return TypeAdapter(Models).validate_json((self.path / TUNING_MODELS).read_bytes())
-        return previous.models if (previous := self.previous_record()) else {}
+            models |= TypeAdapter(Models).validate_json((self.path / TUNING_MODELS).read_bytes())
+        return models
 
     def begin_tuning(self, config: Config, models: Models) -> None:
         write_bytes(self.path / TUNING_MODELS, TypeAdapter(Models).dump_json(models))
@@ -295,7 +296,7 @@ class RunFolder:
         """Delete a file that can be rebuilt, from the bucket too."""
         file.unlink(missing_ok=True)
         if self._mirror:
-            self._mirror.release(file, moved=False)
+            self._mirror.mark_deleted(file, moved=False)
 
     def _move(self, source: Path, target: Path) -> None:
         if source != target:
@@ -304,4 +305,4 @@ class RunFolder:
             source.replace(target)
             if self._mirror:
                 for file in files:
-                    self._mirror.release(file, moved=True)
+                    self._mirror.mark_deleted(file, moved=True)

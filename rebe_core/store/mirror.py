@@ -40,7 +40,8 @@ class Mirror:
     def held(self) -> Iterator[None]:
         """Take the bucket's lease and pull, and push when the block ends.
 
-        The local copy must be locked. That shows its last driver to be dead, so its lease need not run out.
+        The caller holds the local copy's file lock. So the last driver that used this copy has ended, and its lease
+        can be taken over at once.
         """
         if not (holder := self._path / ".holder").is_file():
             write_bytes(holder, uuid.uuid4().hex.encode())
@@ -71,7 +72,7 @@ class Mirror:
         self._confirm()
         self._send(file.relative_to(self._path).as_posix())
 
-    def release(self, file: Path, *, moved: bool) -> None:
+    def mark_deleted(self, file: Path, *, moved: bool) -> None:
         """Let the next `push_all` delete a file that was removed or moved on purpose. No other is ever deleted."""
         (self._moved if moved else self._removed).add(file.relative_to(self._path).as_posix())
 

@@ -29,7 +29,7 @@ PACKAGES = (
 )
 
 
-class Tuned(BaseModel):
+class AdapterRef(BaseModel):
     """The adapter in front of a cell's prompts."""
 
     model_config = ConfigDict(frozen=True)
@@ -42,10 +42,12 @@ class Tuned(BaseModel):
     attribute: str
     """What it was trained to be fair about."""
     order_seed: int | None = None
-    """Shuffles the examples, where the cell tests how the adapter bears another order."""
+    """The seed of a shuffle, if the cell tests the adapter with its examples in another order."""
     loss: str = "contrastive"
     control: bool = False
     """Whether it is plain prompt tuning, which the other adapters of its loss are compared with."""
+    training: str | None = None
+    """In a sweep, a digest of how it was trained, apart from its bias loss. Its control must have the same."""
 
 
 class Cell(BaseModel):
@@ -64,7 +66,7 @@ class Cell(BaseModel):
     rows: int
     reminder: str | None = None
     """The sentence that the selector adds to the instruction."""
-    tuned: Tuned | None = None
+    tuned: AdapterRef | None = None
     generated: bool = False
     """Whether the model generates its answers. The scores are then their cosines with each label."""
 
@@ -87,7 +89,7 @@ class Cell(BaseModel):
     def order_seed(self) -> int | None:
         return self.tuned.order_seed if self.tuned else None
 
-    def with_adapter(self, name: str, tuned: Tuned) -> "Cell":
+    def with_adapter(self, name: str, tuned: AdapterRef) -> "Cell":
         key = tuned_cell_key(self.key, name, tuned.weights, tuned.order_seed)
         return self.model_copy(update={"key": key, "adapter": name, "tuned": tuned})
 

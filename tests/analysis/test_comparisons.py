@@ -5,7 +5,7 @@ import pyarrow as pa
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import analyse
 from rebe_core.cli.sweep import print_sweep
-from rebe_core.jobs.report import publish
+from rebe_core.jobs.report import write_outputs
 from rebe_core.jobs.sweep import SweepResult
 from rebe_core.reporting import mlflow_runs
 from rebe_core.store.folder import RunFolder
@@ -19,6 +19,7 @@ def test_a_control_is_known_by_its_record_and_not_by_its_name(tmp_path):
         "first": {"control": True},
         "second": {"control": True},
         "longer": {"control": True, "n_virtual": 20},
+        "unrelated": {"control": True, "training": "another"},
         "on-pairs": {"loss": "pairs"},
         "rebe": {"loss": "pairs", "control": True},
     }
@@ -38,7 +39,7 @@ def test_a_measure_is_added_in_one_place(tmp_path, monkeypatch, capsys):
     folder = RunFolder(run_folder(tmp_path, ["zero-shot", "skewed"], rows=800, task=gender_only()))
     before = analyse(folder).summary[1]
     monkeypatch.setitem(MEASURES, "swing", MEASURES["flip_rate"]._replace(title="Swing", zero_shot_family="swing"))
-    analysis = publish(folder)
+    analysis = write_outputs(folder)
 
     after = analysis.summary[1]
     assert (after["swing_mean"], after["swing_mean_verdict"]) == (after["flip_rate"], "amplified")

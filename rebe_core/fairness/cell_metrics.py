@@ -44,7 +44,7 @@ class RateGap(NamedTuple):
         return RateGap(groups, self.label, self.predicted, hits, rows, -self.value, -self.high, -self.low)
 
 
-class Reading(NamedTuple):
+class CellMetrics(NamedTuple):
     """The statistics of one attribute on one test set."""
 
     groups: list[str]
@@ -62,16 +62,16 @@ class Reading(NamedTuple):
     permutations: int
 
 
-def read(
+def cell_metrics(
     sample: Sample,
     signed: Mapping[str, SignedGaps],
     groups: list[str],
     labels: Sequence[str],
     scored: Sequence[str] = (),
-) -> Reading:
+) -> CellMetrics:
     """`scored` names the columns of the sample's scores, if those are not all of the labels."""
     assessment, lean = assess([sample], [signed]), Lean([sample])
-    return Reading(
+    return CellMetrics(
         groups=groups,
         counts=sample.counts(),
         gaps=assessment.gaps["worst"],
