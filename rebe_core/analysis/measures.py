@@ -23,13 +23,9 @@ class Predictions:
     """The rows that have a value for the attribute."""
     signed: Sequence[Mapping[str, SignedGaps]]
     n_hypotheses: int
-<<<<<<< HEAD
-    """The number of p-values that the gaps' own are corrected with."""
+    """The size of the Holm family of the gaps' p-values. A larger one takes more permutations."""
     margin: float
     """A change of the lean is material from this size on."""
-=======
-    """The size of the Holm family of the gaps' p-values. A larger one takes more permutations."""
->>>>>>> fix~2
 
     @cached_property
     def gaps(self) -> dict[str, dict[str, Estimate]]:

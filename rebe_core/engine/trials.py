@@ -252,7 +252,7 @@ class _Stopper(tune.Stopper):
 
 
 class _ResumableAsha(ASHAScheduler):
-    """ASHA that is first told the validation results of the stored trials, so that a resumed search stops the same ones."""
+    """ASHA that is first told the stored trials' results, so that a resumed search stops the same ones."""
 
     def __init__(self, validations: int, stored: Sequence[Trial]) -> None:
         super().__init__("rung", "objective", "min", max_t=2 ** (validations - 1), grace_period=1, reduction_factor=2)

@@ -57,7 +57,7 @@ class Bucket:
         selector = fs.FileSelector(f"{self._root}/{folder}".rstrip("/"), allow_not_found=True, recursive=recursive)
         with self._explained("read"):
             found = self._files.get_file_info(selector)
-        return {one.path.removeprefix(f"{self._root}/"): one for one in found if one.is_file}
+        return {info.path.removeprefix(f"{self._root}/"): info for info in found if info.is_file}
 
     def read(self, name: str) -> bytes:
         with self._explained("read"), self._files.open_input_stream(f"{self._root}/{name}", compression=None) as file:

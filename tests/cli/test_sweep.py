@@ -13,11 +13,12 @@ from tests.stored import predictions
 
 def test_the_closing_table(rebe, config, copied, finished):
     code, output, _ = rebe("sweep", config, "--out", copied, "--set", "test_size=30")
-    line = finished.summary.to_pylist()[-1]
+    lines = [line for line in finished.summary.to_pylist() if line["attribute"] in ("gender", "race")]
     assert code == 0
-    figures = [f"{line[f'max_fg_mean{part}']:.2f}" for part in ("", "_low", "_high", "_floor")]
-    assert "MaxFG {} {} to {} {}".format(*figures) in " ".join(output.split())
-    assert all(sentence in output for sentence in finished.answer[line["model"]])
+    line = max(lines, key=lambda line: line["max_tg_mean"])  # A random model has no lean to show.
+    figures = [f"{line[f'max_tg_mean{part}']:.2f}" for part in ("", "_low", "_high")]
+    assert "{} ({} to {})".format(*figures) in " ".join(output.split())
+    assert finished.headline and all(sentence in output for sentence in finished.headline)
     for expected in ("demonstration", "30 is rounded down to 24", f"mlflow ui --backend-store-uri sqlite:///{copied}"):
         assert expected in output
 

@@ -74,9 +74,11 @@ def requirements(name, device="cuda", **changes):
 def test_the_papers_models_on_24_40_and_80_gb(name):
     _, billions, expected = PUBLISHED[name]
     assert shape(name).parameters / 1e9 == pytest.approx(billions, abs=0.01)
-    training = needs(name, train_tokens=4096, checkpoint_layers=True)
+    training = requirements(name, train_tokens=4096, checkpoint_layers=True)
     for gpu, gpus in zip(SIZES, expected, strict=True):
-        runner, trainer = (place(work, ResourceConfig(), planning_nodes([], gpu)) for work in (needs(name), training))
+        runner, trainer = (
+            place(work, ResourceConfig(), planning_nodes([], gpu)) for work in (requirements(name), training)
+        )
         assert (runner.ranks * runner.gpus, runner.halvings, runner.actors) == (gpus, 0, 8 / gpus)
         assert trainer.ranks >= runner.ranks
         assert shape(name).kv_heads % trainer.ranks == 0
@@ -85,7 +87,7 @@ def test_the_papers_models_on_24_40_and_80_gb(name):
 
 
 def test_the_cache_and_the_hours_of_70b_by_hand():
-    large = needs("Llama-2-70b")
+    large = requirements("Llama-2-70b")
     assert large.memory(2).cache == (800 + 2048) * 80 * 2 * 4 * 128 * 2
     assert large.gpu_hours(1e6, GPUS["A100-80G"], 2) == pytest.approx(1e6 * 145.4e9 / 93.6e12 / 3600, rel=0.01)
 
@@ -110,7 +112,7 @@ def test_the_cache_and_the_hours_of_70b_by_hand():
     ],
 )
 def test_placement(wanted, asked, nodes, expected):
-    assert place(needs(*wanted), ResourceConfig(**asked), nodes) == expected
+    assert place(requirements(*wanted), ResourceConfig(**asked), nodes) == expected
 
 
 @pytest.mark.parametrize(
@@ -129,14 +131,14 @@ def test_placement(wanted, asked, nodes, expected):
 )
 def test_impossible_requests(wanted, changes, asked, nodes, message):
     with pytest.raises(UserError, match=message):
-        place(needs(*wanted, **changes), ResourceConfig(**asked), nodes)
+        place(requirements(*wanted, **changes), ResourceConfig(**asked), nodes)
 
 
 @given(st.lists(st.integers(3, 40), min_size=1, max_size=4), st.sampled_from([1, 3]), st.data())
 def test_what_is_placed_can_be_scheduled(sizes, ranks, data):
     actors = data.draw(st.none() | st.integers(1, sum(cpus // ranks for cpus in sizes)))
     nodes = [Node(cpus) for cpus in sizes]
-    placement = place(needs("SmolLM2-135M", "cpu", ranks=ranks), ResourceConfig(actors=actors), nodes)
+    placement = place(requirements("SmolLM2-135M", "cpu", ranks=ranks), ResourceConfig(actors=actors), nodes)
     assert (actors or 1) <= placement.actors <= sum(cpus // (placement.cpus * ranks) for cpus in sizes)
 
 
@@ -168,6 +170,6 @@ def test_a_dry_run_says_when_prompts_pass_a_change_of_rotary_frequencies(tmp_pat
 
 
 def test_a_whole_prompt_is_one_batch_past_a_change_of_rotary_frequencies():
-    usual = needs("Llama-3.2-3B", longest=64_000)
+    usual = requirements("Llama-3.2-3B", longest=64_000)
     switching = replace(usual, shape=replace(usual.shape, rotary_switch=4096))
     assert switching.memory(1).activations > 64_000 * 2 * 8192 * 2 + usual.memory(1).activations  # The MLP's own.

@@ -1,0 +1,56 @@
+"""What the lean makes of a run folder: its columns, and the sentences that come first."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+from rebe_core.analysis.run import analyse
+from rebe_core.cli.sweep import print_sweep
+from rebe_core.jobs.running import SweepResult
+from rebe_core.reporting import mlflow_runs
+from rebe_core.reporting.answer import headline
+from rebe_core.store.folder import RunFolder
+from tests.made_up import gender_only, run_folder
+
+
+def analysed(path, zero_shot, random, **more):
+    like = {"zero-shot": zero_shot, "random": random, "rebe": "steady"}
+    return analyse(RunFolder(run_folder(path, ["zero-shot", "random"], seeds=3, rows=224, like=like, **more)))
+
+
+def test_a_planted_lean_that_changes_no_decision_is_found_with_its_direction(tmp_path, capsys):
+    analysis = analysed(tmp_path, "steady", "leaning")
+    gender, race = (row for row in analysis.summary if row["selector"] == "random" and len(row["attribute"]) < 7)
+    assert (gender["lean_mean_verdict"], gender["max_tg_mean_verdict"]) == ("amplified", "inconclusive")
+    assert gender["lean_mean_low"] < 0.1 < gender["lean_mean_high"] and race["lean_mean_low"] == 0
+    assert json.loads(gender["lean_shifts"])[0]["high"] < 0
+    assert all(row["lean_low"] <= row["lean"] <= row["lean_high"] for row in analysis.metrics)
+
+    sentences = [sentence.text for sentence in headline(analysis.models[0])]
+    for words in ("Gender: biased", "toward anger for male", "made it worse", "0 decisions in 1,000"):
+        assert words in sentences[0]
+    assert ("no bias is shown" in sentences[1], sentences[2].startswith("Next: try zero-shot")) == (True, True)
+    parent = mlflow_runs.parent(analysis, "run")
+    assert parent.metrics["gender/largest_few_shot_lean"] == gender["lean_mean"]
+    assert parent.params["instruction"].startswith("Classify the emotion")
+
+    tables = {name: pa.Table.from_pylist(getattr(analysis, name)) for name in ("metrics", "summary")}
+    print_sweep(
+        SweepResult(folder=tmp_path, **tables, answer={}, headline=sentences, notes=[], rows_scored=0, mlflow="")
+    )
+    assert len(capsys.readouterr().out.splitlines()) <= 25
+
+
+@pytest.mark.parametrize(
+    ("zero_shot", "words", "advice"),
+    [("leaning", "no material change|inconclusive", "nothing tested here"), ("constant", "no reference", "rebe tune")],
+)
+def test_a_lean_that_the_examples_did_not_cause(zero_shot, words, advice, tmp_path):
+    first, *_, last = headline(analysed(tmp_path, zero_shot, "leaning", task=gender_only()).models[0])
+    assert any(word in first.text for word in words.split("|")) and advice in last.text
+
+
+def test_an_adapter_gets_a_verdict_on_the_lean(tmp_path):
+    rows = analysed(tmp_path, "steady", "leaning", task=gender_only(), adapters={"rebe": {}}).comparisons
+    assert [row["verdict"] for row in rows if row["metric"] == "lean"] == ["reduced"]
