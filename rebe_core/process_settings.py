@@ -1,5 +1,6 @@
 """Changing a process-wide setting for one block only, since ReBE runs inside other people's programs."""
 
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -17,6 +18,17 @@ def environment(**variables: str) -> Iterator[None]:
         for name in variables.keys() - before.keys():
             os.environ.pop(name, None)
         os.environ.update(before)
+
+
+@contextmanager
+def garbage_collection_paused() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextmanager

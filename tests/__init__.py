@@ -1,4 +1,7 @@
+import gc
 import os
+
+gc.set_threshold(50_000)  # With torch and Ray imported, each full collection takes a third of a second.
 
 # Set before Ray and MLflow are imported, so that the suite talks to nobody on any machine.
 os.environ.update(

@@ -1,20 +1,26 @@
 """Tiny real models, and one Ray instance for the tests that share it."""
 
 import os
+import pickle
 import shutil
 import tempfile
 from pathlib import Path
 
 import pytest
 import yaml
+from filelock import FileLock
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import rebe_core
 from rebe_core.config.loading import load_tune_config
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
+from rebe_core.reporting import plotting
 from tests import tiny
+
+RENDER_FIGURES = ("tests/reporting", "tests/analysis", "tests/store/test_formats", "tests/jobs/test_own_sweep")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -43,16 +49,45 @@ def ray_folder():
     shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def figures_only_where_they_are_tested():
+    """Rendering takes half of a tiny sweep's time. Other tests still lay out each figure, but save it empty."""
+    render = Figure.savefig
+
+    def savefig(*arguments, **options):
+        if os.environ["PYTEST_CURRENT_TEST"].startswith(RENDER_FIGURES):
+            render(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", savefig)
+        patch.setitem(plotting.STYLE, "pdf.fonttype", 3)  # Embedding fonts is slow. test_processes.py checks it.
+        yield
+
+
 @pytest.fixture(scope="session")
-def models(tmp_path_factory):
+def once(tmp_path_factory, worker_id):
+    """Return `make(folder)`, which only the first of pytest's processes to ask for `name` has to run."""
+    root = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def get(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (file := root / f"{name}.pickle").exists():
+                (root / name).mkdir(exist_ok=True)
+                file.write_bytes(pickle.dumps(make(root / name)))
+        return pickle.loads(file.read_bytes())
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def models(once):
     """The folder of a tiny random model of each family."""
-    root = tmp_path_factory.mktemp("models")
-    return {family: tiny.save_model(family, root / family) for family in tiny.FAMILIES}
+    return once("models", lambda root: {family: tiny.save_model(family, root / family) for family in tiny.FAMILIES})
 
 
 @pytest.fixture(scope="session")
-def embedder(tmp_path_factory):
-    return tiny.save_embedder(tmp_path_factory.mktemp("embedder"))
+def embedder(once):
+    return once("embedder", tiny.save_embedder)
 
 
 @pytest.fixture(scope="session")
@@ -84,10 +119,9 @@ def shared_ray(ray_folder):
 
 
 @pytest.fixture(scope="session")
-def finished(shared_ray, small, tmp_path_factory):
+def finished(shared_ray, small, once):
     """A finished sweep of all five selectors. Tests that change it take a copy."""
-
-    return rebe_core.sweep(small, out=tmp_path_factory.mktemp("finished"), progress=False)
+    return once("finished", lambda out: rebe_core.sweep(small, out=out, progress=False))
 
 
 @pytest.fixture(scope="session")
@@ -117,10 +151,9 @@ def small_tuning(models):
 
 
 @pytest.fixture(scope="session")
-def tuned(shared_ray, small_tuning, tmp_path_factory):
+def tuned(shared_ray, small_tuning, once):
     """A finished tuning. Tests that change it take a copy."""
-
-    return rebe_core.tune(small_tuning, out=tmp_path_factory.mktemp("tuned"), progress=False)
+    return once("tuned", lambda out: rebe_core.tune(small_tuning, out=out, progress=False))
 
 
 @pytest.fixture

@@ -135,5 +135,6 @@ def _random_tables(observed: Codes, draws: Draws) -> Iterator[Codes]:
 
 
 def _gaps(chunks: Iterator[Codes]) -> Null:
+    chunks = map(np.asfortranarray, chunks)  # NumPy then runs along the permutations, and not along the short axes.
     values = [[[gap(counts) for gap in GAPS.values()], list(weighted_gaps(counts).values())] for counts in chunks]
     return Null(*(dict(zip(GAPS, gaps, strict=True)) for gaps in np.concatenate(values, axis=2)))

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from rebe_core.errors import UserError
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
+from rebe_core.process_settings import garbage_collection_paused
 
 WorkerFactory = Callable[[Placement], Callable[[Any], Any]]
 """Loads a model, or a rank's part of it, and returns the worker that handles requests with it."""
@@ -21,10 +22,11 @@ class LocalReplica:
     """Loads its model with the first request, so that the wait for an actor does not include a download."""
 
     def __init__(self, make_worker: bytes, placement: Placement) -> None:
-        import torch
+        with garbage_collection_paused():  # It takes a sixth of the time of importing torch and transformers.
+            import torch
 
+            self._make_worker: WorkerFactory = unpack(make_worker)
         torch.set_num_threads(placement.cpus)
-        self._make_worker: WorkerFactory = unpack(make_worker)
         self._placement = placement
         self._worker: Callable[[Any], Any] | None = None
 

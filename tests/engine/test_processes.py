@@ -93,6 +93,7 @@ def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, con
     assert [line for line in resumed.stderr.splitlines() if not line.startswith(stages)] == []
     assert_same_predictions(predictions(out), predictions(finished.folder))
     assert [len(runs) for runs in mlflow_runs(out)[1:]] == [1, 18]
+    assert b"/FontFile2" in min(out.glob("figures/*.pdf")).read_bytes()  # Its fonts are embedded as TrueType.
 
 
 @pytest.fixture(scope="module")

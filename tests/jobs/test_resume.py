@@ -63,19 +63,16 @@ def test_a_changed_config_sets_old_results_aside_and_gets_them_back(finished, sm
     assert (len(parents), len(children)) == (2, 18 + 6)
 
 
-def test_an_interrupted_mlflow_run_is_finished_not_repeated(finished, small, copied):
+def test_an_interrupted_mlflow_run_is_finished_and_earlier_versions_stay_on_record(finished, small, copied):
     client, _, children = mlflow_runs(copied)
     client.update_run(children[0].info.run_id, status="RUNNING")
+    record = json.loads((copied / "run.json").read_text())
+    (copied / "run.json").write_text(json.dumps({**record, "versions": {"torch": "1.0"}, "date": "2020-01-01"}))
     again(small, copied)
     assert run_ids(copied) == run_ids(finished.folder)
     assert client.get_run(children[0].info.run_id).info.status == "FINISHED"
-
-
-def test_earlier_versions_stay_on_record(small, copied):
-    record = json.loads((copied / "run.json").read_text())
-    (copied / "run.json").write_text(json.dumps({**record, "versions": {"torch": "1.0"}}))
-    again(small, copied)
-    assert RunFolder(copied).record().earlier_versions == [{"torch": "1.0"}]
+    record = RunFolder(copied).record()
+    assert (record.earlier_versions, record.date) == ([{"torch": "1.0"}], "2020-01-01")
 
 
 def test_a_lost_record_costs_no_predictions(small, copied):

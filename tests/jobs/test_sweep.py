@@ -4,6 +4,7 @@ import csv
 from collections import defaultdict
 from contextlib import closing
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,6 @@ from rebe_core.planning.specs import worker_spec
 from rebe_core.selection.selectors import Pool, dpp
 from rebe_core.workers.scoring import ScoringWorker
 from tests import tiny
-from tests.scoring.test_routes import needs_deepspeed
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 TASK = load_task("eec-paraphrase")
@@ -150,15 +150,9 @@ def test_mlflow_has_a_parent_and_a_child_for_each_cell(finished):
     assert parent.info.artifact_uri.startswith(finished.folder.as_uri())
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"resources.actors": 2, "resources.shard_tokens": 300},
-        pytest.param({"backend": "deepspeed"}, marks=needs_deepspeed),
-    ],
-    ids=["two actors", "deepspeed"],
-)
-def test_the_same_predictions_with(changes, finished, small, tmp_path):
+def test_the_same_predictions_with_two_actors_small_shards_and_deepspeed(finished, small, tmp_path):
+    backend = "deepspeed" if find_spec("deepspeed") else "transformers"
+    changes = {"resources.actors": 2, "resources.shard_tokens": 300, "backend": backend}
     other = rebe_core.sweep(small, overrides=changes, out=tmp_path, progress=False)
     assert_same_predictions(predictions(other.folder), predictions(finished.folder))
 

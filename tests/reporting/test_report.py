@@ -22,6 +22,7 @@ from rebe_core.analysis.run import analyse
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
 from rebe_core.jobs.report import write_outputs
+from rebe_core.reporting import plotting
 from rebe_core.reporting.answer import answer, overview
 from rebe_core.reporting.caveats import caveats
 from rebe_core.reporting.formats import span
@@ -189,7 +190,8 @@ def test_the_report_is_self_contained_and_its_figures_are_saved(run):
     assert sorted(page.images()) == sorted(file.read_bytes() for file in run[0].glob("figures/*.svg"))
 
 
-def test_rebe_report_rebuilds_the_same_files_with_no_model(tmp_path):
+def test_rebe_report_rebuilds_the_same_files_with_no_model(tmp_path, monkeypatch):
+    monkeypatch.setitem(plotting.STYLE, "pdf.fonttype", 42)
     folder = run_folder(tmp_path / "run", ["random"], seeds=1, rows=40, split="paper")
     rebe_core.report(folder)
     (folder / "figures" / "mine.pdf").write_text("mine")
