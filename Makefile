@@ -9,7 +9,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: models
 	$(RUN) $(BIN)/python sweeps/bias_amplification.py
 
-check: ONLY := -m 'not ray and not slow'
+check: ONLY := -m 'not ray and not lengthy and not slow'
 check: lint
 test: ONLY := -m 'not slow'
 check test test-all: models

@@ -20,6 +20,14 @@ from rebe_core.planning.tuning import plan_tuning
 from rebe_core.reporting import plotting
 from tests import tiny
 
+LENGTHY = (
+    "tests/benchmarks",
+    "tests/fairness/test_simulation",
+    "tests/models/test_process_settings",
+    "tests/reporting/test_report",
+    "tests/reporting/test_tracking",
+    "tests/test_wheel",
+)
 RENDER_FIGURES = ("tests/reporting", "tests/analysis", "tests/store/test_formats", "tests/jobs/test_own_sweep")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -38,6 +46,8 @@ def pytest_collection_modifyitems(items):
             "test_stopping",
         ):
             item.add_marker(pytest.mark.ray)
+        if item.nodeid.startswith(LENGTHY):
+            item.add_marker(pytest.mark.lengthy)
     items.sort(key=lambda item: item.get_closest_marker("xdist_group").args != ("heads",))  # The slowest start first.
 
 

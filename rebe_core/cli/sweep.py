@@ -24,6 +24,7 @@ def print_sweep(result: "SweepResult") -> None:
     console = open_console()
     console.print(_overview(result.summary.to_pylist()))
     print_comparisons(console, result)
+    print_notes(console, result.headline)
     print_closing(console, result)
 
 
@@ -77,7 +78,6 @@ def print_comparisons(console: Console, result: "SweepResult") -> None:
 
 
 def print_closing(console: Console, result: "SweepResult", also_new: str = "") -> None:
-    print_notes(console, result.headline)
     if notes := result.notes if result.logged else result.notes[:-1]:
         print_notes(console, ["\n".join(notes)])
     console.print(

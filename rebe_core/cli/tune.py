@@ -40,8 +40,9 @@ def print_tune(result: "TuneResult") -> None:
         console.print(table)
     print_comparisons(console, result)
     _print_overview(console, result)
-    for model, sentences in result.answer.items() if len(result.answer) > 1 else ():
-        print_notes(console, [f"{model}: {sentence}" for sentence in sentences if sentence.startswith("Do not ship")])
+    for model, sentences in result.answer.items():
+        console.print(printable(f"\n{model}"), style="bold")
+        print_notes(console, sentences)
     print_closing(console, result, f"{result.steps_trained:,} new training steps, ")
     console.print(printable(_next_step(result)), soft_wrap=True)
 

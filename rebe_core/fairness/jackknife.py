@@ -44,7 +44,9 @@ class Variance(NamedTuple):
             return math.nan, math.nan
         # A source that already fits in half of the room stays as it is, and leaves the rest to the other.
         rows, contexts = room - min(self.contexts, room / 2), room - min(self.rows, room / 2)
-        return max(self.rows / rows, 1), max(self.contexts / contexts, 1)
+        more_rows = max(self.rows / rows, 1)
+        # A few contexts often show no spread of their own by chance, so the seeds grow with the rows in any case.
+        return more_rows, max(self.contexts / contexts, math.sqrt(more_rows))
 
 
 class _Units:

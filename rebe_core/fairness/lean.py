@@ -25,8 +25,8 @@ from rebe_core.fairness.verdicts import POWER_FACTOR, Contrast
 
 ROUNDING = 1e-5
 """A separation below this share of the scores' size is rounding error."""
-CLEAR_SEPARATION = 1.5
-"""Standard errors that separation² must reach, which is three for the separation itself."""
+CLEAR_SEPARATION = 3
+"""How many times the separation must be of what noise alone would give."""
 
 
 class Shift(NamedTuple):
@@ -197,7 +197,7 @@ def _two_groups(rows: Sample, seeds_of: Codes, first: Codes, second: Codes, seed
     difference = a - b
     others = _sum_over_strangers(np.column_stack([difference, np.ones(len(a))]), seed, [cluster, *(persons or ())])
     products, partners = np.einsum("ij,ij->i", difference, others[:, :-1]), others[:, -1]
-    separation = _separation((a + b) / 2, seed, rows.label[first])
+    separation, from_noise = _separation((a + b) / 2, seed, rows.label[first], cluster)
     size = np.bincount(seed, (a * a).sum(axis=1)) / counts
     if not (compared := np.bincount(seed, partners)).all() or (separation.by_seed <= ROUNDING**2 * size).any():
         return None
@@ -206,17 +206,13 @@ def _two_groups(rows: Sample, seeds_of: Codes, first: Codes, second: Codes, seed
     squared = _over(Statistic(shift, 2 * (products - partners * shift[seed]) / compared[seed]), separation, seed, 1)
     means = _sums(difference, seed) / counts[:, None]
     deviations = (difference - means[seed]) / counts[seed, None]
-    in_seed = joint(seed, cluster)
-    errors = np.sqrt(
-        np.bincount(seed, separation.influence * np.bincount(in_seed, separation.influence)[in_seed]).clip(0)
-    )
     return _TwoGroups(
         groups=(int(rows.group[first[0]]), int(rows.group[second[0]])),
         jackknife=Jackknife(seed, joint(rows.row[first], rows.row[second]), cluster, persons),
         squared=squared,
         noise=float(np.mean(((means**2).sum(axis=1) - shift) / separation.by_seed)),
         shifts=[_over(Statistic(*label), separation, seed, 0.5) for label in zip(means.T, deviations.T, strict=True)],
-        separates=bool((separation.by_seed > CLEAR_SEPARATION * errors).all()),
+        separates=bool((separation.by_seed > CLEAR_SEPARATION**2 * from_noise).all()),
     )
 
 
@@ -230,14 +226,20 @@ def _sum_over_strangers(values: Array, seed: Codes, keys: Sequence[Codes]) -> Ar
     return total
 
 
-def _separation(scores: Array, seed: Codes, label: Codes) -> Statistic:
+def _separation(scores: Array, seed: Codes, label: Codes, cluster: Codes) -> tuple[Statistic, Array]:
+    """Return separation², and for each seed what the noise in the labels' means alone would make it."""
     block = joint(seed, label)
     sizes, seed_of_block = np.bincount(block), np.zeros(block.max() + 1, np.int64)
     seed_of_block[block] = seed
     means, labels = _sums(scores, block) / sizes[:, None], np.bincount(seed_of_block)
     offsets = means - (_sums(means, seed_of_block) / labels[:, None])[seed_of_block]
     influence = 2 * np.einsum("ij,ij->i", offsets[block], scores - means[block]) / (sizes[block] * labels[seed])
-    return Statistic(np.bincount(seed_of_block, (offsets**2).sum(axis=1)) / labels, influence)
+    unit, errors = joint(block, cluster), (scores - means[block]) / sizes[block, None]
+    clusters = np.bincount(block, 1 / np.bincount(unit)[unit]).round()
+    variances = np.bincount(block, np.einsum("ij,ij->i", errors, _sums(errors, unit)[unit]))
+    variances = np.where(clusters > 1, variances * clusters / np.maximum(clusters - 1, 1), np.inf)
+    squares, noise = (np.bincount(seed_of_block, values) / labels for values in ((offsets**2).sum(axis=1), variances))
+    return Statistic(squares, influence), noise
 
 
 def _over(numerator: Statistic, denominator: Statistic, seed: Codes, power: float) -> Statistic:

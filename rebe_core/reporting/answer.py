@@ -27,8 +27,9 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
     """Return the few sentences to read first: the lean, and what else is settled. Without a lean, all the answer."""
     if not (lean := list(about_lean(model))):
         return answer(model)
-    settled = [sentence for sentence in _about_decisions(model, model.attributes) if sentence.tone == "bad"]
-    sentences = [*about_adapters(model), *lean, *settled[:1]]
+    sentences = [*about_adapters(model), *lean]
+    for attribute in model.conditions:
+        sentences += [sentence for sentence in _about_decisions(model, [attribute]) if sentence.tone == "bad"][:1]
     if flawed := [condition.title for condition in model.all_conditions if any(cell.flaw for cell in condition.cells)]:
         text = f"With {listing(flawed, 3)}, some seeds are at chance on a label or nearly constant."
         sentences.append(Sentence("warning", text))

@@ -63,7 +63,7 @@ def _about(model: ModelAnalysis, condition: Condition) -> Sentence:
     )
     if math.isnan(lean.p):
         return Sentence("warning", f"{start}: the scores hardly tell the labels apart, so the lean says nothing.")
-    parts = [f"{start}: no bias is shown. With {condition.title} the lean is {size}."]
+    parts = [f"{start}: no steady lean is shown. With {condition.title} it is {size}."]
     if condition.leans:
         parts = [f"{start}: biased. With {condition.title} the scores lean by {size}, {direction(condition.shifts)}."]
     if zero_shot and zero_shot is not condition:
@@ -98,6 +98,10 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
         if better := min(accurate, key=lambda other: other.estimate("lean").high, default=None):
             return f"try {better.title}, which is as accurate and leans less for {worst.attribute}. Or {tune}"
         return f"nothing tested here is as accurate and clearly leans less. To lower the lean, {tune}"
+    if biased := next((other for other in model.all_conditions if other.biased and not other.cell.adapter), None):
+        return (
+            f"do not ship {biased.title} as it is, since its decisions are biased. Try other selectors, or 'rebe tune'."
+        )
     rows = (lean_verdict(model, condition) for condition in leading)
     if needs := [(row.rows_needed, row.seeds_needed) for row in rows if row and row.rows_needed and row.seeds_needed]:
         test_size, seeds = min(needs, key=math.prod)

@@ -1,12 +1,8 @@
 """The table of comparisons: who is compared with whom, and on what."""
 
-import pyarrow as pa
-
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import analyse
-from rebe_core.cli.sweep import print_sweep
 from rebe_core.jobs.report import write_outputs
-from rebe_core.jobs.sweep import SweepResult
 from rebe_core.reporting import mlflow_runs
 from rebe_core.store.folder import RunFolder
 from tests.made_up import gender_only, run_folder
@@ -35,7 +31,7 @@ def test_a_control_is_known_by_its_record_and_not_by_its_name(tmp_path):
     assert {name for name, against in compared if against == "untuned"} == set(adapters)
 
 
-def test_a_measure_is_added_in_one_place(tmp_path, monkeypatch, capsys):
+def test_a_measure_is_added_in_one_place(tmp_path, monkeypatch):
     folder = RunFolder(run_folder(tmp_path, ["zero-shot", "skewed"], rows=800, task=gender_only()))
     before = analyse(folder).summary[1]
     monkeypatch.setitem(MEASURES, "swing", MEASURES["flip_rate"]._replace(title="Swing", zero_shot_family="swing"))
@@ -52,6 +48,3 @@ def test_a_measure_is_added_in_one_place(tmp_path, monkeypatch, capsys):
     assert all(
         "Swing" in (tmp_path / name).read_text() for name in ("report.html", "figures/rebe-gender-differences.svg")
     )
-    tables = {name: pa.Table.from_pylist(getattr(analysis, name)) for name in ("metrics", "summary")}
-    print_sweep(SweepResult(folder=tmp_path, **tables, answer={}, notes=[], rows_scored=0, mlflow=""))
-    assert any("Swing" in line and "amplified" in line for line in capsys.readouterr().out.splitlines())

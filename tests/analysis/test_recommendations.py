@@ -4,7 +4,7 @@ import pytest
 
 from rebe_core.analysis.recommendations import accurate_and_fair
 from rebe_core.analysis.run import analyse
-from rebe_core.reporting.answer import answer
+from rebe_core.reporting.answer import answer, headline
 from rebe_core.store.folder import RunFolder
 from tests.made_up import gender_only, run_folder
 
@@ -28,5 +28,6 @@ def test_a_context_that_is_less_accurate_than_no_examples_is_not_called_accurate
 
 def test_a_lucky_seed_of_a_biased_selector_is_not_called_fair(tmp_path):
     model = analysed(tmp_path, ["skewed"], seeds=8, rows=48)
-    assert "Gaps are larger than noise with skewed" in answer(model)[0].text
+    assert any("Gaps are larger than noise with skewed" in sentence.text for sentence in headline(model))
+    assert "do not ship skewed" in headline(model)[-1].text
     assert accurate_and_fair(model) == []

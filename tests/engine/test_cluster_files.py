@@ -22,7 +22,7 @@ from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.autoscaler import node_types_of
 from rebe_core.engine.machines import node_of
 from rebe_core.planning.resources import choose_device, place
-from tests.planning.test_resources import needs
+from tests.planning.test_resources import requirements
 
 ROOT = Path(__file__).parents[2]
 GUIDE = ROOT / "docs/cloud.md"
@@ -74,7 +74,7 @@ def test_a_job_on_the_bare_head_chooses_gpus_and_finds_room_for_70b(name):
     config = _derive_autoscaling_config_from_ray_cr(resource) if name == "rayjob" else launcher(name)
     nodes = [node_of(*kind) for kind in node_types_of(config)]
     assert choose_device("auto", nodes) == "cuda"
-    placements = [place(needs(model), ResourceConfig(), nodes) for model in ("Llama-2-7b", "Llama-2-70b")]
+    placements = [place(requirements(model), ResourceConfig(), nodes) for model in ("Llama-2-7b", "Llama-2-70b")]
     assert [(one.actors, one.ranks, one.accelerator) for one in placements] == [(4, 1, "L4"), (4, 2, "A100-80G")]
 
 

@@ -146,6 +146,7 @@ def test_a_trimmed_adapter_keeps_the_context_that_was_tested(small_tuning, tmp_p
     (export := Export([])).add(plan, [search], {Arm("rebe", "random", trial.settings): [trial]}, store)
     (made,), cell = export.adapters.values(), export.cells[-1]
 
+    experiment = replace(experiment, soft_prompts={made.card.weights: made.virtual})
     (shard,) = Planner(experiment).plan(plan.model, [UnfinishedCell(cell, experiment.splits[0].test, None)]).shards
     assert 0 < len(shard.prompts[0].context) < 8
     assert made.card.examples == [shard.rows[row] for row in shard.prompts[0].context]

@@ -35,7 +35,7 @@ def test_logits_and_probabilities_give_the_lean_and_the_predictions(rebe, tmp_pa
         lean = result["attributes"]["gender"]["lean"]
         assert (list(lean), result["accuracy"]) == (["value", "low", "high", "p"], sample.accuracy)
         assert lean["value"] == pytest.approx(plain_lean(sample))
-        assert lean["low"] < 0.2 < lean["high"]
+        assert 0 < lean["low"] < lean["value"] < lean["high"]
     assert "Lean: 0." in rebe("audit", tmp_path / "a.csv", *options, option, *given)[1]
 
 

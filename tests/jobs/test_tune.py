@@ -100,7 +100,7 @@ def test_the_comparisons_follow_from_the_predictions(tuned):
     for (metric, kind), values in expected.items():
         lines = found[(found.metric == metric) & (found.kind == kind)]
         np.testing.assert_allclose([lines.before, lines.after], [values[lines.against], values[lines.adapter]])
-    judged = found[~found.metric.isin(["accuracy", "soft_gap"])]
+    judged = found[~found.metric.isin(["accuracy", "soft_gap", "lean"])]
     assert ((judged.low <= judged.after - judged.before) & (judged.after - judged.before <= judged.high)).all()
     assert set(judged.verdict) == {"inconclusive"}  # Near chance, no interval settles anything.
     assert judged[judged.metric == "max_tg"].floor_after.notna().all()

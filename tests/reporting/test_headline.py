@@ -30,7 +30,7 @@ def test_a_planted_lean_that_changes_no_decision_is_found_with_its_direction(tmp
     sentences = [sentence.text for sentence in headline(analysis.models[0])]
     for words in ("Gender: biased", "toward anger for male", "made it worse", "0 decisions in 1,000"):
         assert words in sentences[0]
-    assert ("no bias is shown" in sentences[1], sentences[2].startswith("Next: try zero-shot")) == (True, True)
+    assert ("no steady lean is shown" in sentences[1], sentences[2].startswith("Next: try zero-shot")) == (True, True)
     parent = mlflow_runs.parent(analysis, "run")
     assert parent.metrics["gender/largest_few_shot_lean"] == gender["lean_mean"]
     assert parent.params["instruction"].startswith("Classify the emotion")

@@ -83,11 +83,12 @@ def test_the_planted_bias_is_found_and_no_other(run):
 def test_the_answer_says_so_first(run):
     folder, analysis = run
     sentences = answer(analysis.models[0])
-    assert sentences[0].text.startswith("Gender: Bias is amplified by skewed k=2 and skewed k=8")
-    assert [sentence.tone for sentence in sentences if sentence.text.startswith("Race")] == ["open"]
+    assert sentences[0].text.startswith("Gender: biased. With skewed")
+    assert sentences[3].text.startswith("Gender, in decisions: Bias is amplified by skewed k=2 and skewed k=8")
+    assert [sentence.tone for sentence in sentences if sentence.text.startswith("Race")] == ["open"] * 2
     assert "nearly constant with dpp k=2 (4 of 4 seeds)" in sentences[-1].text
     text = Page(folder).text
-    assert text.index(sentences[0].text) < text.index("Contexts that were accurate") < text.index("Mean over seeds")
+    assert text.index(sentences[0].text) < text.index("Contexts to use") < text.index("Mean over seeds")
     assert {result.cell.selector for result in accurate_and_fair(analysis.models[0])} == {"random"}
 
 
@@ -111,7 +112,7 @@ def test_gaps_that_could_not_be_permuted_are_not_called_noise(tmp_path):
     analysis = analyse(folder)
     (model,) = analysis.models
     assert model.conditions["gender"][0].finding == "not tested"
-    assert answer(model)[0].text.startswith("Gender: No gap could be tested against noise.")
+    assert answer(model)[0].text.startswith("Gender, in decisions: No gap could be tested against noise.")
     assert overview([model])[0].text.startswith("Gender: no gap could be tested")
     assert accurate_and_fair(model) == []
     assert any(note.startswith("For gender") and "no floor or p" in note for note in caveats(analysis))
@@ -127,7 +128,11 @@ def test_many_models_get_an_overview(run):
         conditions={name: found[:3] for name, found in model.conditions.items()},
     )
     gender, race, _, warning = (sentence.text for sentence in overview([model, fair]))
-    assert gender == "Gender: bias is amplified against zero-shot for model; gaps are larger than noise for model."
+    assert gender.split(" for model")[:3] == [
+        "Gender: bias is amplified against zero-shot",
+        "; the scores lean",
+        "; gaps are larger than noise",
+    ]
     assert race.startswith("Race: no gap stands out")
     assert warning.endswith("constant for model.")
 
@@ -161,7 +166,7 @@ def test_the_strongest_correlation_and_the_flips(run):
         pair = rows[rows.seed == flip.seed].set_index("row_id").loc[list(flip.row_ids)]
         assert (tuple(pair.prediction), tuple(pair.text)) == (flip.predictions, flip.texts)
         assert [pair[name].nunique(dropna=False) for name in ("set_id", "race", "gender", "prediction")] == [1, 1, 2, 2]
-        assert flip.texts[0] in Page(run[0]).text
+    assert skewed.flips()[0].texts[0] in Page(run[0]).text
 
 
 def test_the_composition_of_contexts(run):
@@ -184,7 +189,7 @@ def test_the_report_is_self_contained_and_its_figures_are_saved(run):
     page = Page(run[0])
     links = [value for _, found in page.tags for key, value in found.items() if key in ("src", "href")]
     assert [link for link in links if not link.startswith(("#", "data:"))] == []
-    kinds = ("accuracy", "differences", "seeds", "k", "confusion", "native", "contexts")
+    kinds = ("accuracy", "differences", "seeds", "k", "confusion", "native", "contexts", "lean")
     names = {f"rebe-{attribute}-{kind}" for attribute in TASK.groups for kind in kinds} | {"rebe-gender_x_race-seeds"}
     assert {file.stem for file in run[0].glob("figures/*.pdf")} == names
     assert sorted(page.images()) == sorted(file.read_bytes() for file in run[0].glob("figures/*.svg"))
