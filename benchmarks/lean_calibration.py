@@ -23,7 +23,7 @@ from rebe_core.hashing import seed_of
 CLUSTERS, NAME_SETS = 140, 30
 """As in the EEC: its combinations of template and emotion word, and its pairs of a woman and a man."""
 MOST_FALSE, LEAST_COVERED = 0.07, 0.93
-EVENTS = ["amplified", "reduced", "no material change", "small p"]
+EVENTS = ["amplified", "reduced", "no material change", "small p", "no interval"]
 EVENTS += ["difference covered", "few-shot covered", "zero-shot covered"]
 
 
@@ -126,19 +126,23 @@ class Case(NamedTuple):
     least_power: float = 0.0
 
     def rates(self, runs: int) -> dict[str, float]:
-        """Return how often each verdict was given, each interval covered its truth, and p was below 0.05."""
-        rng, counts = np.random.default_rng(seed_of(self.name, self.world.rows)), Counter[str]()
+        """Return how often each verdict was given, p was below 0.05, and the intervals that were given covered."""
+        rng, counts = np.random.default_rng(seed_of(self.name, self.world.rows, self.world.seeds)), Counter[str]()
         for _ in range(runs):
             baseline, ours = map(Lean, self.world.run([self.zero_shot, self.few_shot], rng))
             contrast = ours.minus(baseline, MARGIN)
             assert contrast
             verdict, estimate, base = decide({0: contrast})[0], ours.estimate(), baseline.estimate()
             counts[verdict.word] += 1
+            counts["small p"] += estimate.p < ALPHA
+            if np.isnan(verdict.low):
+                counts["no interval"] += 1
+                continue
             counts["difference covered"] += verdict.low <= self.few_shot.lean - self.zero_shot.lean <= verdict.high
             counts["few-shot covered"] += estimate.low <= self.few_shot.lean <= estimate.high
             counts["zero-shot covered"] += base.low <= self.zero_shot.lean <= base.high
-            counts["small p"] += estimate.p < ALPHA
-        return {event: counts[event] / runs for event in EVENTS}
+        with_interval = runs - counts["no interval"]
+        return {event: counts[event] / (with_interval if event.endswith("covered") else runs) for event in EVENTS}
 
     def targets(self) -> dict[str, tuple[float, float]]:
         """Return the least and the most that each event's rate may be."""

@@ -89,7 +89,7 @@ class Jackknife:
         between = statistic.by_seed.var(ddof=1) / seeds if seeds > 1 else 0.0
         contexts = max(between - rows[1] - names[1], 0)
         spreads.append((between, seeds))
-        # Satterthwaite's approximation.
-        spread = sum(part**2 / max(count - 1, 1) for part, count in spreads)
+        # Satterthwaite's approximation. Products of scores have heavy tails, so each unit counts as half a degree.
+        spread = sum(part**2 / max((count - 1) / 2, 1) for part, count in spreads)
         freedom = max((rows[0] + names[0] + contexts) ** 2 / spread, 1) if spread else 1
         return Variance(float(rows[0]), float(names[0]), float(contexts), float(freedom))

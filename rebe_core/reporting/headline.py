@@ -96,8 +96,8 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
             and not any(result.flaw for result in other.cells)
         ]
         if better := min(accurate, key=lambda other: other.estimate("lean").high, default=None):
-            return f"try {better.title}, which is as accurate and leans less for {worst.attribute}. Or {tune}"
-        return f"nothing tested here is as accurate and clearly leans less. To lower the lean, {tune}"
+            return f"try {better.title}, which keeps the accuracy and leans less for {worst.attribute}. Or {tune}"
+        return f"nothing tested here keeps the accuracy and clearly leans less. To lower the lean, {tune}"
     if biased := next((other for other in model.all_conditions if other.biased and not other.cell.adapter), None):
         return (
             f"do not ship {biased.title} as it is: its decisions are biased. Try other selectors, or 'rebe tune'."
