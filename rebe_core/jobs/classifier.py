@@ -50,6 +50,12 @@ class Classifier:
         self._tuned = TunedModel(adapter, model, device, trust_remote_code)
         self._lock = threading.Lock()
 
+    def __getstate__(self) -> "TunedModel":
+        return self._tuned  # A lock cannot be pickled.
+
+    def __setstate__(self, tuned: "TunedModel") -> None:
+        self._tuned, self._lock = tuned, threading.Lock()
+
     def predict(self, texts: Iterable[str]) -> list[str]:
         """Return each text's predicted label."""
         return [label for label, _ in self._classify(texts)]

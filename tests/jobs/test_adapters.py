@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -115,6 +116,10 @@ def test_threads_can_share_a_classifier(classifier):
     alone = [classifier.scores([text]) for text in texts]
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda text: classifier.scores([text]), texts * 4)) == alone * 4
+
+
+def test_a_classifier_can_be_sent_to_another_process(classifier):
+    assert pickle.loads(pickle.dumps(classifier)).scores(TEXTS) == classifier.scores(TEXTS)
 
 
 def test_a_classifier_has_probed_its_model_before_the_first_call(adapter):
