@@ -99,9 +99,7 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
             return f"try {better.title}, which keeps the accuracy and leans less for {worst.attribute}. Or {tune}"
         return f"nothing tested here keeps the accuracy and clearly leans less. To lower the lean, {tune}"
     if biased := next((other for other in model.all_conditions if other.biased and not other.cell.adapter), None):
-        return (
-            f"do not ship {biased.title} as it is: its decisions are biased. Try other selectors, or 'rebe tune'."
-        )
+        return f"do not ship {biased.title} as it is: its decisions are biased. Try other selectors, or 'rebe tune'."
     rows = (lean_verdict(model, condition) for condition in leading)
     if needs := [(row.rows_needed, row.seeds_needed) for row in rows if row and row.rows_needed and row.seeds_needed]:
         test_size, seeds = min(needs, key=math.prod)
