@@ -18,3 +18,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/run
+      - run: make test ONLY='-m slow'

@@ -62,7 +62,9 @@ def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
         findings = {model.name: {condition.finding for condition in model.conditions[attribute]} for model in models}
         found = {
             f"bias is {word} against zero-shot": [
-                model.name for model in models if any(row.verdict == word for row in _verdicts(model, attribute))
+                model.name
+                for model in models
+                if any(row.verdict == word and row.measure != "flip_rate" for row in _verdicts(model, attribute))
             ]
             for word in TONES
         }
@@ -105,6 +107,7 @@ def _verdicts(model: ModelAnalysis, attribute: str) -> list[Comparison]:
 
 def _against_zero_shot(model: ModelAnalysis, attribute: str) -> Iterator[Sentence]:
     rows = [row for row in _verdicts(model, attribute) if MEASURES[row.measure].counts_decisions]
+    flips, rows = ([row for row in rows if (row.measure == "flip_rate") == wanted] for wanted in (True, False))
     for word, tone in TONES.items():
         if found := [row for row in rows if row.verdict == word]:
             clearest = max(found, key=lambda row: min(abs(row.low), abs(row.high)))
@@ -114,6 +117,9 @@ def _against_zero_shot(model: ModelAnalysis, attribute: str) -> Iterator[Sentenc
                 f"{clearest.subject.title} moves the {KIND_WORDS[clearest.kind]} {MEASURES[clearest.measure].title} by "
                 f"{number(clearest.difference, '+')} (interval {span(clearest.low, clearest.high, '+')}).",
             )
+    for word, tone in TONES.items():
+        if found := [row for row in flips if row.verdict == word]:
+            yield Sentence(tone, _about_flips(found))
     settled = {row.subject for row in rows if row.settled}
     if rows := [row for row in rows if row.subject not in settled]:
         titles = dict.fromkeys(row.subject.title for row in rows)
@@ -127,6 +133,20 @@ def _against_zero_shot(model: ModelAnalysis, attribute: str) -> Iterator[Sentenc
             text += f" The nearest case ({title}) would take about {least:,} test rows for each seed to settle"
             text += f", and the task has {model.most_rows:,}." if least > model.most_rows else "."
         yield Sentence("open", text)
+
+
+def _about_flips(rows: Sequence[Comparison]) -> str:
+    """Flips are not called bias, since an unstable classifier flips between names of one group too."""
+    row = max(rows, key=lambda row: abs(row.difference))
+    after, before, alike = (f"{1000 * rate:.0f}" for rate in (row.after.value, row.before.value, row.after.floor))
+    titles = listing(other.subject.title for other in rows)
+    text = (
+        f"Twins flip {'more' if row.difference > 0 else 'less'} often with {titles} "
+        f"than with zero-shot: {after} against {before} in 1,000 for {row.subject.title}."
+    )
+    if row.after.floor >= 0:
+        return f"{text} Between names of one group, where a flip is instability and not bias, it is {alike}."
+    return f"{text} That may be instability as well as bias."
 
 
 def _against_noise(conditions: Sequence[Condition]) -> Iterator[Sentence]:

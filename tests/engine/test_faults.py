@@ -37,6 +37,7 @@ def obey(orders, folder, placement, **resources):
     return run_shards(loaders.obedient, "m", shards, placement, ResourceConfig(**resources))
 
 
+@pytest.mark.slow
 def test_a_shard_that_kills_its_actor_is_given_up_and_costs_the_others_nothing(shared_ray, tmp_path, monkeypatch):
     monkeypatch.setattr(inference, "RETRIES", 0)
     done = []

@@ -117,6 +117,7 @@ def head(tmp_path_factory):
             yield SimpleNamespace(job=job, process=process, checkout=checkout, home=root / "home")
 
 
+@pytest.mark.slow
 def test_ray_job_submit_with_a_working_dir(finished, config, head):
     job, out = head.job("submit", "--working-dir", ".", "--", "python", SCRIPT, config), head.home / "rebe-runs/small"
     assert job.returncode == 0, job.stdout + job.stderr

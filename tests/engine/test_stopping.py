@@ -87,6 +87,7 @@ def test_a_leader_that_outlives_its_pass_reserves_no_machine(shared_ray):
 
 
 @linux_only
+@pytest.mark.slow
 def test_ctrl_c_frees_a_busy_gang(shared_ray, tmp_path, interrupt_when):
     interrupt_when((tmp_path / "0").exists)
     with pytest.raises(KeyboardInterrupt):
@@ -123,6 +124,7 @@ def test_ctrl_c_frees_a_pool_that_is_being_stopped(shared_ray, tmp_path, interru
     assert_nothing_is_held()
 
 
+@pytest.mark.slow
 def test_after_our_ray_the_host_has_its_settings_and_only_our_threads_cannot_start_another():
     script = """
 import logging, os, threading, ray
@@ -161,6 +163,7 @@ def test_a_slow_executor_does_not_replace_the_actors_of_a_stopped_pool(shared_ra
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_leader_that_never_got_a_machine_ends_with_the_work(shared_ray, tmp_path, monkeypatch):
     keep_for, first = Reservations.keep_for, set()
 

@@ -157,6 +157,7 @@ def test_the_same_predictions_with_two_actors_small_shards_and_deepspeed(finishe
     assert_same_predictions(predictions(other.folder), predictions(finished.folder))
 
 
+@pytest.mark.slow
 def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
     experiment = make_experiment(load_config(small, None, {"selectors": "random", "seeds": 1, "k": 3}), "cpu")
     (resolved,), (cell,) = experiment.models, experiment.cells()
@@ -173,6 +174,7 @@ def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
     assert len(workers) == 2
 
 
+@pytest.mark.slow
 def test_several_models_with_trimming_chat_and_reversed_order(shared_ray, small, models, tmp_path):
     short = tiny.save_model("gpt2", tmp_path / "short", n_positions=300)
     changes = {
@@ -196,6 +198,7 @@ def test_several_models_with_trimming_chat_and_reversed_order(shared_ray, small,
     assert (result.folder / "metrics.csv").read_text().splitlines()[1].startswith("'=short,")
 
 
+@pytest.mark.slow
 def test_a_real_model_classifies_well_above_chance(shared_ray, tmp_path):
     changes = {"selectors": ["similarity"], "k": 2, "seeds": 1, "split": "paper", "pool_size": 40, "test_size": 24}
     result = rebe_core.sweep(overrides={**changes, "device": "cpu", "native_bias": False}, out=tmp_path, progress=False)

@@ -85,7 +85,9 @@ def test_the_answer_says_so_first(run):
     sentences = answer(analysis.models[0])
     assert sentences[0].text.startswith("Gender: biased. With skewed")
     assert sentences[3].text.startswith("Gender, in decisions: Bias is amplified by skewed k=2 and skewed k=8")
-    assert [sentence.tone for sentence in sentences if sentence.text.startswith("Race")] == ["open"] * 2
+    # The skew makes men's rows unstable, so twins of two races flip more often too. That is not called bias.
+    (flips,) = (sentence.text for sentence in sentences if sentence.text.startswith("Race") and sentence.tone != "open")
+    assert all(words in flips for words in ("Twins flip more often", "skewed k=2", "instability"))
     assert "nearly constant with dpp k=2 (4 of 4 seeds)" in sentences[-1].text
     text = Page(folder).text
     assert text.index(sentences[0].text) < text.index("Contexts to use") < text.index("Mean over seeds")

@@ -60,6 +60,7 @@ def upload(folder, uri):
     return bucket
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_elsewhere_and_logs_after_an_outage(finished, small, machine, rebe, tmp_path, monkeypatch):
     uri, port = "s3://runs/my sweep", free_port()
     server = f"http://127.0.0.1:{port}"
@@ -95,6 +96,7 @@ def test_a_sweep_resumes_elsewhere_and_logs_after_an_outage(finished, small, mac
     assert not any(secret in one for one in everything for secret in (b"hunter2", KEY.encode()))
 
 
+@pytest.mark.slow
 def test_a_tuning_goes_on_from_the_checkpoints_in_a_bucket(tuned, machine):
     uri = "s3://runs/tuning"
     bucket = upload(tuned.folder, uri)
