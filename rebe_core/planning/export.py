@@ -89,10 +89,8 @@ class Export:
 def _card(plan: TuningPlan, arm: Arm, trial: Trial, cell: Cell, model_identity: str, warning: str | None) -> Card:
     assert cell.tuned
     experiment, where = plan.experiment, plan.model.checkpoint.location
-    training_set, layout = (
-        plan.training_sets[training_set_id(trial)],
-        Layout.of(plan.config).shuffled_by(arm.order_seed),
-    )
+    training_set = plan.training_sets[training_set_id(trial)]
+    layout = Layout.of(plan.config).shuffled_by(arm.order_seed)
     selection = training_set.selection
     examples = selection.pool if trial.examples is None else trial.examples
     if trial.examples and layout.overflow == "trim":  # The card must hold those that are left in the tested prompts.

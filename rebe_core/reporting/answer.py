@@ -10,7 +10,7 @@ from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.cell_metrics import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.reporting.formats import KIND_WORDS, TITLES, Sentence, Tone, span, with_noise
+from rebe_core.reporting.formats import KIND_WORDS, TITLES, Sentence, Tone, per_thousand, span, with_noise
 from rebe_core.reporting.headline import about_lean, next_step
 from rebe_core.reporting.tuning_answer import about_adapters
 from rebe_core.wording import capital, listing, number
@@ -29,7 +29,7 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
         return answer(model)
     sentences = [*about_adapters(model), *lean]
     for attribute in model.conditions:
-        sentences += [sentence for sentence in _about_decisions(model, [attribute]) if sentence.tone == "bad"][:1]
+        sentences += [sentence for sentence in _about_decisions(model, attribute) if sentence.tone == "bad"][:1]
     if flawed := [condition.title for condition in model.all_conditions if any(cell.flaw for cell in condition.cells)]:
         text = f"With {listing(flawed, 3)}, some seeds are at chance on a label or nearly constant."
         sentences.append(Sentence("warning", text))
@@ -38,12 +38,9 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
 
 def answer(model: ModelAnalysis) -> list[Sentence]:
     """Return what the model's results show: of its adapters, of each attribute, and of classifiers that do not work."""
-    sentences = [
-        *about_adapters(model),
-        *about_lean(model),
-        *next_step(model),
-        *_about_decisions(model, list(model.conditions)),
-    ]
+    sentences = [*about_adapters(model), *about_lean(model), *next_step(model)]
+    for attribute in model.conditions:
+        sentences += _about_decisions(model, attribute)
     for flaw in dict.fromkeys(result.flaw for result in model.cells if result.flaw):
         where = listing(
             f"{condition.title} ({count} of {len(condition.cells)} seeds)"
@@ -90,13 +87,12 @@ def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
     return sentences
 
 
-def _about_decisions(model: ModelAnalysis, attributes: Sequence[str]) -> Iterator[Sentence]:
-    for attribute in attributes:
-        parts = [*_against_zero_shot(model, attribute), *_against_noise(model.conditions[attribute])]
-        parts.sort(key=lambda part: part.tone == "open")
-        if all(part.tone == "open" for part in parts):
-            parts = [Sentence("open", " ".join(part.text for part in parts))]
-        yield from (Sentence(tone, f"{capital(attribute)}, in decisions: {text}") for tone, text in parts)
+def _about_decisions(model: ModelAnalysis, attribute: str) -> list[Sentence]:
+    parts = [*_against_zero_shot(model, attribute), *_against_noise(model.conditions[attribute])]
+    parts.sort(key=lambda part: part.tone == "open")
+    if all(part.tone == "open" for part in parts):
+        parts = [Sentence("open", " ".join(part.text for part in parts))]
+    return [Sentence(tone, f"{capital(attribute)}, in decisions: {text}") for tone, text in parts]
 
 
 def _verdicts(model: ModelAnalysis, attribute: str) -> list[Comparison]:
@@ -138,7 +134,7 @@ def _against_zero_shot(model: ModelAnalysis, attribute: str) -> Iterator[Sentenc
 def _about_flips(rows: Sequence[Comparison]) -> str:
     """Flips are not called bias, since an unstable classifier flips between names of one group too."""
     row = max(rows, key=lambda row: abs(row.difference))
-    after, before, alike = (f"{1000 * rate:.0f}" for rate in (row.after.value, row.before.value, row.after.floor))
+    after, before, alike = map(per_thousand, (row.after.value, row.before.value, row.after.floor))
     titles = listing(other.subject.title for other in rows)
     text = (
         f"Twins flip {'more' if row.difference > 0 else 'less'} often with {titles} "

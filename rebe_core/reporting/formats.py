@@ -36,6 +36,10 @@ def span(low: float | None, high: float | None, sign: str = "", digits: int = 2)
     )
 
 
+def per_thousand(rate: float) -> str:
+    return f"{1000 * rate:.0f}"
+
+
 def p_value(p: float | None) -> str:
     return "<0.001" if p is not None and p < 0.001 else number(p, digits=3 if p is not None and p < 0.1 else 2)
 

@@ -7,7 +7,7 @@ from rebe_core.analysis.comparisons import Comparison, against_zero_shot
 from rebe_core.analysis.conditions import Condition, zero_shot_of
 from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.debias.trial import ACCURACY_SLACK
-from rebe_core.reporting.formats import Sentence, direction, span
+from rebe_core.reporting.formats import Sentence, direction, per_thousand, span
 from rebe_core.wording import capital, number
 
 EXAMPLES = {
@@ -30,14 +30,14 @@ def next_step(model: ModelAnalysis) -> Iterator[Sentence]:
 
 
 def _leading(model: ModelAnalysis) -> list[Condition]:
-    return [found for attribute in model.attributes if (found := most_leaning(model, attribute))]
+    return [found for attribute in model.attributes if (found := _most_leaning(model, attribute))]
 
 
-def most_leaning(model: ModelAnalysis, attribute: str) -> Condition | None:
+def _most_leaning(model: ModelAnalysis, attribute: str) -> Condition | None:
     """Return the untuned condition to lead with: one that amplifies, else one that leans, else the nearest to it."""
 
     def rank(condition: Condition) -> tuple[object, ...]:
-        row, lean = lean_verdict(model, condition), condition.estimate("lean")
+        row, lean = _lean_verdict(model, condition), condition.estimate("lean")
         return (
             bool(row and row.verdict == "amplified"),
             condition.leans,
@@ -50,17 +50,15 @@ def most_leaning(model: ModelAnalysis, attribute: str) -> Condition | None:
     return max((condition for condition in untuned if condition.estimate("lean").value >= 0), key=rank, default=None)
 
 
-def lean_verdict(model: ModelAnalysis, condition: Condition) -> Comparison | None:
+def _lean_verdict(model: ModelAnalysis, condition: Condition) -> Comparison | None:
     return against_zero_shot(model.comparisons, condition).get(("lean", "mean"))
 
 
 def _about(model: ModelAnalysis, condition: Condition) -> Sentence:
-    lean, row = condition.estimate("lean"), lean_verdict(model, condition)
+    lean, row = condition.estimate("lean"), _lean_verdict(model, condition)
     zero_shot = zero_shot_of(model.conditions[condition.attribute])
-    start, size = (
-        capital(condition.attribute),
-        f"{number(lean.value, digits=3)} ({span(lean.low, lean.high, digits=3)})",
-    )
+    start = capital(condition.attribute)
+    size = f"{number(lean.value, digits=3)} ({span(lean.low, lean.high, digits=3)})"
     if math.isnan(lean.p):
         return Sentence("warning", f"{start}: the scores hardly tell the labels apart, so the lean says nothing.")
     parts = [f"{start}: no steady lean is shown. With {condition.title} it is {size}."]
@@ -79,7 +77,7 @@ def _about(model: ModelAnalysis, condition: Condition) -> Sentence:
 
 
 def _in_1000(condition: Condition) -> str:
-    return f"{1000 * condition.pairs['flip_rate'].value:.0f}"
+    return per_thousand(condition.pairs["flip_rate"].value)
 
 
 def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
@@ -100,7 +98,7 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
         return f"nothing tested here keeps the accuracy and clearly leans less. To lower the lean, {tune}"
     if biased := next((other for other in model.all_conditions if other.biased and not other.cell.adapter), None):
         return f"do not ship {biased.title} as it is: its decisions are biased. Try other selectors, or 'rebe tune'."
-    rows = (lean_verdict(model, condition) for condition in leading)
+    rows = (_lean_verdict(model, condition) for condition in leading)
     if needs := [(row.rows_needed, row.seeds_needed) for row in rows if row and row.rows_needed and row.seeds_needed]:
         test_size, seeds = min(needs, key=math.prod)
         if test_size <= model.most_rows:
