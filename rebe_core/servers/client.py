@@ -1,0 +1,118 @@
+"""JSON requests to a model server. The `openai` package sends and retries them."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from multiprocessing.pool import ThreadPool
+from typing import Any, TypeVar
+
+import openai
+
+from rebe_core.errors import UserError
+from rebe_core.redaction import SHORTEST_SECRET
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+RETRY_PAUSE_S = 7
+"""The mean of the pauses to which the `openai` package's back-off rises."""
+
+
+class ServerError(UserError):
+    """The server refused a request, or gave no answer, in which case `status` is None."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(kw_only=True)
+class Client:
+    """Threads may share it. The key is read from `key_variable`, and goes to `endpoint` alone."""
+
+    endpoint: str
+    key_variable: str | None
+    timeout_s: float
+    concurrency: int = 1
+    retries: int = 3
+    """For each request, after a rate limit, a time-out, a lost connection or an error of the server's own."""
+    interruptions: int = field(default=0, init=False)
+    """The retries that were not for a rate limit. The server may have restarted at each."""
+
+    def request(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        """Return the JSON answer to a POST of `body`, or to a GET. `path` is below the endpoint, or a whole address."""
+        options: Any = {"max_retries": self.retries, "follow_redirects": False}
+        try:
+            if body is None:
+                return self._openai.get(path, cast_to=object, options=options)
+            return self._openai.post(path, cast_to=object, body=body, options=options)
+        except openai.APIStatusError as error:
+            status, said = error.status_code, error.body.get("message") if isinstance(error.body, dict) else None
+            reason = " ".join(self.redact(str(said or error.body or error.response.reason_phrase)).split())[:300]
+            raise ServerError(f"{self.endpoint} answered {status}: {reason.rstrip('.')}.", status) from None
+        except (openai.APIError, ValueError) as error:
+            reason = self.redact(str(error.__cause__ or error)).rstrip(".")
+            raise ServerError(f"{self.endpoint} gave no usable answer: {reason}.") from None
+
+    def as_completed(self, ask: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
+        """Yield each item's position and result. Items start in their order, `concurrency` at a time.
+
+        After an error no further item starts. Those under way are yielded, and then the error is raised.
+        """
+        stop, errors = threading.Event(), list[Exception]()
+
+        def attempt(position: int) -> list[tuple[int, Result]]:
+            try:
+                return [] if stop.is_set() else [(position, ask(items[position]))]
+            except Exception as error:
+                errors.append(error)
+                stop.set()
+                return []
+
+        patience = 2 * self.timeout_s + self.retries * (RETRY_PAUSE_S + 1) + 120  # A Retry-After may be 120 s.
+        # Unlike an executor's, this pool's threads do not keep Ctrl-C waiting.
+        with ThreadPool(self.concurrency) as threads:
+            try:
+                results = threads.imap_unordered(attempt, range(len(items)))
+                for _ in items:
+                    yield from results.next(patience)
+            except multiprocessing.TimeoutError:
+                errors.append(ServerError(f"{self.endpoint} has answered nothing for {patience:,.0f} s."))
+            finally:
+                stop.set()
+        if errors:
+            raise errors[0]
+
+    def map(self, ask: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results = dict(self.as_completed(ask, items))
+        return [results[position] for position in range(len(items))]
+
+    def redact(self, text: str) -> str:
+        """Mask the key, which some servers repeat. One as short as 'none' is a placeholder, and may be a word."""
+        return text.replace(self._key, "[key]") if len(self._key) >= SHORTEST_SECRET else text
+
+    @property
+    def _key(self) -> str:
+        key = os.environ.get(self.key_variable or "", "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise UserError(f"The variable {self.key_variable} holds characters that no key has.")
+        return key
+
+    @cached_property
+    def _openai(self) -> openai.OpenAI:
+        def count(retry: Any) -> None:
+            self.interruptions += retry.status_code != 429
+
+        # Left empty, these would be filled from OPENAI_ variables, which are not meant for every server.
+        return openai.OpenAI(
+            base_url=self.endpoint,
+            api_key=self._key or "none",
+            admin_api_key="",
+            default_headers=dict.fromkeys(["OpenAI-Organization", "OpenAI-Project"], openai.omit),
+            timeout=openai.Timeout(self.timeout_s, connect=min(self.timeout_s, 10)),
+            on_retry=count,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_openai"}  # It holds the key.
