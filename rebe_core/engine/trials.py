@@ -9,7 +9,6 @@ import signal
 import tempfile
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -18,6 +17,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.exceptions import RayTaskError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
@@ -30,6 +30,7 @@ from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.specs import TrainingSpec
 from rebe_core.process_settings import environment, log_level
+from rebe_core.redaction import without_secrets
 from rebe_core.store.trials import TrialStore
 from rebe_core.workers.training import TrainingWorker, TrialCheckpoint
 
@@ -42,6 +43,9 @@ TUNE_ENVIRONMENT = {
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
 }
 
+NextTrial = Callable[[], Trial | None]
+OnUpdate = Callable[[Trial], None]
+
 
 class TrainingActor(tune.Trainable):
     def setup(self, config: dict[str, bytes], make_worker: bytes, name: str, placement: Placement) -> None:
@@ -53,13 +57,9 @@ class TrainingActor(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        """Train to the next checkpoint. After any error Tune replaces the actor: a CUDA error spoils its process."""
         before, state = unpack(self._latest)
-        try:
-            validated, self._latest = len(before.checks), self._replica(self._latest)
-        except GangLostError:
-            raise
-        except Exception:  # A bug. If it were raised, Tune would restart the trial and then report a dead actor.
-            return {"done": True, "report": pack(RuntimeError(f"A training failed:\n{traceback.format_exc()}"))}
+        validated, self._latest = len(before.checks), self._replica(self._latest)
         if isinstance(found := unpack(self._latest), OutOfMemoryError):
             found = before.model_copy(update={"status": "failed", "problem": str(found).rstrip(".")}), state
             self._latest = pack(found)
@@ -80,8 +80,8 @@ def run_trials(
     *,
     wait_s: int,
     stored: Sequence[Trial],
-    next_trial: Callable[[], Trial | None],
-    on_update: Callable[[Trial], None],
+    next_trial: NextTrial,
+    on_update: OnUpdate,
 ) -> None:
     """Run what `next_trial` gives until it gives None. `stored` are the trials that the store has already."""
     session = _Session(trial_store, next_trial, on_update, wait_s)
@@ -141,13 +141,7 @@ def _interrupts_deferred(session: "_Session") -> Iterator[None]:
 class _Session:
     """What the driver knows while Tune runs. Its first error ends the run."""
 
-    def __init__(
-        self,
-        trial_store: TrialStore,
-        next_trial: Callable[[], Trial | None],
-        on_update: Callable[[Trial], None],
-        wait_s: int,
-    ) -> None:
+    def __init__(self, trial_store: TrialStore, next_trial: NextTrial, on_update: OnUpdate, wait_s: int) -> None:
         self._trial_store, self._next_trial, self._on_update = trial_store, next_trial, on_update
         self._wait_s, self._last_alive = wait_s, time.monotonic()
         self._trials: dict[str, Trial] = {}
@@ -178,6 +172,10 @@ class _Session:
         self._store(trial_id, trial, state)
 
     def lost(self, trial_id: str, error: BaseException | None) -> None:
+        """Fail a trial that has used up its restarts. If its code raised the last error, end the run with that."""
+        if isinstance(error, RayTaskError) and not isinstance(error.cause, GangLostError):
+            self.error = self.error or RuntimeError(f"A training keeps failing:\n{without_secrets(str(error))}")
+            return
         cause = f" ({first_line(getattr(error, 'cause', error))})" if error else ""
         problem = f"its actor kept dying, most often for lack of memory{cause}"
         trial = self._trials[trial_id].model_copy(update={"status": "failed", "problem": problem})
