@@ -1,11 +1,11 @@
 """Carrying out one model's searches and trainings, or what is left of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rebe_core.debias.trial import Search, Trial, trial_line
 from rebe_core.engine.cluster import Cluster
-from rebe_core.engine.trials import run_trials
+from rebe_core.engine.trials import NextTrial, OnUpdate, run_trials
 from rebe_core.models.checkpoint import check_weights
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.resources import Node, place
@@ -22,7 +22,6 @@ class TuningRuns:
     cluster: Cluster
     nodes: Sequence[Node]
     trial_store: TrialStore
-    log_trial: Callable[[Trial], None]
     bar: Progress
     steps_trained: int = 0
 
@@ -31,19 +30,19 @@ class TuningRuns:
         if not any(search.stored(self.trial_store) for search in self.plan.searches):
             self._placement()
 
-    def search_and_train(self) -> tuple[list[Search], dict[Arm, list[Trial]]]:
-        """Return the searches, and each arm's training for each seed."""
+    def search_and_train(self, log_trial: OnUpdate) -> tuple[list[Search], dict[Arm, list[Trial]]]:
+        """Return the searches, and each arm's training for each seed. `log_trial` is given every checkpoint's trial."""
         plan, seeds = self.plan, self.plan.config.seeds
-        searches = list(map(self._search, plan.searches))
+        searches = [self._search(search, log_trial) for search in plan.searches]
         wanted = {arm: [plan.training(arm, seed, searches) for seed in seeds] for arm in plan.arms(searches)}
-        ended = self._train([trial for trials in wanted.values() for trial in trials])
+        ended = self._train([trial for trials in wanted.values() for trial in trials], log_trial)
         return searches, {arm: [ended[trial.key] for trial in trials] for arm, trials in wanted.items()}
 
     def _placement(self) -> Placement:
         check_weights(self.plan.model.checkpoint.location)
         return place(self.plan.requirements(self.plan.training_sets), self.plan.config.resources, self.nodes)
 
-    def _search(self, search: SearchPlan) -> Search:
+    def _search(self, search: SearchPlan, log_trial: OnUpdate) -> Search:
         plan, trials = self.plan, search.stored(self.trial_store)
         left = [number for number in range(search.trials) if number not in trials or trials[number].unfinished]
         numbers = iter(left)
@@ -58,6 +57,7 @@ class TuningRuns:
         def keep(trial: Trial) -> None:
             assert trial.number is not None
             trials[trial.number] = trial
+            log_trial(trial)
 
         if left:
             self.bar.stage(f"Searching for {plan.model.title}, {search.selector}. Trials left: {len(left)}")
@@ -74,22 +74,22 @@ class TuningRuns:
             accuracy_slack=plan.validation_spec.accuracy_slack,
         )
 
-    def _train(self, wanted: Sequence[Trial]) -> dict[str, Trial]:
+    def _train(self, wanted: Sequence[Trial], log_trial: OnUpdate) -> dict[str, Trial]:
         """Run the unfinished trainings. Return each as it ended, by its key."""
         trainings = {trial.key: self.trial_store.trial(trial.key) or trial for trial in wanted}
+
+        def keep(trial: Trial) -> None:
+            trainings[trial.key] = trial
+            log_trial(trial)
+
         if left := [trial for trial in trainings.values() if trial.unfinished]:
             self.bar.stage(f"Training {counted(len(left), 'adapter')} for {self.plan.model.title}")
             spec, queue = self.plan.spec(list(map(training_set_id, left)), validated=False), iter(left)
-            self._run(spec, left, len(left), lambda: next(queue, None), lambda new: trainings.update({new.key: new}))
+            self._run(spec, left, len(left), lambda: next(queue, None), keep)
         return trainings
 
     def _run(
-        self,
-        spec: TrainingSpec,
-        stored: Sequence[Trial],
-        count: int,
-        next_trial: Callable[[], Trial | None],
-        keep: Callable[[Trial], None],
+        self, spec: TrainingSpec, stored: Sequence[Trial], count: int, next_trial: NextTrial, keep: OnUpdate
     ) -> None:
         steps = {trial.key: len(trial.losses) for trial in stored}
 
@@ -98,7 +98,6 @@ class TuningRuns:
             self.steps_trained += max(len(trial.losses) - steps.get(trial.key, 0), 0)
             steps[trial.key] = len(trial.losses)
             (self.bar.status if trial.status == "running" else self.bar.say)(trial_line(trial))
-            self.log_trial(trial)
 
         placement = self._placement()
         self.cluster.start()

@@ -54,7 +54,7 @@ def tune(
         )
         job.bar.stage("Choosing examples")
         runs = [
-            TuningRuns(plan, job.cluster, job.nodes, trial_store, tracker.try_to_log, job.bar)
+            TuningRuns(plan, job.cluster, job.nodes, trial_store, job.bar)
             for plan in plan_tuning(job.experiment, Planner(job.experiment, job.bar))
         ]
         with job.locked(tracker):
@@ -83,8 +83,9 @@ def _train(job: Job, runs: Sequence[TuningRuns], tracker: Tracker) -> Export:
     folder.begin_search(experiment.resolved_config(), {model.title: model.record for model in experiment.models})
     job.bar.say(f"Checkpoints go to {folder}")
     export = Export(previous.cells if previous else [])
-    for run in runs:
-        export.add(run.plan, *run.search_and_train(), run.trial_store)
+    with tracker.logging_trials() as log_trial:
+        for run in runs:
+            export.add(run.plan, *run.search_and_train(log_trial), run.trial_store)
     if not export.adapters:
         tracker.try_to_end_as_failed()
         raise UserError(_why_nothing(export.trials))

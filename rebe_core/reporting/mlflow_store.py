@@ -49,6 +49,13 @@ with _defaults():  # MLflow starts its telemetry when it is imported.
     from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
 
 
+@contextmanager
+def mlflow_settings() -> Iterator[None]:
+    """Give MLflow our defaults, and quiet its logs, for one block. A block inside another changes nothing."""
+    with _defaults(), log_level(logging.ERROR, "mlflow", "alembic", "urllib3"):
+        yield
+
+
 class UnreachableError(UserError):
     """MLflow, its database or the network failed. The results can be logged later."""
 
@@ -62,15 +69,20 @@ class MlflowStore:
         if without_credentials(in_environment := os.environ.get("MLFLOW_TRACKING_URI", "")) == self.server:
             self.server = in_environment  # A stored config has the address without its password.
         self._uri = self.server or _sqlite_uri(folder.path / "mlflow.db")
+        self._databricks = self._uri.partition("://")[0] == "databricks"
         file = self._uri.removeprefix("sqlite:///").partition("?")[0]
         self._database = Path(unquote(file)).resolve() if self._uri.startswith("sqlite:///") else None
 
     def how_to_open(self) -> str:
         uri = without_credentials(self._uri)
+        if self._databricks:
+            return f"the experiment {self._config.mlflow.experiment} in your Databricks workspace"
         return uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
 
-    def runs_url(self) -> str:
+    def runs_url(self) -> str | None:
         """Return the page of the experiment's runs: on the server, or where `mlflow ui` serves by default."""
+        if self._databricks:  # Its address is in the user's Databricks profile.
+            return None
         uri = without_credentials(self._uri).rstrip("/")
         return f"{uri if uri.startswith('http') else LOCAL_UI}/#/experiments/{self._experiment}/runs"
 
@@ -78,7 +90,7 @@ class MlflowStore:
     def connected(self, advice: str) -> Iterator[None]:
         """Open the store for one block. If the store fails, raise UnreachableError with `advice` at its end."""
         try:
-            with _defaults(), log_level(logging.ERROR, "mlflow", "alembic", "urllib3"):
+            with mlflow_settings():
                 self._open()
                 yield
         except UnsupportedModelRegistryStoreURIException:  # No outage: it would never work.
@@ -142,8 +154,13 @@ class MlflowStore:
             )
             self.client.log_artifacts(run_id, folder, MODEL)
 
-    def register_prompt(self, name: str, prompt: PromptFile) -> str:
-        """Add a version to the prompt registry, and return its address. A chat prompt is registered as messages."""
+    def register_prompt(self, name: str, prompt: PromptFile) -> str | None:
+        """Add a version to the prompt registry, and return its address. A chat prompt is registered as messages.
+
+        On Databricks, return None: its registry is Unity Catalog, where a name needs a catalog and a schema.
+        """
+        if self._databricks:
+            return None
         texts = [message["content"] for message in prompt.messages] if prompt.chat_tail else [prompt.completion]
         variables = {prompt.placeholders[name]: slug for name, slug in slugs(prompt.placeholders).items()}
         parts = [re.split(f"({'|'.join(map(re.escape, variables))})", text) for text in texts]
@@ -166,6 +183,12 @@ class MlflowStore:
         ).uri
 
     def _open(self) -> None:
+        if self._databricks and not (name := self._config.mlflow.experiment).startswith("/"):
+            raise UserError(
+                f"On Databricks an MLflow experiment's name is a path in the workspace, and '{name}' is not one. Set "
+                f"mlflow.experiment to one such as /Users/you@example.com/{name}. For a finished run, set it in its "
+                "config.yaml."
+            )
         self._create_database()
         try:
             self.client = MlflowClient(self._uri)

@@ -2,8 +2,9 @@
 
 import shlex
 import tempfile
-from collections.abc import Callable, Sequence, Set
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence, Set
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
@@ -20,7 +21,7 @@ from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.reporting import mlflow_runs
 from rebe_core.reporting.mlflow_runs import MAX_NOTE_CHARACTERS, Contents
-from rebe_core.reporting.mlflow_store import MODEL, MlflowStore, UnreachableError
+from rebe_core.reporting.mlflow_store import MODEL, MlflowStore, UnreachableError, mlflow_settings
 from rebe_core.reporting.results import Results
 from rebe_core.store.folder import DERIVED_FILES, FIGURES, PROMPT, RunFolder
 from rebe_core.store.record import Cell
@@ -61,7 +62,37 @@ class Tracker:
             return str(error)
         return None
 
-    def try_to_log(self, trial: Trial) -> None:
+    @contextmanager
+    def logging_trials(self) -> Iterator[Callable[[Trial], None]]:
+        """Yield a function that hands a trial in progress to a background thread, and returns at once.
+
+        A trial holds its whole history, so only its newest state is written. However the block ends, it waits for the
+        writes. Ctrl-C during that wait drops those that have not begun, and `log` makes up for them.
+        """
+        newest: dict[str, Trial] = {}
+        writes: list[Future[None]] = []
+
+        def write(key: str) -> None:
+            if trial := newest.pop(key, None):
+                self._try_to_log(trial)
+
+        def submit(trial: Trial) -> None:
+            newest[trial.key] = trial
+            writes.append(thread.submit(write, trial.key))
+
+        # The settings are made here, since the thread must not change os.environ while Ray reads it.
+        with mlflow_settings(), ThreadPoolExecutor(1, "rebe-mlflow") as thread:
+            try:
+                yield submit
+            finally:
+                try:
+                    wait(writes)
+                finally:
+                    newest.clear()
+        for finished in writes:
+            finished.result()
+
+    def _try_to_log(self, trial: Trial) -> None:
         """Log a trial in progress. If MLflow fails, the training goes on: `log` makes up for it, or says why not."""
         if not self._unreachable:
             try:
@@ -125,9 +156,9 @@ class Tracker:
                     (file := Path(staging, PROMPT)).write_bytes(content)
                     self._store.client.log_artifact(run_id, str(file))
                     self._store.log_model(run_id, file)
-                uri = self._store.register_prompt(name, prompt)
+                uri = self._store.register_prompt(name, prompt) or ""
                 self._store.client.set_tag(run_id, tag, f"{wanted} {uri}")
-        self.prompt_uri, self.model_uri = uri, f"runs:/{run_id}/{MODEL}"
+        self.prompt_uri, self.model_uri = uri or None, f"runs:/{run_id}/{MODEL}"
 
     def _log_trial(self, trial: Trial, parent: Any) -> None:
         contents, own = mlflow_runs.of_trial(trial), digest(parent.info.run_id, trial.key)

@@ -1,17 +1,25 @@
 """Logging to MLflow."""
 
 import os
+import signal
 import socket
+import sqlite3
 import subprocess
 import sys
+import threading
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import pytest
+from mlflow import MlflowClient
 
 import rebe_core
 from rebe_core.config.schema import Config
-from rebe_core.jobs.report import send
+from rebe_core.debias.step import Losses
+from rebe_core.debias.trial import Settings, Trial
+from rebe_core.jobs.report import results_of, send
 from rebe_core.reporting.mlflow_store import MlflowStore
+from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
 from tests.made_up import gender_only, run_folder
 from tests.stored import mlflow_runs
@@ -30,6 +38,76 @@ def test_a_run_that_a_repeated_request_created_twice_is_removed(copied):
 @pytest.fixture
 def stored(tmp_path):
     return run_folder(tmp_path / "run", ["random"], seeds=1, rows=40, task=gender_only())
+
+
+@pytest.fixture
+def database(tmp_path_factory):
+    """One for all tests, since making one takes seconds."""
+    return tmp_path_factory.getbasetemp() / "mlflow.db"
+
+
+@pytest.fixture
+def tracker(stored, database, tmp_path):
+    config = Config(mlflow={"tracking_uri": f"sqlite:///{database}", "experiment": tmp_path.name})
+    tracker = Tracker(config, RunFolder(stored))
+    assert tracker.check() is None
+    return tracker
+
+
+def trial_after(steps, number, status="running"):
+    settings = Settings(loss="pairs", alpha=1, tau=1, k=1, n_virtual=1, learning_rate=1, noise=0, steps=9, batch_size=1)
+    losses = [Losses(step, step, step, 0) for step in range(1, steps + 1)]
+    where = {"key": str(number), "number": number, "model": "m", "selector": "random", "seed": 0}
+    return Trial(**where, settings=settings, status=status, losses=losses)
+
+
+def logged_trials(database, experiment):
+    """Each trial's run, as its status and its losses."""
+    client = MlflowClient(f"sqlite:///{database}")
+    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id], "tags.`rebe.kind` = 'trial'")
+    return [
+        (run.info.status, sorted(point.value for point in client.get_metric_history(run.info.run_id, "loss/bias")))
+        for run in sorted(runs, key=lambda run: run.info.run_name)
+    ]
+
+
+@pytest.mark.parametrize("error", [None, RuntimeError, KeyboardInterrupt])
+def test_trials_do_not_wait_for_a_busy_store_and_are_logged_once_however_the_search_ends(
+    error, tracker, database, tmp_path
+):
+    with pytest.raises(error) if error else nullcontext(), tracker.logging_trials() as log_trial:
+        with closing(sqlite3.connect(database)) as other:
+            other.execute("BEGIN EXCLUSIVE")  # A write in this thread would time out, and end the logging.
+            for trial in (trial_after(1, 0), trial_after(1, 1), trial_after(3, 0, "finished"), trial_after(2, 1)):
+                log_trial(trial)
+        if error:
+            raise error
+    assert logged_trials(database, tmp_path.name) == [("FINISHED", [1, 2, 3]), ("RUNNING", [1, 2])]
+
+
+def test_ctrl_c_during_the_wait_drops_the_queue_and_the_last_log_makes_up_for_it(tracker, stored, database, tmp_path):
+    trials, other = [trial_after(2, number) for number in range(3)], sqlite3.connect(database, check_same_thread=False)
+    other.execute("BEGIN EXCLUSIVE")
+    with pytest.raises(KeyboardInterrupt), tracker.logging_trials() as log_trial:
+        for trial in trials:
+            log_trial(trial)
+        threading.Timer(0.5, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        threading.Timer(1.5, other.close).start()
+    assert logged_trials(database, tmp_path.name) == [("RUNNING", [1, 2])]  # The write that had begun is whole.
+    tracker.log(results_of(RunFolder(stored)), [trial_after(3, number, "finished") for number in range(3)])
+    assert logged_trials(database, tmp_path.name) == [("FINISHED", [1, 2, 3])] * 3
+
+
+def test_a_bug_in_the_logging_thread_is_raised(tracker):
+    with pytest.raises(TypeError), tracker.logging_trials() as log_trial:
+        log_trial(trial_after(1, 0).model_copy(update={"losses": None}))
+
+
+@pytest.mark.parametrize("uri", ["databricks", "databricks://profile"])
+def test_on_databricks_a_name_that_is_no_path_is_refused_before_any_work(uri, small, tmp_path):
+    with pytest.raises(rebe_core.UserError, match=r"Set mlflow\.experiment to one such as /Users/.*/rebe"):
+        rebe_core.sweep(small, overrides={"mlflow.tracking_uri": uri}, out=tmp_path, progress=False)
+    assert not (tmp_path / "predictions").exists()
 
 
 @pytest.mark.parametrize("bug", [KeyError, TypeError, ValueError])
