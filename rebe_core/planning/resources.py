@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.errors import UserError
+from rebe_core.planning.gpu_probe import GpuProbe, missing_kernels
 from rebe_core.planning.placement import MAX_HALVINGS, Placement
 from rebe_core.planning.sizing import OVERHEAD_BYTES, USABLE_SHARE, Requirements
 from rebe_core.wording import counted
@@ -25,6 +26,31 @@ class Node(NamedTuple):
     gpu_memory: float | None = None
     count_: int = 1
     accelerator: str | None = None
+    probe: GpuProbe | None = None
+
+    def probed(self, probe: GpuProbe | None) -> "Node":
+        """Return this node with the GPU memory that torch found on it, if it found any."""
+        return self._replace(gpu_memory=probe.memory, probe=probe) if probe else self
+
+
+def possible_nodes(alive: Sequence[Node], declared: Sequence[Node]) -> list[Node]:
+    """Return an autoscaler's node types with their live nodes' probes, or those nodes if the types say too little."""
+
+    def could_be(node: Node, kind: Node) -> bool:
+        return (node.cpus, node.gpus) == (kind.cpus, kind.gpus) and kind.accelerator in (None, node.accelerator)
+
+    # A cluster's file may leave its machines to find their own CPUs or GPUs.
+    if not any(kind.cpus for kind in declared) or (
+        any(node.gpus for node in alive) and not any(kind.gpus for kind in declared)
+    ):
+        return list(alive)
+    # A node that could be of two types says nothing of either.
+    telling = [node for node in alive if sum(could_be(node, kind) for kind in declared) == 1]
+    probes = ([node.probe for node in telling if node.probe and could_be(node, kind)] for kind in declared)
+    return [
+        kind.probed(min(own, key=lambda probe: probe.memory, default=None))
+        for kind, own in zip(declared, probes, strict=True)
+    ]
 
 
 def choose_device(asked: str, nodes: Sequence[Node], gpu: str | float | None = None) -> str:
@@ -39,14 +65,31 @@ def place(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> 
 
 def gpu_nodes(nodes: Sequence[Node], gpu: str | float | None) -> list[Node]:
     """Return the nodes whose GPUs suit resources.gpu, which also gives their memory where a node does not."""
-    found = [node for node in nodes if node.gpus]
+    found = [node._replace(gpu_memory=_least_gpu_memory(node.accelerator, nodes)) for node in nodes if node.gpus]
     if not isinstance(gpu, str):
         return [node._replace(gpu_memory=gpu * GIB) if gpu else node for node in found]
     memory = GPUS[gpu].memory_gib * GIB
     # Ray's own name does not tell the two sizes of A100 apart.
-    sized = [node._replace(gpu_memory=memory) for node in found if gpu.startswith(f"{node.accelerator}-")]
+    sized = [
+        node._replace(gpu_memory=min(memory, node.probe.memory) if node.probe else memory)
+        for node in found
+        if gpu.startswith(f"{node.accelerator}-")
+    ]
     unknown = [node._replace(gpu_memory=node.gpu_memory or memory) for node in found if node.accelerator not in GPUS]
     return [node for node in found if node.accelerator == gpu] or sized or unknown
+
+
+def _least_gpu_memory(accelerator: str | None, nodes: Sequence[Node]) -> float | None:
+    """Return the memory that an actor can count on. It asks for a type of GPU, and may get any node that has it."""
+    return min((node.gpu_memory for node in nodes if node.gpu_memory and node.accelerator == accelerator), default=None)
+
+
+def _with_kernels(nodes: Sequence[Node], gpu: str | float | None) -> list[Node]:
+    """Return the nodes on whose GPUs torch can run, or raise UserError if there is none."""
+    problems = [missing_kernels(gpu if isinstance(gpu, str) else node.accelerator, node.probe) for node in nodes]
+    if all(problems):
+        raise UserError(problems[0])
+    return [node for node, problem in zip(nodes, problems, strict=True) if not problem]
 
 
 def planning_nodes(nodes: Sequence[Node], gpu: str | float | None) -> Sequence[Node]:
@@ -64,7 +107,7 @@ def place_on_gpus(needs: Requirements, asked: ResourceConfig, nodes: Sequence[No
         which = f"{asked.gpu} GPU" if isinstance(asked.gpu, str) else "GPU"
         advice = "Change resources.gpu" if asked.gpu else "Set device to cpu or auto"
         raise UserError(f"device is cuda, but there is no {which}. {advice}, or use a cluster with such GPUs.")
-    cpus = asked.cpus_per_actor or 1
+    allowed, cpus = _with_kernels(allowed, asked.gpu), asked.cpus_per_actor or 1
     _check_cpus(cpus * (needs.ranks or 1), allowed)
     fits = [
         (halvings, ranks * (node.gpu_memory or math.inf), ranks, node)

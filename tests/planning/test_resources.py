@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,9 +14,10 @@ import rebe_core
 from rebe_core import UserError
 from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.machines import node_of
+from rebe_core.engine.machines import node_of, this_machine
 from rebe_core.models.shape import shape_of
-from rebe_core.planning.resources import Node, choose_device, place, planning_nodes
+from rebe_core.planning.gpu_probe import GpuProbe
+from rebe_core.planning.resources import Node, choose_device, place, planning_nodes, possible_nodes
 from rebe_core.planning.sizing import Requirements
 from tests import tiny
 
@@ -57,6 +59,9 @@ LAPTOP = Node(cpus=8, memory=16 * GIB)
 HEAD = Node(cpus=0, memory=8 * GIB)
 ONE_L4 = node_of({"CPU": 8, "GPU": 1, "accelerator_type:L4": 1}, 4)
 EIGHT_A100 = node_of({"CPU": 96, "GPU": 8, "accelerator_type:A100": 1, "accelerator_type:A100-80G": 1}, 1)
+BARE_A100 = node_of({"CPU": 96, "GPU": 8, "accelerator_type:A100": 1}, 1)
+LARGE_A100, SMALL_A100 = (BARE_A100.probed(GpuProbe(8, "A100", gib * GIB, 80, 75)) for gib in (79, 39))
+V100 = node_of({"CPU": 32, "GPU": 4, "accelerator_type:V100": 1}, 1)
 
 
 @cache
@@ -109,6 +114,10 @@ def test_the_cache_and_the_hours_of_70b_by_hand():
         (("Llama-2-70b",), {"gpu": 80}, [Node(32, 4)], (2, 1, 1, 2, 0, None)),
         (("Llama-2-13b",), {"gpu": 10}, [Node(32, 8)], (2, 1, 1, 4, 0, None)),
         (("Llama-2-7b",), {}, [Node(4, 1, gpu_memory=15.7 * GIB)], (1, 1, 1, 1, 1, None)),
+        (("Llama-2-70b",), {}, [LARGE_A100], (4, 1, 1, 2, 0, None)),
+        (("Llama-2-70b",), {}, [LARGE_A100, SMALL_A100], (4, 1, 1, 4, 0, None)),
+        (("Llama-2-70b",), {"gpu": "A100-80G"}, [SMALL_A100], (2, 1, 1, 4, 0, None)),
+        (("gpt-neo-2.7B",), {}, [V100, ONE_L4], (4, 1, 1, 1, 0, "L4")),
     ],
 )
 def test_placement(wanted, asked, nodes, expected):
@@ -127,6 +136,8 @@ def test_placement(wanted, asked, nodes, expected):
         (("Llama-2-7b",), {"ranks": 2}, {}, [ONE_L4], "must share a machine"),
         (("Llama-3.2-3B", "cpu"), {}, {"actors": 3}, [LAPTOP], "room for 2"),
         (("Llama-2-70b",), {}, {"actors": 5}, [EIGHT_A100], "room for 4"),
+        (("gpt-neo-2.7B",), {}, {}, [HEAD, V100], r"no kernels for the V100.* 7\.0.*needs 7\.5"),
+        (("gpt-neo-2.7B",), {}, {"gpu": "v100"}, [Node(8, 1)], "no kernels for the V100"),
     ],
 )
 def test_impossible_requests(wanted, changes, asked, nodes, message):
@@ -140,6 +151,39 @@ def test_what_is_placed_can_be_scheduled(sizes, ranks, data):
     nodes = [Node(cpus) for cpus in sizes]
     placement = place(requirements("SmolLM2-135M", "cpu", ranks=ranks), ResourceConfig(actors=actors), nodes)
     assert (actors or 1) <= placement.actors <= sum(cpus // (placement.cpus * ranks) for cpus in sizes)
+
+
+@pytest.mark.parametrize(
+    ("alive", "declared", "gib"),
+    [
+        ([LARGE_A100], [BARE_A100._replace(count_=3), ONE_L4], [79, 22]),
+        ([LARGE_A100], [Node(96, 8)], [79]),
+        ([LARGE_A100, SMALL_A100], [BARE_A100], [39]),
+        ([LARGE_A100], [BARE_A100, BARE_A100], [39, 39]),
+        ([], [BARE_A100], [39]),
+    ],
+)
+def test_a_node_type_takes_its_gpu_memory_from_the_live_nodes_that_must_be_of_it(alive, declared, gib):
+    nodes = possible_nodes([HEAD, *alive], declared)
+    assert [node.gpu_memory / GIB for node in nodes] == gib
+    assert [(node.count_, node.accelerator) for node in nodes] == [(kind.count_, kind.accelerator) for kind in declared]
+
+
+def test_a_v100_is_judged_by_the_kernels_of_the_torch_beside_it(monkeypatch):
+    card = SimpleNamespace(name="Tesla V100-SXM2-32GB", total_memory=32 * GIB, major=7, minor=0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_100", "sm_50", "sm_70", "sm_90a"])
+    with_cuda_12 = this_machine("auto")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_100", "compute_120"])
+    assert place(requirements("Llama-2-13b"), ResourceConfig(gpu="V100"), [with_cuda_12]).ranks == 1
+    with pytest.raises(UserError, match="no kernels for the V100"):
+        place(requirements("Llama-2-13b"), ResourceConfig(), [this_machine("auto")])
+
+
+def test_a_dry_run_for_a_v100_says_why_it_cannot_run(models, tmp_path):
+    settings = {"models": models["llama"], "selectors": "random", "seeds": 1, "k": 1, "resources": {"gpu": "V100"}}
+    assert any("no kernels for the V100" in note for note in rebe_core.dry_run(settings, out=tmp_path).notes)
 
 
 def test_a_head_without_gpus_does_not_decide_the_device():
