@@ -3,19 +3,18 @@
 # The pinned torch is a CUDA 13 build, so a GPU host needs NVIDIA's driver 580 or later.
 FROM nvidia/cuda:13.0.2-base-ubuntu24.04
 
-# Importing DeepSpeed beside a GPU runs nvcc. Torch brings its own CUDA libraries, so the rest of the toolkit would
-# only slow each new worker's pull. Ray's launcher needs ssh and rsync, and KubeRay's probes need wget.
+# There is no CUDA toolkit: torch brings its own libraries, and ReBE uses none of DeepSpeed's compiled kernels. Triton
+# needs a C compiler and Python's headers. Ray's launcher needs ssh and rsync, and KubeRay's probes need wget.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        build-essential ca-certificates cuda-nvcc-13-0 openssh-client python3-dev python3-venv rsync wget \
+        build-essential ca-certificates openssh-client python3-dev python3-venv rsync wget \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/venv \
     && mkdir /mnt/rebe
 
 # GKE mounts the driver under /usr/local/nvidia.
-ENV PATH=/opt/venv/bin:/usr/local/cuda/bin:/usr/local/nvidia/bin:$PATH \
+ENV PATH=/opt/venv/bin:/usr/local/nvidia/bin:$PATH \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
-    CUDA_HOME=/usr/local/cuda \
     PIP_NO_CACHE_DIR=1
 
 # A job without --working-dir runs where Ray was started, which is here.
@@ -31,12 +30,14 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
 COPY README.md ./
 COPY rebe_core rebe_core
 COPY sweeps sweeps
-RUN pip install --no-deps -e . && nvcc --version && python sweeps/bias_amplification.py --help
+RUN pip install --no-deps -e . && python sweeps/bias_amplification.py --help
 
 # Ray does not forward the submitter's environment to a job, so the image says where things go. Each cluster file
-# mounts a shared volume at /mnt/rebe and the Hugging Face token in /run/hf. Xet's scratch files stay on a local disk.
+# mounts a shared volume at /mnt/rebe and the Hugging Face token in /run/hf, on the head too: the driver downloads the
+# weights. Xet's scratch files stay on a local disk, without a cache of chunks, which could fill the head's.
 ENV HF_HOME=/mnt/rebe/models \
     HF_XET_CACHE=/tmp/xet \
+    HF_XET_CHUNK_CACHE_SIZE_BYTES=0 \
     HF_TOKEN_PATH=/run/hf/token \
     REBE_RUNS=/mnt/rebe/runs \
     MLFLOW_TRACKING_URI=sqlite:////mnt/rebe/mlflow.db \

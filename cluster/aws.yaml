@@ -26,11 +26,11 @@ docker:
     - --shm-size 400g  # A ceiling, not a reservation. NCCL and Ray's object store share it.
     - --ulimit memlock=-1
 
-# ReBE reads a GPU's memory from its accelerator_type. Ray fills in each machine's own memory.
+# Until a worker is up, ReBE reads its GPUs' memory from its accelerator_type. Ray fills in each machine's own memory.
 head_node_type: head
 available_node_types:
   head:
-    resources: {CPU: 0}  # It runs the driver and no model.
+    resources: {CPU: 0}  # It runs the driver, which downloads the weights, and no model.
     node_config:
       InstanceType: m6i.2xlarge
       IamInstanceProfile: {Name: rebe-head}

@@ -27,11 +27,12 @@ docker:
     - --shm-size 400g  # A ceiling, not a reservation. NCCL and Ray's object store share it.
     - --ulimit memlock=-1
 
-# ReBE reads a GPU's memory from its accelerator_type. `memory` is what Ray's object store leaves of a machine's own.
+# Until a worker is up, ReBE reads its GPUs' memory from its accelerator_type.
+# `memory` is what Ray's object store leaves of a machine's own.
 head_node_type: head
 available_node_types:
   head:  # Ray gives it the service account ray-autoscaler-sa-v1, which may start machines.
-    resources: {CPU: 0}  # It runs the driver and no model.
+    resources: {CPU: 0}  # It runs the driver, which downloads the weights, and no model.
     node_config:
       machineType: n2-standard-8
       <<: &machine

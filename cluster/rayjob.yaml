@@ -41,7 +41,7 @@ spec:
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams:
-        num-cpus: "0"  # It runs the driver and no model.
+        num-cpus: "0"  # It runs the driver, which downloads the weights, and no model.
         dashboard-host: 0.0.0.0  # For KubeRay's submitter, which is another pod.
       template:
         metadata:
@@ -66,7 +66,8 @@ spec:
             - {name: shared, persistentVolumeClaim: {claimName: rebe}}
             - {name: hf-token, secret: {secretName: rebe-hf-token}}
             - {name: shm, emptyDir: {medium: Memory}}  # A container's own 64 MB is too little for NCCL.
-    # ReBE reads a GPU's memory from its accelerator_type. Ray takes the other resources from the limits.
+    # Until a worker is up, ReBE reads its GPUs' memory from its accelerator_type.
+    # Ray takes the other resources from the limits.
     workerGroupSpecs:
       - groupName: gpu-1
         replicas: 0

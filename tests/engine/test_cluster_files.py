@@ -2,8 +2,10 @@
 
 import copy
 import json
+import os
 import re
 import subprocess
+import sys
 from importlib.resources import files
 from pathlib import Path
 
@@ -261,6 +263,25 @@ def test_pods_get_the_volume_the_token_and_shared_memory():
         assert at["/mnt/rebe"]["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
         assert at["/run/hf"]["secret"]["secretName"] == "rebe-hf-token"
         assert at["/dev/shm"]["emptyDir"]["medium"] == "Memory"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")
+def test_deepspeed_imports_beside_a_gpu_without_the_nvcc_that_the_image_lacks(tmp_path):
+    program = """
+import types, torch
+from transformers import LlamaForCausalLM
+torch.cuda.is_available, torch.cuda.device_count, torch.cuda.current_device = lambda: True, lambda: 2, lambda: 0
+torch.cuda.get_device_properties = lambda *_: types.SimpleNamespace(major=8, minor=0)
+from rebe_core.models.tensor_parallel import import_deepspeed
+deepspeed = import_deepspeed("cuda")
+from deepspeed.module_inject.layers import LinearAllreduce
+print(deepspeed.get_accelerator().device_name(), deepspeed.ops.__compatible_ops__["fused_adam"])
+"""
+    variables = os.environ | {"CUDA_HOME": str(tmp_path), "DS_ACCELERATOR": "cuda"}
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, env=variables)
+    assert printed.splitlines()[-1].startswith("cuda ")
+    assert not any("nvcc" in script for (script,) in instructions("RUN"))
 
 
 def test_no_token_is_written_down():
