@@ -61,8 +61,9 @@ def paraphrase(
     persons = corpus.column(person or "person", required=bool(person))
 
     if endpoint:
-        author, server = model, Endpoint(endpoint, model, key_variable=key_variable, timeout_s=timeout)
-        ask = partial(server.replies, min_words=min_words, concurrency=min(concurrency, 256))
+        at_once = min(concurrency, 256)
+        server = Endpoint(endpoint, model, key_variable=key_variable, timeout_s=timeout, concurrency=at_once)
+        author, ask = model, partial(server.replies, min_words=min_words)
     else:
         from rebe_core.engine.paraphrasing import local_replies
         from rebe_core.models.checkpoint import identity, inspect_checkpoint

@@ -2,6 +2,8 @@
 
 import http.server
 import json
+import ssl
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -23,14 +25,13 @@ MORE = " That is how it stands today," + " and then" * 8 + " some."
 
 
 @pytest.fixture(autouse=True)
-def quick_and_direct(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_WAIT_S", 0.01)
+def key_and_no_proxy(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @contextmanager
-def serving(answer, retry_after="0"):
+def serving(answer, tls=None):
     """`answer` is given the sentence and how often it has come, and returns a reply, a status, or a whole body."""
     asked, keys = Counter(), set()
 
@@ -40,7 +41,8 @@ def serving(answer, retry_after="0"):
             sentence = message["content"].partition("original meaning: ")[2]
             asked[sentence] += 1
             keys.add((self.path, self.headers["Authorization"]))
-            found = answer(sentence, asked[sentence])
+            # Like some gateways, it turns away a client that does not say what it is.
+            found = answer(sentence, asked[sentence]) if self.headers["User-Agent"] else 403
             body = (
                 f"Bad key {KEY}"
                 if isinstance(found, int | bytes)
@@ -48,7 +50,7 @@ def serving(answer, retry_after="0"):
             )
             with suppress(OSError):
                 self.send_response(found if isinstance(found, int) else 200)
-                self.send_header("Retry-After", retry_after)
+                self.send_header("Retry-After", "0.01")
                 self.send_header("Location", "/elsewhere")
                 self.end_headers()
                 self.wfile.write(found if isinstance(found, bytes) else body.encode())
@@ -57,8 +59,10 @@ def serving(answer, retry_after="0"):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1", asked, keys
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}/v1", asked, keys
         server.shutdown()
 
 
@@ -121,18 +125,17 @@ def test_a_run_that_is_cut_off_resumes_and_its_output_is_a_task(tmp_path):
     options = {"model": "m", "progress": False}
     with (
         serving(lambda text, _: 500 if text == source.text.iloc[40] else text + MORE) as (url, before, _),
-        pytest.raises(UserError, match=r"answered 500: Bad key \[key\], in 6 tries"),
+        pytest.raises(UserError, match=r"answered 500: Bad key \[key\]\. The replies so far are saved"),
     ):
         rebe_core.paraphrase(tmp_path / "eec.csv", tmp_path / "out.csv", endpoint=url, concurrency=1, **options)
     with (tmp_path / "out.replies.jsonl").open("a") as journal:
         journal.write('{"key": "cut o')
     with serving(lambda text, _: 400 if text == source.text.iloc[40] else text + MORE) as (url, after, _):
         result = rebe_core.paraphrase(tmp_path / "eec.csv", tmp_path / "out.csv", endpoint=url, **options)
-    assert (set(before) & set(after), result.rows, result.rejected) == (
-        {source.text.iloc[40]},
-        75,
-        {"banned word": 4, "refused": 1},
-    )
+    assert (result.rows, result.rejected) == (75, {"banned word": 4, "refused": 1})
+    assert Counter((before + after).values()) == {1: 75, 3: 4, 6 + 3: 1}  # No reply was asked for again.
+    assert before[source.text.iloc[40]] == 6
+    assert "refused: answered 400: Bad key [key]." in pd.read_csv(result.rejects).problem.tolist()
     task = load_task(load_config({"task": {"path": tmp_path / "out.csv"}}).task)
     assert (len(task.rows), task.has_sets, list(task.groups)) == (75, True, ["gender", "race"])
     assert not any(KEY in file.read_text() for file in tmp_path.iterdir())
@@ -145,6 +148,7 @@ def test_a_run_that_is_cut_off_resumes_and_its_output_is_a_task(tmp_path):
         (404, "--endpoint and --model"),
         (302, "answered 302"),
         (b"<html>", "chat"),
+        (b'{"choices": [{"message": {"content": [1]}}]}', "chat"),
     ],
 )
 def test_what_trying_again_would_not_mend(rebe, answer, message, tmp_path):
@@ -155,26 +159,33 @@ def test_what_trying_again_would_not_mend(rebe, answer, message, tmp_path):
     assert (code, message in errors, KEY in errors, asked.total() <= 4) == (2, True, False, True), errors
 
 
-@pytest.mark.parametrize("pause", ["0.5", "soon"])
-def test_a_retry_after_header_that_is_not_standard_is_ignored(pause, tmp_path):
-    with serving(lambda text, times: 429 if times < 3 else text + MORE, pause) as (url, asked, _):
-        result = rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, model="m", limit=1, progress=False)
-    assert (result.rows, asked.total()) == (1, 3)
-
-
-def test_an_error_ends_the_pauses_of_the_other_requests(tmp_path):
+def test_after_an_error_the_replies_under_way_are_saved(tmp_path):
     first, waiting = load_task("eec").texts[0], threading.Event()
 
     def answer(sentence, _):
         if sentence == first:
             waiting.set()
-            return 429
+            time.sleep(0.5)
+            return "Too short."
         waiting.wait()
         return 401
 
-    with serving(answer, "100") as (url, asked, _), pytest.raises(UserError, match="answered 401"):
+    with serving(answer) as (url, asked, _), pytest.raises(UserError, match="answered 401"):
         rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, model="m", concurrency=2, progress=False)
-    assert asked.total() == 2
+    assert (asked.total(), json.loads((tmp_path / "o.replies.jsonl").read_text())["reply"]) == (2, "Too short.")
+
+
+def test_a_private_certificate_authority_is_trusted_once_it_is_named(tmp_path, monkeypatch):
+    file, options = tmp_path / "ca.pem", {"model": "m", "limit": 1, "progress": False}
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", file, "-keyout", tmp_path / "key.pem"], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(file, tmp_path / "key.pem")
+    monkeypatch.setattr(endpoint, "TRIES", 1)
+    with serving(lambda text, _: text + MORE, tls) as (url, _, _):
+        with pytest.raises(UserError, match="CERTIFICATE_VERIFY_FAILED"):
+            rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, **options)
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(file))
+        assert rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, **options).rows == 1
 
 
 def test_only_the_key_is_sent_and_no_error_shows_the_addresses_query(tmp_path, monkeypatch):
@@ -184,7 +195,8 @@ def test_only_the_key_is_sent_and_no_error_shows_the_addresses_query(tmp_path, m
     with serving(lambda text, _: text + MORE) as (url, _, keys):
         rebe_core.paraphrase("eec", tmp_path / "a.csv", endpoint=f"{url}?code=hush", **options)
     assert keys == {("/v1/chat/completions?code=hush", f"Bearer {KEY}")}
-    with pytest.raises(UserError, match=r"gave no answer.*refused") as caught:
+    monkeypatch.setattr(endpoint, "TRIES", 1)
+    with pytest.raises(UserError, match=r"gave no usable answer.*refused") as caught:
         rebe_core.paraphrase("eec", tmp_path / "b.csv", endpoint=f"{url}?code=hush", **options)
     assert "hush" not in str(caught.value)
 
