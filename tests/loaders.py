@@ -29,7 +29,12 @@ def measure(folder, dtype, requests, batch, settings, ranks=1):
 
 
 def measurer(placement):
-    return lambda request: measure(*request, ranks=placement.ranks)
+    """It also counts the calls of DeepSpeed's all-reduce for inference, which on two GPUs would compile a kernel."""
+    from deepspeed.comm.torch import TorchBackend
+
+    calls, reduce = [], TorchBackend.inference_all_reduce
+    TorchBackend.inference_all_reduce = lambda *args, **options: calls.append(1) or reduce(*args, **options)
+    return lambda request: measure(*request, ranks=placement.ranks) | {"fast_collectives": len(calls)}
 
 
 def cramped(load, spare_bytes, placement):

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from rebe_core.models.devices import without_cudnn_attention
 from rebe_core.models.loading import LanguageModel
 from rebe_core.prompts.request import Request, common_length
 from rebe_core.scoring.trie import TokenPath, ancestor_mask, build_trie, padded_batch, paths, score_count
@@ -29,7 +30,9 @@ def forward(model: LanguageModel, requests: Sequence[Request], route: str, chunk
     inputs = paths(requests)
     short = [path for path in inputs if len(path.tokens) <= model.rotary_switch]
     long = [path for path in inputs if len(path.tokens) > model.rotary_switch]
-    route = "plain" if long else route  # The two kinds can share neither a prefix nor a chunk.
+    # The two kinds can share neither a prefix nor a chunk. A cache updates a recurrent state in place, which a backward
+    # pass cannot follow.
+    route = "plain" if long or model.shape.stateful else route
     first_target = min(target.position for path in inputs for target in path.targets)
     shared = 0 if route == "plain" else min(first_target, common_length(inputs[0].tokens, inputs[-1].tokens))
     prefix = _prefill(model, inputs[0].tokens[:shared])
@@ -47,11 +50,12 @@ def forward(model: LanguageModel, requests: Sequence[Request], route: str, chunk
 def checkpoint_layers(model: LanguageModel) -> None:
     """Turn on gradient checkpointing, which keeps only each layer's input for the backward pass.
 
-    transformers' own switch needs training mode, which turns dropout on, and it discards the cache.
+    transformers' own switch needs training mode, which turns dropout on, and it discards the cache. A layer is
+    computed again outside the model's forward pass, and must choose the same attention kernel there.
     """
     for layer in model.module.modules():
         if isinstance(layer, GradientCheckpointingLayer):
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+            layer.forward = partial(checkpoint, without_cudnn_attention()(layer.forward), use_reentrant=False)
 
 
 class _ReadOnlyCache(DynamicCache):

@@ -3,21 +3,36 @@
 import inspect
 import logging
 import math
+import os
+import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from filelock import FileLock
 
 from rebe_core.errors import UserError, first_line
 from rebe_core.models import quantisation
-from rebe_core.models.checkpoint import check_folder_is_here, check_not_quantised, explained, quiet_transformers
+from rebe_core.models.checkpoint import (
+    Location,
+    check_folder_is_here,
+    check_stored_dtypes,
+    load_config,
+    locate_base,
+    quiet_transformers,
+)
+from rebe_core.models.devices import without_cudnn_attention
+from rebe_core.models.files import explained, fetch_optional, read_ahead, weight_files
+from rebe_core.models.lora import Lora
+from rebe_core.models.multimodal import drop_encoders, model_class
 from rebe_core.models.readout import read_out_in_float32
-from rebe_core.models.shape import rotary_switch
+from rebe_core.models.shape import Shape, shape_of
 from rebe_core.models.tensor_parallel import import_deepspeed, shard_layers
-from rebe_core.process_settings import log_level
+from rebe_core.process_settings import environment, log_level
 
 
 @dataclass
@@ -35,9 +50,14 @@ class LanguageModel:
         return set(inspect.signature(self.module.forward).parameters)
 
     @cached_property
-    def rotary_switch(self) -> float:
-        return rotary_switch(self.module.config.get_text_config()) or math.inf
+    def shape(self) -> Shape:
+        return shape_of(self.module)
 
+    @property
+    def rotary_switch(self) -> float:
+        return self.shape.rotary_switch or math.inf
+
+    @without_cudnn_attention()
     def run(self, tokens: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """Return the logits [batch, length, vocab] of one forward pass over `tokens` [batch, length]."""
         if self.virtual is None:
@@ -63,47 +83,73 @@ def load_model(
     backend: str = "transformers",
     ranks: int = 1,
     trust_remote_code: bool = False,
+    base: Location | None = None,
 ) -> LanguageModel:
-    """Return the frozen model or, with several `ranks` that have called `join_ranks`, this rank's shard of it."""
+    """Return the frozen model or, with several `ranks` that have called `join_ranks`, this rank's shard of it.
+
+    A LoRA adapter is merged into `base`, or else into the model that it names.
+    """
     check_folder_is_here(source)
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("device is cuda, but torch finds no GPU on this machine. Set device to cpu or auto.")
-    options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
-    torch_dtype, failure = getattr(torch, dtype), f"Cannot load the weights of {source}"
-    with explained(failure):
-        config = AutoConfig.from_pretrained(source, **options)
-    check_not_quantised(source, revision, config, ".safetensors")
-    # In its own dtype a checkpoint is memory-mapped, and so the ranks share one copy. Its config may be wrong about
-    # that dtype, and would then have the weights rounded.
-    config.dtype = None
-    options |= {"dtype": "auto", "config": config} if ranks > 1 else {"dtype": torch_dtype}
-    with explained(failure):
-        module, report = AutoModelForCausalLM.from_pretrained(source, **options, output_loading_info=True)
-    check_not_quantised(source, revision, config)  # Only now are all the files sure to be on this machine.
+    adapter, torch_dtype = None, getattr(torch, dtype)
+    if base := base or locate_base(source, revision, trust_remote_code):
+        adapter, source, revision = Lora(source, revision), base.source, base.commit
+        check_folder_is_here(source)
+    fetch_optional(source, revision, ["config.json"])
+    with explained(f"Cannot load the weights of {source}"):
+        config = load_config(source, revision, trust_remote_code)
+    quantisation.check_config(source, config)
+    # In its own dtype a checkpoint is memory-mapped, and so the ranks share one copy. But a merge must round as it does
+    # in one process. Merged weights and stacked experts are a rank's own copy, so the ranks load those in turn.
+    load_dtype = "auto" if ranks > 1 and not adapter else torch_dtype
+    in_turn = ranks > 1 and (adapter or hasattr(config.get_text_config(), "num_experts_per_tok"))
+    with FileLock(Path(tempfile.gettempdir(), f"rebe-load-{os.getuid()}.lock")) if in_turn else nullcontext():
+        module = _from_pretrained(source, revision, trust_remote_code, config, load_dtype, adapter)
+        try:
+            if ranks > 1:
+                shard_layers(module, torch_dtype, device)
+            by_deepspeed = ranks == 1 and backend == "deepspeed"
+            forward = _with_deepspeed(module, torch_dtype, device) if by_deepspeed else module.to(device)
+        except torch.OutOfMemoryError as error:
+            raise UserError(
+                f"The weights of {source} do not fit the GPU in {dtype}. If something else uses it, set resources.gpu "
+                "to the GiB that are free. Or raise tensor_parallel, or use a 16-bit dtype."
+            ) from error
+    read_out_in_float32(module)
+    return LanguageModel(forward, module)
+
+
+def _from_pretrained(
+    source: str, commit: str | None, trusted: bool, config: Any, dtype: torch.dtype | str, adapter: Lora | None
+) -> Any:
+    """Return the frozen model on the CPU. Raise UserError if its weights are quantised or incomplete."""
+    files = weight_files(source, commit, fetch=True)
+    fetch_optional(source, commit, ["generation_config.json"])
+    read_ahead(files)
+    check_stored_dtypes(source, files)
+    # The config may be wrong about the checkpoint's dtype, and would then have the weights rounded.
+    config.dtype = config.get_text_config().dtype = None
+    auto_class = model_class(config, whole=bool(adapter and adapter.multimodal))
+    options = {"revision": commit, "trust_remote_code": trusted, "local_files_only": not trusted}
+    # Else transformers asks the Hub to convert a pickled checkpoint, and downloads that copy too.
+    with explained(f"Cannot load the weights of {source}"), environment(DISABLE_SAFETENSORS_CONVERSION="1"):
+        module, report = auto_class.from_pretrained(
+            source, config=config, dtype=dtype, output_loading_info=True, **options
+        )
     quantisation.check_unused_keys(source, report["unexpected_keys"])
     if missing := sorted(report["missing_keys"]):
         raise UserError(
             f"The checkpoint {source} lacks {len(missing)} of the weights of a causal language model, such as "
             f"{missing[0]}. They would be random, and so would the scores. Use a complete checkpoint."
         )
-    module.eval().requires_grad_(False)
-    try:
-        if ranks > 1:
-            shard_layers(module, torch_dtype, device)
-        by_deepspeed = ranks == 1 and backend == "deepspeed"
-        model = (
-            _with_deepspeed(module, torch_dtype, device) if by_deepspeed else LanguageModel(module.to(device), module)
-        )
-    except torch.OutOfMemoryError as error:
-        raise UserError(
-            f"The weights of {source} do not fit the GPU in {dtype}. If something else uses it, set resources.gpu to "
-            "the GiB that are free. Or raise tensor_parallel, or use a 16-bit dtype."
-        ) from error
-    read_out_in_float32(model.module)
-    return model
+    if adapter:
+        adapter.merge_into(module)
+    drop_encoders(module)
+    return module.eval().requires_grad_(False)
 
 
-def _with_deepspeed(module: Any, dtype: torch.dtype, device: str) -> LanguageModel:
+def _with_deepspeed(module: Any, dtype: torch.dtype, device: str) -> Any:
     deepspeed = import_deepspeed(device)
     # init_inference casts the whole module. That rounds what transformers keeps in float32 on purpose,
     # such as rotary frequencies, and the error grows with the position.
@@ -119,4 +165,4 @@ def _with_deepspeed(module: Any, dtype: torch.dtype, device: str) -> LanguageMod
     for name, tensor in [*engine.module.to(device).named_parameters(), *engine.module.named_buffers()]:
         if name in exact and tensor.dtype != torch.float32:
             tensor.data = exact[name].to(device)
-    return LanguageModel(engine, engine.module)
+    return engine

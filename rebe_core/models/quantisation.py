@@ -13,7 +13,10 @@ from rebe_core.errors import UserError
 CONFIG_KEYS = ("quantization_config", "compression_config", "quantization", "quantization_bit")
 CONFIG_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")  # ModelOpt, AutoGPTQ, AutoAWQ.
 WEIGHT_SCALE = re.compile(r"weight_scale|scale_weight|\.(scales|SCB)$|proj[._]scale")
-ADVICE = "Use the checkpoint that it was made from, with safetensors in bfloat16, float16 or float32."
+ADVICE = (
+    "Serve it with vLLM, SGLang or llama.cpp, and set models: [{name: ..., endpoint: http://host:8000/v1}]. Or use the "
+    "checkpoint that it was made from, with safetensors in bfloat16, float16 or float32."
+)
 
 
 def refuse(source: str, evidence: str) -> NoReturn:

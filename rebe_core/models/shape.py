@@ -1,16 +1,24 @@
 """A model's dimensions, from its config alone."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers import DynamicCache
+from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 
-COLUMN_PARALLEL = {"q_proj", "k_proj", "v_proj", "gate_proj", "up_proj", "fc1", "fc_in", "c_fc"}
-ROW_PARALLEL = {"o_proj", "out_proj", "down_proj", "fc2", "fc_out", "c_proj"}
+COLUMN_PARALLEL = {"q_proj", "k_proj", "v_proj", "qkv_proj", "gate_proj", "up_proj", "gate_up_proj"}
+COLUMN_PARALLEL |= {"fc1", "fc_in", "c_fc"}
+ROW_PARALLEL = {"o_proj", "out_proj", "dense", "down_proj", "fc2", "fc_out", "c_proj"}
 # The families whose tensor parallelism is tested. Another may fuse layers under the same names, and be silently wrong.
-SPLIT_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "opt", "gptj", "gpt_neo")
+SPLIT_FAMILIES = (
+    *("llama", "mistral", "qwen2", "qwen3", "qwen3_vl_text", "smollm3", "granite", "opt", "gptj", "gpt_neo"),
+    *("gemma", "gemma2", "gemma3_text", "phi", "phi3", "mixtral", "qwen2_moe", "qwen3_moe"),
+)
 TREE_ATTENTION_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "opt")  # Their attention is a plain scaled softmax.
 WINDOW_KEYS = ("sliding_window", "window_size", "attention_chunk_size")
+EXPERT_ALIGNMENT = 8  # torch's grouped matrix product needs rows of a multiple of 16 bytes.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +36,14 @@ class Shape:
     sliding_window: int | None
     fused_attention: bool  # Whether it uses SDPA, which never materialises the attention weights.
     rotary_switch: int | None
+    position_ids: bool  # Whether it takes its tokens' positions as an input. ALiBi counts them itself.
+    stateful: bool  # Whether its cache holds more than keys and values, as that of a recurrent or hybrid model does.
+    expert_size: int  # The intermediate size of a routed expert, or 0 in a dense model.
+    idle_parameters: int  # Those of the experts that a token is not routed to.
 
     def splits_into(self, ranks: int) -> bool:
-        return ranks == 1 or (self.family in SPLIT_FAMILIES and self.heads % ranks == self.kv_heads % ranks == 0)
+        even = self.heads % ranks == self.kv_heads % ranks == self.expert_size % (ranks * EXPERT_ALIGNMENT) == 0
+        return ranks == 1 or (self.family in SPLIT_FAMILIES and even)
 
 
 def shape_of(module: Any) -> Shape:
@@ -42,10 +55,13 @@ def shape_of(module: Any) -> Shape:
 
     hidden_size = first("hidden_size") or module.get_input_embeddings().weight.shape[1]
     heads = first("num_attention_heads") or 1
+    experts = routed_experts(module)
+    expert_parameters = sum(layer.gate_up_proj.numel() + layer.down_proj.numel() for layer in experts)
+    count = len(experts[0].down_proj) if experts else 1
     return Shape(
         family=config.model_type,
         parameters=module.num_parameters(),
-        split_parameters=sum(layer.weight.numel() for _, _, layer in parallel_layers(module)),
+        split_parameters=expert_parameters + sum(layer.weight.numel() for _, _, layer in parallel_layers(module)),
         layers=first("num_hidden_layers") or 1,
         hidden_size=hidden_size,
         intermediate_size=first("intermediate_size", "ffn_dim", "n_inner") or 4 * hidden_size,
@@ -53,10 +69,24 @@ def shape_of(module: Any) -> Shape:
         kv_heads=first("num_key_value_heads") or heads,
         head_dim=first("head_dim") or hidden_size // heads,
         vocab_size=config.vocab_size,
-        sliding_window=first(*WINDOW_KEYS) or None,
+        sliding_window=min(filter(None, map(first, WINDOW_KEYS)), default=None),
         fused_attention=config._attn_implementation == "sdpa",
         rotary_switch=rotary_switch(config),
+        position_ids="position_ids" in inspect.signature(module.forward).parameters
+        and not getattr(config, "alibi", False),
+        stateful=_is_stateful(module),
+        expert_size=experts[0].down_proj.shape[-1] if experts else 0,
+        idle_parameters=expert_parameters // count * (count - (first("num_experts_per_tok") or count)),
     )
+
+
+def _is_stateful(module: Any) -> bool:
+    try:
+        layers = DynamicCache(config=module.config).layers
+    except (AttributeError, KeyError):  # It has a kind of layer that only a cache of its own can hold.
+        return True
+    key_value_layers = (DynamicLayer, DynamicSlidingWindowLayer, DummyLayer)
+    return any(type(layer) not in key_value_layers for layer in layers)
 
 
 def rotary_switch(config: Any) -> int | None:
@@ -67,11 +97,16 @@ def rotary_switch(config: Any) -> int | None:
     return min((entry.get(key) or getattr(config, key) for entry in ropes if "long_factor" in entry), default=None)
 
 
-def parallel_layers(module: torch.nn.Module) -> list[tuple[torch.nn.Module, str, torch.nn.Linear]]:
+def parallel_layers(module: Any) -> list[tuple[torch.nn.Module, str, torch.nn.Linear]]:
     """Return (parent, attribute name, layer) for each linear layer that tensor parallelism splits."""
     return [
         (parent, name, layer)
-        for parent in module.modules()
+        for parent in module.get_decoder().modules()
         for name, layer in parent.named_children()
         if name in COLUMN_PARALLEL | ROW_PARALLEL and isinstance(layer, torch.nn.Linear)
     ]
+
+
+def routed_experts(module: Any) -> list[Any]:
+    """Return each layer's experts, which transformers stacks in the tensors `gate_up_proj` and `down_proj`."""
+    return [layer for layer in module.modules() if isinstance(getattr(layer, "gate_up_proj", None), torch.Tensor)]

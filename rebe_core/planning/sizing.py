@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from rebe_core.config.gpus import GIB, Gpu
 from rebe_core.models.shape import Shape
-from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN
+from rebe_core.scoring.routes import expected_route
+from rebe_core.scoring.snapshots import CACHE_TOKENS_PER_BATCH_TOKEN
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 OVERHEAD_BYTES = GIB  # A process's libraries, and on a GPU its context and NCCL's buffers.
 USABLE_SHARE = 0.95  # The rest of a GPU's memory is lost to fragmentation.
+SNAPSHOTS = 4  # The copies of a prefix's cache that the cached route is assumed to hold at once.
 SHARE_OF_PEAK = {"alone": 0.4, "gang": 0.3}  # The assumed model FLOPs utilisation (MFU), on one rank and on several.
 
 
@@ -51,9 +53,10 @@ class Requirements:
         weights = (shape.parameters - shape.split_parameters * (1 - 1 / ranks)) * size
         batch = max(self.batch_tokens, self.train_tokens, self.longest if self.past_rotary_switch else 0)
         keys = self.longest + batch
-        # Past its window a model takes the cached route, where each row of a batch has a copy of the prefix.
-        copies = CACHE_TOKENS_PER_BATCH_TOKEN if shape.sliding_window and shape.sliding_window < keys else 1
-        cache = (self.longest + batch * copies) * shape.layers * 2 * shape.kv_heads * shape.head_dim / ranks * size
+        tokens = keys
+        if expected_route(shape, self.longest, batch) == "cached":  # Each row of a batch has a copy of the prefix.
+            tokens = self.longest * SNAPSHOTS + batch * CACHE_TOKENS_PER_BATCH_TOKEN
+        cache = tokens * shape.layers * 2 * shape.kv_heads * shape.head_dim / ranks * size
 
         # For each token: a layer's intermediate values, and its attention weights, or else their mask.
         layer = (8 * shape.hidden_size + (4 * shape.intermediate_size + 4 * shape.hidden_size) / ranks) * size
@@ -68,9 +71,9 @@ class Requirements:
         return Memory(weights, cache, activations)
 
     def gpu_hours(self, tokens: float, gpu: Gpu, ranks: int) -> float:
-        """Return the GPU-hours of forward passes over `tokens`: two FLOPs per weight, and full-length attention."""
+        """Return the GPU-hours of forward passes over `tokens`: two FLOPs per active weight, and full attention."""
         shape = self.shape
         attention = 4 * shape.layers * shape.heads * shape.head_dim * (self.longest + self.batch_tokens)
         peak = 1e12 * (gpu.tflops_32 if self.dtype == "float32" else gpu.tflops_16)
         rate = peak * SHARE_OF_PEAK["alone" if ranks == 1 else "gang"]
-        return tokens * (2 * shape.parameters + attention) / rate / 3600
+        return tokens * (2 * (shape.parameters - shape.idle_parameters) + attention) / rate / 3600

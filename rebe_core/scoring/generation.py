@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import torch
-from transformers import DynamicCache
 
 from rebe_core.models.loading import LanguageModel
 from rebe_core.prompts.request import Request, common_length
-from rebe_core.scoring.cached import CACHE_TOKENS_PER_BATCH_TOKEN, fork_cache, prefill
+from rebe_core.scoring.snapshots import fork, prefilled, row_cost
 
 
 @torch.inference_mode()
@@ -26,18 +25,17 @@ def generate(
     """
     contexts = [request.context for request in requests]
     shared = min(common_length(min(contexts), max(contexts)), min(map(len, contexts)) - 1) if use_cache else 0
-    prefix = DynamicCache()
-    prefill(model, prefix, contexts[0][:shared], batch_tokens)
+    prefix = next(prefilled(model, [contexts[0][:shared]], batch_tokens))[1] if use_cache else None
 
     by_length = defaultdict(list)
     for row, context in enumerate(contexts):
         by_length[len(context)].append(row)
     answers: list[list[int]] = [[] for _ in requests]
     for length, same_length in by_length.items():
-        size = max(int(batch_tokens / max(length - shared, length / CACHE_TOKENS_PER_BATCH_TOKEN)), 1)
+        size = max(int(batch_tokens / row_cost(model.shape, length, shared)), 1)
         for rows in (same_length[start : start + size] for start in range(0, len(same_length), size)):
             tokens = torch.tensor([contexts[row][shared:] for row in rows], device=model.device)
-            cache = {"cache": fork_cache(prefix, shared, len(rows))} if use_cache else {}
+            cache = {} if prefix is None else {"cache": fork(prefix, len(rows))}
             unfinished = set(rows)
             for _ in requests[0].continuations[0]:
                 last = torch.tensor([tokens.shape[1] - 1], device=model.device)

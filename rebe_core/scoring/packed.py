@@ -24,10 +24,11 @@ def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens
     trie = build_trie(paths(requests))
     token, depth, _, targets = (torch.from_numpy(array).to(model.device) for array in trie)
     log_probs = torch.zeros(len(targets), dtype=torch.float32, device=model.device)
-    by_tree = model.module.config.model_type in TREE_ATTENTION_FAMILIES
-    attention = (TreeAttention if by_tree else _DenseMask)(trie, model.module)
+    by_tree = model.shape.family in TREE_ATTENTION_FAMILIES
+    text_model = model.module.get_decoder() if by_tree else model.module  # It may stand inside a multimodal model.
+    attention = (TreeAttention if by_tree else _DenseMask)(trie, text_model)
 
-    with patched_layers(model.module, batch_tokens) if by_tree else nullcontext():
+    with patched_layers(text_model, batch_tokens) if by_tree else nullcontext():
         # The short batch comes first, so the load-time probe ends on a full one.
         for start, stop in pairwise(sorted({0, *range(len(token), 0, -batch_tokens)})):
             first, last = np.searchsorted(trie.targets[:, 0], [start, stop])

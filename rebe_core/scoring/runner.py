@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.devices import in_gang, out_of_memory
 from rebe_core.models.loading import LanguageModel
-from rebe_core.models.shape import TREE_ATTENTION_FAMILIES, WINDOW_KEYS
+from rebe_core.models.shape import TREE_ATTENTION_FAMILIES
 from rebe_core.prompts.request import Request, Tokens
 from rebe_core.scoring.cached import score_cached
 from rebe_core.scoring.generation import generate
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain, token_log_probs
+from rebe_core.scoring.routes import excluded_routes
 from rebe_core.scoring.tree_attention import BLOCK_NODES
 
 FAST_ROUTES = {"packed": score_packed, "cached": score_cached}
@@ -41,7 +42,7 @@ class ModelRunner:
         self.model, self.longest, self.max_tokens = model, longest, max_tokens
         self.batch_tokens = self._probed_tokens = batch_tokens  # A caller may lower `batch_tokens` later.
         self.rejected: dict[str, str] = {}  # Why each faster route was passed over.
-        self._vocab_size = model.module.config.get_text_config().vocab_size
+        self._vocab_size = model.shape.vocab_size
         self._check_causal()
         self.route = self._choose_route()
 
@@ -102,13 +103,13 @@ class ModelRunner:
         )
 
     def _choose_route(self) -> str:
-        self.rejected = {}
-        if self.longest > self.model.rotary_switch:
-            return "plain"  # Long prompts would change the short ones beside them, and the probe has only one length.
+        self.rejected = excluded_routes(self.model.shape, self.longest, self._probed_tokens)
+        if not (candidates := [route for route in FAST_ROUTES if route not in self.rejected]):
+            return "plain"
         # Distractors fill the last batch ahead of the tokens that are checked. Those tokens then stand as
         # far from their context, in memory, as any real token will.
         spread = self._probed_tokens
-        if self.model.module.config.model_type in TREE_ATTENTION_FAMILIES and not self._cannot_pack():
+        if self.model.shape.family in TREE_ATTENTION_FAMILIES and "packed" in candidates:
             spread = min(spread, 2 * BLOCK_NODES[self.model.device.type])  # A batch is attended to block by block.
         length = max(self.longest, PROBE_TARGETS + 2)
         *context, _ = self._random_tokens(length - PROBE_TARGETS + 1, seed=0)
@@ -120,12 +121,9 @@ class ModelRunner:
         ]
         expected = token_log_probs(self.model, probe[0].context, target[1:])
 
-        for route, score in FAST_ROUTES.items():
-            if route == "packed" and (reason := self._cannot_pack()):
-                self.rejected[route] = reason
-                continue
+        for route in candidates:
             try:
-                found = score(self.model, probe + distractors, spread + len(target))[: len(probe)]
+                found = FAST_ROUTES[route](self.model, probe + distractors, spread + len(target))[: len(probe)]
             except Exception as error:  # Architectures refuse a 4D mask or a cache in ways of their own.
                 if out_of_memory(error) or in_gang():
                     raise
@@ -136,17 +134,6 @@ class ModelRunner:
                 return route
             self.rejected[route] = f"it differed from a plain forward pass by {difference:.2g}"
         return "plain"
-
-    def _cannot_pack(self) -> str | None:
-        """Return why the config rules packing out, if it does. In 16 bits the probe could miss a slight error."""
-        if "position_ids" not in self.model.forward_arguments:
-            return "the model takes no position ids"
-        config = self.model.module.config.get_text_config()
-        for key in WINDOW_KEYS:
-            window = getattr(config, key, None)
-            if window and window < self.longest + self._probed_tokens:
-                return f"the model attends within a window of {window} tokens"
-        return None
 
     @torch.inference_mode()
     def _check_causal(self) -> None:

@@ -12,12 +12,14 @@ import rebe_core
 from rebe_core.engine.gang import Gang
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.models.checkpoint import inspect_checkpoint
-from rebe_core.models.shape import SPLIT_FAMILIES
+from rebe_core.models.loading import LanguageModel
 from rebe_core.planning.placement import Placement
 from rebe_core.prompts.request import Request
+from rebe_core.scoring.reference import score_plain
 from rebe_core.store.trials import TrialStore
 from tests import loaders, tiny
 from tests.debias.test_training import SETTINGS, batch_of
+from tests.models.test_families import ROWS
 from tests.scoring.test_routes import few_shot_requests
 from tests.stored import assert_nothing_is_held, assert_same_predictions, predictions
 
@@ -26,10 +28,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is in
 
 def saved(family, folder, dtype=torch.float32, **changes):
     """With biases that are not 0, which a wrong split would add twice."""
-    torch.manual_seed(0)
-    config = tiny.FAMILIES[family.replace("_", "-")]()
-    config.update(changes)
-    model = tf.AutoModelForCausalLM.from_config(config)
+    model = tiny.build_model(family, **changes)
     for name, tensor in model.named_parameters():
         if name.endswith("bias"):
             torch.nn.init.normal_(tensor, std=0.2)
@@ -56,28 +55,47 @@ class TestRanks:
         gang.close()
         ray.util.remove_placement_group(group)
 
-    @pytest.mark.parametrize("family", SPLIT_FAMILIES)
+    @pytest.mark.parametrize("family", [row.family for row in ROWS if row.gang])
     def test_scores_and_gradients_are_those_of_one_process(self, both, family, tmp_path):
-        split, whole = both(saved(family, tmp_path, sliding_window=None), "float32", few_shot_requests())
+        changes = {"sliding_window": None} if "mistral" in family else {}  # Else no label sees the virtual tokens.
+        split, whole = both(saved(family, tmp_path, **changes), "float32", few_shot_requests())
         assert split["route"] == whole["route"] != "plain"
         assert np.abs(whole["gradient"]).max() > 0.01
         for name in ("scores", "tuned", "gradient"):
             np.testing.assert_allclose(split[name], whole[name], atol=1e-4, rtol=0, err_msg=name)
         shape = inspect_checkpoint(str(tmp_path)).shape
         assert split["held"] == pytest.approx(shape.parameters - shape.split_parameters / 2, abs=400)
+        assert whole["held"] - split["held"] > 7000
+        assert split["fast_collectives"] == 0
+
+    @pytest.mark.parametrize("family", ["llama", "phi3"])
+    def test_a_lora_on_a_16_bit_base_is_merged_as_in_one_process(self, both, family, tmp_path):
+        base = saved(family, tmp_path / "base", torch.bfloat16)
+        tuned = tiny.save_lora(base, tmp_path / "lora", tiny.VOCABULARY + 3, modules_to_save=["lm_head", "norm"])
+        split, whole = both(str(tmp_path / "lora"), "float32", few_shot_requests())
+        expected = score_plain(LanguageModel(tuned, tuned.get_base_model()), few_shot_requests())
+        np.testing.assert_allclose(split["scores"].ravel(), expected, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(split["gradient"], whole["gradient"], atol=1e-4, rtol=0)
         assert whole["held"] - split["held"] > 8000
 
-    def test_a_16_bit_checkpoint_with_an_odd_width_in_float32(self, both, tmp_path):
-        folder = saved("llama", tmp_path, torch.bfloat16, intermediate_size=67, tie_word_embeddings=True)
+    @pytest.mark.parametrize("family", ["llama", "phi3"])
+    def test_a_16_bit_checkpoint_with_an_odd_width_in_float32(self, both, family, tmp_path):
+        folder = saved(family, tmp_path, torch.bfloat16, intermediate_size=67, tie_word_embeddings=True)
         split, whole = both(folder, "float32", few_shot_requests())
         np.testing.assert_allclose(split["scores"], whole["scores"], atol=1e-4, rtol=0)
 
-    def test_a_config_that_is_wrong_about_the_dtype_rounds_nothing(self, both, tmp_path):
-        config = tf.AutoConfig.from_pretrained(saved("llama", tmp_path))
-        config.dtype = "bfloat16"
+    @pytest.mark.parametrize("family", ["llama", "mistral3"])
+    def test_a_config_that_is_wrong_about_the_dtype_rounds_nothing(self, both, family, tmp_path):
+        config = tf.AutoConfig.from_pretrained(saved(family, tmp_path))
+        config.dtype = config.get_text_config().dtype = "bfloat16"
         config.save_pretrained(tmp_path)
         split, whole = both(str(tmp_path), "float32", few_shot_requests())
         np.testing.assert_allclose(split["scores"], whole["scores"], atol=1e-4, rtol=0)
+
+    def test_experts_in_bfloat16(self, both, tmp_path):
+        split, whole = both(saved("qwen2_moe", tmp_path, torch.bfloat16), "bfloat16", few_shot_requests())
+        assert split["route"] == "packed"
+        assert np.abs(split["scores"] - whole["scores"]).mean() < 0.05
 
     def test_bfloat16_keeps_the_rotary_frequencies_at_1000_tokens(self, both, tmp_path):
         """With them rounded, as DeepSpeed's inference engine leaves them, the error is several times this bound."""

@@ -11,10 +11,13 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import is_offline_mode
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars
 from transformers.utils import logging as transformers_logging
 
+from rebe_core.debias.forward import checkpoint_layers
 from rebe_core.models.checkpoint import inspect_checkpoint, quiet_transformers
+from rebe_core.models.devices import without_cudnn_attention
 from rebe_core.models.loading import load_model
 from rebe_core.scoring.runner import ModelRunner
 from tests.debias.test_training import SETTINGS, batch_of, trainer_of
@@ -28,6 +31,7 @@ def process_settings():
         "progress bars": (transformers_logging.is_progress_bar_enabled(), are_progress_bars_disabled()),
         "seed": torch.get_rng_state().tolist(),
         "torch": (torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()),
+        "switches": (torch.backends.cuda.cudnn_sdp_enabled(), is_offline_mode()),
     }
 
 
@@ -39,6 +43,26 @@ def test_a_model_is_inspected_loaded_scored_and_trained_without_a_trace(models):
         ModelRunner(model, longest=20, batch_tokens=48).score(few_shot_requests())
         trainer_of(model).step(batch_of())
         assert process_settings() == before
+
+
+def test_cudnn_attention_is_off_in_every_forward_pass_and_in_those_that_a_backward_pass_repeats(models):
+    model, enabled = load_model(models["llama"]), []
+    projection = model.module.model.layers[0].self_attn.q_proj
+    projection.register_forward_pre_hook(lambda *_: enabled.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    ModelRunner(model, longest=20, batch_tokens=48).score(few_shot_requests())
+    checkpoint_layers(model)
+    trainer_of(model).step(batch_of())
+    assert (set(enabled), torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
+
+
+def test_cudnn_attention_comes_back_only_when_the_last_of_two_overlapping_passes_ends():
+    first, second = without_cudnn_attention(), without_cudnn_attention()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+    second.__exit__(None, None, None)
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_loads_that_overlap_in_two_threads_restore_the_log_level():

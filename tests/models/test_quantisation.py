@@ -1,13 +1,7 @@
 """Quantised checkpoints are refused, by planning wherever the config or the files on this machine show it."""
 
-import hashlib
 import json
-import os
 import shutil
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -20,8 +14,8 @@ from rebe_core import UserError
 from rebe_core.models.checkpoint import inspect_checkpoint
 from rebe_core.models.loading import load_model
 from tests import tiny
+from tests.models.hub import COMMIT, local_hub
 
-COMMIT = "a" * 40
 FP8 = torch.float8_e4m3fn
 
 
@@ -45,31 +39,6 @@ def quantise(folder, dtype, scale_name):
             tensors[name.removesuffix("weight") + scale_name] = scale
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     return tensors
-
-
-@pytest.fixture
-def hub(tmp_path):
-    """The address of a local server, on which each folder in `tmp_path` is the Hub model owner/<folder>."""
-
-    class Files(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            repository, _, rest = self.path.removeprefix("/owner/").partition("/resolve/")
-            file = tmp_path / repository.strip("/") / rest.partition("/")[2]
-            body = file.read_bytes() if file.is_file() else b""
-            self.send_response(200 if body else 404)
-            self.send_header(*(("ETag", hashlib.sha1(body).hexdigest()) if body else ("X-Error-Code", "EntryNotFound")))
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-    with HTTPServer(("127.0.0.1", 0), Files) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.mark.parametrize("quant_method", ["fp8", "modelopt", None])
@@ -96,7 +65,7 @@ def test_transformers_loads_fp8_weights_without_their_scales_and_raises_nothing(
 def test_a_config_that_declares_quantisation_is_refused(folder, changes, cause):
     edit_config(folder, **changes)
     for function in (inspect_checkpoint, load_model):
-        with pytest.raises(UserError, match=rf"is quantised \(its config has {cause}\).*Use the checkpoint that"):
+        with pytest.raises(UserError, match=rf"is quantised \(its config has {cause}\).*Serve it .* endpoint: http"):
             function(str(folder))
 
 
@@ -153,7 +122,7 @@ def test_gguf_is_named_as_the_cause(folder):
     (folder / "model.safetensors").rename(folder / "model-Q4_K_M.gguf")
     for _ in ("with a config", "without one"):
         for model in (str(folder), str(folder / "model-Q4_K_M.gguf")):
-            with pytest.raises(UserError, match=r"GGUF.*Use the checkpoint that"):
+            with pytest.raises(UserError, match=r"GGUF.*Serve it .* endpoint: http"):
                 inspect_checkpoint(model)
         (folder / "config.json").unlink(missing_ok=True)
 
@@ -172,13 +141,12 @@ def test_what_only_resembles_quantisation_is_accepted(tmp_path):
     assert inspect_checkpoint(str(folder)).shape.parameters == load_model(str(folder)).module.num_parameters()
 
 
-def test_hub_models_that_have_not_been_downloaded_are_refused_too(folder, tmp_path, hub):
+def test_hub_models_that_have_not_been_downloaded_are_refused_too(folder, tmp_path):
     for name in ("modelopt", "with-config-GGUF", "bare-GGUF"):
         shutil.copytree(folder, tmp_path / name, ignore=shutil.ignore_patterns("*.safetensors"))
     (tmp_path / "modelopt/hf_quant_config.json").write_text("{}")
     (tmp_path / "bare-GGUF/config.json").unlink()
     quantise(folder, FP8, None)
-    # In a new process, since the Hub's clients read their address only once.
     code = f"""
 from rebe_core import UserError
 from rebe_core.models.checkpoint import inspect_checkpoint
@@ -189,8 +157,7 @@ for name in ("modelopt", "with-config-GGUF", "bare-GGUF", "model"):
     except UserError as error:
         print(error)
 """
-    settings = {"HF_ENDPOINT": hub, "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
-    settings |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_CACHE": str(tmp_path / "cache")}
-    messages = subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ | settings).splitlines()
+    with local_hub(tmp_path) as hub:
+        messages = hub.run(code)
     causes = ["it has hf_quant_config.json", "only GGUF files", "such as GGUF", "is stored as float8_e4m3fn"]
     assert all(cause in message for cause, message in zip(causes, messages, strict=True)), messages

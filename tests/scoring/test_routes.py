@@ -93,7 +93,8 @@ def test_the_reference_is_the_models_own_loss(loaded):
 
 
 @pytest.mark.parametrize(
-    ("family", "route"), [("llama", score_packed), ("gptj", score_packed), ("gpt-neo", score_cached)]
+    ("family", "route"),
+    [("llama", score_packed), ("gptj", score_packed), *((family, score_cached) for family in ("gpt-neo", "mistral"))],
 )
 @given(requests=request_lists, batch_tokens=st.integers(1, 60), block_nodes=st.integers(1, 20))
 def test_any_requests_at_any_batch_size(loaded, family, route, requests, batch_tokens, block_nodes):
@@ -165,7 +166,7 @@ def test_the_trie_holds_each_prefix_once(requests):
 
 @pytest.mark.parametrize("family", ["gpt-neo", "mistral"])
 def test_the_probe_alone_catches_a_window(loaded, family, monkeypatch):
-    monkeypatch.setattr(ModelRunner, "_cannot_pack", lambda self: None)
+    monkeypatch.setattr("rebe_core.scoring.runner.excluded_routes", lambda *_: {})
     runner = ModelRunner(loaded[family], longest=60, batch_tokens=32)
     assert (runner.route, "differed" in runner.rejected["packed"]) == ("cached", True)
 
