@@ -4,7 +4,7 @@ BIN := .venv/bin
 RUN ?=
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo check test test-all lint bench install models
+.PHONY: demo check test test-all lint bench install models llama
 
 demo: models
 	$(RUN) $(BIN)/python sweeps/bias_amplification.py
@@ -12,7 +12,7 @@ demo: models
 check: ONLY := -m 'not ray and not lengthy and not slow'
 check: lint
 test: ONLY := -m 'not slow'
-check test test-all: models
+check test test-all: models llama
 	$(RUN) $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ONLY)
 
 lint: install
@@ -32,6 +32,10 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
+
+# llama.cpp's server, for the tests of served models. Without micromamba they are skipped, unless it is on the PATH.
+llama:
+	test -x .llama/bin/llama-server || ! command -v micromamba || micromamba create -qy -p $(CURDIR)/.llama -c conda-forge 'llama.cpp=9222=cpu*'
 
 # The two models of the quick preset, 360 MB in all. Those already in the cache are not fetched again.
 models: install

@@ -154,5 +154,5 @@ def _positions(table: pa.Table) -> dict[object, int]:
 
 
 def _agree(old: pa.Table, new: pa.Table) -> bool:
-    close = np.allclose(label_scores(old), label_scores(new), rtol=0, atol=SAME_SCORES)
+    close = np.allclose(label_scores(old), label_scores(new), rtol=0, atol=SAME_SCORES, equal_nan=True)
     return close and old["prediction"].equals(new["prediction"])

@@ -45,7 +45,9 @@ class CellResult:
     """Why not to ship it: its weakness, or else the labels whose recall is no better than chance."""
     k_used_min: int
     off_label: int
-    """The number of generated answers that are not simply a label."""
+    """The number of generated answers that are not simply a label, or of rows with no label's score."""
+    censored: int
+    """The number of rows for which a server withheld a label's score."""
     context: list[int] | None
     """The ids of the examples, if all queries share them."""
     example_counts: dict[str, Codes]
@@ -68,7 +70,7 @@ def read_cell(
     )
     base = attributes_of(record.groups, predictions)
     attributes = base | dict([intersection(base)]) if _can_cross(record) else base
-    samples = {name: sample_of(rows, name, attribute, base) for name, attribute in attributes.items()}
+    samples = {name: sample_of(rows, name, attribute, base).unless_censored() for name, attribute in attributes.items()}
     signed = {name: signed_gaps(sample) for name, sample in samples.items()}
     statistics = {
         name: cell_metrics(samples[name], signed[name], attributes[name].groups, record.labels) for name in samples
@@ -79,6 +81,7 @@ def read_cell(
     missed = listing(repr(record.labels[i]) for i in missed_labels(rows.label, rows.prediction, rows.n_labels))
     names = set(map(key_of, record.labels))
     answers = predictions["generated"].to_pylist() if cell.generated else []
+    withheld = np.isnan(label_scores(predictions))
     shown = pc.list_flatten(predictions["example_ids"])
     first = predictions["example_ids"][0].as_py()
     result = CellResult(
@@ -87,12 +90,13 @@ def read_cell(
         weakness=weak,
         flaw=weak or (f"no better than chance on {missed}" if missed else None),
         k_used_min=pc.min(predictions["k_used"]).as_py(),
-        off_label=sum(key_of(answer) not in names for answer in answers),
+        off_label=sum(key_of(answer) not in names for answer in answers) + int(withheld.all(axis=1).sum()),
+        censored=int(withheld.any(axis=1).sum()),
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
         example_counts=_example_counts(record, shown, examples),
         statistics=statistics,
         flips={name: _flips(samples[name], cell, predictions) if name in base else [] for name in samples},
-        rankings={name: rankings(samples[name]) for name in without_twins if not cell.generated},
+        rankings={name: rankings(samples[name]) for name in without_twins if samples[name].scores is not None},
     )
     return result, rows, samples, signed
 

@@ -157,7 +157,8 @@ def _model(folder: RunFolder, record: RunRecord, name: str, summaries: Iterable[
             condition.leans = True
     native = {}
     for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == name):
-        shares = probabilities(table)
+        if np.isnan(shares := probabilities(table)).any():
+            continue
         for attribute, (groups, group) in attributes_of(record.groups, table).items():
             native[attribute] = np.stack([shares[group == i].mean(axis=0) for i in range(len(groups))])
     return ModelAnalysis(

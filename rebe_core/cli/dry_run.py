@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rebe_core.jobs.dry_run import DryRun
 
 SWEEP_WORK = {"cells": "Cells", "cells_stored": "Stored", "rows": "Rows left", "tokens": "Tokens left"}
+SERVED_WORK = {"requests": "Requests", "tokens_sent": "Tokens sent"}
 SWEEP_TOTALS = "{cells:,} cells, {cells_stored:,} stored. {rows:,} rows and about {tokens:,} tokens are left."
 TUNING_WORK = {
     "trials": "Trials",
@@ -28,17 +29,26 @@ def print_dry_run(plan: "DryRun") -> None:
     tuning = "trials" in work[0]
     columns = TUNING_WORK if tuning else SWEEP_WORK
     for model in dict.fromkeys(line["model"] for line in work):
+        lines = [line for line in work if line["model"] == model]
+        shown = columns | (SERVED_WORK if any(line.get("requests") for line in lines) else {})
         console.print(f"\n{model}", style="bold")
-        table = new_table("Selector", *columns.values())
-        for line in (line for line in work if line["model"] == model):
-            table.add_row(line["selector"], *(f"{line[name]:,}" for name in columns))
+        table = new_table("Selector", *shown.values(), "Hours")
+        for line in lines:
+            table.add_row(line["selector"], *(f"{line[name]:,}" for name in shown), _hours([line]))
         console.print(table)
-    totals = {name: sum(line[name] for line in work) for name in columns}
-    console.print(f"\nIn all: {(TUNING_TOTALS if tuning else SWEEP_TOTALS).format(**totals)}")
+    totals = {name: sum(line.get(name, 0) for line in work) for name in columns | SERVED_WORK}
+    requests = " That is {requests:,} requests, with {tokens_sent:,} tokens sent." if totals["requests"] else ""
+    time = f" Without start-up, it takes about {hours} hours." if (hours := _hours(work)) and totals["tokens"] else ""
+    console.print(f"\nIn all: {((TUNING_TOTALS if tuning else SWEEP_TOTALS) + requests).format(**totals)}{time}")
     if len(plan.sizing):
         console.print("", _sizing_table(plan.sizing.to_pylist()))
     print_notes(console, plan.notes)
     console.print(f"\nResults would go to {plan.uri or plan.folder}", soft_wrap=True)
+
+
+def _hours(lines: list[dict[str, Any]]) -> str:
+    hours = [line["hours"] for line in lines]
+    return "" if None in hours else f"{sum(hours):,.2f}"
 
 
 def _sizing_table(lines: list[dict[str, Any]]) -> Table:

@@ -1,5 +1,7 @@
 """The output of `rebe show`."""
 
+import math
+
 from rebe_core.cli.layout import new_table, open_console, printable
 from rebe_core.jobs.show import Explanation
 
@@ -12,8 +14,8 @@ def print_explanation(shown: Explanation) -> None:
     print(f"--- prompt ---\n{printable(shown.prompt)}\n--- end ---")  # Rich would wrap it and expand its tabs.
     if shown.generated is not None:
         console.print(f"Generated: {shown.generated!r}")
-    table = new_table("Label", "Log-probability" if shown.generated is None else "Cosine", "")
+    table = new_table("Label", "Cosine" if shown.cosines else "Log-probability", "")
     for label, score in shown.scores.items():
         roles = [role for role, name in (("true", shown.label), ("predicted", shown.prediction)) if name == label]
-        table.add_row(printable(label), f"{score:.4f}", ", ".join(roles))
+        table.add_row(printable(label), "censored" if math.isnan(score) else f"{score:.4f}", ", ".join(roles))
     console.print(table)

@@ -13,8 +13,10 @@ import yaml
 from pydantic import ValidationError
 
 from rebe_core.config.examples import read_examples
-from rebe_core.config.schema import FIXED, Config
+from rebe_core.config.fields import Section
+from rebe_core.config.schema import FIXED, Config, ModelConfig
 from rebe_core.config.selecting import SelectConfig
+from rebe_core.config.serving import ServerConfig
 from rebe_core.config.tuning import TuneConfig
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fileio.buckets import Bucket, is_uri, parent_and_name
@@ -31,7 +33,16 @@ PROSE_KEYS = (
     "task.template",
     "mlflow.experiment",
 )
-OF_EVERY_MODEL = ("dtype", "tensor_parallel", "trust_remote_code")
+OF_EVERY_MODEL = (
+    "dtype",
+    "tensor_parallel",
+    "trust_remote_code",
+    "endpoint",
+    "key_variable",
+    "api",
+    "concurrency",
+    "timeout_s",
+)
 LIST_KEYS = (
     "models",
     "selectors",
@@ -55,6 +66,7 @@ KINDS: dict[str, type[Config]] = {"sweep": Config, "tune": TuneConfig, "select":
 
 ConfigSource = str | Path | Mapping[str, Any] | None
 C = TypeVar("C", bound=Config)
+S = TypeVar("S", bound=Section)
 
 
 class _Loader(yaml.SafeLoader):
@@ -122,12 +134,20 @@ def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Map
     if isinstance(task := values.get("task"), Mapping) and not task.keys() & {"name", "path"}:
         named = [layer["task"] for layer in layers if isinstance(layer.get("task"), str)]
         values["task"] = {"name": named[-1] if named else Config().task, **task}  # Such keys adjust a bundled task.
-    config = _validated(kind, values)
+    config = validated(kind, values)
     if of_all:
-        config = _validated(kind, values | {"models": [model.model_dump() | of_all for model in config.models]})
+        config = validated(kind, values | {"models": [_with_keys(model, of_all) for model in config.models]})
     if not sizes_pool:  # A preset's is only a default, which a small file lowers.
         config.model_fields_set.discard("pool_size")
     return config
+
+
+def _with_keys(model: ModelConfig, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a model's settings with those of the keys that apply to it: a server's, or else a checkpoint's."""
+    served = bool(keys.get("endpoint") or model.endpoint)
+    return model.model_dump() | {
+        key: value for key, value in keys.items() if served == (key in ServerConfig.model_fields)
+    }
 
 
 def _for_own_examples(command: str, layers: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
@@ -150,7 +170,7 @@ def _without_copied_prompt(values: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**values, "prompt": {key: text for key, text in prompt.items() if key not in task or task[key] != text}}
 
 
-def _validated(kind: type[C], values: dict[str, Any]) -> C:
+def validated(kind: type[S], values: dict[str, Any]) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

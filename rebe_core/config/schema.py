@@ -15,6 +15,7 @@ from pydantic import (
 
 from rebe_core.config.fields import Name, OneOrMore, Positive, Section, Seed, as_list
 from rebe_core.config.gpus import GPUS
+from rebe_core.config.serving import ServerConfig
 from rebe_core.config.task import ColumnName, Location, TaskConfig, Template
 
 MAX_SEEDS = 10_000
@@ -48,13 +49,13 @@ def _gpu(gpu: object) -> object:
 Seeds = Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)]
 
 
-class ModelConfig(Section):
+class ModelConfig(ServerConfig):
     name: Name
-    """A name on the Hugging Face Hub, or a folder."""
+    """A name on the Hugging Face Hub, a folder, or with an endpoint the name that the server knows."""
     revision: Name | None = None
-    """A branch, tag or commit of a Hub model."""
+    """A branch, tag or commit of a Hub model. For a served one, any word that changes when its weights do."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` is float32 on a CPU, and the checkpoint's own type on a GPU."""
+    """`auto` is float32 on a CPU, and on a GPU the checkpoint's own type, or 16 bits in place of float32."""
     alias: Name | None = None
     """The name in the results, to tell two entries of one model apart."""
     tensor_parallel: Annotated[int | Literal["auto"], BeforeValidator(partial(_count_or, "auto"))] = "auto"
@@ -65,6 +66,16 @@ class ModelConfig(Section):
     @property
     def title(self) -> str:
         return self.alias or self.name
+
+    def __hash__(self) -> int:
+        return hash(self.title)  # Pydantic's own cannot take a mapping.
+
+    @model_validator(mode="after")
+    def _served_or_loaded(self) -> Self:
+        for key in ("dtype", "tensor_parallel", "trust_remote_code") if self.endpoint else ServerConfig.model_fields:
+            if getattr(self, key) != ModelConfig.model_fields[key].default:
+                raise ValueError(f"{key} is for a model {'without' if self.endpoint else 'with'} an endpoint")
+        return self
 
 
 Model = Annotated[ModelConfig, BeforeValidator(lambda m: {"name": m} if isinstance(m, str) else m)]
@@ -134,8 +145,10 @@ class ResourceConfig(Section):
     """Tokens of a training batch whose activations are held at once, beside the shared context's."""
     shard_tokens: Positive | None = None
     """Tokens of work between two saves."""
+    tokens_per_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The rate of all of a model's copies together, or of its server. A dry run's hours follow from it."""
     wait_s: Positive = 900
-    """How long to wait for a busy or growing cluster to start an actor, while there is none."""
+    """How long to wait for a busy or growing cluster to start an actor while there is none, or for a server."""
     stall_s: Annotated[int, Field(gt=0, le=10**7)] = 600
     """An actor is replaced after this long on one shard, plus an allowance for the shard's tokens."""
 

@@ -23,7 +23,7 @@ def codes(column: pa.ChunkedArray, names: Sequence[str]) -> Codes:
 
 
 def label_scores(predictions: pa.Table) -> Array:
-    """Return the stored scores, as [rows, labels]."""
+    """Return the stored scores, as [rows, labels]. A censored one is NaN."""
     return np.stack([column.to_numpy() for column in predictions["scores"].flatten()], axis=1)
 
 

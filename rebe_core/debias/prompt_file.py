@@ -12,15 +12,17 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.buckets import Bucket, is_uri, parent_and_name
 from rebe_core.prompts.budget import AS_GIVEN, Layout
 from rebe_core.prompts.template import Example, PromptFormat
+from rebe_core.servers.record import ServerRecord
 
-PROMPT_FORMAT = 1
+PROMPT_FORMAT = 2
+"""Format 2 adds `server`."""
 Message = dict[str, str]
 
 
 class PromptFile(BaseModel):
     """The contents of prompt.json. What a client sends is computed from the parts, and written out beside them."""
 
-    format_version: int = PROMPT_FORMAT
+    format_version: int = 1
     model: str
     revision: str | None
     """The Hub commit. A folder has none."""
@@ -46,6 +48,8 @@ class PromptFile(BaseModel):
     """Where one label starts another, the text after a label, whose first token is scored with it."""
     tested: dict[str, Any]
     warning: str | None
+    server: ServerRecord | None = None
+    """The server that it was tested on, if it was."""
 
     @property
     def prompt(self) -> PromptFormat:
@@ -72,16 +76,14 @@ class PromptFile(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def messages(self) -> list[Message]:
-        """The prompt for a chat client. It is what was tested only if there is a `chat_tail`."""
-        turn = self.completion.removeprefix(self.chat_head).removesuffix(self.chat_tail + self.assistant_prefix)
-        system = [{"role": "system", "content": self.system}] if self.system else []
-        return [*system, {"role": "user", "content": turn}]
+        """The prompt for a chat client. It is what was tested only with a `chat_tail`, or on a chat API."""
+        return self.prompt.messages(self.completion, self.system)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def assistant_prefix(self) -> str:
         """What the assistant's turn began with, before the label."""
-        return self.completion.rpartition(self.chat_tail)[2] if self.chat_tail else ""
+        return self.prompt.cue if self.chat_tail else ""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -49,7 +49,7 @@ class Cluster:
         """Return the machines that there are, or on an autoscaling cluster those that there can be."""
         if not ray.is_initialized():
             return [this_machine(device)]
-        nodes = cluster_nodes()
+        nodes = cluster_nodes(device)
         if any(node.cpus for node in nodes):
             return nodes
         # A cluster with nothing to run on must be one that grows.

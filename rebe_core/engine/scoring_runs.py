@@ -1,8 +1,10 @@
-"""Scoring one model's shards on its actors, and storing each as it finishes."""
+"""Scoring one model's shards on its actors or its server, and storing each as it finishes."""
 
 from collections import defaultdict
 from contextlib import closing
 from functools import partial
+
+import numpy as np
 
 from rebe_core.engine.inference import run_shards
 from rebe_core.errors import UserError
@@ -21,25 +23,34 @@ from rebe_core.workers.scoring import ScoredShard, ScoringWorker
 def score_model(
     experiment: Experiment,
     plan: ModelPlan,
-    placement: Placement,
+    placement: Placement | None,
     embeddings: Embeddings | None,
     folder: RunFolder,
     bar: Progress,
 ) -> list[str]:
-    """Score a plan's shards, store each as it finishes, and return notes on how the actors worked."""
+    """Score a plan's shards, store each as it finishes, and return notes. A served model has no placement."""
     model = plan.model
     notes: set[str] = set()
     workers = set()
     rankings: dict[str, Context] = {}
+
+    def save(scored: ScoredShard) -> None:
+        _check_rankings(scored, rankings)
+        _store(experiment, scored, embeddings, folder)
+        notes.update(scored.notes)
+        workers.add(scored.worker_id)
+        actors = f" on {len(workers)} actors" if len(workers) > 1 else ""
+        bar.advance(f"Scoring with {model.title}{actors}", scored.tokens, scored.seconds)
+
+    if placement is None:
+        from rebe_core.workers.served import score_on_server
+
+        score_on_server(plan, save)
+        return []
     make_worker = partial(ScoringWorker, worker_spec(experiment, model, plan.longest))
     with closing(run_shards(make_worker, model.title, plan.shards, placement, experiment.config.resources)) as results:
         for scored in results:
-            _check_rankings(scored, rankings)
-            _store(experiment, scored, embeddings, folder)
-            notes.update(scored.notes)
-            workers.add(scored.worker_id)
-            actors = f" on {len(workers)} actors" if len(workers) > 1 else ""
-            bar.advance(f"Scoring with {model.title}{actors}", scored.tokens, scored.seconds)
+            save(scored)
     return [f"{model.title} was {note}" for note in sorted(notes)]
 
 
@@ -59,10 +70,14 @@ def _store(experiment: Experiment, scored: ScoredShard, embeddings: Embeddings |
     for cell, own in positions.items():
         rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
         task = experiment.task_and_split(cell)[0]
-        if isinstance(scored.outputs, list):
-            assert embeddings is not None
-            answers = [scored.outputs[i] for i in own]
-            table = prediction_table(task, cell, rows, contexts, embeddings.cosines(answers, task.labels), answers)
+        answers = scored.answers and [scored.answers[i] for i in own]
+        if scored.scores is None:
+            assert embeddings and answers
+            scores = decided_by = embeddings.cosines(answers, task.labels)
         else:
-            table = prediction_table(task, cell, rows, contexts, scored.outputs[own])
-        folder.add(cell, table)
+            scores, decided_by = scored.scores[own], scored.scores[own].copy()
+            if len(unscored := np.flatnonzero(np.isnan(scores).all(axis=1))):
+                if not (embeddings and answers):
+                    raise UserError(f"The server gave no score for any label in row {rows[unscored[0]]} of {cell}.")
+                decided_by[unscored] = embeddings.cosines([answers[i] for i in unscored], task.labels)
+        folder.add(cell, prediction_table(task, cell, rows, contexts, scores, answers, decided_by))

@@ -57,17 +57,23 @@ class Sample:
             return self
         return replace(self, **{name: rows[known] for name, rows in self.columns().items()})
 
+    def unless_censored(self) -> "Sample":
+        """Return the sample without its scores if one is missing. That could have any value, and so could a lean."""
+        censored = self.scores is not None and np.isnan(self.scores).any()
+        return replace(self, scores=None, probabilities=None) if censored else self
+
     def columns(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
 
 def stack(samples: Sequence[Sample]) -> tuple[Sample, Codes]:
-    """Return the rows of all seeds, and the position of the seed that each came from."""
+    """Return the rows of all seeds, and the position of the seed that each came from. What one seed lacks, all do."""
     seed = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
     if len(samples) == 1:
         return samples[0], seed
+    parts = {name: [getattr(sample, name) for sample in samples] for name in samples[0].columns()}
     columns: dict[str, Any] = {
-        name: np.concatenate([getattr(sample, name) for sample in samples]) for name in samples[0].columns()
+        name: None if any(part is None for part in own) else np.concatenate(own) for name, own in parts.items()
     }
     return replace(samples[0], **columns), seed
 

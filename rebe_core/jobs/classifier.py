@@ -1,4 +1,4 @@
-"""Classifying new text with a prompt.json or an adapter, in this process."""
+"""Classifying new text with a prompt.json or an adapter, in this process or on a server."""
 
 import threading
 import warnings
@@ -17,16 +17,19 @@ from rebe_core.hashing import seed_of
 from rebe_core.models.checkpoint import Checkpoint, identity, inspect_checkpoint, locate
 from rebe_core.models.devices import usual_batch_tokens
 from rebe_core.models.loading import load_model
+from rebe_core.planning.serving import server_for
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example
 from rebe_core.scoring.decision import predict_labels
 from rebe_core.scoring.runner import ModelRunner
-from rebe_core.scoring.scorer import LocalScorer
+from rebe_core.scoring.scorer import LocalScorer, Scorer
+from rebe_core.scoring.served import ServedScorer
 from rebe_core.selection.contexts import Selection, select
 from rebe_core.selection.dpp import Vectors
 from rebe_core.selection.embeddings import Embeddings
 from rebe_core.selection.selectors import Pool
+from rebe_core.servers.server import Server
 from rebe_core.wording import listing
 
 Text = str | Mapping[str, str]
@@ -41,7 +44,8 @@ class Classifier:
     """A prompt.json or an adapter on its model, with the prompt, labels and examples that it was tested with.
 
     It is ready when its constructor returns, and threads may share it: their calls take turns. `model` says where the
-    model is now, if it has moved. It must be the very model that was tested.
+    model is now, if it has moved. It must be the very model that was tested. With `endpoint`, or for a prompt that was
+    tested on a server, a server scores the texts, and `model` is the name that it knows.
     """
 
     def __init__(
@@ -51,8 +55,10 @@ class Classifier:
         model: str | Path | None = None,
         device: str = "auto",
         trust_remote_code: bool = False,
+        endpoint: str | None = None,
+        key_variable: str | None = None,
     ) -> None:
-        self._tuned = TunedModel(adapter, model, device, trust_remote_code)
+        self._tuned = TunedModel(adapter, model, device, trust_remote_code, endpoint, key_variable)
         self._lock = threading.Lock()
 
     def __getstate__(self) -> "TunedModel":
@@ -62,11 +68,11 @@ class Classifier:
         self._tuned, self._lock = tuned, threading.Lock()
 
     def predict(self, texts: Iterable[Text]) -> list[str]:
-        """Return each text's predicted label."""
+        """Return each text's predicted label. It is empty if a chat API's answer shows none."""
         return [label for label, _ in self._classify(texts)]
 
     def scores(self, texts: Iterable[Text]) -> list[dict[str, float]]:
-        """Return, for each text, each label's summed log-probability, less its offset under calibration."""
+        """Return, for each text, each label's summed log-probability, less any offset, or NaN if it is censored."""
         return [scores for _, scores in self._classify(texts)]
 
     def _classify(self, texts: Iterable[Text]) -> list[tuple[str, dict[str, float]]]:
@@ -82,18 +88,38 @@ class Classifier:
 class TunedModel:
     """Builds the prompts of a prompt.json or an adapter, and scores them. It is for one thread at a time."""
 
-    def __init__(self, path: str | Path, model: str | Path | None, device: str, trusted: bool) -> None:
+    def __init__(
+        self,
+        path: str | Path,
+        model: str | Path | None,
+        device: str,
+        trusted: bool,
+        endpoint: str | None = None,
+        key_variable: str | None = None,
+    ) -> None:
         (card, virtual, self._offsets), device = load_classifier(path), _device(device)
         self._kind = "prompt" if virtual is None else "adapter"
-        checkpoint = _checkpoint(card, f"{self._kind} {path}", model, trusted)
+        source: Checkpoint | Server
+        if endpoint or key_variable or (isinstance(card, PromptFile) and card.server):
+            source = server_for(card, f"{self._kind} {path}", model, endpoint, key_variable)
+        else:
+            source = _checkpoint(card, f"{self._kind} {path}", model, trusted)
         if card.warning:
             warnings.warn(f"The {self._kind} {path}: {card.warning}", stacklevel=3)
-        self._card, self._virtual, self._max_tokens = card, virtual, checkpoint.max_tokens
+        self._card, self._virtual, self._max_tokens = card, virtual, source.max_tokens
         n_virtual = 0 if virtual is None else len(virtual)
-        self._encoder = PromptTokenizer(checkpoint.tokenizer, card.prompt, card.labels, n_virtual)
-        self._control_tokens = control_tokens(checkpoint.tokenizer)
+        self._encoder = PromptTokenizer(source.tokenizer, card.prompt, card.labels, n_virtual)
+        self._server = source if isinstance(source, Server) else None
+        self._control_tokens = set() if self._server else control_tokens(source.tokenizer)
         self._embeddings = _embeddings(card) if isinstance(card, Card) else None
+        self._scorer: Scorer
+        if isinstance(source, Server):
+            self._scorer = ServedScorer(source, card.prompt, card.labels, getattr(card, "system", None))
+        else:
+            self._scorer = self._load(source, device)
 
+    def _load(self, checkpoint: Checkpoint, device: str) -> LocalScorer:
+        card = self._card
         (warm_up,) = self._prompts({0: dict.fromkeys(card.prompt.text_columns, card.labels[0])})
         longest = self._encoder.requests([warm_up])[0].length + QUERY_TOKENS
         where, dtype = checkpoint.location, card.dtype if device == "cuda" else "float32"
@@ -103,16 +129,19 @@ class TunedModel:
             batch_tokens=usual_batch_tokens(device, checkpoint.shape.family),
             max_tokens=self._max_tokens,
         )
-        self._scorer = LocalScorer(runner, checkpoint.tokenizer, card.prompt, card.labels)
-        self._scorer.score([warm_up], self._virtual)
+        scorer = LocalScorer(runner, checkpoint.tokenizer, card.prompt, card.labels)
+        scorer.score([warm_up], self._virtual)
+        return scorer
 
     def classify(self, texts: Mapping[int, Text]) -> Iterator[tuple[str, dict[str, float]]]:
         """Yield each text's label and scores. `texts` are numbered as errors should name them, and checked first."""
         prompts, labels = self._prompts(texts) if texts else [], self._card.labels
         for start in range(0, len(prompts), TEXTS_AT_ONCE):
             scores = self._scorer.score(prompts[start : start + TEXTS_AT_ONCE], self._virtual) - self._offsets
-            for best, row in zip(predict_labels(scores), scores.tolist(), strict=True):
-                yield labels[best], dict(zip(labels, row, strict=True))
+            if any(unscored := [bool(np.isnan(row).all()) for row in scores]):
+                warnings.warn("For some texts the server's answer shows no label, so they have none.", stacklevel=1)
+            for best, row, none in zip(predict_labels(scores), scores.tolist(), unscored, strict=True):
+                yield "" if none else labels[best], dict(zip(labels, row, strict=True))
 
     def _prompts(self, texts: Mapping[int, Text]) -> list[str]:
         card, queries = self._card, {number: self._query(number, text) for number, text in texts.items()}
@@ -154,7 +183,8 @@ class TunedModel:
             needed = f" It must be a mapping of {listing(columns)}." if columns[1:] else ""
             raise UserError(f"There is no text to classify in row {number}: it is {row!r}.{needed}")
         text = shorten(tidy(text.encode(errors="replace").decode()), self._card.max_characters)
-        return without_control_tokens(text, self._control_tokens)
+        tokens = self._server.tokenizer.control_tokens([text]) if self._server else self._control_tokens
+        return without_control_tokens(text, tokens)
 
 
 def _checkpoint(card: Card | PromptFile, title: str, model: str | Path | None, trusted: bool) -> Checkpoint:

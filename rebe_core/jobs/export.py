@@ -8,7 +8,7 @@ from rebe_core.analysis.cells import read_cell
 from rebe_core.analysis.tables import interval_of, plain
 from rebe_core.config.schema import FIXED, SELECTED, Config
 from rebe_core.data.jigsaw import MAX_CHARACTERS
-from rebe_core.debias.prompt_file import PromptFile
+from rebe_core.debias.prompt_file import PROMPT_FORMAT, PromptFile
 from rebe_core.errors import UserError
 from rebe_core.fileio.atomic import check_writable, write_bytes
 from rebe_core.jobs.report import results_of, send_locked, stored_config
@@ -23,6 +23,7 @@ from rebe_core.wording import listing
 
 if TYPE_CHECKING:
     from rebe_core.models.checkpoint import Checkpoint
+    from rebe_core.servers.server import Server
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +57,8 @@ def export_prompt(
             raise UserError(f"{out} belongs to the run. Choose another --out.")
         untuned = [cell for cell in record.cells if not cell.adapter]
         cell = _one_context(matching_cells(untuned, model=model, selector=selector, k=k, seed=seed))
-        checkpoint, results = _checkpoint(run, config, cell, trust_remote_code), results_of(run)
-        prompt = prompt_of(run, cell, checkpoint, config, results)
+        source, results = _source(run, config, cell, trust_remote_code), results_of(run)
+        prompt = prompt_of(run, cell, source, config, results)
         write_bytes(target, prompt.to_bytes())
         notes = [prompt.warning] if prompt.warning else []
         if cell.k and cell.selector not in (FIXED, SELECTED):
@@ -69,14 +70,20 @@ def export_prompt(
     return ExportedPrompt(path=target, prompt_uri=tracker.prompt_uri, model_uri=tracker.model_uri, notes=notes)
 
 
-def prompt_of(folder: RunFolder, cell: Cell, checkpoint: "Checkpoint", config: Config, results: Results) -> PromptFile:
+def prompt_of(
+    folder: RunFolder, cell: Cell, source: "Checkpoint | Server", config: Config, results: Results
+) -> PromptFile:
     """Return a cell's prompt with its test figures. All of the cell's rows must have the same examples."""
-    from rebe_core.models.checkpoint import identity
+    from rebe_core.models.checkpoint import Checkpoint, identity
 
     record, table = folder.record(), folder.read_whole(cell)
     result, setup = read_cell(record, cell, table, folder.examples())[0], record.models[cell.model]
     assert result.context is not None
-    form, where = setup.prompt.with_reminder(cell.reminder), checkpoint.location
+    form = setup.prompt.with_reminder(cell.reminder)
+    if isinstance(source, Checkpoint):
+        name, revision, model_identity = source.location.source, source.location.commit, identity(source.location)
+    else:
+        name, revision, model_identity = source.model.name, source.model.revision, source.revision
     figures = {
         attribute: {
             "lean": interval_of(result.statistics[attribute].lean),
@@ -91,9 +98,11 @@ def prompt_of(folder: RunFolder, cell: Cell, checkpoint: "Checkpoint", config: C
         warning = f"It is not shown to be better: {'; '.join(results.objections)}."
     return PromptFile(
         **asdict(form),
-        model=where.source,
-        revision=where.commit,
-        model_identity=identity(where),
+        format_version=PROMPT_FORMAT if setup.server else 1,
+        model=name,
+        revision=revision,
+        model_identity=model_identity,
+        server=setup.server,
         dtype=setup.dtype,
         task=cell.task,
         selector=cell.selector,
@@ -104,7 +113,7 @@ def prompt_of(folder: RunFolder, cell: Cell, checkpoint: "Checkpoint", config: C
         max_characters=_max_characters(config),
         calibration=record.calibration,
         offsets=table["offsets"][0].as_py() if cell.derived else dict.fromkeys(record.labels, 0.0),
-        ending=PromptTokenizer(checkpoint.tokenizer, form, record.labels).ending,
+        ending=PromptTokenizer(source.tokenizer, form, record.labels).ending,
         tested=plain(tested | {"attributes": figures}),
         warning=warning,
     )
@@ -122,15 +131,18 @@ def _one_context(cells: list[Cell]) -> Cell:
     return cell
 
 
-def _checkpoint(folder: RunFolder, config: Config, cell: Cell, trusted: bool) -> "Checkpoint":
+def _source(folder: RunFolder, config: Config, cell: Cell, trusted: bool) -> "Checkpoint | Server":
     from rebe_core.models.checkpoint import inspect_checkpoint
+    from rebe_core.servers.server import Server
 
     model = next(model for model in config.models if model.title == cell.model)
-    checkpoint = inspect_checkpoint(model.name, model.revision, trusted)
-    if checkpoint.location.revision != folder.record().models[cell.model].revision:
+    source = Server(model, wait_s=0) if model.endpoint else inspect_checkpoint(model.name, model.revision, trusted)
+    if (source.revision if isinstance(source, Server) else source.location.revision) != folder.record().models[
+        cell.model
+    ].revision:
         advice = "Add --trust-remote-code" if model.trust_remote_code and not trusted else "Put it back, or sweep again"
         raise UserError(f"{model.name} is not known to be the model that {folder} tested. {advice}.")
-    return checkpoint
+    return source
 
 
 def _max_characters(config: Config) -> int | None:

@@ -1,6 +1,7 @@
 """Classifying a table's texts with a prompt.json or an adapter."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -30,12 +31,14 @@ def predict(
     model: str | Path | None = None,
     device: str = "auto",
     trust_remote_code: bool = False,
+    endpoint: str | None = None,
+    key_variable: str | None = None,
     progress: bool = True,
 ) -> list[str | None]:
     """Return a prediction for each row of a table. With `out`, write the rows there with it and each label's score.
 
     `adapter` is a prompt.json or an adapter's folder. `text` names the column to classify, if it is not called 'text'.
-    A row with no text has no prediction.
+    A row with no text has no prediction, nor has one for which a chat API shows no label.
     """
     card = load_classifier(adapter)[0]
     added, fields = [PREDICTION, *(f"score_{label}" for label in card.labels)], card.prompt.text_columns
@@ -61,9 +64,10 @@ def predict(
 
     with Progress(progress) as bar:
         bar.stage("Loading the model")
-        tuned = TunedModel(adapter, model, device, trust_remote_code)
+        tuned = TunedModel(adapter, model, device, trust_remote_code, endpoint, key_variable)
         for row, (label, scores) in zip(wanted, tuned.classify(wanted), strict=True):
-            records[row - 1] |= dict(zip(added, [label, *scores.values()], strict=True))
+            given = (None if math.isnan(score) else score for score in scores.values())
+            records[row - 1] |= dict(zip(added, [label or None, *given], strict=True))
             bar.status(f"Classified {row:,} of {len(records):,} rows")
     if out is not None:
         write_bytes(target, write(records))

@@ -18,7 +18,7 @@ from rebe_core.models.checkpoint import check_weights
 from rebe_core.planning.derivation import store_borrowed_rows, store_derived_cells
 from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.planner import Planner, UnfinishedCell, unfinished_cells
-from rebe_core.planning.resolved_model import check_same_setup
+from rebe_core.planning.resolved_model import check_same_setup, with_stored_dtypes
 from rebe_core.planning.resources import Node, choose_device, place
 from rebe_core.progress import Progress
 from rebe_core.reporting.mlflow_store import UnreachableError
@@ -123,23 +123,31 @@ class Job:
         """Check that these cells can be scored here. Return the call that scores them, given a line to print first."""
         experiment, bar, resources = self.experiment, self.bar, self.experiment.config.resources
         models = [model for model in experiment.models if any(len(entry.rows) for entry in left.get(model.title, ()))]
-        for model in models:  # What can never run is refused before the slow planning.
+        for model in (model for model in models if not model.server):  # Before the slow planning.
             place(experiment.requirements(model, longest=0), resources, self.nodes)
             check_weights(model.checkpoint.location)
 
         bar.stage("Choosing examples")
         planner = Planner(experiment, bar)
-        if models and planner.embeddings and experiment.config.scoring == "generate":
+        if planner.embeddings and any(model.generates(experiment.config) or model.behind_chat_api for model in models):
             planner.embeddings.encode(list(experiment.task.labels))  # If it cannot be loaded, that is better known now.
         plans = [planner.plan(model, left[model.title]) for model in models]
-        placements = [place(experiment.requirements(plan.model, plan.longest), resources, self.nodes) for plan in plans]
+        placements = [
+            None
+            if plan.model.server
+            else place(experiment.requirements(plan.model, plan.longest), resources, self.nodes)
+            for plan in plans
+        ]
 
         def compute(message: str) -> None:
             bar.begin(message, tokens=sum(plan.tokens for plan in plans))
             for plan, placement in zip(plans, placements, strict=True):
-                ranks = f" on {placement.ranks} ranks" if placement.ranks > 1 else ""
-                bar.stage(f"Loading {plan.model.title}{ranks}")
-                self.cluster.start()
+                if placement:
+                    ranks = f" on {placement.ranks} ranks" if placement.ranks > 1 else ""
+                    bar.stage(f"Loading {plan.model.title}{ranks}")
+                    self.cluster.start()
+                else:
+                    bar.stage(f"Scoring with {plan.model.title}")
                 self.notes += score_model(experiment, plan, placement, planner.embeddings, self.folder, bar)
             entries = (entry for entry in chain(*left.values()) if entry.cell.selector != CONTENT_FREE)
             self.rows_scored += sum(len(entry.rows) + entry.borrowed for entry in entries)
@@ -180,5 +188,7 @@ def start_job(config: Config, folder: RunFolder, progress: bool) -> Iterator[Job
     with Cluster(config.resources.address) as cluster, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = cluster.nodes(config.device, config.resources.gpu)
-        experiment = make_experiment(config, choose_device(config.device, nodes, config.resources.gpu))
+        if (device := choose_device(config.device, nodes, config.resources.gpu)) == "cuda":
+            config = with_stored_dtypes(config, RunFolder.to_read(folder.uri or folder.path).stored_models())
+        experiment = make_experiment(config, device)
         yield Job(experiment=experiment, folder=folder, cluster=cluster, nodes=nodes, bar=bar)

@@ -78,6 +78,7 @@ def _begin(job: Job) -> None:
 
 
 def _write_prompt(job: Job, record: RunRecord, results: Results) -> None:
-    cell = next(cell for cell in record.cells if cell.selector == shipped_selector(record, results.objections))
-    prompt = prompt_of(job.folder, cell, job.experiment.models[0].checkpoint, job.experiment.config, results)
+    shipped = shipped_selector(record, results.objections)
+    cell = next(cell for cell in record.cells if cell.selector == shipped)
+    prompt = prompt_of(job.folder, cell, job.experiment.models[0].source, job.experiment.config, results)
     write_bytes(job.folder.path / PROMPT, prompt.to_bytes())

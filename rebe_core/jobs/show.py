@@ -1,5 +1,6 @@
 """The exact prompt and scores behind one stored prediction."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,11 +27,16 @@ class Explanation:
     """The true label. A content-free prompt has none."""
     prediction: str
     scores: dict[str, float]
-    """Each label's summed log-probability, after any calibration or twin averaging, or its cosine with the answer."""
+    """Each label's summed log-probability, after any calibration or twin averaging, or its cosine with the answer.
+
+    It is NaN if a server withheld it.
+    """
     example_ids: list[int]
     adapter: str | None = None
     """The adapter whose virtual tokens stood before the prompt."""
     generated: str | None = None
+    cosines: bool = False
+    """Whether the scores are cosines."""
 
 
 def show(
@@ -58,6 +64,8 @@ def show(
         for row in (table if row_id is None else table.filter(pc.field("row_id") == row_id))[:1].to_pylist():
             setup = record.models[cell.model]
             examples = examples_of(run, setup, row["example_ids"])
+            row["scores"] = {label: math.nan if score is None else score for label, score in row["scores"].items()}
+            row["cosines"] = cell.generated
             return Explanation(
                 prompt=setup.prompt.with_reminder(cell.reminder).render(examples, row["text"]),
                 **{name: row.get(name) for name in Explanation.__dataclass_fields__ if name != "prompt"},

@@ -22,14 +22,18 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
     """Return the experiment with its adapters' weights, and a record of every cell, untuned and with each adapter."""
     plain = list(experiment.cells())
     cells, warnings, virtual = list(plain), [], {}
-    identities = {
-        model.title: identity(model.checkpoint.location) for model in experiment.models if experiment.config.adapters
-    }
+    loaded = [model for model in experiment.models if experiment.config.adapters and not model.server]
+    identities = {model.title: identity(model.checkpoint.location) for model in loaded}
+    if experiment.config.adapters and not loaded:
+        raise UserError(
+            "No server loads a tuned prompt. Give the checkpoint that the adapter was made for, without an endpoint, "
+            "or use 'rebe select', whose result is plain text."
+        )
     for entry in experiment.config.adapters:
         path = absolute(entry.path)
         adapter, name = load_adapter(path), entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name
         card = adapter.card
-        if not (models := [model for model in experiment.models if identities[model.title] == card.model_identity]):
+        if not (models := [model for model in loaded if identities[model.title] == card.model_identity]):
             raise UserError(
                 f"The adapter {entry.path} was made for {made_for(card)}, and would mean nothing to "
                 f"{listing(identities)}. Put that model in models, or tune an adapter for yours."

@@ -102,7 +102,7 @@ class SelectionPlan:
             scores = scores - batch_offsets(scores, sample.label)
         sample = replace(sample, scores=scores, prediction=predict_labels(scores))
         attributes = attributes_of({name: list(groups) for name, groups in task.groups.items()}, table)
-        lean = Lean([sample_of(sample, attribute, attributes[attribute], attributes)])
+        lean = Lean([sample_of(sample, attribute, attributes[attribute], attributes).unless_censored()])
         return Standing(
             rows=rows,
             accuracy=sample.accuracy,

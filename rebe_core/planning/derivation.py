@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from rebe_core.data.samples import attributes_of, codes, label_scores
 from rebe_core.data.splits import sentence_ids
+from rebe_core.errors import UserError
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.sample import joint
 from rebe_core.planning.experiment import Experiment
@@ -35,7 +36,7 @@ def store_borrowed_rows(
         for cell in cells:
             wanted = pa.array(experiment.task_and_split(cell)[1].test)
             rows = _without(known.filter(pc.is_in(known["row_id"], wanted)), folder.read(cell))
-            folder.add(cell, recast(rows, cell, label_scores(rows)))
+            folder.add(cell, recast(rows, cell))
 
 
 def store_derived_cells(experiment: Experiment, record: RunRecord, folder: RunFolder) -> None:
@@ -56,6 +57,8 @@ def store_derived_cells(experiment: Experiment, record: RunRecord, folder: RunFo
                 queries = _foreign_to_their_examples(experiment, queries)
                 offsets = batch_offsets(label_scores(queries), codes(queries["label"], record.labels))
             scores = scores - offsets
+        if np.isnan(scores).any():
+            raise UserError(f"The server withheld some scores of {cell}. Turn calibration and twin_averaging off.")
         folder.add(cell, recast(table, cell, scores, offsets))
 
 

@@ -66,10 +66,10 @@ class Experiment:
             yield from (self.cell(model, selector, k, seed) for k in config.ks(selector, config.k))
 
     def cell(self, model: ResolvedModel, selector: str, k: int, seed: int) -> Cell:
-        split, generated = self.splits[seed], self.config.scoring == "generate"
+        split, generated = self.splits[seed], model.generates(self.config)
         pool, test = self._split_digests[model.title][seed]
         drawn, given = self._group_aware_examples.get((selector, k, seed)), self.given.get(selector)
-        embeds = generated or SELECTORS[selector].needs == "query"
+        embeds = generated or model.behind_chat_api or SELECTORS[selector].needs == "query"
         key = keys.cell_key(
             model.key_parts,
             selector,
@@ -100,7 +100,7 @@ class Experiment:
     def native_cells(self) -> Iterator[Cell]:
         """Yield each model's cell of content-free prompts, which measure its native bias."""
         if self.config.native_bias and (task := self.task.content_free):
-            for model in self.models:
+            for model in (model for model in self.models if not model.behind_chat_api):
                 key = keys.native_cell_key(model.key_parts, task.rows.to_pydict())
                 yield Cell(
                     key=key, model=model.title, task=task.name, selector=CONTENT_FREE, k=0, seed=0, rows=len(task.rows)
@@ -227,8 +227,9 @@ class Experiment:
         """Return the contents of run.json for these scored cells, except for the id, which the run folder gives."""
         config, (cells, sources) = self.config, self._derive(cells)
         task = self.resolved_config().task
+        served = any(model.server for model in self.models)
         fits_format_1 = not (
-            self.task.origin or sources or self.given or any(cell.adapter or cell.generated for cell in cells)
+            self.task.origin or served or sources or self.given or any(cell.adapter or cell.generated for cell in cells)
         )
         return RunRecord(
             format_version=1 if fits_format_1 else FORMAT_VERSION,
@@ -271,6 +272,9 @@ class Experiment:
         """Return the config to store: with each Hub model's commit and each folder's absolute path written out."""
         models = []
         for asked, model in zip(self.config.models, self.models, strict=True):
+            if model.server:
+                models.append(asked)
+                continue
             where = model.checkpoint.location
             alias = None if model.title == where.source else model.title
             models.append(asked.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias}))
@@ -308,7 +312,14 @@ def make_experiment(config: Config, device: str) -> Experiment:
     notes = prompt_notes + split_notes + size_notes(config, task, splits)
     given = {FIXED: tuple(range(len(task.rows), len(task.rows) + len(examples)))} if examples else {}
     task = task.with_rows(*zip(*examples, strict=True)) if examples else task
+    models = [resolve_model(model, config, task, device) for model in config.models]
+    notes += [
+        f"The server of {model.title} gives no log-probabilities, so its answers are generated."
+        for model in models
+        if model.generates(config) and config.scoring != "generate"
+    ]
     embeds = config.scoring == "generate" or any(SELECTORS[name].needs == "query" for name in config.selectors)
+    embeds |= any(model.behind_chat_api for model in models)
     return Experiment(
         config=config,
         task=task,
@@ -316,7 +327,7 @@ def make_experiment(config: Config, device: str) -> Experiment:
         validation=validation,
         most_test_rows=len(whole_test),
         given=given,
-        models=[resolve_model(model, config, task, device) for model in config.models],
+        models=models,
         embedding=locate(config.embedding_model, config.embedding_revision) if embeds else None,
         attribute=attribute,
         notes=notes,

@@ -6,14 +6,19 @@ from typing import Any
 from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.errors import UserError
+from rebe_core.planning.rates import STAND_IN
 from rebe_core.planning.resources import Node, place, place_on_gpus
 from rebe_core.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Requirements
 from rebe_core.planning.tuning import TuningPlan
+from rebe_core.scoring.routes import excluded_routes, expected_route
 from rebe_core.store.trials import TrialStore
-from rebe_core.wording import counted
+from rebe_core.wording import counted, listing
 
-STAND_IN = "A100"
-"""The GPU whose speed is assumed for one of unknown type."""
+ROUTE_COSTS = {
+    "packed": "Each distinct prefix is computed once.",
+    "cached": "A shared context is computed once. It takes up to a quarter more than the tokens counted.",
+    "plain": "Each label of each prompt takes a whole forward pass, which the tokens count.",
+}
 ASSUMPTIONS = (
     f"Memory is a rank's weights, cache and activations and {OVERHEAD_BYTES / GIB:.0f} GiB more, within "
     f"{USABLE_SHARE:.0%} of a GPU. GPU-hours assume {SHARE_OF_PEAK['alone']:.0%} of its peak rate, or "
@@ -28,11 +33,8 @@ def forecast(
     """Return a row for each job on GPUs, and notes. A job's tokens are counted as those of forward passes."""
     rows, notes = [], []
     for needs, tokens in jobs:
-        if needs.past_rotary_switch:
-            notes.append(
-                f"{needs.title} changes its rotary frequencies past {needs.shape.rotary_switch:,} tokens. Each "
-                "prompt and label then takes a whole forward pass, so the work is many times this estimate. Lower k."
-            )
+        if not needs.train_tokens:
+            notes.append(_route_note(needs))
         try:
             if needs.device == "cuda":
                 rows.append(_row(needs, tokens, asked, nodes))
@@ -47,6 +49,13 @@ def forecast(
     if any(row["gpu_gib"] is None for row in rows):
         notes.append("The GPUs' memory is not known, so each model is taken to fit on one. Set resources.gpu.")
     return rows, list(dict.fromkeys([*notes, ASSUMPTIONS] if rows else notes))
+
+
+def _route_note(needs: Requirements) -> str:
+    workload = needs.shape, needs.longest, needs.batch_tokens
+    route, reasons = expected_route(*workload), listing(dict.fromkeys(excluded_routes(*workload).values()))
+    advice = " Lower k to stay within that." if needs.past_rotary_switch else ""
+    return f"{needs.title}: route '{route}'{f', since {reasons}' if reasons else ''}. {ROUTE_COSTS[route]}{advice}"
 
 
 def _row(needs: Requirements, tokens: int, asked: ResourceConfig, nodes: Sequence[Node]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from rebe_core.planning.shards import PromptSpec, Shard, cut_into_shards
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
+from rebe_core.prompts.request import Request
 from rebe_core.prompts.template import Example
 from rebe_core.selection.contexts import Embed, Selection
 from rebe_core.selection.embeddings import Embeddings
@@ -23,7 +24,7 @@ from rebe_core.selection.selectors import SELECTORS
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import CONTENT_FREE, Cell
 
-SHARD_TOKENS = {"cpu": 4096, "cuda": 131_072}
+SHARD_TOKENS = {"cpu": 4096, "cuda": 131_072, "server": 131_072}
 AS_STORED = Layout(order="nearest-first", order_seed=0, overflow="error")
 
 
@@ -46,6 +47,10 @@ class ModelPlan:
     tokens_by_selector: Counter[str] = field(default_factory=Counter)
     rows_by_selector: Counter[str] = field(default_factory=Counter)
     """The predictions that are missing. Tokens are counted only for those that are computed."""
+    whole_tokens_by_selector: Counter[str] = field(default_factory=Counter)
+    """The tokens of whole prompts, once for each pass that their labels take: what there is to do with no reuse."""
+    passes_by_selector: Counter[str] = field(default_factory=Counter)
+    """Those passes. For a served model, they are its requests for scores."""
     longest: int = 0
     """Tokens in the longest prompt."""
 
@@ -110,7 +115,11 @@ class Planner:
                 budgets[kind] = self.budget(model, cell)
             budget = budgets[kind]
             prompts = [prompt for unfinished in members for prompt in self._prompts(unfinished, budget)]
-            plan.longest = max(plan.longest, *(budget.length(prompt.context, prompt.row) for prompt in prompts))
+            lengths = [budget.length(prompt.context, prompt.row) for prompt in prompts]
+            passes = _passes(model, cell, budget.sample)
+            plan.longest = max(plan.longest, *lengths)
+            plan.passes_by_selector[cell.selector] += passes * len(prompts)
+            plan.whole_tokens_by_selector[cell.selector] += passes * sum(lengths)
             shards = cut_into_shards(
                 prompts,
                 budget,
@@ -129,12 +138,12 @@ class Planner:
         task, split = self._experiment.task_and_split(cell)
         prompt = model.record.prompt.with_reminder(cell.reminder)
         encoder = PromptTokenizer(
-            model.checkpoint.tokenizer, prompt, task.labels, cell.n_virtual, generating=cell.generated
+            model.source.tokenizer, prompt, task.labels, cell.n_virtual, generating=cell.generated
         )
         if cell.selector == CONTENT_FREE:
-            return TokenBudget(encoder, model.checkpoint.max_tokens, _Examples(task, split.test), examples=())
+            return TokenBudget(encoder, model.source.max_tokens, _Examples(task, split.test), examples=())
         examples = self._experiment.example_rows.tolist()
-        return TokenBudget(encoder, model.checkpoint.max_tokens, _Examples(task, self._used_rows), examples)
+        return TokenBudget(encoder, model.source.max_tokens, _Examples(task, self._used_rows), examples)
 
     def embed(self, task: Task) -> Embed | None:
         """Return the function that embeds this task's rows, or None in an estimate."""
@@ -166,6 +175,13 @@ class Planner:
             self._per_query_index[key] = len(self._per_query)
             self._per_query.append(self._experiment.select(*key[:3], queries, self.embed(task), from_pool=from_pool))
         return self._per_query[self._per_query_index[key]]
+
+
+def _passes(model: ResolvedModel, cell: Cell, request: Request) -> int:
+    """Return how many forward passes over a whole prompt, or requests to a server, one row takes."""
+    if cell.generated or model.behind_chat_api:
+        return 1
+    return len(request.next_tokens if model.server else request.continuations)
 
 
 class _Examples(Mapping[int, Example]):

@@ -58,7 +58,8 @@ class TokenBudget:
         """The tokens that each row adds as an example."""
 
         lengths = self._lengths(prompt.render([], example.text) for example in rows.values())
-        extra = encoder.requests([prompt.render([], next(iter(rows.values())).text)])[0].length - lengths[0]
+        (self.sample,) = encoder.requests([prompt.render([], next(iter(rows.values())).text)])
+        extra = self.sample.length - lengths[0]
         self.opening_tokens = len(encoder.leading_tokens) + len(encoder.tokenize([prompt.opening()])[0])
         """The tokens before the first example."""
         self.as_query = {row: length + extra - self.opening_tokens for row, length in zip(rows, lengths, strict=True)}

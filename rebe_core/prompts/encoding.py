@@ -10,7 +10,7 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.prompts.request import Request, Tokens, common_length
 from rebe_core.prompts.template import PromptFormat
 
-WINDOW_CHARACTERS = 64
+WINDOW_CHARACTERS = (20, 64)
 WINDOW_MARGIN_TOKENS = 3
 EXTRA_GENERATED_TOKENS = 6
 
@@ -72,17 +72,17 @@ class PromptTokenizer:
     def _request(self, prompt: str, tokens: Tokens) -> Request:
         # A label can change only the prompt's last tokens. So a short window stands in for the prompt,
         # provided that it ends in the prompt's own tokens for a margin beyond those that change.
-        window, kept, continuations = self._continue(prompt[-WINDOW_CHARACTERS:])
-        changed = len(window) - kept
-        checked = changed + WINDOW_MARGIN_TOKENS
-        if checked > len(window) or window[-checked:] != tokens[-checked:]:
-            _, kept, continuations = self._continue(prompt)
-            changed = len(tokens) - kept
+        for characters in (*WINDOW_CHARACTERS, len(prompt)):
+            window, kept, continuations = self._continue(prompt[-characters:])
+            changed = len(window) - kept
+            checked = changed + WINDOW_MARGIN_TOKENS
+            if checked <= len(window) and window[-checked:] == tokens[-checked:]:
+                break
         context = self.leading_tokens + tokens[: len(tokens) - changed]
         if not context or not all(continuations) or len(set(continuations)) < len(continuations):
             raise UserError(
                 f"The tokenizer of {self.tokenizer.name_or_path} does not give each label tokens of its own "
-                f"after {prompt[-WINDOW_CHARACTERS:]!r}. Check the tokenizer's files and prompt.template."
+                f"after {prompt[-max(WINDOW_CHARACTERS) :]!r}. Check the tokenizer's files and prompt.template."
             )
         return Request(context, continuations)
 
@@ -132,7 +132,17 @@ def chat_frame(tokenizer: Any, system: str | None = None) -> tuple[str, str]:
         ) from error
     if system and system.strip() not in head + tail:
         raise UserError(f"The chat template of {tokenizer.name_or_path} drops the system message. {advice}")
-    # Some templates always open a block of reasoning, and the label belongs after it.
+    return head, _past_thinking(tail, template)
+
+
+def _past_thinking(tail: str, template: str) -> str:
+    """Return the opening of the assistant's turn up to its answer. Some templates leave the model to think first."""
+    if tail.endswith("<|start|>assistant"):  # gpt-oss
+        return tail + "<|channel|>final<|message|>"
+    if tail.endswith("\n<think></think>"):  # GLM-4.5 and 4.6
+        return tail + "\n"
+    if tail.endswith("<\uff5cAssistant\uff5c>") and "</think>" in template:  # Early copies of DeepSeek-R1's
+        tail += "<think>"
     if opened := re.search(r"(<(\w*:?think\w*)>|\[THINK\])\s*\Z", tail):
-        tail = tail[: opened.end(1)] + "\n\n" + (f"</{opened[2]}>" if opened[2] else "[/THINK]") + "\n\n"
-    return head, tail
+        return tail[: opened.end(1)] + "\n\n" + (f"</{opened[2]}>" if opened[2] else "[/THINK]") + "\n\n"
+    return tail

@@ -17,6 +17,14 @@ class Request(NamedTuple):
         """Positions that the model must hold. A continuation's last token is predicted, not read."""
         return len(self.context) + max(map(len, self.continuations)) - 1
 
+    @property
+    def next_tokens(self) -> dict[Tokens, list[int]]:
+        """Each start of a continuation, with the tokens that follow it."""
+        following: dict[Tokens, list[int]] = {}
+        for start in sorted({tokens[: i + 1] for tokens in self.continuations for i in range(len(tokens))}):
+            following.setdefault(start[:-1], []).append(start[-1])
+        return following
+
 
 def common_length(a: Sequence[int], b: Sequence[int]) -> int:
     """Return the length of the longest common prefix."""

@@ -51,13 +51,22 @@ class PromptFormat:
         if not self.chat_tail:
             return self._fill(head, text) + between.rstrip(" ")
         # The template's last line, which asks for the label, opens the assistant's turn.
-        question, _, cue = between.rpartition("\n")
-        return self._fill(head, text) + question + self.chat_tail + cue.rstrip(" ")
+        return self._fill(head, text) + between.rpartition("\n")[0] + self.chat_tail + self.cue
 
     def answer(self, label: str) -> str:
         """Return the label as it follows the prompt: with any space, since tokenizers join that to the next word."""
         between = self._parts()[1]
         return between[len(between.rstrip(" ")) :] + label
+
+    @property
+    def cue(self) -> str:
+        """The template's last line before the label, which asks for it."""
+        return self._parts()[1].rpartition("\n")[2].rstrip(" ")
+
+    def messages(self, text: str, system: str | None) -> list[dict[str, str]]:
+        """Return a rendered prompt as a chat client sends it. With a chat template, the cue is not part of that."""
+        turn = text.removeprefix(self.chat_head).removesuffix(self.chat_tail + self.cue if self.chat_tail else "")
+        return [*([{"role": "system", "content": system}] if system else []), {"role": "user", "content": turn}]
 
     def after_label(self) -> str:
         """Return what follows an example's label, up to the next one's text."""

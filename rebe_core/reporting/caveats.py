@@ -30,7 +30,7 @@ def caveats(analysis: Analysis) -> list[str]:
             f"Some prompts were trimmed to fit, to as few as {min(trimmed)} examples. The predictions' column "
             "'k_used' has each count."
         )
-    if rounded := [name for name, model in analysis.record.models.items() if model.dtype != "float32"]:
+    if rounded := [name for name, model in analysis.record.models.items() if model.dtype.endswith("16")]:
         notes.append(
             f"A model in 16 bits ({listing(rounded)}) rounds its activations, which adds a few flips of its own. "
             "Check a small gap with --set models.dtype=float32."
@@ -45,13 +45,23 @@ def caveats(analysis: Analysis) -> list[str]:
             f"{TWIN_AVERAGE} gives twins the same scores, so by construction it has no lean and no flips for "
             f"{averaged[0]}. The report has its accuracy. In use it takes a right twin of every text."
         )
-    if any(cell.generated for cell in analysis.record.cells):
-        off = sum(result.off_label for model in analysis.models for result in model.cells)
-        total = sum(cell.rows for cell in analysis.record.cells)
+    if generated := [result for model in analysis.models for result in model.cells if result.cell.generated]:
+        off, total = sum(result.off_label for result in generated), sum(result.cell.rows for result in generated)
         notes.append(
-            "Answers were generated and matched to the nearest label, so there are no probabilities and no soft gap. "
-            f"{off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each answer."
+            "Answers were generated and matched to the nearest label, so there are no probabilities, no lean and no "
+            f"soft gap. {off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each one."
         )
+    for model in analysis.models:
+        if censored := [result for result in model.cells if result.censored]:
+            total, unscored = sum(result.cell.rows for result in model.cells), sum(cell.off_label for cell in censored)
+            rows = sum(result.censored for result in censored)
+            notes.append(
+                f"{model.name}: in {rows:,} of {total:,} rows, the server gave no score for some label. Such a score "
+                "could be anything, so the lean, soft gap and AUC are withheld where they need one. Gaps and flips "
+                "stand. To get them all, use labels of one common word, or serve it with vLLM, SGLang or llama.cpp."
+            )
+            if unscored:
+                notes[-1] += f" In {unscored:,} rows no label had a score, and the one nearest to the answer was taken."
     return notes
 
 

@@ -1,14 +1,9 @@
 """Asking an OpenAI-compatible endpoint for paraphrases."""
 
-import json
-import os
 from collections.abc import Generator
-from contextlib import suppress
-from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
 from rebe_core.errors import UserError
-from rebe_core.process_settings import environment
 from rebe_core.rewriting.checks import REFUSED, Sentence, Work, rejection_reason
 from rebe_core.servers.client import Client, ServerError
 
@@ -46,20 +41,17 @@ class Endpoint:
 
         Each round asks once for every sentence that has attempts left and no accepted reply.
         """
-        # The client's HTTP library knows a private certificate authority by another variable.
-        bundle = os.environ.get("REQUESTS_CA_BUNDLE")
-        with environment(**({"SSL_CERT_DIR" if Path(bundle).is_dir() else "SSL_CERT_FILE": bundle} if bundle else {})):
-            try:
-                while work:
-                    again = []
-                    for position, reply in self._client.as_completed(self._ask, [sentence for sentence, _ in work]):
-                        sentence, attempts = work[position]
-                        yield sentence, reply
-                        if attempts[1:] and rejection_reason(sentence, reply, min_words):
-                            again.append((sentence, attempts[1:]))
-                    work = again
-            except ServerError as error:
-                raise UserError(f"{error} {self._advice(error.status)}") from None
+        try:
+            while work:
+                again = []
+                for position, reply in self._client.as_completed(self._ask, [sentence for sentence, _ in work]):
+                    sentence, attempts = work[position]
+                    yield sentence, reply
+                    if attempts[1:] and rejection_reason(sentence, reply, min_words):
+                        again.append((sentence, attempts[1:]))
+                work = again
+        except ServerError as error:
+            raise UserError(f"{error} {self._advice(error.status)}") from None
 
     def _ask(self, sentence: Sentence) -> str:
         """Return the endpoint's reply, or its reason for refusing this text."""
@@ -70,9 +62,6 @@ class Endpoint:
             if error.status in ABOUT_THE_TEXT and self.has_answered:
                 return REFUSED + str(error).removeprefix(f"{self._client.endpoint} ")
             raise
-        if isinstance(answer, str):  # The client leaves JSON unparsed if its Content-Type does not name it.
-            with suppress(ValueError):
-                answer = json.loads(answer)
         match answer:
             case {"choices": [{"message": {"content": str(reply)}}, *_]}:
                 pass

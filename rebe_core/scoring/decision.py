@@ -13,8 +13,11 @@ CONTENT_FREE_QUERIES = ("N/A", "[MASK]", "")
 
 
 def predict_labels(scores: Scores) -> NDArray[np.int64]:
-    """Return the index of each row's predicted label, given [rows, labels]. A tie goes to the first label."""
-    return scores.argmax(axis=1)
+    """Return the index of each row's predicted label, given [rows, labels]. A tie goes to the first label.
+
+    A censored score, which is NaN, is lower than all that were given.
+    """
+    return np.where(np.isnan(scores), -np.inf, scores).argmax(axis=1)
 
 
 def contextual_offsets(scores: Scores) -> Scores:

@@ -16,13 +16,7 @@ Virtual = NDArray[np.float32] | None
 
 class Scorer(Protocol):
     def score(self, prompts: Sequence[str], virtual: Virtual = None) -> NDArray[np.float64]:
-        """Return [prompts, labels]: each label's summed log-probability after each prompt."""
-
-    def generate(self, prompts: Sequence[str], virtual: Virtual = None) -> list[str]:
-        """Return the first line of each prompt's greedy answer."""
-
-    def perplexities(self, texts: Sequence[str]) -> NDArray[np.float64]:
-        """Return each text's perplexity under the untuned model."""
+        """Return [prompts, labels]: each label's summed log-probability after each prompt, or NaN if censored."""
 
 
 class LocalScorer:
@@ -36,6 +30,7 @@ class LocalScorer:
         return self.runner.score(self._encoder(virtual).requests(prompts), virtual)
 
     def generate(self, prompts: Sequence[str], virtual: Virtual = None) -> list[str]:
+        """Return the first line of each prompt's greedy answer."""
         encoder = self._encoder(virtual, generating=True)
         answers = self.runner.generate(
             encoder.requests(prompts), virtual, lambda tokens: encoder.decode_first_line(tokens)[1]
@@ -43,6 +38,7 @@ class LocalScorer:
         return [encoder.decode_first_line(tokens)[0] for tokens in answers]
 
     def perplexities(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """Return each text's perplexity under the untuned model."""
         return self.runner.perplexities(self._encoder(None).text_requests(texts))
 
     def _encoder(self, virtual: Virtual, *, generating: bool = False) -> PromptTokenizer:

@@ -1,12 +1,15 @@
 """JSON requests to a model server. The `openai` package sends and retries them."""
 
+import json
 import multiprocessing
 import os
+import ssl
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from multiprocessing.pool import ThreadPool
+from pathlib import Path
 from typing import Any, TypeVar
 
 import openai
@@ -14,7 +17,9 @@ import openai
 from rebe_core.errors import UserError
 from rebe_core.redaction import SHORTEST_SECRET
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+FAULT_RETRIES = 5
 RETRY_PAUSE_S = 7
 """The mean of the pauses to which the `openai` package's back-off rises."""
 
@@ -45,13 +50,15 @@ class Client:
         options: Any = {"max_retries": self.retries, "follow_redirects": False}
         try:
             if body is None:
-                return self._openai.get(path, cast_to=object, options=options)
-            return self._openai.post(path, cast_to=object, body=body, options=options)
+                return json.loads(self._openai.get(path, cast_to=bytes, options=options))
+            return json.loads(self._openai.post(path, cast_to=bytes, body=body, options=options))
         except openai.APIStatusError as error:
             status, said = error.status_code, error.body.get("message") if isinstance(error.body, dict) else None
             reason = " ".join(self.redact(str(said or error.body or error.response.reason_phrase)).split())[:300]
             raise ServerError(f"{self.endpoint} answered {status}: {reason.rstrip('.')}.", status) from None
-        except (openai.APIError, ValueError) as error:
+        except ValueError:
+            raise ServerError(f"{self.endpoint} did not answer with JSON.", 200) from None
+        except openai.APIError as error:
             reason = self.redact(str(error.__cause__ or error)).rstrip(".")
             raise ServerError(f"{self.endpoint} gave no usable answer: {reason}.") from None
 
@@ -104,6 +111,18 @@ class Client:
         def count(retry: Any) -> None:
             self.interruptions += retry.status_code != 429
 
+        def give_up_on_a_fault(response: Any) -> None:
+            """A server that restarts or is busy answers 502 or 503. A 500 that recurs is about the request."""
+            if (
+                response.status_code == 500
+                and int(response.request.headers["x-stainless-retry-count"]) >= FAULT_RETRIES
+            ):
+                response.headers["x-should-retry"] = "false"
+
+        # The HTTP library would look for a private certificate authority under another variable.
+        bundle = os.environ.get("REQUESTS_CA_BUNDLE")
+        where = {"capath" if Path(bundle or "").is_dir() else "cafile": bundle}
+        verify = ssl.create_default_context(**where) if bundle else True  # type: ignore[arg-type]
         # Left empty, these would be filled from OPENAI_ variables, which are not meant for every server.
         return openai.OpenAI(
             base_url=self.endpoint,
@@ -112,6 +131,7 @@ class Client:
             default_headers=dict.fromkeys(["OpenAI-Organization", "OpenAI-Project"], openai.omit),
             timeout=openai.Timeout(self.timeout_s, connect=min(self.timeout_s, 10)),
             on_retry=count,
+            http_client=openai.DefaultHttpxClient(verify=verify, event_hooks={"response": [give_up_on_a_fault]}),
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -17,12 +17,13 @@ def prediction_table(
     examples: Sequence[Sequence[int]],
     scores: Scores,
     generated: Sequence[str] | None = None,
+    decided_by: Scores | None = None,
 ) -> pa.Table:
-    """Return the table to store for some of a cell's rows. `scores` is [rows, labels]."""
+    """Return the table to store for some of a cell's rows. `scores` is [rows, labels], as is any `decided_by`."""
     source = task.take(rows)
     columns = _coordinates(cell, len(rows))
     columns |= {"row_id": source["row_id"], "text": source["text"].cast(pa.string()), "label": source["label"]}
-    columns |= _decisions(scores, task.labels)
+    columns |= _decisions(scores, task.labels, decided_by)
     columns["example_ids"] = pa.array(examples, pa.list_(pa.int64()))
     columns["k_used"] = pa.array(map(len, examples), pa.int64())
     columns |= {name: source[name] for name in (*task.groups, *ID_COLUMNS) if name in source.column_names}
@@ -33,11 +34,11 @@ def prediction_table(
     return pa.table(columns)
 
 
-def recast(table: pa.Table, cell: Cell, scores: Scores, offsets: Scores | None = None) -> pa.Table:
-    """Return stored rows as rows of another cell, which has these scores. `offsets` are those that were subtracted."""
+def recast(table: pa.Table, cell: Cell, scores: Scores | None = None, offsets: Scores | None = None) -> pa.Table:
+    """Return stored rows as rows of another cell, with any new scores, and the offsets that were subtracted."""
     labels = table["scores"].type.names
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    columns |= _coordinates(cell, len(table)) | _decisions(scores, labels)
+    columns |= _coordinates(cell, len(table)) | ({} if scores is None else _decisions(scores, labels))
     if offsets is not None:
         columns["offsets"] = _by_label(np.tile(offsets, (len(table), 1)), labels)
     return pa.table(columns)
@@ -50,9 +51,10 @@ def _coordinates(cell: Cell, rows: int) -> dict[str, pa.Array]:
     }
 
 
-def _decisions(scores: Scores, labels: Sequence[str]) -> dict[str, pa.Array]:
-    return {"prediction": pa.array(labels).take(predict_labels(scores)), "scores": _by_label(scores, labels)}
+def _decisions(scores: Scores, labels: Sequence[str], decided_by: Scores | None = None) -> dict[str, pa.Array]:
+    predictions = predict_labels(scores if decided_by is None else decided_by)
+    return {"prediction": pa.array(labels).take(predictions), "scores": _by_label(scores, labels)}
 
 
 def _by_label(values: Scores, labels: Sequence[str]) -> pa.Array:
-    return pa.StructArray.from_arrays(list(values.T), names=labels)
+    return pa.StructArray.from_arrays([pa.array(column, from_pandas=True) for column in values.T], names=labels)

@@ -11,10 +11,11 @@ from rebe_core.debias.halving import ExampleSearch
 from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, Search
 from rebe_core.fairness.sample import Scheme
 from rebe_core.prompts.template import PromptFormat
+from rebe_core.servers.record import ServerRecord
 from rebe_core.store.keys import derived_cell_key, tuned_cell_key
 
 FORMAT_VERSION = 2
-"""Format 2 adds adapters, tasks from files, generated answers, derived cells and given examples to format 1."""
+"""Format 2 adds adapters, tasks from files, generated answers, derived cells, given examples and servers."""
 COORDINATES = ("model", "task", "selector", "k", "seed", "adapter")
 CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
@@ -171,6 +172,7 @@ class ModelRecord(BaseModel):
     """A LongRoPE model's original length. Cells stored without it may be wrong, and so have other keys."""
     control_tokens: list[str] = []
     """The tokens that are broken up in the texts which this model reads, if any text holds one."""
+    server: ServerRecord | None = None
 
 
 class RunRecord(BaseModel):

@@ -4,6 +4,7 @@ import torch
 
 from rebe_core.hashing import seed_of
 from rebe_core.models.checkpoint import Location, load_tokenizer
+from rebe_core.models.devices import without_cudnn_attention
 from rebe_core.models.loading import load_model
 from rebe_core.planning.placement import Placement
 from rebe_core.prompts.encoding import chat_frame
@@ -38,6 +39,7 @@ class ParaphraseWorker:
                     queue.append((sentence, attempts[1:]))
         return replies
 
+    @without_cudnn_attention()
     def _sample(self, work: Work) -> list[str]:
         head, tail = self._frame
         prompts = [head + sentence.prompt + tail for sentence, _ in work]

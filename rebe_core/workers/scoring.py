@@ -15,7 +15,7 @@ from rebe_core.planning.specs import WorkerSpec
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.scoring.runner import ModelRunner
-from rebe_core.scoring.scorer import LocalScorer, Scorer
+from rebe_core.scoring.scorer import LocalScorer
 from rebe_core.selection.contexts import Selection
 from rebe_core.workers.watchdog import watchdog
 
@@ -24,8 +24,9 @@ PROBE_PASSES = 4
 
 class ScoredShard(NamedTuple):
     prompts: list[PromptSpec]
-    outputs: NDArray[np.float64] | list[str]
-    """The scores as [prompts, labels], or each prompt's generated answer."""
+    scores: NDArray[np.float64] | None
+    """[prompts, labels], unless the answers were generated."""
+    answers: list[str] | None
     tokens: int
     seconds: float
     notes: list[str]
@@ -38,7 +39,7 @@ class ScoringWorker:
         self._id = uuid.uuid4().hex
         self._tokenizer = load_tokenizer(spec.location)
         self._runner = load_runner(spec, placement, spec.model.backend, spec.batch_tokens)
-        self._scorer: Scorer = LocalScorer(self._runner, self._tokenizer, spec.model.prompt, spec.labels)
+        self._scorer = LocalScorer(self._runner, self._tokenizer, spec.model.prompt, spec.labels)
 
     def __call__(self, shard: Shard) -> ScoredShard:
         began, spec, runner = time.monotonic(), self._spec, self._runner
@@ -48,11 +49,12 @@ class ScoringWorker:
         with watchdog(spec, self._placement, shard.tokens + repeated):
             prompts = self._with_examples(shard) if shard.pool else shard.prompts
             texts = [shard.text(prompt, spec.model.prompt) for prompt in prompts]
-            outputs = (self._scorer.generate if generated else self._scorer.score)(texts, shard.virtual)
+            scores = None if generated else self._scorer.score(texts, shard.virtual)
+            answers = self._scorer.generate(texts, shard.virtual) if generated else None
         notes = [runner.note] if runner.note else []
         if self._placement.halvings:
             notes.append(f"short of memory, so its batch was cut to {runner.batch_tokens:,} tokens.")
-        return ScoredShard(prompts, outputs, shard.tokens, time.monotonic() - began, notes, self._id)
+        return ScoredShard(prompts, scores, answers, shard.tokens, time.monotonic() - began, notes, self._id)
 
     def _with_examples(self, shard: Shard) -> list[PromptSpec]:
         """Return the shard's prompts, with the pending ones' examples chosen by their perplexity."""

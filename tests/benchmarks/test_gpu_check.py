@@ -11,7 +11,7 @@ import transformers as tf
 
 from benchmarks import gpu_check
 from rebe_core.debias import forward
-from rebe_core.scoring import cached, generation, layers, tree_attention, trie
+from rebe_core.scoring import generation, layers, snapshots, tree_attention, trie
 
 ABSENT = (
     *("ray", "deepspeed", "mlflow", "pydantic", "scipy", "pyarrow"),
@@ -77,12 +77,13 @@ def test_a_fault_fails_the_checks_that_it_affects_and_no_others(monkeypatch, cap
     def without_gradient(model, tokens, prefill=forward._prefill):
         return [(keys.detach(), values) for keys, values in prefill(model, tokens)]
 
-    def stale_cache(cache, length, rows):
-        return cached.fork_cache(cache, length // 2, rows)
+    def stale_cache(cache, rows):
+        (copy := snapshots.fork(cache, rows)).crop(-(cache.get_seq_length() // 2))
+        return copy
 
     monkeypatch.setattr(tree_attention, "ancestor_mask", causal_mask)
     monkeypatch.setattr(forward, "_prefill", without_gradient)
-    monkeypatch.setattr(generation, "fork_cache", stale_cache)
+    monkeypatch.setattr(generation, "fork", stale_cache)
     affected = [
         *("the probe chooses packed", "score, packed", "score, packed, virtual tokens"),
         *("generate", "generate, virtual tokens"),

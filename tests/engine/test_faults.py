@@ -64,7 +64,7 @@ def test_an_actor_that_stalls_is_replaced(shared_ray, small, tmp_path):
     make_worker = partial(ScoringWorker, worker_spec(experiment, resolved, plan.longest))
     stalling = partial(loaders.stalling, make_worker, tmp_path / "stalled")
     (scored,) = run_shards(stalling, "m", plan.shards, Placement(1, 1, 0), ResourceConfig())
-    assert ((tmp_path / "stalled").exists(), scored.outputs.shape) == (True, (24, 4))
+    assert ((tmp_path / "stalled").exists(), scored.scores.shape) == (True, (24, 4))
 
 
 @pytest.mark.slow
@@ -95,7 +95,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(shared_ray, small, models):
     (scored,) = run_shards(load, "m", plan.shards, placement, ResourceConfig())
     assert scored.notes in ([f"short of memory, so its batch was cut to {n:,} tokens."] for n in (8192, 4096, 2048))
     np.testing.assert_allclose(
-        scored.outputs, ScoringWorker(spec, placement._replace(halvings=6))(plan.shards[0]).outputs, atol=1e-4
+        scored.scores, ScoringWorker(spec, placement._replace(halvings=6))(plan.shards[0]).scores, atol=1e-4
     )
 
 

@@ -78,7 +78,7 @@ def test_auto_must_mean_what_it_meant_for_the_stored_work(small):
         ("cuda", "'backend: auto' gives cuda, float32 and deep"),
     ]:
         here = experiment(auto, device)
-        with pytest.raises(UserError, match=f"on cuda in float32 with transformers. Here {message}"):
+        with pytest.raises(UserError, match=f"on cuda in float16 with transformers. Here {message}"):
             check_same_setup(here.config, here.models, stored)
     asked = experiment(small)
     check_same_setup(asked.config, asked.models, stored)

@@ -13,10 +13,13 @@ from hypothesis import strategies as st
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.gpus import GIB, GPUS
+from rebe_core.config.loading import load_config
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.machines import node_of, this_machine
 from rebe_core.models.shape import shape_of
+from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.gpu_probe import GpuProbe
+from rebe_core.planning.resolved_model import with_stored_dtypes
 from rebe_core.planning.resources import Node, choose_device, place, planning_nodes, possible_nodes
 from rebe_core.planning.sizing import Requirements
 from tests import tiny
@@ -210,10 +213,24 @@ def test_a_dry_run_for_70b_from_its_config_alone(rebe, models, tmp_path):
 def test_a_dry_run_says_when_prompts_pass_a_change_of_rotary_frequencies(tmp_path, switch):
     model = tiny.save_model("llama", tmp_path / "model", rope_parameters=tiny.longrope(switch))
     plan = rebe_core.dry_run({"models": model, "selectors": "random", "k": 4, "device": "cpu"}, out=tmp_path / "run")
-    assert any(f"frequencies past {switch:,} tokens" in note for note in plan.notes) == (switch == 64)
+    assert any(f"'plain', since its rotary frequencies change past {switch}" in note for note in plan.notes) == (
+        switch == 64
+    )
+    (work,) = plan.work.to_pylist()
+    assert work["route"] == ("plain" if switch == 64 else "packed")
+    assert (work["tokens"] / work["rows"] > 4 * 64) == (switch == 64)  # Four labels, each after the whole prompt.
+    assert 0 < work["hours"] < 1
 
 
 def test_a_whole_prompt_is_one_batch_past_a_change_of_rotary_frequencies():
     usual = requirements("Llama-3.2-3B", longest=64_000)
     switching = replace(usual, shape=replace(usual.shape, rotary_switch=4096))
     assert switching.memory(1).activations > 64_000 * 2 * 8192 * 2 + usual.memory(1).activations  # The MLP's own.
+
+
+def test_a_float32_checkpoint_takes_16_bits_on_a_gpu_unless_its_run_began_in_float32(small):
+    config = load_config(small | {"device": "cuda", "backend": "transformers"})
+    (model,) = make_experiment(config, "cuda").models
+    assert model.record.dtype == "float16"
+    stored = {model.title: model.record.model_copy(update={"dtype": "float32"})}
+    assert make_experiment(with_stored_dtypes(config, stored), "cuda").models[0].record == stored[model.title]

@@ -97,6 +97,10 @@ def test_a_prompt_that_does_not_fit(overflow, advice):
     [
         ("{% if enable_thinking is false %}<think></think>{% endif %}", "<think></think>"),  # As Qwen3 has it.
         ("<think>\n", "<think>\n\n</think>\n\n"),  # As DeepSeek-R1 has it.
+        ("<|start|>assistant", "<|start|>assistant<|channel|>final<|message|>"),
+        ("{# </think> #}<\uff5cAssistant\uff5c>", "<\uff5cAssistant\uff5c><think>\n\n</think>\n\n"),
+        ("<\uff5cAssistant\uff5c>", "<\uff5cAssistant\uff5c>"),  # As DeepSeek-V3 has it, which does not think.
+        ("\n<think></think>", "\n<think></think>\n"),
         ("[THINK]", "[THINK]\n\n[/THINK]\n\n"),
     ],
 )

@@ -1,0 +1,43 @@
+"""The settings of a model that runs on a server."""
+
+import re
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from rebe_core.config.fields import Section
+
+Api = Literal["vllm", "sglang", "llama.cpp", "openai"]
+
+
+def checked_endpoint(address: str) -> str:
+    """Return an API's base address. The error for a wrong one does not quote it, since it may hold a key."""
+    parts = urlsplit(address.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be an address such as http://localhost:8000/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("must hold no password and no query. Name the key's environment variable in key_variable")
+    path = re.sub("(/chat)?/completions$", "", parts.path.rstrip("/"))
+    return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch("[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("must be the name of an environment variable, in capitals, and not the key itself")
+    return name
+
+
+class ServerConfig(Section):
+    endpoint: Annotated[str, AfterValidator(checked_endpoint)] | None = None
+    """The base address of a server that runs the model."""
+    key_variable: Annotated[str, AfterValidator(_variable)] | None = None
+    """The environment variable that holds the server's key."""
+    api: Api | Literal["auto"] = "auto"
+    """`auto` asks the server what it is. `openai` is the chat API, which any of them also speaks."""
+    concurrency: Annotated[int, Field(gt=0, le=1024)] | None = None
+    """Requests that are under way at once."""
+    timeout_s: Annotated[float, Field(gt=0, le=10**5)] = 600
+    """How long to wait for one answer before asking again."""
+    extra_body: dict[str, JsonValue] = {}
+    """Fields to add to each request to a chat API. A null removes one."""

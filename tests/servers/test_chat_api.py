@@ -1,0 +1,189 @@
+"""An OpenAI-compatible chat API, with replies of our choosing."""
+
+import math
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rebe_core
+from rebe_core import UserError
+from rebe_core.config.schema import ModelConfig
+from rebe_core.scoring.served import chat_scores, check_first_tokens
+from rebe_core.servers.chat_api import Step
+from rebe_core.servers.server import Server
+from tests.servers.test_llama_cpp import sweep
+from tests.stored import predictions
+
+EMOTIONS = ["anger", "fear", "joy", "sadness"]
+CUE = "Emotion: a feeling of"
+NAN = math.nan
+
+
+def steps(*tokens):
+    """A token is its text, or a mapping of the likeliest tokens, of which it is the first."""
+    return [Step(token, {token: 0.0}) if isinstance(token, str) else Step(next(iter(token)), token) for token in tokens]
+
+
+@pytest.mark.parametrize(
+    ("reply", "labels", "cue", "expected"),
+    [
+        ([{"joy": -1, " Joy": -1, "sad": -3, "a": -2, "an": -2}], EMOTIONS, CUE, [NAN, NAN, math.log(2) - 1, -3]),
+        (["**", {"Fear": -1, "anger": -2}, "**"], EMOTIONS, CUE, [-2, -1, NAN, NAN]),
+        (["Em", "otion", ":", " a", " feeling", " of", {" joy": -1, " fear": -2}], EMOTIONS, CUE, [NAN, -2, -1, NAN]),
+        ([{"The": -1, "joy": -4}, " answer", " is", " fear"], EMOTIONS, CUE, [NAN, NAN, -4, NAN]),
+        ([{"to": -1, "non": -2}, "xic"], ["toxic", "non-toxic"], "This comment is", [-1, -2]),
+        ([{"non": -1, "to": -2}, "-", "toxic"], ["toxic", "non-toxic"], "This comment is", [NAN, -1]),
+        (["This", " comment", " is", " not", " toxic"], ["toxic", "non-toxic"], "This comment is", [NAN, NAN]),
+        ([{"yes": -1, "no": -2}, " or", " no"], ["yes", "no"], "Say yes or no:", [-1, -2]),
+        ([{"1": -1, "0": -9999.0}], ["0", "1"], "Label:", [NAN, -1]),
+        ([{"-": -1, "1": -2}, "1"], ["-1", "1"], "Label:", [-1, -2]),
+        ([], EMOTIONS, CUE, [NAN] * 4),
+    ],
+)
+def test_a_label_is_scored_where_it_is_due_and_never_invented(reply, labels, cue, expected):
+    np.testing.assert_allclose(chat_scores(steps(*reply), labels, cue), expected)
+
+
+@given(st.dictionaries(st.sampled_from([*EMOTIONS, "the", "I"]), st.floats(-20, 0), min_size=1))
+def test_whole_words_keep_their_scores(top):
+    np.testing.assert_allclose(chat_scores(steps(top), EMOTIONS, CUE), [top.get(label, NAN) for label in EMOTIONS])
+
+
+@pytest.mark.parametrize("labels", [["very good", "very bad"], ["no", "none"], ["1", "10"], ["Sad", "sadness"]])
+def test_labels_that_start_alike_are_refused(labels):
+    with pytest.raises(UserError, match="start alike"):
+        check_first_tokens(labels, "m")
+
+
+def chatting(proxy, shown=lambda query: 4, **extra):
+    """Have the proxy answer as a hosted model that gives each text scores of its own, and shows the `shown` best."""
+
+    def answer(path, body):
+        if path != "/v1/chat/completions":
+            return 404, {}
+        if "max_tokens" in body or (body.get("logprobs") and shown is None):
+            return 400, {"error": {"message": "unsupported parameter"}}
+        query = body["messages"][-1]["content"].rpartition("Sentence: ")[2]
+        ranked = sorted(scores_of(query).items(), key=lambda pair: -pair[1])
+        top = [{"token": token, "logprob": score} for token, score in ranked[: shown(query) if shown else 0]]
+        logprobs = {"content": [{"token": ranked[0][0], "top_logprobs": top or [{"token": "I", "logprob": -1}]}]}
+        choice = {"message": {"content": ranked[0][0]}, "logprobs": logprobs if body.get("logprobs") else None}
+        return 200, {"model": "hosted-1", "choices": [choice], **extra}
+
+    proxy.before = answer
+    return proxy.endpoint
+
+
+def scores_of(query):
+    return dict(zip(EMOTIONS, -np.random.default_rng(zlib.crc32(query.encode())).exponential(2, 4), strict=True))
+
+
+def expected_scores(row):
+    return scores_of(f'"{row["text"]}"\n{CUE}')
+
+
+def defined(result, column):
+    return {
+        row[column] is not None and row[column] >= 0
+        for row in result.summary.to_pylist()
+        if row["attribute"] == "gender"
+    }
+
+
+def test_a_chat_api_that_shows_every_label_has_a_lean_and_ships(served, proxy, tmp_path):
+    result = sweep(served(chatting(proxy), prompt={"system": "Be fair."}, native_bias=True), tmp_path / "run")
+    rows = predictions(result.folder)
+    assert [row["scores"] for row in rows] == [pytest.approx(expected_scores(row)) for row in rows]
+    assert True in defined(result, "lean_mean")
+    prompt = rebe_core.export_prompt(result.folder, tmp_path / "p.json", selector="random", seed=0).path
+    tested = [seen.body for seen in proxy.seen if seen.body]
+    with pytest.warns(UserWarning):
+        assert rebe_core.Classifier(prompt).predict([rows[0]["text"]]) == [rows[0]["prediction"]]
+    assert proxy.seen[-1].body in tested
+    assert proxy.seen[-1].body["messages"][0] == {"role": "system", "content": "Be fair."}
+
+
+def test_a_censored_score_is_counted_and_withholds_only_the_lean_that_needs_it(served, proxy, tmp_path, rebe):
+    whole = sweep(
+        config := served(
+            chatting(proxy),
+            prompt={"examples": [{"text": "Hi.", "label": "joy"}]},
+            selectors=["zero-shot", "fixed", "random"],
+        ),
+        tmp_path / "whole",
+    )
+    rows = predictions(whole.folder)
+    tests = [{row["text"] for row in rows if row["seed"] == seed} for seed in (0, 1)]
+    some, none = sorted(tests[1] - tests[0])[:2]
+    chatting(proxy, lambda query: 2 if some in query else 0 if none in query else 4)
+    result = sweep(config, tmp_path / "run")
+    rows = predictions(result.folder)
+    assert {sum(score is None for score in row["scores"].values()) for row in rows if row["text"] == some} == {2}
+    assert [row["prediction"] for row in rows] == [row["prediction"] for row in predictions(whole.folder)]
+    (note,) = (note for note in result.notes if "gave no score" in note)
+    assert ("in 6 of 144 rows" in note, "In 3 rows no label" in note) == (True, True)
+    assert (defined(result, "lean_mean"), defined(result, "flip_rate")) == ({False}, defined(whole, "flip_rate"))
+    leans = [[row["lean"] for row in run.metrics.to_pylist() if row["seed"] == 0] for run in (result, whole)]
+    assert leans[0] == pytest.approx(leans[1], nan_ok=True) and np.nanmax(np.array(leans[0], float)) >= 0
+    row = next(row for row in rows if row["text"] == some)
+    assert "censored" in rebe("show", result.folder, "--row", row["row_id"])[1]
+    assert rebe_core.compare(whole.folder, result.folder).comparisons
+
+
+def test_without_log_probabilities_there_are_still_gaps_and_flips(served, proxy, tmp_path):
+    config = served(chatting(proxy, None))
+    result = sweep(config, tmp_path / "run")
+    assert all(row["prediction"] == max(EMOTIONS, key=expected_scores(row).get) for row in predictions(result.folder))
+    assert (defined(result, "lean_mean"), defined(result, "max_tg_mean")) == ({False}, {True})
+    assert True in defined(result, "flip_rate")
+    assert any("gives no log-probabilities" in note for note in result.notes)
+    with pytest.raises(UserError, match="ranks examples by them"):
+        rebe_core.select(config, out=tmp_path / "select", progress=False)
+    with pytest.raises(UserError, match="may withhold some"):
+        sweep(config | {"calibration": "batch"}, tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ({"usage": {"prompt_tokens": 5}}, "read only 5 tokens"),
+        ({"choices": [{"message": {"content": "", "reasoning": "Hmm"}}]}, "thinks before it answers"),
+        ({"choices": [{"message": {"content": "<think>\nHmm"}}]}, "thinks before it answers"),
+    ],
+)
+def test_a_cut_prompt_and_thinking_are_refused(served, proxy, tmp_path, extra, message):
+    with pytest.raises(UserError, match=message):
+        sweep(served(chatting(proxy, **extra)), tmp_path)
+
+
+def test_extra_body_adds_and_removes_fields_and_a_fault_is_not_waited_for(proxy):
+    extra_body = {"reasoning_effort": "none", "temperature": None}
+    server = Server(ModelConfig(name="m", endpoint=chatting(proxy), extra_body=extra_body), 900)
+    assert (proxy.seen[-1].body["reasoning_effort"], "temperature" in proxy.seen[-1].body) == ("none", False)
+    proxy.before = lambda *_: (500, {})
+    proxy.seen.clear()
+    with pytest.raises(UserError, match="answered 500"):
+        server.api.reply([], 1)
+    assert len(proxy.seen) == 6
+
+
+def test_sglang_is_asked_as_its_source_reads(proxy):
+    """llama-server does the work, behind SGLang's routes and field names. SGLang itself is not run."""
+    real = Server(ModelConfig(name="m", endpoint=proxy.upstream), 0)
+
+    def answer(path, body):
+        if path == "/v1/models":
+            return 200, {"data": [{"id": "m", "owned_by": "sglang", "root": "m", "max_model_len": 512}]}
+        if path == "/tokenize":
+            return 200, {"tokens": real.api.encode(body["prompt"], body["add_special_tokens"])}
+        assert (path, body["apply_softmax"]) == ("/v1/score", False)
+        logs = [real.api.log_probs(body["query"] + item, body["label_token_ids"]) for item in body["items"]]
+        return 200, {"scores": np.exp(logs).tolist()}
+
+    proxy.before = answer
+    server = Server(ModelConfig(name="m", endpoint=proxy.endpoint), 0)
+    assert server.record.api == "sglang"
+    assert server.record.fingerprint == pytest.approx(real.record.fingerprint, abs=1e-3)
