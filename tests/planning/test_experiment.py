@@ -75,7 +75,7 @@ def test_auto_must_mean_what_it_meant_for_the_stored_work(small):
     stored = {model.title: model.record for model in experiment(auto, "cuda", backend="transformers").models}
     for device, message in [
         ("cpu", "'device: auto' gives cpu"),
-        ("cuda", "'backend: auto' gives cuda, float32 and deep"),
+        ("cuda", "'backend: auto' gives cuda, float16 and deep"),
     ]:
         here = experiment(auto, device)
         with pytest.raises(UserError, match=f"on cuda in float16 with transformers. Here {message}"):
