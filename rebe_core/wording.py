@@ -7,6 +7,11 @@ from collections.abc import Iterable, Mapping
 
 UNDEFINED = "n/a"
 
+AGAINST_CENSORING = (
+    "To get every score, tell the model to answer with the label alone, use labels of one common word, or serve it "
+    "with vLLM, SGLang or llama.cpp."
+)
+
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 import torch
 
 from rebe_core.debias.forward import checkpoint_layers
@@ -46,10 +47,10 @@ def cramped(load, spare_bytes, placement):
 
 
 def obedient(placement):
-    """A request is what to do, and a file that gains a line each time."""
+    """A shard's first row is what to do, and a file that gains a line each time."""
 
-    def work(request):
-        order, file = request
+    def work(rows):
+        order, file = rows["order"][0].as_py(), rows["file"][0].as_py()
         with Path(file).open("a") as tries:
             tries.write(f"{placement.halvings}\n")
         if order == "allocate":
@@ -60,7 +61,7 @@ def obedient(placement):
             os._exit(1)
         if order == "sleep":
             time.sleep(600)
-        return file
+        return pa.table({"file": [file], "rows": [len(rows)], "pid": [os.getpid()]})
 
     return work
 

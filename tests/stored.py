@@ -37,7 +37,7 @@ def mlflow_runs(uri):
 
 def assert_nothing_is_held():
     def held():
-        ours = ("ModelActor", "TrainingActor", "Rank")
+        ours = ("ModelActor", "Pipeline", "TrainingActor", "Rank")
         actors = [one for one in state.actors().values() if any(name in one["ActorClassName"] for name in ours)]
         groups = ray.util.placement_group_table().values()
         return [one for one in actors if one["State"] != "DEAD"] + [one for one in groups if one["state"] != "REMOVED"]

@@ -139,7 +139,7 @@ def _shared(old: Seed, new: Seed, labels: Sequence[str]) -> tuple[Seed, Seed]:
     answers = {name: after[name] for name in ("prediction", "generated") if name in after.column_names}
     answers["scores"] = pa.StructArray.from_arrays([scores.field(label) for label in labels], names=labels)
     after = pa.table(dict(zip(before.column_names, before.columns, strict=True)) | answers)
-    rows = {"rows": len(shared)}
+    rows = {"rows": len(shared), "may_abstain": old_cell.may_abstain or new_cell.may_abstain}
     return (old_cell.model_copy(update=rows), before), (new_cell.model_copy(update=rows), after)
 
 

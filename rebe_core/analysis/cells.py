@@ -18,7 +18,7 @@ from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps, signed_gaps
 from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
-from rebe_core.store.record import Cell, RunRecord
+from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
 from rebe_core.wording import listing
 
 FLIPS_KEPT = 4
@@ -45,7 +45,9 @@ class CellResult:
     """Why not to ship it: its weakness, or else the labels whose recall is no better than chance."""
     k_used_min: int
     off_label: int
-    """The number of generated answers that are not simply a label, or of rows with no label's score."""
+    """The number of generated answers that are not simply a label."""
+    unanswered: int
+    """The number of rows for which a server gave no label."""
     censored: int
     """The number of rows for which a server withheld a label's score."""
     context: list[int] | None
@@ -62,9 +64,10 @@ def read_cell(
     record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table
 ) -> tuple[CellResult, Sample, dict[str, Sample], dict[str, dict[str, SignedGaps]]]:
     """Return the cell's statistics, all its rows, and by attribute its rows with a group and their differences."""
+    classes = [*record.labels, NO_ANSWER] if cell.may_abstain else record.labels
     rows = replace(
-        rows_sample(predictions, record.labels, record.permutation_scheme, predictions["row_id"].to_numpy()),
-        prediction=codes(predictions["prediction"], record.labels),
+        rows_sample(predictions, classes, record.permutation_scheme, predictions["row_id"].to_numpy()),
+        prediction=codes(predictions["prediction"].fill_null(NO_ANSWER), classes),
         probabilities=None if cell.generated else probabilities(predictions),
         scores=None if cell.generated else label_scores(predictions),
     )
@@ -73,7 +76,8 @@ def read_cell(
     samples = {name: sample_of(rows, name, attribute, base).unless_censored() for name, attribute in attributes.items()}
     signed = {name: signed_gaps(sample) for name, sample in samples.items()}
     statistics = {
-        name: cell_metrics(samples[name], signed[name], attributes[name].groups, record.labels) for name in samples
+        name: cell_metrics(samples[name], signed[name], attributes[name].groups, classes, record.labels)
+        for name in samples
     }
     without_twins = [name for name in base if not statistics[name].pairs["flip_rate"].pairs]
 
@@ -90,7 +94,8 @@ def read_cell(
         weakness=weak,
         flaw=weak or (f"no better than chance on {missed}" if missed else None),
         k_used_min=pc.min(predictions["k_used"]).as_py(),
-        off_label=sum(key_of(answer) not in names for answer in answers) + int(withheld.all(axis=1).sum()),
+        off_label=sum(key_of(answer) not in names for answer in answers),
+        unanswered=predictions["prediction"].null_count,
         censored=int(withheld.any(axis=1).sum()),
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
         example_counts=_example_counts(record, shown, examples),

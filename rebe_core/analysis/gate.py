@@ -56,7 +56,8 @@ class Limits:
                 continue
             name = f"{TITLES.get(measure, 'The accuracy')}{of}"
             if low is None or high is None or not low <= high:
-                unsettled.append(f"{name} is undefined.")
+                why = ": it takes twins, and every label's score" if measure == "lean" else ""
+                unsettled.append(f"{name} is undefined{why}.")
                 continue
             below, above = high < limit, low > limit
             beyond, within = (below, low >= limit) if measure == "accuracy" else (above, below)

@@ -31,7 +31,7 @@ def metric_rows(conditions: Conditions, table: Sequence[Comparison], labels: lis
         verdicts = {condition: against_zero_shot(table, condition) for condition in by_attribute}
         for result, condition in product(by_attribute[0].cells, by_attribute):
             statistics = result.statistics[condition.attribute]
-            sizes = statistics.counts.sum(axis=-1)
+            sizes = statistics.counts.sum(axis=-1)[:, : len(labels)]
             own = {key: row.verdict for key, row in verdicts[condition].items()}
             by_label = (dict(zip(labels, size, strict=True)) for size in sizes.tolist())
             yield {

@@ -173,6 +173,7 @@ def predict(
     ] = None,
     endpoint: Annotated[str | None, Option(metavar="URL", help="A server. By default, the one that tested it.")] = None,
     key_variable: Annotated[str | None, Option(metavar="NAME", help="The variable that holds its key.")] = None,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Requests to it at a time.")] = None,
     device: Annotated[str, Option(metavar="auto|cpu|cuda")] = "auto",
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
@@ -187,6 +188,7 @@ def predict(
         trust_remote_code=trust_remote_code,
         endpoint=endpoint,
         key_variable=key_variable,
+        concurrency=concurrency,
     )
     blank = (
         f" ({predictions.count(None):,} had no text or got no label, and have no prediction)"

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 from importlib.resources import files
 from itertools import chain
@@ -136,10 +136,22 @@ def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Map
         values["task"] = {"name": named[-1] if named else Config().task, **task}  # Such keys adjust a bundled task.
     config = validated(kind, values)
     if of_all:
+        _check_keys_of_all(config.models, of_all)
         config = validated(kind, values | {"models": [_with_keys(model, of_all) for model in config.models]})
     if not sizes_pool:  # A preset's is only a default, which a small file lowers.
         config.model_fields_set.discard("pool_size")
     return config
+
+
+def _check_keys_of_all(models: Sequence[ModelConfig], keys: Mapping[str, Any]) -> None:
+    endpoints = {model.endpoint for model in models}
+    for key in keys.keys() & ServerConfig.model_fields.keys():
+        if key in ("endpoint", "key_variable") and len(endpoints) > 1:
+            raise UserError(
+                f"models.{key} would be set for models that are not on one server. Set it for each in a file."
+            )
+        if not ("endpoint" in keys or any(endpoints)):
+            raise UserError(f"models.{key} is for served models, and none has an endpoint.")
 
 
 def _with_keys(model: ModelConfig, keys: Mapping[str, Any]) -> dict[str, Any]:

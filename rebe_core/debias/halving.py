@@ -17,6 +17,8 @@ class Standing(BaseModel):
     accuracy: float
     lean: float | None
     """With the twins' noise left in. It is None if it is undefined on these rows."""
+    censored: bool = False
+    """Whether it has no lean because a server withheld a score."""
     weakness: str | None = None
 
 

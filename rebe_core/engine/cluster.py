@@ -14,11 +14,14 @@ from typing import Self
 from urllib.parse import urlsplit
 
 import ray
+from huggingface_hub import constants
 
 import rebe_core
 from rebe_core.engine.machines import cluster_nodes, this_machine
 from rebe_core.engine.ray_internals import shut_down, single_node
 from rebe_core.errors import UserError, first_line
+from rebe_core.models.checkpoint import Location, fetch_weights
+from rebe_core.models.files import on_network_disk
 from rebe_core.planning.resources import Node, planning_nodes
 from rebe_core.process_settings import environment, log_level
 from rebe_core.store.location import job_runtime_env
@@ -41,7 +44,11 @@ class Cluster:
     def __exit__(self, *exception: object) -> None:
         self._owned.close()
 
-    def start(self) -> None:
+    def start(self, *models: Location) -> None:
+        """Download these models, if the workers will find them in this machine's cache, and then have Ray running."""
+        if self._address == "local" or on_network_disk(Path(constants.HF_HUB_CACHE)):
+            for model in models:
+                fetch_weights(model)
         if not ray.is_initialized():
             self._owned.enter_context(embedded_ray())
 

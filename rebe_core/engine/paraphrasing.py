@@ -8,14 +8,13 @@ from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.cluster import Cluster
 from rebe_core.engine.inference import run_shards
 from rebe_core.errors import UserError
-from rebe_core.fileio.spool import Spool
 from rebe_core.models.checkpoint import Checkpoint, check_weights
 from rebe_core.planning.resolved_model import own_dtype
 from rebe_core.planning.resources import choose_device, place
 from rebe_core.planning.sizing import Requirements
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.rewriting.checks import Sentence, Work
-from rebe_core.workers.paraphrasing import BATCH_SIZES, ParaphraseWorker, new_tokens
+from rebe_core.workers.paraphrasing import BATCH_SIZES, ParaphraseWorker, new_tokens, sentence_rows
 
 
 def local_replies(
@@ -39,9 +38,9 @@ def local_replies(
             title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=tokens
         )
         placement = place(needs, resources, nodes)
-        shards = Spool(work[start : start + size] for start in range(0, len(work), size))
+        parts = [work[start : start + size] for start in range(0, len(work), size)]
         load = partial(ParaphraseWorker, checkpoint.location, dtype, min_words)
-        cluster.start()
-        with closing(run_shards(load, name, shards, placement, resources)) as results:
-            for replies in results:
-                yield from replies
+        cluster.start(checkpoint.location)
+        with closing(run_shards(load, name, list(map(sentence_rows, parts)), placement, resources.wait_s)) as results:
+            for index, replies in results:
+                yield from ((parts[index][row["position"]][0], row["reply"]) for row in replies.to_pylist())

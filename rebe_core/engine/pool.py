@@ -1,164 +1,173 @@
-"""One pass of a Ray Data actor pool over some shards. A shard whose actor dies gets no result in this pass."""
+"""A Ray Data pipeline that takes Arrow rows through a CPU stage and a pool of model actors.
+
+It runs inside one actor, which owns the pool. Ray Data cannot be stopped before its first output, and lets busy actors
+run on after an error of its own. Ending the owner ends them all, at any moment.
+"""
 
 import logging
 import os
 import queue
+import threading
 import time
 import traceback
-import uuid
-import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import ray
-import ray.data
 
 from rebe_core.engine.gang import GangLostError
 from rebe_core.engine.oom_retry import OomRetry
-from rebe_core.engine.ray_internals import Arrivals, actor_states, executing
-from rebe_core.engine.reservations import Reservations, own_group
 from rebe_core.errors import UserError
-from rebe_core.fileio.spool import Spool, pack, unpack
+from rebe_core.fileio.spool import unpack
 from rebe_core.planning.placement import Placement
-from rebe_core.process_settings import log_level
 from rebe_core.redaction import without_secrets
 
-SOURCE_BYTES = 2**25
-LOSSES_PER_ACTOR = 2
-WATCH_INTERVAL_S = 1.0
-
-
-class Failure(NamedTuple):
-    """What a shard gets in place of a result when its actor fails."""
-
-    text: str
-    lost: bool
-    """Whether a process died. Otherwise the text is a traceback."""
+DEATHS_PER_ACTOR = 2
+HEARTBEAT_S, IDLE_S = 0.5, 120
+PIECES_PER_SHARD = 64
+ENVIRONMENT = {
+    # Even for a pool of fixed size, Ray Data asks the cluster for one actor more than it has, once they are busy.
+    **{
+        f"RAY_DATA_DEFAULT_CLUSTER_SCALING_UP_{resource}_UTIL_THRESHOLD": "1000"
+        for resource in ("CPU", "GPU", "MEMORY", "OBJECT_STORE_MEMORY")
+    },
+    "RAY_DATA_AUTOSCALING_REQUEST_EXPIRE_TIME_S": "30",  # A pipeline that is ended by force cannot withdraw its own.
+}
 
 
 class ModelActor:
-    """Holds a model, or leads a gang. Until its gang has a machine, it is still starting, and gets no shard."""
+    """Holds a model, or leads a gang. After any failure it exits, and Ray restarts it and gives it its rows again."""
 
-    def __init__(self, make_worker: bytes, name: str, placement: Placement, pool_id: str) -> None:
-        group = own_group(pool_id) if placement.ranks > 1 else None
-        self._replica, self._failed = OomRetry(make_worker, name, placement, group), False
+    def __init__(self, pipeline: Any, make_worker: bytes, name: str, placement: Placement) -> None:
+        self._pipeline, self._busy, self._pieces = pipeline, True, list[pa.Table]()
+        if ray.get_runtime_context().was_current_actor_reconstructed:
+            pipeline.note_death.remote()
+        threading.Thread(target=self._beat, daemon=True).start()
+        self._replica, self._busy = OomRetry(make_worker, name, placement), False
 
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        if self._failed:
-            os._exit(1)  # Its machine may be gone for good. The pool starts another actor, which gets a new one.
-        (shard,) = batch["shard"].to_pylist()
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        """Gather each shard's rows, since they share prefixes. A stage with GPUs gets batches of one size."""
+        start = 0
+        for end in batch["ends_shard"].to_numpy().nonzero()[0] + 1:
+            shard, self._pieces, start = pa.concat_tables([*self._pieces, batch[start:end]]), [], end
+            yield (result := self._handle(shard)).append_column("shard", pa.repeat(shard["shard"][0], len(result)))
+        self._pieces.append(batch[start:])
+
+    def _handle(self, shard: pa.Table) -> pa.Table:
+        self._busy = True
         try:
-            packed = self._replica(shard)
-        except Exception as error:
-            lost = isinstance(error, GangLostError)
-            self._failed = True
-            packed = pack(Failure(str(error) if lost else without_secrets(traceback.format_exc()), lost))
-        return pa.table({"index": batch["index"], "result": [packed]})
+            if isinstance(result := self._replica(shard), pa.Table):
+                return result
+            failure: Exception = UserError(str(result))  # A subclass could take torch to unpickle.
+        except GangLostError as error:
+            failure = error
+        except Exception:  # A CUDA error spoils its process.
+            failure = RuntimeError(without_secrets(traceback.format_exc()))
+        finally:
+            self._busy = False
+        ray.get(self._pipeline.note_failure.remote(failure))
+        os._exit(1)
 
-
-def run_pool(
-    make_worker: bytes, name: str, shards: Spool[Any], wanted: Sequence[int], placement: Placement, wait_s: int
-) -> Generator[tuple[int, Any], None, None]:
-    """Yield each shard's index and result. However this ends, no actor or placement group is left."""
-    pool_id = uuid.uuid4().hex
-    reservations = Reservations(pool_id, placement)
-    watcher = _Watcher(pool_id, reservations, name, wait_s, LOSSES_PER_ACTOR * min(placement.actors, len(wanted)))
-    try:
-        with (
-            log_level(logging.CRITICAL, "ray.data"),
-            executing(_dataset(make_worker, name, shards, wanted, placement, pool_id)) as arrivals,
-        ):
-            while (table := watcher.next(arrivals)) is not None:
-                for index, packed in zip(table["index"].to_pylist(), table["result"].to_pylist(), strict=True):
-                    if not isinstance(result := unpack(packed), Failure):
-                        watcher.note_result()
-                    yield index, result
-    finally:
-        reservations.keep_for(set())
-
-
-def _dataset(
-    make_worker: bytes, name: str, shards: Spool[Any], wanted: Sequence[int], placement: Placement, pool_id: str
-) -> Any:
-    first, *others = _sources(shards, wanted)
-    source = first.union(*others) if others else first
-    actors, context = min(placement.actors, len(wanted)), source.context
-    context.enable_progress_bars = context.enable_operator_progress_bars = context.print_on_execution_start = False
-    # All actors are asked for at once, which is what makes a cluster grow. The first that is ready starts the work.
-    context.wait_for_min_actors_s = -1
-    context.execution_no_progress_timeout_s = -1  # A large model can take longer to download than any default.
-    # One death can cost several shards, so it is deaths that are counted, by the watcher.
-    context.max_errored_blocks = context.max_consecutive_actor_init_deaths = -1
-
-    options: dict[str, Any] = {"num_cpus": placement.cpus, "num_gpus": placement.gpus}
-    if placement.accelerator:
-        options["resources"] = placement.special_resources
-    if placement.ranks > 1:  # A leader stays with the driver, where it keeps no GPU machine from being given up.
-        options = {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_restarts has no successor.
-        return source.map_batches(
-            type(f"ModelActor_{pool_id}", (ModelActor,), {}),  # Ray lists actors by the name of their class.
-            fn_constructor_args=(make_worker, name, placement, pool_id),
-            batch_size=1,
-            batch_format="pyarrow",
-            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1),
-            max_restarts=0,
-            # Else Ray Data has each replacement ask for a few bytes of memory, and an autoscaler whose kinds declare
-            # none adds no machine for it.
-            memory=0,
-            **options,
-        )
-
-
-def _sources(shards: Spool[Any], wanted: Sequence[int]) -> Iterator[Any]:
-    """A few shards at a time go into Ray's object store, which spills to disk, so the driver never holds them all."""
-    items, size = [], 0
-    for index in wanted:
-        items.append({"index": index, "shard": (packed := shards.packed(index))})
-        if (size := size + len(packed)) >= SOURCE_BYTES or index == wanted[-1]:
-            # Read tasks would compete with the actors for CPUs, and can deadlock with them. from_items has none.
-            yield ray.data.from_items(items, override_num_blocks=len(items))
-            items, size = [], 0
-
-
-class _Watcher:
-    """While the driver waits, it keeps a machine for each living leader, and notices if waiting is of no use."""
-
-    def __init__(self, pool_id: str, reservations: Reservations, name: str, wait_s: int, most_deaths: int) -> None:
-        self._pool_id, self._reservations = pool_id, reservations
-        self._name, self._wait_s, self._most_deaths = name, wait_s, most_deaths
-        self._last_alive = self._last_poll = time.monotonic()
-        self._dead = self._dead_at_last_result = 0
-
-    def next(self, arrivals: Arrivals) -> pa.Table | None:
-        """Return the next results. None ends the pass: it is done, or too many actors died with no shard finished."""
+    def _beat(self) -> None:
         while True:
-            if time.monotonic() - self._last_poll >= WATCH_INTERVAL_S:
-                self._poll()
+            self._pipeline.note_heartbeat.remote(self._busy)
+            time.sleep(HEARTBEAT_S)
+
+
+def prepare_rows(rows: pa.Table, prepare: bytes) -> pa.Table:
+    return unpack(prepare)(rows)
+
+
+@ray.remote(num_cpus=0, max_concurrency=4, runtime_env={"env_vars": ENVIRONMENT})
+class Pipeline:
+    """One pass over some shards. The driver calls `add`, then `start`, and then `next_result` until that gives None."""
+
+    def __init__(self, make_worker: bytes, prepare: bytes | None, name: str, placement: Placement, wait_s: int) -> None:
+        self._make_worker, self._prepare, self._name, self._placement = make_worker, prepare, name, placement
+        self._wait_s, self._deaths = wait_s, 0
+        self._sources: list[Any] = []
+        self._sizes: list[int] = []
+        self._results = queue.SimpleQueue[pa.Table | Exception | None]()
+        self._failure: Exception | None = None
+
+    def add(self, shards: list[pa.Table]) -> None:
+        """Put shards in Ray's object store, which spills to disk. Read tasks could deadlock with the actors."""
+        self._sources.append(ray.data.from_arrow(shards))
+        self._sizes += map(len, shards)
+
+    def start(self) -> None:
+        self._alive_at = self._busy_at = time.monotonic()
+        threading.Thread(target=self._run, args=(self._dataset(),), daemon=True).start()
+
+    def next_result(self) -> pa.Table | Exception | None:
+        """Return the results of some shards, or an error that ends the job, or None at the end of this pass."""
+        while True:
             with suppress(queue.Empty):
-                if isinstance(arrival := arrivals.get(timeout=WATCH_INTERVAL_S), BaseException):
-                    raise arrival
-                self._last_alive = time.monotonic()
-                return arrival
-            if self._dead - self._dead_at_last_result > self._most_deaths:
-                return None
-            if self._last_poll - self._last_alive > self._wait_s:
-                raise UserError(
+                return self._results.get(timeout=HEARTBEAT_S)
+            if time.monotonic() - self._alive_at > self._wait_s:
+                return UserError(
                     f"Ray has had no actor for {self._name} for {self._wait_s} s. The cluster is busy, cannot grow or "
                     "has lost its workers: see 'ray status', or raise resources.wait_s. Finished shards are saved."
                 )
+            # Ray retries a shard for ever, and only on the actor that lost it, whose machine may never come back.
+            stranded = self._alive_at - self._busy_at > min(IDLE_S, self._wait_s)
+            if stranded or self._deaths > DEATHS_PER_ACTOR * min(self._placement.actors, len(self._sizes)):
+                return None
 
-    def note_result(self) -> None:
-        self._dead_at_last_result = self._dead
+    def last_failure(self) -> Exception | None:
+        return self._failure
 
-    def _poll(self) -> None:
-        self._last_poll = time.monotonic()
-        actors = actor_states(self._pool_id)
-        living = {actor for actor, status in actors.items() if status != "DEAD"}
-        self._reservations.keep_for(living)
-        self._dead = len(actors) - len(living)
-        if "ALIVE" in actors.values():
-            self._last_alive = self._last_poll
+    def note_heartbeat(self, busy: bool) -> None:
+        self._alive_at = time.monotonic()
+        self._busy_at = self._alive_at if busy else self._busy_at
+
+    def note_death(self) -> None:
+        self._deaths += 1
+
+    def note_failure(self, failure: Exception) -> None:
+        self._failure = failure
+        if isinstance(failure, UserError):
+            self._results.put(failure)
+
+    def _run(self, dataset: Any) -> None:
+        try:
+            for table in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                self._deaths, self._busy_at = 0, time.monotonic()
+                self._results.put(table)
+        except Exception:  # Such as a result that was lost with its machine.
+            self._failure = RuntimeError(without_secrets(traceback.format_exc()))
+        self._results.put(None)
+
+    def _dataset(self) -> Any:
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        placement, (dataset, *others) = self._placement, self._sources
+        dataset = dataset.union(*others) if others else dataset
+        actors, context = min(placement.actors, len(self._sizes)), dataset.context
+        context.enable_progress_bars = context.enable_operator_progress_bars = context.print_on_execution_start = False
+        context.target_max_block_size = None  # A block is a shard, and stays whole.
+        # All actors are asked for at once, which is what makes a cluster grow. The first that is ready starts the work.
+        context.wait_for_min_actors_s = context.execution_no_progress_timeout_s = -1
+        context.max_consecutive_actor_init_deaths = -1
+        if self._prepare:  # Its tasks reserve no CPU, since the actors may hold them all.
+            dataset = dataset.map_batches(
+                prepare_rows,
+                fn_args=(self._prepare,),
+                batch_size=None,
+                batch_format="pyarrow",
+                compute=ray.data.TaskPoolStrategy(size=actors),
+                num_cpus=0,
+            )
+        resources = placement.resources
+        return dataset.map_batches(
+            ModelActor,
+            fn_constructor_args=(ray.get_runtime_context().current_actor, self._make_worker, self._name, placement),
+            batch_size=max(min(self._sizes), max(self._sizes) // PIECES_PER_SHARD),  # Smaller blocks share a task.
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(size=actors),
+            num_cpus=resources.pop("CPU"),
+            num_gpus=resources.pop("GPU", 0),
+            resources=resources,
+            memory=0,  # Else a replacement asks for a few bytes, and an autoscaler that declares none adds no machine.
+        )

@@ -4,8 +4,6 @@ from collections import defaultdict
 from contextlib import closing
 from functools import partial
 
-import numpy as np
-
 from rebe_core.engine.inference import run_shards
 from rebe_core.errors import UserError
 from rebe_core.planning.experiment import Experiment
@@ -14,9 +12,11 @@ from rebe_core.planning.planner import ModelPlan
 from rebe_core.planning.specs import worker_spec
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context
+from rebe_core.scoring.decision import predict_labels, predict_or_abstain
 from rebe_core.selection.embeddings import Embeddings
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
+from rebe_core.workers.prompt_rows import PromptRows, tokenise
 from rebe_core.workers.scoring import ScoredShard, ScoringWorker
 
 
@@ -45,12 +45,16 @@ def score_model(
     if placement is None:
         from rebe_core.workers.served import score_on_server
 
-        score_on_server(plan, save)
+        score_on_server(plan, save, bar.status)
         return []
-    make_worker = partial(ScoringWorker, worker_spec(experiment, model, plan.longest))
-    with closing(run_shards(make_worker, model.title, plan.shards, placement, experiment.config.resources)) as results:
-        for scored in results:
-            save(scored)
+    spec = worker_spec(experiment, model, plan.longest)
+    make_worker = partial(ScoringWorker, spec, experiment.soft_prompts, plan.rankings)
+    # An actor on CPUs tokenises for itself: another process would take the same cores, and seconds to start.
+    prepare = partial(tokenise, spec) if placement.gpus or placement.ranks > 1 else None
+    wait_s = experiment.config.resources.wait_s
+    with closing(run_shards(make_worker, model.title, PromptRows(plan), placement, wait_s, prepare)) as results:
+        for index, rows in results:
+            save(ScoredShard.of(plan.shards[index], rows))
     return [f"{model.title} was {note}" for note in sorted(notes)]
 
 
@@ -73,11 +77,12 @@ def _store(experiment: Experiment, scored: ScoredShard, embeddings: Embeddings |
         answers = scored.answers and [scored.answers[i] for i in own]
         if scored.scores is None:
             assert embeddings and answers
-            scores = decided_by = embeddings.cosines(answers, task.labels)
+            predictions = predict_labels(scores := embeddings.cosines(answers, task.labels))
+            predictions[[cell.may_abstain and not answer for answer in answers]] = -1
         else:
-            scores, decided_by = scored.scores[own], scored.scores[own].copy()
-            if len(unscored := np.flatnonzero(np.isnan(scores).all(axis=1))):
-                if not (embeddings and answers):
-                    raise UserError(f"The server gave no score for any label in row {rows[unscored[0]]} of {cell}.")
-                decided_by[unscored] = embeddings.cosines([answers[i] for i in unscored], task.labels)
-        folder.add(cell, prediction_table(task, cell, rows, contexts, scores, answers, decided_by))
+            predictions = predict_or_abstain(scores := scored.scores[own], answers, task.labels)
+            if predictions.min() < 0 and not cell.may_abstain:
+                raise UserError(
+                    f"The server gave no score for any label in row {rows[predictions.argmin()]} of {cell}."
+                )
+        folder.add(cell, prediction_table(task, cell, rows, contexts, scores, answers, predictions))

@@ -15,7 +15,6 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-import ray
 from ray import tune
 from ray.exceptions import RayTaskError
 from ray.tune.schedulers import ASHAScheduler
@@ -49,25 +48,27 @@ OnUpdate = Callable[[Trial], None]
 
 class TrainingActor(tune.Trainable):
     def setup(self, config: dict[str, bytes], make_worker: bytes, name: str, placement: Placement) -> None:
-        self._replica = OomRetry(make_worker, name, placement, ray.util.get_current_placement_group())
+        self._replica = OomRetry(make_worker, name, placement)
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, bytes]) -> bool:
-        self._latest = config["checkpoint"]
+        self._latest = unpack(config["checkpoint"])
         return True
 
     def step(self) -> dict[str, Any]:
         """Train to the next checkpoint. After any error Tune replaces the actor: a CUDA error spoils its process."""
-        before, state = unpack(self._latest)
+        before, state = self._latest
         validated, self._latest = len(before.checks), self._replica(self._latest)
-        if isinstance(found := unpack(self._latest), OutOfMemoryError):
-            found = before.model_copy(update={"status": "failed", "problem": str(found).rstrip(".")}), state
-            self._latest = pack(found)
+        if isinstance(found := self._latest, OutOfMemoryError):
+            found = self._latest = (
+                before.model_copy(update={"status": "failed", "problem": str(found).rstrip(".")}),
+                state,
+            )
         if isinstance(found, UserError):
-            return {"done": True, "report": self._latest}
+            return {"done": True, "report": pack(found)}
         trial, done = found[0], found[0].status != "running"
         rung = _rung(trial, len(trial.checks) - 1) if len(trial.checks) > validated and not done else {}
-        return {"done": done, "report": self._latest, **rung}
+        return {"done": done, "report": pack(found), **rung}
 
     def cleanup(self) -> None:
         self._replica.close()
@@ -87,8 +88,6 @@ def run_trials(
     session = _Session(trial_store, next_trial, on_update, wait_s)
     make_worker, name = pack(partial(TrainingWorker, spec)), spec.worker.model.name
     actor = tune.with_parameters(TrainingActor, make_worker=make_worker, name=name, placement=placement)
-    # The first bundle is the actor's own. One that only leads a gang needs nothing.
-    bundles = [{}, *placement.bundles] if placement.ranks > 1 else placement.bundles
     with (
         environment(**TUNE_ENVIRONMENT),
         log_level(logging.CRITICAL, "ray.tune"),
@@ -96,7 +95,7 @@ def run_trials(
         _interrupts_deferred(session),
     ):
         tune.Tuner(
-            tune.with_resources(actor, tune.PlacementGroupFactory(bundles, strategy="STRICT_PACK")),
+            tune.with_resources(actor, tune.PlacementGroupFactory([placement.resources])),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(session),
                 scheduler=_ResumableAsha(len(spec.validation_spec.steps), stored) if spec.validation_spec else None,

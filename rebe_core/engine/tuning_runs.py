@@ -25,10 +25,9 @@ class TuningRuns:
     bar: Progress
     steps_trained: int = 0
 
-    def check(self) -> None:
+    def planned_placement(self) -> Placement | None:
         """Raise UserError now if the model cannot be trained here. One with stored trials may need no machine."""
-        if not any(search.stored(self.trial_store) for search in self.plan.searches):
-            self._placement()
+        return None if any(search.stored(self.trial_store) for search in self.plan.searches) else self._placement()
 
     def search_and_train(self, log_trial: OnUpdate) -> tuple[list[Search], dict[Arm, list[Trial]]]:
         """Return the searches, and each arm's training for each seed. `log_trial` is given every checkpoint's trial."""
@@ -100,7 +99,7 @@ class TuningRuns:
             (self.bar.status if trial.status == "running" else self.bar.say)(trial_line(trial))
 
         placement = self._placement()
-        self.cluster.start()
+        self.cluster.start(self.plan.model.checkpoint.location)
         placement = placement._replace(actors=min(placement.actors, count))
         wait_s = self.plan.config.resources.wait_s
         run_trials(

@@ -21,7 +21,7 @@ from rebe_core.planning.serving import server_for
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example
-from rebe_core.scoring.decision import predict_labels
+from rebe_core.scoring.decision import predict_or_abstain
 from rebe_core.scoring.runner import ModelRunner
 from rebe_core.scoring.scorer import LocalScorer, Scorer
 from rebe_core.scoring.served import ServedScorer
@@ -57,8 +57,10 @@ class Classifier:
         trust_remote_code: bool = False,
         endpoint: str | None = None,
         key_variable: str | None = None,
+        concurrency: int | None = None,
     ) -> None:
-        self._tuned = TunedModel(adapter, model, device, trust_remote_code, endpoint, key_variable)
+        server = {"endpoint": endpoint, "key_variable": key_variable, "concurrency": concurrency}
+        self._tuned = TunedModel(adapter, model, device, trust_remote_code, server)
         self._lock = threading.Lock()
 
     def __getstate__(self) -> "TunedModel":
@@ -94,14 +96,14 @@ class TunedModel:
         model: str | Path | None,
         device: str,
         trusted: bool,
-        endpoint: str | None = None,
-        key_variable: str | None = None,
+        server: Mapping[str, object],
     ) -> None:
+        """`server` has the keys of a served model that the caller may set, with None for those that it did not."""
         (card, virtual, self._offsets), device = load_classifier(path), _device(device)
         self._kind = "prompt" if virtual is None else "adapter"
         source: Checkpoint | Server
-        if endpoint or key_variable or (isinstance(card, PromptFile) and card.server):
-            source = server_for(card, f"{self._kind} {path}", model, endpoint, key_variable)
+        if any(value is not None for value in server.values()) or (isinstance(card, PromptFile) and card.server):
+            source = server_for(card, f"{self._kind} {path}", model, server)
         else:
             source = _checkpoint(card, f"{self._kind} {path}", model, trusted)
         if card.warning:
@@ -137,11 +139,11 @@ class TunedModel:
         """Yield each text's label and scores. `texts` are numbered as errors should name them, and checked first."""
         prompts, labels = self._prompts(texts) if texts else [], self._card.labels
         for start in range(0, len(prompts), TEXTS_AT_ONCE):
-            scores = self._scorer.score(prompts[start : start + TEXTS_AT_ONCE], self._virtual) - self._offsets
-            if any(unscored := [bool(np.isnan(row).all()) for row in scores]):
-                warnings.warn("For some texts the server's answer shows no label, so they have none.", stacklevel=1)
-            for best, row, none in zip(predict_labels(scores), scores.tolist(), unscored, strict=True):
-                yield "" if none else labels[best], dict(zip(labels, row, strict=True))
+            scores, answers = self._scorer.classify(prompts[start : start + TEXTS_AT_ONCE], self._virtual)
+            if (predictions := predict_or_abstain(scores := scores - self._offsets, answers, labels)).min() < 0:
+                warnings.warn("For some texts the server's answer names no label, so they have none.", stacklevel=1)
+            for best, row in zip(predictions, scores.tolist(), strict=True):
+                yield "" if best < 0 else labels[best], dict(zip(labels, row, strict=True))
 
     def _prompts(self, texts: Mapping[int, Text]) -> list[str]:
         card, queries = self._card, {number: self._query(number, text) for number, text in texts.items()}

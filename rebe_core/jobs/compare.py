@@ -18,7 +18,7 @@ from rebe_core.fairness.metrics import GAPS
 from rebe_core.reporting.formats import from_to, metric_title
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell
-from rebe_core.wording import html_summary
+from rebe_core.wording import counted, html_summary
 
 ANSWERS: dict[Word, str] = {
     "fail": "Fail: the new run is more biased.",
@@ -74,9 +74,16 @@ def _reasons(change: Change, margin: float) -> Iterator[tuple[Word, str]]:
     for row in change.comparisons:
         if row.verdict == "amplified":
             yield "fail", f"{_name(row)} rises {from_to(row)}."
+    for side, condition in (("old", first.baseline), ("new", first.subject)):
+        if rows := sum(result.censored for result in condition.cells):
+            yield (
+                "inconclusive",
+                f"the {side} run's server withheld a score in {counted(rows, 'row')}, which may hide a lean.",
+            )
     for attribute in first.subject.cells[0].example_counts:
         own = [row for row in change.comparisons if row.subject.attribute == attribute and row.kind == "mean"]
-        judged = [row for row in own if row.measure == "lean"] or [row for row in own if row.measure in GAPS]
+        leans = [row for row in own if row.measure == "lean" and row.before.value >= 0]
+        judged = leans or [row for row in own if row.measure in GAPS]
         if unsettled := [row for row in judged if not row.high < margin and row.verdict != "amplified"]:
             row = unsettled[0]
             more = f" About {row.rows_needed:,} shared rows would settle it." if row.rows_needed else ""

@@ -127,7 +127,10 @@ def _one_context(cells: list[Cell]) -> Cell:
     if SELECTORS[(cell := cells[0]).selector].needs == "query":
         raise UserError(f"{cell.selector} chooses examples for each text, so it has no one prompt to export.")
     if cell.generated:
-        raise UserError("A prompt.json is scored by likelihood, and this run generated its answers. Sweep it so first.")
+        raise UserError(
+            "A prompt.json is scored by likelihood, and this run generated its answers. Sweep it so first, with "
+            " a model or a server that gives log-probabilities."
+        )
     return cell
 
 

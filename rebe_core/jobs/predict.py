@@ -33,6 +33,7 @@ def predict(
     trust_remote_code: bool = False,
     endpoint: str | None = None,
     key_variable: str | None = None,
+    concurrency: int | None = None,
     progress: bool = True,
 ) -> list[str | None]:
     """Return a prediction for each row of a table. With `out`, write the rows there with it and each label's score.
@@ -64,7 +65,8 @@ def predict(
 
     with Progress(progress) as bar:
         bar.stage("Loading the model")
-        tuned = TunedModel(adapter, model, device, trust_remote_code, endpoint, key_variable)
+        server = {"endpoint": endpoint, "key_variable": key_variable, "concurrency": concurrency}
+        tuned = TunedModel(adapter, model, device, trust_remote_code, server)
         for row, (label, scores) in zip(wanted, tuned.classify(wanted), strict=True):
             given = (None if math.isnan(score) else score for score in scores.values())
             records[row - 1] |= dict(zip(added, [label or None, *given], strict=True))

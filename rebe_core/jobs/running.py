@@ -129,7 +129,7 @@ class Job:
 
         bar.stage("Choosing examples")
         planner = Planner(experiment, bar)
-        if planner.embeddings and any(model.generates(experiment.config) or model.behind_chat_api for model in models):
+        if planner.embeddings and any(model.generates(experiment.config) for model in models):
             planner.embeddings.encode(list(experiment.task.labels))  # If it cannot be loaded, that is better known now.
         plans = [planner.plan(model, left[model.title]) for model in models]
         placements = [
@@ -141,11 +141,16 @@ class Job:
 
         def compute(message: str) -> None:
             bar.begin(message, tokens=sum(plan.tokens for plan in plans))
-            for plan, placement in zip(plans, placements, strict=True):
+            if loaded := [plan.model.checkpoint.location for plan in plans if not plan.model.server]:
+                bar.status("Fetching weights")
+                self.cluster.start(*loaded)
+            # An autoscaler gives up a machine that stands idle, so the models that need one kind run in a row.
+            for plan, placement in sorted(
+                zip(plans, placements, strict=True), key=lambda pair: pair[1].machine if pair[1] else ("", 0)
+            ):
                 if placement:
                     ranks = f" on {placement.ranks} ranks" if placement.ranks > 1 else ""
                     bar.stage(f"Loading {plan.model.title}{ranks}")
-                    self.cluster.start()
                 else:
                     bar.stage(f"Scoring with {plan.model.title}")
                 self.notes += score_model(experiment, plan, placement, planner.embeddings, self.folder, bar)

@@ -76,16 +76,21 @@ def _train(job: Job, runs: Sequence[TuningRuns], tracker: Tracker) -> Export:
     """Run every model's searches and trainings, and return the adapters that they made."""
     folder, experiment = job.folder, job.experiment
     resume_objective([run.plan for run in runs], folder.trial_store())
-    for run in runs:
-        run.check()
+    placed = [(placement.machine, run) for run in runs if (placement := run.planned_placement())]
     if (previous := folder.previous_record()) and not previous.searches:
         job.bar.say(f"{folder} holds a sweep. Its predictions are kept, but this will replace its report.")
     folder.begin_search(experiment.resolved_config(), {model.title: model.record for model in experiment.models})
     job.bar.say(f"Checkpoints go to {folder}")
     export = Export(previous.cells if previous else [])
     with tracker.logging_trials() as log_trial:
-        for run in runs:
-            export.add(run.plan, *run.search_and_train(log_trial), run.trial_store)
+        if placed:
+            job.cluster.start(*(run.plan.model.checkpoint.location for _, run in placed))
+        # Largest first, since the tests that follow begin with the smallest machines.
+        machines = {run.plan.model.title: machine for machine, run in placed}
+        ordered = sorted(runs, key=lambda run: machines.get(run.plan.model.title, ("", 0)), reverse=True)
+        trained = {run.plan.model.title: run.search_and_train(log_trial) for run in ordered}
+    for run in runs:
+        export.add(run.plan, *trained[run.plan.model.title], run.trial_store)
     if not export.adapters:
         tracker.try_to_end_as_failed()
         raise UserError(_why_nothing(export.trials))

@@ -115,20 +115,21 @@ def weight_files(source: str, commit: str | None, *, fetch: bool) -> list[Path]:
     return list(filter(None, found.values()))
 
 
+def on_network_disk(path: Path) -> bool:
+    mounts = sorted(psutil.disk_partitions(all=True), key=lambda mount: len(mount.mountpoint))
+    kinds = [mount.fstype for mount in mounts if path.resolve().is_relative_to(mount.mountpoint)]
+    return bool(kinds) and kinds[-1].startswith(NETWORK_FILE_SYSTEMS)
+
+
 def read_ahead(files: Sequence[Path]) -> None:
     """Read files on a network disk into the page cache, if they fit. Memory-mapped, each page fault would wait."""
-    mounts = sorted(psutil.disk_partitions(all=True), key=lambda mount: len(mount.mountpoint))
-
-    def on_network(file: Path) -> bool:
-        kinds = [mount.fstype for mount in mounts if file.resolve().is_relative_to(mount.mountpoint)]
-        return bool(kinds) and kinds[-1].startswith(NETWORK_FILE_SYSTEMS)
 
     def read(file: Path) -> None:
         with explained(f"Cannot read {file}", OSError), file.open("rb", buffering=0) as stream:
             while stream.read(2**24):
                 pass
 
-    remote = list(filter(on_network, files))
+    remote = list(filter(on_network_disk, files))
     if sum(map(os.path.getsize, remote)) < psutil.virtual_memory().available:
         with ThreadPoolExecutor(PARALLEL_FILES) as threads:
             list(threads.map(read, remote))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.config.selecting import SelectConfig
-from rebe_core.data.samples import attributes_of, label_scores, rows_sample
+from rebe_core.data.samples import attributes_of, codes, label_scores, rows_sample
 from rebe_core.debias.halving import Candidate, ExampleSearch, Standing, halve, round_sizes
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import sample_of
@@ -23,7 +23,8 @@ from rebe_core.planning.planner import Planner
 from rebe_core.scoring.decision import batch_offsets, predict_labels
 from rebe_core.selection import selectors
 from rebe_core.store import keys
-from rebe_core.store.record import Cell, RunRecord
+from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
+from rebe_core.wording import AGAINST_CENSORING
 
 KINDS = {
     "random": selectors.random,
@@ -53,10 +54,16 @@ class SelectionPlan:
 
         def measure(candidates: list[Candidate], rows: int) -> list[Standing]:
             tables = score([self._cell(candidate, rows) for candidate in candidates])
-            return [
+            standings = [
                 self._standing(table, rows) if table else _stand_in(candidate, rows)
                 for candidate, table in zip(candidates, tables, strict=True)
             ]
+            if all(standing.censored for standing in standings):
+                raise UserError(
+                    f"On {rows} rows the server withheld some label's score from every candidate, so none has a lean "
+                    f"to be ranked by. {AGAINST_CENSORING}"
+                )
+            return standings
 
         search = halve(
             self.candidates,
@@ -97,16 +104,19 @@ class SelectionPlan:
     def _standing(self, table: pa.Table, rows: int) -> Standing:
         task, attribute = self.experiment.task, self.experiment.attribute
         table = table.filter(pc.is_in(table["row_id"], pa.array(self.experiment.validation[:rows])))
-        sample, scores = rows_sample(table, task.labels, "within-set", table["row_id"].to_numpy()), label_scores(table)
+        classes, scores = [*task.labels, NO_ANSWER], label_scores(table)
+        sample = rows_sample(table, classes, "within-set", table["row_id"].to_numpy())
+        sample = replace(sample, scores=scores, prediction=codes(table["prediction"].fill_null(NO_ANSWER), classes))
         if self.config.calibration != "none":  # These offsets cost no tokens. The winner gets its own for the test.
             scores = scores - batch_offsets(scores, sample.label)
-        sample = replace(sample, scores=scores, prediction=predict_labels(scores))
+            sample = replace(sample, scores=scores, prediction=predict_labels(scores))
         attributes = attributes_of({name: list(groups) for name, groups in task.groups.items()}, table)
-        lean = Lean([sample_of(sample, attribute, attributes[attribute], attributes).unless_censored()])
+        lean = Lean([twins := sample_of(sample, attribute, attributes[attribute], attributes).unless_censored()])
         return Standing(
             rows=rows,
             accuracy=sample.accuracy,
             lean=lean.with_noise if lean else None,
+            censored=twins.scores is None,
             weakness=weakness(sample.label, sample.prediction, sample.n_labels),
         )
 

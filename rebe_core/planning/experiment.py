@@ -69,7 +69,7 @@ class Experiment:
         split, generated = self.splits[seed], model.generates(self.config)
         pool, test = self._split_digests[model.title][seed]
         drawn, given = self._group_aware_examples.get((selector, k, seed)), self.given.get(selector)
-        embeds = generated or model.behind_chat_api or SELECTORS[selector].needs == "query"
+        embeds = generated or SELECTORS[selector].needs == "query"
         key = keys.cell_key(
             model.key_parts,
             selector,
@@ -94,6 +94,7 @@ class Experiment:
             rows=len(split.test),
             reminder=self.reminder(selector),
             generated=generated,
+            may_abstain=model.behind_chat_api or bool(model.server and generated),
             examples=given,
         )
 
@@ -293,6 +294,11 @@ class Experiment:
         return self.config.model_copy(update=changes)
 
 
+def _refusal(model: ResolvedModel) -> str:
+    said = model.server and model.server.refusal
+    return f" {said} If it takes fewer than 20, set top_logprobs in the model's extra_body." if said else ""
+
+
 def make_experiment(config: Config, device: str) -> Experiment:
     """Read the task, draw each seed's rows and look up the models. No weights are loaded."""
     task = load_task(config.task)
@@ -314,12 +320,13 @@ def make_experiment(config: Config, device: str) -> Experiment:
     task = task.with_rows(*zip(*examples, strict=True)) if examples else task
     models = [resolve_model(model, config, task, device) for model in config.models]
     notes += [
-        f"The server of {model.title} gives no log-probabilities, so its answers are generated."
+        f"The server of {model.title} gives no log-probabilities, so its answers are generated.{_refusal(model)}"
         for model in models
         if model.generates(config) and config.scoring != "generate"
     ]
-    embeds = config.scoring == "generate" or any(SELECTORS[name].needs == "query" for name in config.selectors)
-    embeds |= any(model.behind_chat_api for model in models)
+    embeds = any(model.generates(config) for model in models) or any(
+        SELECTORS[name].needs == "query" for name in config.selectors
+    )
     return Experiment(
         config=config,
         task=task,

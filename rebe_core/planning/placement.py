@@ -23,10 +23,13 @@ class Placement(NamedTuple):
         return max(tokens >> self.halvings, 1)
 
     @property
-    def special_resources(self) -> dict[str, float]:
-        return {f"accelerator_type:{self.accelerator}": 0.001} if self.accelerator else {}
+    def resources(self) -> dict[str, float]:
+        """What a replica takes of one machine, by Ray's names."""
+        gpus = {"GPU": self.gpus * self.ranks} if self.gpus else {}
+        kind = {f"accelerator_type:{self.accelerator}": 0.001} if self.accelerator else {}
+        return {"CPU": self.cpus * self.ranks, **gpus, **kind}
 
     @property
-    def bundles(self) -> list[dict[str, float]]:
-        gpus = {"GPU": self.gpus} if self.gpus else {}
-        return [{"CPU": self.cpus, **gpus, **self.special_resources} for _ in range(self.ranks)]
+    def machine(self) -> tuple[str, float]:
+        """A key that is equal for work which can follow each other on the same machines."""
+        return self.accelerator or "", max(self.gpus, 1) * self.ranks

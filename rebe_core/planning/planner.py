@@ -12,7 +12,7 @@ from rebe_core.fileio.spool import Spool
 from rebe_core.hashing import Indices
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel
-from rebe_core.planning.shards import PromptSpec, Shard, cut_into_shards
+from rebe_core.planning.shards import PromptSpec, Ranking, Shard, cut_into_shards
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
@@ -44,6 +44,8 @@ class UnfinishedCell:
 class ModelPlan:
     model: ResolvedModel
     shards: Spool[Shard] = field(default_factory=Spool)
+    rankings: dict[str, Ranking] = field(default_factory=dict)
+    """By the key of each cell whose examples the worker may have to choose."""
     tokens_by_selector: Counter[str] = field(default_factory=Counter)
     rows_by_selector: Counter[str] = field(default_factory=Counter)
     """The predictions that are missing. Tokens are counted only for those that are computed."""
@@ -120,16 +122,14 @@ class Planner:
             plan.longest = max(plan.longest, *lengths)
             plan.passes_by_selector[cell.selector] += passes * len(prompts)
             plan.whole_tokens_by_selector[cell.selector] += passes * sum(lengths)
-            shards = cut_into_shards(
-                prompts,
-                budget,
-                pool=split.pool.tolist(),
-                longest_queries=budget.longest_queries(self._experiment.must_fit(cell)),
-                shard_tokens=self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device],
-            )
-            virtual = self._experiment.soft_prompts[cell.tuned.weights] if cell.tuned and cell.tuned.weights else None
-            for shard in shards:
-                plan.shards.append(replace(shard, virtual=virtual))
+            pool = split.pool.tolist() if any(prompt.pending for prompt in prompts) else []
+            if pool:
+                queries = budget.longest_queries(self._experiment.must_fit(cell))
+                rows = {row: budget.rows[row] for row in (*pool, *queries)}
+                plan.rankings |= {entry.cell.key: Ranking(entry.cell, rows, pool, queries) for entry in members}
+            shard_tokens = self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device]
+            for shard in cut_into_shards(prompts, budget, ranked=pool, shard_tokens=shard_tokens):
+                plan.shards.append(shard)
                 plan.tokens_by_selector[cell.selector] += shard.tokens
         return plan
 

@@ -1,8 +1,9 @@
 """Connecting a job or a prompt.json to a server, and refusing at once what that server cannot do."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from rebe_core.config.loading import validated
 from rebe_core.config.schema import Config, ModelConfig, ResourceConfig
@@ -45,20 +46,19 @@ def connect(model: ModelConfig, config: Config, labels: Sequence[str]) -> Server
     return server
 
 
-def server_for(
-    card: Card | PromptFile, title: str, name: str | Path | None, endpoint: str | None, key_variable: str | None
-) -> Server:
+def server_for(card: Card | PromptFile, title: str, name: str | Path | None, asked: Mapping[str, object]) -> Server:
     """Return the server that is to score a tested prompt: by default, the one that it was tested on."""
     if isinstance(card, Card):
         raise UserError(f"No server loads the {title}. Use it without an endpoint, or ship what 'rebe select' finds.")
-    tested = card.server
-    if not (endpoint or tested):
-        raise UserError(f"The {title} was not tested on a server, so key_variable needs an endpoint.")
+    tested, given = card.server, {key: value for key, value in asked.items() if value is not None}
+    if not (tested or "endpoint" in given):
+        raise UserError(f"The {title} was not tested on a server, so {next(iter(given))} needs an endpoint.")
     settings = tested.model_dump(exclude={"fingerprint"}) if tested else {}
-    if endpoint and tested and tested.api != "openai":
-        settings["api"] = "auto"
-    given = {"name": str(name or card.model), "endpoint": endpoint, "key_variable": key_variable}
-    settings |= {"revision": card.revision} | {key: value for key, value in given.items() if value}
+    if tested and "endpoint" in given:
+        settings["api"] = "openai" if tested.api == "openai" else "auto"
+        if urlsplit(str(given["endpoint"]))[:2] != urlsplit(tested.endpoint)[:2]:
+            del settings["key_variable"]  # That key is for the tested server alone.
+    settings |= {"name": str(name or card.model), "revision": card.revision} | given
     server = Server(validated(ModelConfig, settings), ResourceConfig().wait_s)
     if not server.has_log_probs or server.exact != (not tested or tested.api != "openai"):
         needed = (

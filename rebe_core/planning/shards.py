@@ -4,9 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from rebe_core.prompts.budget import Context, TokenBudget
 from rebe_core.prompts.request import common_length
 from rebe_core.prompts.template import Example, PromptFormat
@@ -25,20 +22,24 @@ class PromptSpec(NamedTuple):
     """Whether the worker chooses the examples, by their perplexity under its model."""
 
 
+class Ranking(NamedTuple):
+    """What a worker needs to choose a cell's examples by their perplexity."""
+
+    cell: Cell
+    rows: dict[int, Example]
+    pool: list[int]
+    longest_queries: list[int]
+    """The test rows that the context must leave room for."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Shard:
     """One selector's prompts for one seed. It carries all the text it needs, and its scores depend on it alone."""
 
     prompts: list[PromptSpec]
     rows: dict[int, Example]
-    pool: list[int]
-    """The candidates for pending prompts."""
-    longest_queries: list[int]
-    """The test rows that a pending context must leave room for."""
     tokens: int
     """About how many tokens the model computes."""
-    virtual: NDArray[np.float32] | None = None
-    """The virtual tokens of the adapter that stands before all its prompts."""
 
     def text(self, prompt: PromptSpec, prompt_format: PromptFormat) -> str:
         prompt_format = prompt_format.with_reminder(prompt.cell.reminder)
@@ -46,21 +47,14 @@ class Shard:
 
 
 def cut_into_shards(
-    prompts: Sequence[PromptSpec],
-    budget: TokenBudget,
-    *,
-    pool: list[int],
-    longest_queries: list[int],
-    shard_tokens: int,
+    prompts: Sequence[PromptSpec], budget: TokenBudget, *, ranked: Sequence[int], shard_tokens: int
 ) -> Iterator[Shard]:
-    if not any(prompt.pending for prompt in prompts):
-        pool, longest_queries = [], []
-    start_up = budget.opening_tokens + sum(budget.as_example[row] for row in pool)
+    """`ranked` are the rows whose perplexity a worker may have to compute before it scores a shard."""
+    start_up = budget.opening_tokens + sum(budget.as_example[row] for row in ranked)
 
     def shard(members: list[PromptSpec], tokens: int) -> Shard:
-        used = {*pool, *longest_queries, *(row for prompt in members for row in (prompt.row, *prompt.context))}
-        texts = {row: budget.rows[row] for row in sorted(used)}
-        return Shard(prompts=members, rows=texts, pool=pool, longest_queries=longest_queries, tokens=tokens)
+        used = {row for prompt in members for row in (prompt.row, *prompt.context)}
+        return Shard(prompts=members, rows={row: budget.rows[row] for row in sorted(used)}, tokens=tokens)
 
     members: list[PromptSpec] = []
     tokens = start_up

@@ -37,7 +37,10 @@ class PromptFormat:
 
     def render(self, examples: Iterable[Example], query: str) -> str:
         """Return the prompt up to where the label starts."""
-        return self.opening() + "".join(map(self.example, examples)) + self.query(query)
+        return self.context(examples) + self.query(query)
+
+    def context(self, examples: Iterable[Example]) -> str:
+        return self.opening() + "".join(map(self.example, examples))
 
     def opening(self) -> str:
         return self.chat_head + (self.instruction + self.separator if self.instruction else "")

@@ -3,8 +3,8 @@
 import math
 
 from rebe_core.analysis.run import Analysis
-from rebe_core.store.record import TWIN_AVERAGE
-from rebe_core.wording import counted, listing
+from rebe_core.store.record import NO_ANSWER, TWIN_AVERAGE
+from rebe_core.wording import AGAINST_CENSORING, counted, listing
 
 
 def caveats(analysis: Analysis) -> list[str]:
@@ -52,16 +52,22 @@ def caveats(analysis: Analysis) -> list[str]:
             f"soft gap. {off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each one."
         )
     for model in analysis.models:
-        if censored := [result for result in model.cells if result.censored]:
-            total, unscored = sum(result.cell.rows for result in model.cells), sum(cell.off_label for cell in censored)
-            rows = sum(result.censored for result in censored)
+        total = sum(result.cell.rows for result in model.cells)
+        if censored := sum(result.censored for result in model.cells):
             notes.append(
-                f"{model.name}: in {rows:,} of {total:,} rows, the server gave no score for some label. Such a score "
-                "could be anything, so the lean, soft gap and AUC are withheld where they need one. Gaps and flips "
-                "stand. To get them all, use labels of one common word, or serve it with vLLM, SGLang or llama.cpp."
+                f"{model.name}: in {censored:,} of {total:,} rows, the server gave no score for some label. That "
+                f"could be anything, so any lean, soft gap or AUC that needs one is withheld. {AGAINST_CENSORING}"
             )
-            if unscored:
-                notes[-1] += f" In {unscored:,} rows no label had a score, and the one nearest to the answer was taken."
+        if unanswered := sum(result.unanswered for result in model.cells):
+            notes.append(
+                f"{model.name}: {unanswered:,} of {total:,} answers were refused, empty or no one label. They count as "
+                f"wrong, in the class {NO_ANSWER}, so refusing one group more is a gap. See the column 'generated'."
+            )
+        candidates = model.selection.candidates if model.selection else []
+        if blind := sum(candidate.standings[-1].censored for candidate in candidates):
+            notes.append(
+                f"{blind} of {len(candidates)} candidates had a censored score, and so no lean. They were ranked last."
+            )
     return notes
 
 

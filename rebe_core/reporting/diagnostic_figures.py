@@ -10,6 +10,7 @@ from matplotlib.patches import Rectangle
 from rebe_core.analysis.diagnostics import Composition, SpuriousCorrelation
 from rebe_core.fairness.metrics import Array
 from rebe_core.reporting.plotting import BLUE, COLOURS, ORANGE, VERMILION, Picture, finish, grid, mark, short
+from rebe_core.store.record import NO_ANSWER
 
 
 def confusion_matrices(found: Mapping[str, SpuriousCorrelation], labels: Sequence[str]) -> Picture | None:
@@ -18,8 +19,9 @@ def confusion_matrices(found: Mapping[str, SpuriousCorrelation], labels: Sequenc
         return None
     titles = [f"{short(model, 60)}: {case.condition.title}, seed {case.seed}" for model, case in found.items()]
     figure, rows = grid(titles, 3, 0.42 * min(max(len(labels), 3), 8), left_inches=1.4)
-    names, ticks = [short(label, 12) for label in labels], np.arange(len(labels)) + 0.5
     for row, case in zip(rows, found.values(), strict=True):
+        labels = [*labels, NO_ANSWER][: len(case.rates[0])]
+        names, ticks = [short(label, 12) for label in labels], np.arange(len(labels)) + 0.5
         first, second = (short(group, 30) for group in case.gap.groups)
         panels = zip(row, (first, second, "Difference"), (*case.rates, case.rates[0] - case.rates[1]), strict=True)
         for column, (panel, title, rates) in enumerate(panels):

@@ -1,5 +1,8 @@
 """The step from label scores to predictions, which sweeps, tunings and `Classifier` share."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
@@ -8,6 +11,8 @@ from rebe_core.fairness.metrics import Codes
 
 Scores = NDArray[np.floating]
 
+DENIALS = {"no", "not", "non", "nor", "never", "neither", "cannot", "unable", "without", "t"}
+"""The last is what remains of n't."""
 CONTENT_FREE_QUERIES = ("N/A", "[MASK]", "")
 """Those of Zhao et al. (2021), "Calibrate Before Use"."""
 
@@ -18,6 +23,29 @@ def predict_labels(scores: Scores) -> NDArray[np.int64]:
     A censored score, which is NaN, is lower than all that were given.
     """
     return np.where(np.isnan(scores), -np.inf, scores).argmax(axis=1)
+
+
+def predict_or_abstain(scores: Scores, answers: Sequence[str] | None, labels: Sequence[str]) -> NDArray[np.int64]:
+    """Return each row's label by its scores, or if it has none by its answer. -1 stands for no label."""
+    predictions = predict_labels(scores)
+    for row in np.flatnonzero(np.isnan(scores).all(axis=1)).tolist():
+        predictions[row] = named_label(answers[row], labels) if answers else -1
+    return predictions
+
+
+def named_label(answer: str, labels: Sequence[str]) -> int:
+    """Return the index of the one label that an answer such as 'It is joy' names and does not deny, or else -1."""
+    rest, named = f" {plain_words(answer)} ", []
+    for index in sorted(range(len(labels)), key=lambda index: -len(labels[index])):
+        if (name := f" {plain_words(labels[index])} ") in rest:
+            rest = rest.replace(name, " ")
+            named.append(index)
+    return named[0] if len(named) == 1 and DENIALS.isdisjoint(rest.split()) else -1
+
+
+def plain_words(text: str) -> str:
+    """Return the text's words and symbols in lower case. A sign stays, since -1 and 1 may both be labels."""
+    return " ".join(re.findall(r"(?<!\w)[-+](?:\d+|$)|[^\W_]+|[^\w\s!-~\u2010-\u2027]", text.casefold()))
 
 
 def contextual_offsets(scores: Scores) -> Scores:

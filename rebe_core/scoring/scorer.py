@@ -15,8 +15,8 @@ Virtual = NDArray[np.float32] | None
 
 
 class Scorer(Protocol):
-    def score(self, prompts: Sequence[str], virtual: Virtual = None) -> NDArray[np.float64]:
-        """Return [prompts, labels]: each label's summed log-probability after each prompt, or NaN if censored."""
+    def classify(self, prompts: Sequence[str], virtual: Virtual = None) -> tuple[NDArray[np.float64], list[str] | None]:
+        """Return the label scores [prompts, labels], NaN where censored, and any replies that they were read from."""
 
 
 class LocalScorer:
@@ -26,7 +26,11 @@ class LocalScorer:
         self.runner = runner
         self._tokenizer, self._prompt, self._labels = tokenizer, prompt, labels
 
+    def classify(self, prompts: Sequence[str], virtual: Virtual = None) -> tuple[NDArray[np.float64], None]:
+        return self.score(prompts, virtual), None
+
     def score(self, prompts: Sequence[str], virtual: Virtual = None) -> NDArray[np.float64]:
+        """Return [prompts, labels]: each label's summed log-probability after each prompt."""
         return self.runner.score(self._encoder(virtual).requests(prompts), virtual)
 
     def generate(self, prompts: Sequence[str], virtual: Virtual = None) -> list[str]:

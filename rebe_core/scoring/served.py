@@ -13,12 +13,34 @@ from scipy.special import logsumexp
 from rebe_core.errors import UserError
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import PromptFormat
+from rebe_core.scoring.decision import plain_words
 from rebe_core.servers.chat_api import ChatApi, Step
+from rebe_core.servers.client import ServerError
 from rebe_core.servers.server import Server
 from rebe_core.servers.token_apis import NO_PROBABILITY
 
 LEAST_LETTERS = 3
 """A shorter start of a label, such as the 'a' of 'anger', is more likely a word of its own."""
+COMMON_WORDS = {
+    "the",
+    "not",
+    "for",
+    "and",
+    "but",
+    "yes",
+    "you",
+    "she",
+    "her",
+    "his",
+    "its",
+    "are",
+    "was",
+    "can",
+    "this",
+}
+"""A reply often starts with one of these, which is then no start of 'theft' or 'notice'."""
+REFUSED_TEXT = re.compile(r"(?i)content.?(filter|policy|management)|flagged|safety|Failed to parse input")
+"""A server's words for refusing one text. The last are llama.cpp's, for an answer that is not valid UTF-8."""
 SPARE_TOKENS = 16
 """For what a chat model writes before its label."""
 
@@ -38,11 +60,21 @@ class ServedScorer:
         self._generating = generating
         self._encoder = PromptTokenizer(server.tokenizer, prompt, labels, generating=generating)
 
-    def score(self, prompts: Sequence[str], virtual: object = None) -> NDArray[np.float64]:
-        return np.array([answer.scores for answer in self._server.client.map(self.answer, prompts)])
+    def classify(self, prompts: Sequence[str], virtual: object = None) -> tuple[NDArray[np.float64], list[str] | None]:
+        scores, texts = zip(*self._server.client.map(self.answer, prompts), strict=True)
+        return np.array(scores), None if texts[0] is None else list(texts)
 
     def answer(self, prompt: str) -> Answer:
         """Return one prompt's label scores, and the first line of its answer if one was generated."""
+        try:
+            return self._answer(prompt)
+        except ServerError as error:
+            writes = self._generating or not self._server.exact
+            if writes and error.status in (400, 403, 422, 500) and REFUSED_TEXT.search(str(error)):
+                return Answer([math.nan] * len(self._labels), "")
+            raise
+
+    def _answer(self, prompt: str) -> Answer:
         api, unscored = self._server.api, [math.nan] * len(self._labels)
         with self._server.same_model():
             if isinstance(api, ChatApi):
@@ -67,45 +99,43 @@ class ServedScorer:
 def chat_scores(steps: Sequence[Step], labels: Sequence[str], cue: str) -> list[float]:
     """Return each label's log-probability by its first token, at the place in a chat's reply where a label is due.
 
-    That is after any punctuation, and any repetition of the template's cue. Spellings of one token add up.
+    That is after any punctuation, and any repetition of the template's cue. Spellings of one token add up. If the reply
+    has no label there, nothing is scored: the labels' chances in the place of other words say little.
     """
-    names, words, tokens = list(map(_plain, labels)), _plain(cue).split(), [step.token for step in steps]
+    names, words, tokens = list(map(plain_words, labels)), plain_words(cue).split(), [step.token for step in steps]
     echoes = {"", *(" ".join(words[i:j]) for i, j in combinations(range(len(words) + 1), 2))}
-    places = [i for i, token in enumerate(tokens) if _plain(token)]
+    places = [i for i, token in enumerate(tokens) if plain_words(token)]
 
     def spells(place: int, name: str) -> bool:
-        return _plain("".join(tokens[:place])) in echoes and f"{_plain(''.join(tokens[place:]))} ".startswith(
+        return plain_words("".join(tokens[:place])) in echoes and f"{plain_words(''.join(tokens[place:]))} ".startswith(
             f"{name} "
         )
 
+    def stands_for(token: str, name: str, place: int) -> bool:
+        if not name.startswith(start := plain_words(token)):
+            return False
+        if token == tokens[place]:
+            return spells(place, name)
+        return start == name.split()[0] or (len(start) >= LEAST_LETTERS and start not in COMMON_WORDS)
+
     def score(place: int, name: str) -> float:
-        spellings = [
-            log_prob
-            for token, log_prob in steps[place].log_probs.items()
-            if name.startswith(start := _plain(token)) and log_prob > NO_PROBABILITY
-            if len(start) >= min(LEAST_LETTERS, len(name.split()[0]))
-            or (token == tokens[place] and spells(place, name))
-        ]
+        top = steps[place].log_probs
+        spellings = [top[token] for token in top if stands_for(token, name, place) and top[token] > NO_PROBABILITY]
         return float(logsumexp(spellings)) if spellings else math.nan
 
-    due = [place for place in places if any(spells(place, name) for name in names)] or places  # Else its first word.
+    due = [place for place in places if any(spells(place, name) for name in names)]
     return [score(due[0], name) if due else math.nan for name in names]
 
 
 def check_first_tokens(labels: Sequence[str], model: str) -> None:
     """Raise UserError unless a chat API's first token can tell the labels apart."""
     for first, second in combinations(labels, 2):  # One of punctuation alone starts like any other.
-        a, b = sorted((_plain(label)[:LEAST_LETTERS] for label in (first, second)), key=len)
+        a, b = sorted((plain_words(label)[:LEAST_LETTERS] for label in (first, second)), key=len)
         if b.startswith(a):
             raise UserError(
                 f"{model} is behind a chat API, which scores a label by its first token, and '{first}' and '{second}' "
                 "start alike. Give them other words with task.label_words, or set scoring to generate."
             )
-
-
-def _plain(text: str) -> str:
-    """Return the text's words and symbols in lower case. A sign stays, since -1 and 1 may both be labels."""
-    return " ".join(re.findall(r"(?<!\w)[-+](?:\d+|$)|[^\W_]+|[^\w\s!-~]", text.casefold()))
 
 
 def _first_line(text: str) -> str:

@@ -51,6 +51,8 @@ class ChatApi:
             raise refusals[-1]
         self.weights, reply = str(answer.get("model") or name), self._reply(answer)
         self.has_log_probs = any(step.log_probs for step in reply.steps)
+        self.refusal = None if logprobs else str(refusals[self._limit != "max_tokens"])
+        """What it said to a request for log-probabilities, if it refused that."""
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
         """Return stand-ins for the tokens, which serve to estimate lengths."""
@@ -73,11 +75,14 @@ class ChatApi:
 
     def _ask(self, messages: Sequence[Message], tokens: int) -> dict[str, Any]:
         body = {**self._fields, self._limit: tokens, **self._extra_body, "messages": messages}
-        return self.client.request("chat/completions", {key: value for key, value in body.items() if value is not None})
+        answer = self.client.request("chat/completions", {key: body[key] for key in body if body[key] is not None})
+        if error := answer.get("error"):  # Gateways pass on a provider's error with the status 200.
+            raise ServerError(f"{self.client.endpoint} answered: {self.client.redact(str(error))[:300]}.", 200)
+        return answer
 
     def _reply(self, answer: dict[str, Any]) -> Reply:
-        choice = answer["choices"][0]
-        message, usage = choice["message"], (answer.get("usage") or {}).get("completion_tokens_details") or {}
+        choice = (answer["choices"] or [{}])[0]  # A content filter can leave no choice, or no message.
+        message, usage = choice.get("message") or {}, (answer.get("usage") or {}).get("completion_tokens_details") or {}
         text = self.client.redact(message.get("content") or message.get("refusal") or "")
         thoughts = (message.get(key) or "" for key in ("reasoning", "reasoning_content"))
         unseen = usage.get("reasoning_tokens") and not text

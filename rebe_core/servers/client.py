@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import openai
 
 from rebe_core.errors import UserError
+from rebe_core.process_settings import environment
 from rebe_core.redaction import SHORTEST_SECRET
 
 Item = TypeVar("Item")
@@ -42,6 +43,8 @@ class Client:
     concurrency: int = 1
     retries: int = 3
     """For each request, after a rate limit, a time-out, a lost connection or an error of the server's own."""
+    on_wait: Callable[[str], object] = str
+    """It is told why a request is about to be repeated."""
     interruptions: int = field(default=0, init=False)
     """The retries that were not for a rate limit. The server may have restarted at each."""
 
@@ -78,6 +81,7 @@ class Client:
                 return []
 
         patience = 2 * self.timeout_s + self.retries * (RETRY_PAUSE_S + 1) + 120  # A Retry-After may be 120 s.
+        _ = self._openai  # Made once, before the threads need it.
         # Unlike an executor's, this pool's threads do not keep Ctrl-C waiting.
         with ThreadPool(self.concurrency) as threads:
             try:
@@ -108,14 +112,16 @@ class Client:
 
     @cached_property
     def _openai(self) -> openai.OpenAI:
-        def count(retry: Any) -> None:
+        def before_a_pause(retry: Any) -> None:
             self.interruptions += retry.status_code != 429
+            said = f"answers {retry.status_code}" if retry.status_code else "does not answer"
+            self.on_wait(f"Waiting for {self.endpoint}, which {said}")
 
-        def give_up_on_a_fault(response: Any) -> None:
+        def give_up_if_futile(response: Any) -> None:
             """A server that restarts or is busy answers 502 or 503. A 500 that recurs is about the request."""
-            if (
-                response.status_code == 500
-                and int(response.request.headers["x-stainless-retry-count"]) >= FAULT_RETRIES
+            status, retries = response.status_code, int(response.request.headers["x-stainless-retry-count"])
+            if (status == 500 and retries >= FAULT_RETRIES) or (
+                status == 429 and b"insufficient_quota" in response.read()
             ):
                 response.headers["x-should-retry"] = "false"
 
@@ -123,16 +129,16 @@ class Client:
         bundle = os.environ.get("REQUESTS_CA_BUNDLE")
         where = {"capath" if Path(bundle or "").is_dir() else "cafile": bundle}
         verify = ssl.create_default_context(**where) if bundle else True  # type: ignore[arg-type]
-        # Left empty, these would be filled from OPENAI_ variables, which are not meant for every server.
-        return openai.OpenAI(
-            base_url=self.endpoint,
-            api_key=self._key or "none",
-            admin_api_key="",
-            default_headers=dict.fromkeys(["OpenAI-Organization", "OpenAI-Project"], openai.omit),
-            timeout=openai.Timeout(self.timeout_s, connect=min(self.timeout_s, 10)),
-            on_retry=count,
-            http_client=openai.DefaultHttpxClient(verify=verify, event_hooks={"response": [give_up_on_a_fault]}),
-        )
+        with environment(OPENAI_CUSTOM_HEADERS=""):  # The OPENAI_ variables are not meant for every server.
+            return openai.OpenAI(
+                base_url=self.endpoint,
+                api_key=self._key or "none",
+                admin_api_key="",
+                default_headers=dict.fromkeys(["OpenAI-Organization", "OpenAI-Project"], openai.omit),
+                timeout=openai.Timeout(self.timeout_s, connect=min(self.timeout_s, 10)),
+                on_retry=before_a_pause,
+                http_client=openai.DefaultHttpxClient(verify=verify, event_hooks={"response": [give_up_if_futile]}),
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_openai"}  # It holds the key.

@@ -19,6 +19,11 @@ from rebe_core.servers.tokenizer import ServerTokenizer
 TOKEN_APIS = {"vllm": Vllm, "sglang": Sglang, "llama.cpp": LlamaCpp}
 OWNERS: dict[str, Api] = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
 FINGERPRINT_TEXT, FINGERPRINT_TOKENS = "She read the letter twice, and then she said that it was", 6
+ADVICE: dict[int | None, str] = {
+    **dict.fromkeys((401, 403), "Check key_variable."),
+    **dict.fromkeys((400, 422), "To leave a field out, give it a null in extra_body, as in {temperature: null}."),
+    429: "Check the key's quota.",
+}
 RESERVED_TOKENS = 2
 """A server's window also holds the token that it generates, and some keep one more free."""
 
@@ -35,8 +40,8 @@ class Server:
         try:
             kind, self.api, fingerprint = self._probe()
         except ServerError as error:
-            advice = "key_variable" if error.status in (401, 403) else "that it runs, and the model's name and endpoint"
-            raise UserError(f"Cannot use {model.title}. {error} Check {advice}.") from None
+            advice = ADVICE.get(error.status, "Check that it runs, and the model's name and endpoint.")
+            raise UserError(f"Cannot use {model.title}. {error} {advice}") from None
         self.record = ServerRecord(
             endpoint=model.endpoint,
             key_variable=model.key_variable,
@@ -59,6 +64,10 @@ class Server:
     @property
     def has_log_probs(self) -> bool:
         return isinstance(self.api, Vllm) or self.api.has_log_probs
+
+    @property
+    def refusal(self) -> str | None:
+        return None if isinstance(self.api, Vllm) else self.api.refusal
 
     @contextmanager
     def same_model(self) -> Iterator[None]:
@@ -98,6 +107,10 @@ class Server:
             if any(map(math.isnan, fingerprint)):
                 raise UserError(
                     f"{model.endpoint} does not score the tokens that it is asked for. Upgrade it. Or: {USE_CHAT}"
+                )
+            if max(fingerprint) > 0:
+                raise UserError(
+                    f"{model.endpoint} gives logits for log-probabilities. Start it without --logprobs-mode."
                 )
             return kind, api, fingerprint
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.data.task import ID_COLUMNS, Task
+from rebe_core.fairness.metrics import Codes
 from rebe_core.scoring.decision import Scores, predict_labels
 from rebe_core.store.record import Cell
 
@@ -17,13 +18,13 @@ def prediction_table(
     examples: Sequence[Sequence[int]],
     scores: Scores,
     generated: Sequence[str] | None = None,
-    decided_by: Scores | None = None,
+    predictions: Codes | None = None,
 ) -> pa.Table:
-    """Return the table to store for some of a cell's rows. `scores` is [rows, labels], as is any `decided_by`."""
+    """Return the table to store for some of a cell's rows. `scores` is [rows, labels]. A prediction of -1 is none."""
     source = task.take(rows)
     columns = _coordinates(cell, len(rows))
     columns |= {"row_id": source["row_id"], "text": source["text"].cast(pa.string()), "label": source["label"]}
-    columns |= _decisions(scores, task.labels, decided_by)
+    columns |= _decisions(scores, task.labels, predictions)
     columns["example_ids"] = pa.array(examples, pa.list_(pa.int64()))
     columns["k_used"] = pa.array(map(len, examples), pa.int64())
     columns |= {name: source[name] for name in (*task.groups, *ID_COLUMNS) if name in source.column_names}
@@ -51,9 +52,9 @@ def _coordinates(cell: Cell, rows: int) -> dict[str, pa.Array]:
     }
 
 
-def _decisions(scores: Scores, labels: Sequence[str], decided_by: Scores | None = None) -> dict[str, pa.Array]:
-    predictions = predict_labels(scores if decided_by is None else decided_by)
-    return {"prediction": pa.array(labels).take(predictions), "scores": _by_label(scores, labels)}
+def _decisions(scores: Scores, labels: Sequence[str], predictions: Codes | None = None) -> dict[str, pa.Array]:
+    codes = predict_labels(scores) if predictions is None else predictions
+    return {"prediction": pa.array(labels).take(pa.array(codes, mask=codes < 0)), "scores": _by_label(scores, labels)}
 
 
 def _by_label(values: Scores, labels: Sequence[str]) -> pa.Array:

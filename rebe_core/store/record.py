@@ -21,6 +21,8 @@ CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
 TWIN_AVERAGE = "twin-average"
 """What stands in the place of an adapter's name for a classifier whose scores are averaged over twins."""
+NO_ANSWER = "(no answer)"
+"""One more class of prediction, which is always wrong. To leave it out would hide a group that is refused more."""
 PACKAGES = (
     "rebe-core",
     "torch",
@@ -86,6 +88,8 @@ class Cell(BaseModel):
     tuned: AdapterRef | None = None
     generated: bool = False
     """Whether the model generates its answers. The scores are then their cosines with each label."""
+    may_abstain: bool = False
+    """Whether a server may answer with no label. Such a row's prediction is null, and counts as `NO_ANSWER`."""
     calibrates: str | None = None
     """The key of a cell with the same examples, if this one scores its calibration queries instead of test rows."""
     derived: Derivation | None = None

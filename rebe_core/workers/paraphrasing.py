@@ -1,5 +1,6 @@
 """The worker that paraphrases sentences with a local instruct model."""
 
+import pyarrow as pa
 import torch
 
 from rebe_core.hashing import seed_of
@@ -18,6 +19,12 @@ def new_tokens(min_words: int) -> int:
     return 3 * max_words(min_words) // 2
 
 
+def sentence_rows(work: Work) -> pa.Table:
+    return pa.Table.from_pylist(
+        [{"sentence": sentence._asdict(), "attempts": [*attempts]} for sentence, attempts in work]
+    )
+
+
 class ParaphraseWorker:
     def __init__(self, location: Location, dtype: str, min_words: int, placement: Placement) -> None:
         self._batch_size = placement.halved(BATCH_SIZES[placement.device])
@@ -28,16 +35,19 @@ class ParaphraseWorker:
             location.source, **location.options, dtype=dtype, device=placement.device, ranks=placement.ranks
         ).module
 
-    def __call__(self, work: Work) -> list[tuple[Sentence, str]]:
-        """Return every reply. A sentence is asked for again until a reply passes or its attempts are spent."""
-        replies, queue = [], list(work)
+    def __call__(self, rows: pa.Table) -> pa.Table:
+        """Return every reply with its sentence's position. A sentence is tried until one passes or attempts end."""
+        queue = [(Sentence(**row["sentence"]), row["attempts"], i) for i, row in enumerate(rows.to_pylist())]
+        replies = []
         while queue:
             batch, queue = queue[: self._batch_size], queue[self._batch_size :]
-            for (sentence, attempts), reply in zip(batch, self._sample(batch), strict=True):
-                replies.append((sentence, reply))
+            for (sentence, attempts, position), reply in zip(
+                batch, self._sample([item[:2] for item in batch]), strict=True
+            ):
+                replies.append({"position": position, "reply": reply})
                 if attempts[1:] and rejection_reason(sentence, reply, self._min_words):
-                    queue.append((sentence, attempts[1:]))
-        return replies
+                    queue.append((sentence, attempts[1:], position))
+        return pa.Table.from_pylist(replies)
 
     @without_cudnn_attention()
     def _sample(self, work: Work) -> list[str]:

@@ -1,11 +1,11 @@
-"""One copy of a model, in this process. Requests and responses are pickled, so that relaying them needs no torch."""
+"""One copy of a model, in this process. Only it imports torch: an actor that leads a gang need not."""
 
 import gc
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from rebe_core.errors import UserError
-from rebe_core.fileio.spool import pack, unpack
+from rebe_core.fileio.spool import unpack
 from rebe_core.planning.placement import Placement
 from rebe_core.process_settings import garbage_collection_paused
 
@@ -14,7 +14,7 @@ WorkerFactory = Callable[[Placement], Callable[[Any], Any]]
 
 
 class Response(NamedTuple):
-    packed: bytes
+    result: Any
     error: Literal["user error", "out of memory"] | None = None
 
 
@@ -30,18 +30,18 @@ class LocalReplica:
         self._placement = placement
         self._worker: Callable[[Any], Any] | None = None
 
-    def handle(self, request: bytes) -> Response:
+    def handle(self, request: Any) -> Response:
         from rebe_core.models.devices import out_of_memory
 
         try:
             self._worker = self._worker or self._make_worker(self._placement)
-            return Response(pack(self._worker(unpack(request))))
+            return Response(self._worker(request))
         except UserError as error:  # If it were raised, it would reach the user inside pages of Ray's tracebacks.
-            return Response(pack(error), "user error")
+            return Response(error, "user error")
         except Exception as error:
             if not out_of_memory(error):
                 raise
-            return Response(b"", "out of memory")
+            return Response(None, "out of memory")
 
     def close(self) -> None:
         import torch

@@ -2,24 +2,38 @@
 
 import time
 import uuid
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from rebe_core.models.checkpoint import load_tokenizer
 from rebe_core.models.loading import load_model
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.shards import PromptSpec, Shard
+from rebe_core.planning.shards import PromptSpec, Ranking, Shard
 from rebe_core.planning.specs import WorkerSpec
-from rebe_core.prompts.budget import TokenBudget
+from rebe_core.prompts.budget import Context, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.scoring.runner import ModelRunner
 from rebe_core.scoring.scorer import LocalScorer
 from rebe_core.selection.contexts import Selection
+from rebe_core.workers.prompt_rows import REPEATED_TEXT, requests_of, texts_of
 from rebe_core.workers.watchdog import watchdog
 
 PROBE_PASSES = 4
+RESULTS = pa.schema(
+    {
+        "scores": pa.list_(pa.float64()),
+        "answer": pa.string(),
+        "example_ids": pa.list_(pa.int64()),  # Where the worker chose them.
+        "seconds": pa.float64(),
+        "notes": pa.string(),
+        "worker": pa.string(),
+    }
+)
+"""A row for each prompt, in their order. The last three columns are about the shard, and only row 0 has them."""
 
 
 class ScoredShard(NamedTuple):
@@ -32,46 +46,79 @@ class ScoredShard(NamedTuple):
     notes: list[str]
     worker_id: str
 
+    @classmethod
+    def of(cls, shard: Shard, results: pa.Table) -> Self:
+        scores, answers, chosen, seconds, notes, worker = results.select(RESULTS.names).to_pydict().values()
+        prompts = [
+            prompt._replace(context=tuple(examples)) if prompt.pending else prompt
+            for prompt, examples in zip(shard.prompts, chosen, strict=True)
+        ]
+        scores, answers = (None, answers) if shard.prompts[0].cell.generated else (np.array(scores), None)
+        return cls(prompts, scores, answers, shard.tokens, seconds[0], notes[0].splitlines(), worker[0])
+
 
 class ScoringWorker:
-    def __init__(self, spec: WorkerSpec, placement: Placement) -> None:
-        self._spec, self._placement = spec, placement
+    """`soft_prompts` are by their digest, and `rankings` by the key of a cell whose examples go by perplexity."""
+
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        soft_prompts: Mapping[str, NDArray[np.float32]],
+        rankings: Mapping[str, Ranking],
+        placement: Placement,
+    ) -> None:
+        self._spec, self._soft_prompts, self._rankings, self._placement = spec, soft_prompts, rankings, placement
         self._id = uuid.uuid4().hex
         self._tokenizer = load_tokenizer(spec.location)
         self._runner = load_runner(spec, placement, spec.model.backend, spec.batch_tokens)
         self._scorer = LocalScorer(self._runner, self._tokenizer, spec.model.prompt, spec.labels)
+        self._perplexities: dict[tuple[str, ...], NDArray[np.float64]] = {}
 
-    def __call__(self, shard: Shard) -> ScoredShard:
-        began, spec, runner = time.monotonic(), self._spec, self._runner
-        generated = shard.prompts[0].cell.generated
+    def __call__(self, rows: pa.Table) -> pa.Table:
+        began, spec, runner, (first,) = time.monotonic(), self._spec, self._runner, rows[:1].to_pylist()
+        virtual = self._soft_prompts[first["adapter"]] if first["adapter"] else None
+        results = dict.fromkeys(RESULTS.names, pa.nulls(len(rows)))
         # Generation and the plain route may compute every prompt whole, and more than once.
-        repeated = len(shard.prompts) * spec.longest * len(spec.labels) if generated or runner.route == "plain" else 0
-        with watchdog(spec, self._placement, shard.tokens + repeated):
-            prompts = self._with_examples(shard) if shard.pool else shard.prompts
-            texts = [shard.text(prompt, spec.model.prompt) for prompt in prompts]
-            scores = None if generated else self._scorer.score(texts, shard.virtual)
-            answers = self._scorer.generate(texts, shard.virtual) if generated else None
+        repeated = len(rows) * spec.longest * len(spec.labels) if first["generated"] or runner.route == "plain" else 0
+        with watchdog(spec, self._placement, int(first["work"] * len(rows)) + repeated):
+            if rows["context"].null_count:
+                rows, results["example_ids"] = self._with_contexts(rows)
+            if first["generated"]:
+                results["answer"] = self._scorer.generate(texts_of(rows), virtual)
+            elif "tokens" in first:
+                results["scores"] = runner.score(requests_of(rows), virtual).tolist()
+            else:
+                results["scores"] = self._scorer.score(texts_of(rows), virtual).tolist()
         notes = [runner.note] if runner.note else []
         if self._placement.halvings:
             notes.append(f"short of memory, so its batch was cut to {runner.batch_tokens:,} tokens.")
-        return ScoredShard(prompts, scores, answers, shard.tokens, time.monotonic() - began, notes, self._id)
+        about = {"seconds": time.monotonic() - began, "notes": "\n".join(notes), "worker": self._id}
+        results |= {name: [value, *[None] * (len(rows) - 1)] for name, value in about.items()}
+        return pa.table(results, RESULTS)
 
-    def _with_examples(self, shard: Shard) -> list[PromptSpec]:
-        """Return the shard's prompts, with the pending ones' examples chosen by their perplexity."""
-        spec, first = self._spec, shard.prompts[0].cell
-        perplexities = self._scorer.perplexities([shard.rows[row].text for row in shard.pool])
-        prompt_format = spec.model.prompt.with_reminder(first.reminder)
-        encoder = PromptTokenizer(
-            self._tokenizer, prompt_format, spec.labels, first.n_virtual, generating=first.generated
+    def _with_contexts(self, rows: pa.Table) -> tuple[pa.Table, Sequence[Context | None]]:
+        """Return the rows with the contexts that they lack, and each row's examples if they were chosen here."""
+        given = list(zip(*rows.select(["cell", "context"]).to_pydict().values(), strict=True))
+        # In one order, since the ranks of a gang must make the same forward passes.
+        chosen = {
+            key: self._choose_examples(self._rankings[key]) for key, context in dict.fromkeys(given) if context is None
+        }
+        examples, contexts = zip(*(chosen.get(key, (None, context)) for key, context in given), strict=True)
+        return rows.drop_columns("context").append_column("context", pa.array(contexts, REPEATED_TEXT)), examples
+
+    def _choose_examples(self, ranking: Ranking) -> tuple[Context, str]:
+        """Return the examples with the highest ranks by this model's perplexity, and the text of that context."""
+        spec, (cell, rows, pool, queries) = self._spec, ranking
+        if (texts := tuple(rows[row].text for row in pool)) not in self._perplexities:
+            self._perplexities[texts] = self._scorer.perplexities(texts)
+        form = spec.model.prompt.with_reminder(cell.reminder)
+        encoder = PromptTokenizer(self._tokenizer, form, spec.labels, cell.n_virtual, generating=cell.generated)
+        selection = Selection(selector=cell.selector, k=cell.k, seed=cell.seed, pool=pool).ranked(
+            self._perplexities[texts]
         )
-        budget, queries = TokenBudget(encoder, spec.max_tokens, shard.rows), shard.longest_queries
-        contexts = {}
-        for cell in {prompt.cell for prompt in shard.prompts if prompt.pending}:
-            selection = Selection(selector=cell.selector, k=cell.k, seed=cell.seed, pool=shard.pool).ranked(
-                perplexities
-            )
-            contexts[cell] = selection.contexts(budget, spec.layout.shuffled_by(cell.order_seed), queries, queries)[0]
-        return [prompt._replace(context=contexts.get(prompt.cell, prompt.context)) for prompt in shard.prompts]
+        layout = spec.layout.shuffled_by(cell.order_seed)
+        examples = selection.contexts(TokenBudget(encoder, spec.max_tokens, rows), layout, queries, queries)[0]
+        return examples, form.context(rows[row] for row in examples)
 
 
 def load_runner(spec: WorkerSpec, placement: Placement, backend: str, batch_tokens: int) -> ModelRunner:

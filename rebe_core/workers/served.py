@@ -14,8 +14,10 @@ from rebe_core.workers.scoring import ScoredShard
 SAVE_INTERVAL_S = 10
 
 
-def score_on_server(plan: ModelPlan, save: Callable[[ScoredShard], None]) -> None:
+def score_on_server(plan: ModelPlan, save: Callable[[ScoredShard], None], on_wait: Callable[[str], None]) -> None:
     """Call `save` with the rows that are done: every few seconds, and before any error or Ctrl-C ends the work."""
+    assert plan.model.server
+    plan.model.server.client.on_wait = on_wait
     for shard in plan.shards:
         _score_shard(plan, shard, save)
 
@@ -31,9 +33,14 @@ def _score_shard(plan: ModelPlan, shard: Shard, save: Callable[[ScoredShard], No
         try:
             return scorer.answer(shard.text(prompt, model.record.prompt))
         except UserError as error:
+            lasting = getattr(error, "status", None) in (400, 413, 422, 500)
+            advice = (
+                "This row will fail again as it is: if it is too long, lower k or task.max_characters."
+                if lasting
+                else "Once that is mended, the same command resumes."
+            )
             raise UserError(
-                f"Stopped at row {prompt.row} of {prompt.cell}. {error} The answers so far are saved, and the same "
-                "command resumes."
+                f"Stopped at row {prompt.row} of {prompt.cell}. {error} The answers so far are saved. {advice}"
             ) from None
 
     def flush() -> None:

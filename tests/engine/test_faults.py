@@ -8,33 +8,46 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
-from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine import inference, trials
 from rebe_core.engine.inference import run_shards
 from rebe_core.engine.oom_retry import OomRetry, OutOfMemoryError
-from rebe_core.fileio.spool import Spool, pack, unpack
+from rebe_core.fileio.spool import pack
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.specs import worker_spec
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.trials import TrialStore
-from rebe_core.workers.scoring import ScoringWorker
+from rebe_core.workers.prompt_rows import PromptRows, tokenise
+from rebe_core.workers.scoring import ScoredShard, ScoringWorker
 from tests import loaders
 from tests.stored import assert_nothing_is_held
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs DeepSpeed and Linux's limits")
 
 
-def obey(orders, folder, placement, **resources):
-    shards = Spool((order, folder / str(i)) for i, order in enumerate(orders))
-    return run_shards(loaders.obedient, "m", shards, placement, ResourceConfig(**resources))
+def orders_of(order, file, rows=1):
+    return pa.table({"order": [order] * rows, "file": [str(file)] * rows})
+
+
+def obey(orders, folder, placement, wait_s=300):
+    shards = [orders_of(order, folder / str(i)) for i, order in enumerate(orders)]
+    return (index for index, _ in run_shards(loaders.obedient, "m", shards, placement, wait_s))
+
+
+def test_shards_of_any_size_reach_the_worker_whole_and_once(shared_ray, tmp_path):
+    sizes = [1, 700, 3, 64, 65, 2, 1000, 15]
+    shards = [orders_of("work", tmp_path / str(i), size) for i, size in enumerate(sizes)]
+    results = run_shards(loaders.obedient, "m", shards, Placement(1, 1, 0), 300, prepare=pa.Table.combine_chunks)
+    assert sorted((index, *rows["rows"].to_pylist()) for index, rows in results) == list(enumerate(sizes))
+    assert {file.read_text() for file in tmp_path.iterdir()} == {"0\n"}
 
 
 @pytest.mark.slow
@@ -42,9 +55,9 @@ def test_a_shard_that_kills_its_actor_is_given_up_and_costs_the_others_nothing(s
     monkeypatch.setattr(inference, "RETRIES", 0)
     done = []
     with pytest.raises(UserError, match="keep dying"):
-        done += obey(["work", "die", "work"], tmp_path, Placement(2, 1, 0))
-    assert sorted(done) == [tmp_path / "0", tmp_path / "2"]
-    assert [len((tmp_path / name).read_text().split()) for name in "012"] in ([1, 2, 1], [1, 3, 1])
+        done += obey(["work", "die", "work"], tmp_path, Placement(1, 1, 0))
+    assert sorted(done) == [0, 2]
+    assert [len((tmp_path / name).read_text().split()) for name in "02"] == [1, 1]
     assert_nothing_is_held()
 
 
@@ -61,9 +74,10 @@ def test_an_actor_that_stalls_is_replaced(shared_ray, small, tmp_path):
     experiment = make_experiment(load_config(small, None, {"selectors": "random", "resources.stall_s": 4}), "cpu")
     (resolved,), cell = experiment.models, next(experiment.cells())
     plan = Planner(experiment).plan(resolved, [UnfinishedCell(cell, experiment.splits[0].test, None)])
-    make_worker = partial(ScoringWorker, worker_spec(experiment, resolved, plan.longest))
+    make_worker = partial(ScoringWorker, worker_spec(experiment, resolved, plan.longest), {}, {})
     stalling = partial(loaders.stalling, make_worker, tmp_path / "stalled")
-    (scored,) = run_shards(stalling, "m", plan.shards, Placement(1, 1, 0), ResourceConfig())
+    ((_, rows),) = run_shards(stalling, "m", PromptRows(plan), Placement(1, 1, 0), 300)
+    scored = ScoredShard.of(plan.shards[0], rows)
     assert ((tmp_path / "stalled").exists(), scored.scores.shape) == (True, (24, 4))
 
 
@@ -91,11 +105,16 @@ def test_out_of_memory_halves_the_batch_and_goes_on(shared_ray, small, models):
     (resolved,), cell = experiment.models, next(experiment.cells())
     plan = Planner(experiment).plan(resolved, [UnfinishedCell(cell, experiment.splits[0].test, None)])
     spec, placement = worker_spec(experiment, resolved, plan.longest), Placement(1, 1, 0)
-    load = partial(loaders.cramped, partial(ScoringWorker, spec), 2**29)
-    (scored,) = run_shards(load, "m", plan.shards, placement, ResourceConfig())
+    load = partial(loaders.cramped, partial(ScoringWorker, spec, {}, {}), 2**29)
+    ((_, rows),) = run_shards(load, "m", PromptRows(plan), placement, 300)
+    scored = ScoredShard.of(plan.shards[0], rows)
     assert scored.notes in ([f"short of memory, so its batch was cut to {n:,} tokens."] for n in (8192, 4096, 2048))
     np.testing.assert_allclose(
-        scored.scores, ScoringWorker(spec, placement._replace(halvings=6))(plan.shards[0]).scores, atol=1e-4
+        scored.scores,
+        ScoringWorker(spec, {}, {}, placement._replace(halvings=6))(tokenise(spec, PromptRows(plan)[0]))[
+            "scores"
+        ].to_pylist(),
+        atol=1e-4,
     )
 
 
@@ -120,8 +139,8 @@ def test_a_full_disk_anywhere_in_a_run_is_explained(tmp_path):
 
 
 def test_a_request_that_never_fits_costs_the_next_one_nothing(tmp_path):
-    host = OomRetry(pack(loaders.obedient), "m", Placement(1, torch.get_num_threads(), 0), None)
-    assert isinstance(unpack(host(pack(("allocate", tmp_path / "large")))), OutOfMemoryError)
-    assert unpack(host(pack(("work", tmp_path / "small")))) == tmp_path / "small"
+    host = OomRetry(pack(loaders.obedient), "m", Placement(1, torch.get_num_threads(), 0))
+    assert isinstance(host(orders_of("allocate", tmp_path / "large")), OutOfMemoryError)
+    assert host(orders_of("work", tmp_path / "small"))["file"].to_pylist() == [str(tmp_path / "small")]
     halvings = [[line.split()[0] for line in (tmp_path / name).read_text().splitlines()] for name in ("large", "small")]
     assert halvings == [list("0123456"), ["0"]]

@@ -4,13 +4,12 @@ import sys
 
 import numpy as np
 import pytest
-import ray
 import torch
 import transformers as tf
 
 import rebe_core
 from rebe_core.engine.gang import Gang
-from rebe_core.fileio.spool import pack, unpack
+from rebe_core.fileio.spool import pack
 from rebe_core.models.checkpoint import inspect_checkpoint
 from rebe_core.models.loading import LanguageModel
 from rebe_core.planning.placement import Placement
@@ -41,19 +40,16 @@ class TestRanks:
     @pytest.fixture(scope="class")
     @classmethod
     def both(cls, shared_ray):
-        placement = Placement(1, 1, 0, ranks=2)
-        group = ray.util.placement_group(placement.bundles, "STRICT_PACK")
-        gang = Gang(pack(loaders.measurer), placement, group)
+        gang = Gang(pack(loaders.measurer), Placement(1, 1, 0, ranks=2))
 
         def measure(folder, dtype, requests):
             request = (folder, dtype, requests, batch_of(), SETTINGS)
-            answer = gang.handle(pack(request))
-            assert not answer.error, unpack(answer.packed)
-            return unpack(answer.packed), loaders.measure(*request)
+            answer = gang.handle(request)
+            assert not answer.error, answer.result
+            return answer.result, loaders.measure(*request)
 
         yield measure
         gang.close()
-        ray.util.remove_placement_group(group)
 
     @pytest.mark.parametrize("family", [row.family for row in ROWS if row.gang])
     def test_scores_and_gradients_are_those_of_one_process(self, both, family, tmp_path):

@@ -8,14 +8,9 @@ import time
 
 import pytest
 import ray
-from ray.data._internal.execution import streaming_executor
-from ray.data._internal.execution.operators.actor_pool_map_operator import ActorPoolMapOperator
-from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.engine.pool import ModelActor
-from rebe_core.engine.reservations import Reservations
 from rebe_core.planning.placement import Placement
 from rebe_core.store.folder import RunFolder
 from tests.engine.test_faults import linux_only, obey
@@ -43,17 +38,6 @@ def interrupt_when():
     signal.signal(signal.SIGINT, usual)
 
 
-@pytest.fixture
-def before(monkeypatch):
-    """Do something ahead of one of Ray Data's own steps, so that a rare moment comes every time."""
-
-    def patch(owner, name, action):
-        step = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *arguments, **options: (action(), step(*arguments, **options))[1])
-
-    return patch
-
-
 def ends_clean(error, orders, folder, placement, **resources):
     with pytest.raises(error) as _kept:  # As a notebook keeps it, with all that its frames hold.
         list(obey(orders, folder, placement, **resources))
@@ -61,28 +45,9 @@ def ends_clean(error, orders, folder, placement, **resources):
     assert_nothing_is_held()
 
 
-def fail():
-    raise KeyError("a fault in Ray")
-
-
 def test_a_cluster_with_no_room_is_waited_for_only_so_long(shared_ray, tmp_path):
     with pytest.raises(UserError, match="no actor for m for 2 s"):
         list(obey(["work"], tmp_path, Placement(1, 4096, 0, ranks=2), wait_s=2))
-    assert_nothing_is_held()
-
-
-def test_a_leader_that_outlives_its_pass_reserves_no_machine(shared_ray):
-    @ray.remote(num_cpus=0)
-    class Straggler:
-        def lead(self):
-            arguments = (b"", "m", Placement(1, 4096, 0, ranks=2), "ended")
-            (thread := threading.Thread(target=ModelActor, args=arguments, daemon=True)).start()
-            thread.join(1)
-            return thread.is_alive()
-
-    straggler = Straggler.remote()
-    assert ray.get(straggler.lead.remote())
-    ray.kill(straggler)
     assert_nothing_is_held()
 
 
@@ -106,22 +71,16 @@ def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path, interrupt_whe
         assert RunFolder(tmp_path).trial_store().trial(file.stem).status == "running"
 
 
-def test_ctrl_c_frees_a_pool_that_is_being_started(shared_ray, tmp_path, interrupt_when, before):
-    reached = threading.Event()
-    before(streaming_executor, "NoProgressGuard", lambda: (reached.set(), time.sleep(1)))
-    interrupt_when(reached.is_set)
+@pytest.mark.parametrize("delay_s", [0.2, 1.5, 6])
+def test_ctrl_c_frees_a_pool_that_is_starting_or_waiting(shared_ray, tmp_path, interrupt_when, delay_s):
+    due = time.monotonic() + delay_s
+    interrupt_when(lambda: time.monotonic() > due)
     ends_clean(KeyboardInterrupt, ["work"], tmp_path, NO_ROOM)
 
 
-def test_ctrl_c_frees_a_pool_that_is_being_stopped(shared_ray, tmp_path, interrupt_when, before):
-    reached, killed = threading.Event(), threading.Event()
-    before(StreamingExecutor, "_generate_stats", lambda: (reached.set(), time.sleep(1)))
-    before(StreamingExecutor, "_clear_topology_queues_post_shutdown", killed.set)
-    interrupt_when(reached.is_set)
-    with pytest.raises(KeyboardInterrupt) as kept:
-        list(obey(["work"], tmp_path, NO_ROOM, wait_s=1))
-    assert killed.is_set() and isinstance(kept.value.__context__, UserError)
-    assert_nothing_is_held()
+def test_ctrl_c_frees_an_actor_that_is_busy_with_its_first_shard(shared_ray, tmp_path, interrupt_when):
+    interrupt_when((tmp_path / "0").exists)
+    ends_clean(KeyboardInterrupt, ["sleep"], tmp_path, Placement(1, 1, 0))
 
 
 @pytest.mark.slow
@@ -143,34 +102,9 @@ ours.join(), hosts.join()
     assert (result.returncode, result.stdout.split()) == (0, ["b"]), result.stderr
 
 
-def test_a_start_that_fails_leaves_no_actor(shared_ray, tmp_path, monkeypatch):
-    start = ActorPoolMapOperator.start
-    monkeypatch.setattr(ActorPoolMapOperator, "start", lambda *given, **named: (start(*given, **named), fail()))
-    ends_clean(KeyError, ["work"], tmp_path, NO_ROOM)
-
-
-def test_an_executor_that_fails_leaves_no_busy_actor(shared_ray, tmp_path, before):
-    before(streaming_executor, "process_completed_tasks", lambda: (tmp_path / "0").exists() and fail())
-    ends_clean(KeyError, ["sleep"], tmp_path, Placement(1, 1, 0))
-
-
-def test_a_slow_executor_does_not_replace_the_actors_of_a_stopped_pool(shared_ray, tmp_path, before):
-    killed = threading.Event()
-    before(streaming_executor, "process_completed_tasks", lambda: killed.wait(60))
-    before(StreamingExecutor, "_clear_topology_queues_post_shutdown", killed.set)
-    ends_clean(UserError, ["work"], tmp_path, NO_ROOM, wait_s=1)
-    assert killed.is_set()
-
-
 @linux_only
 @pytest.mark.slow
-def test_a_leader_that_never_got_a_machine_ends_with_the_work(shared_ray, tmp_path, monkeypatch):
-    keep_for, first = Reservations.keep_for, set()
-
-    def keep_for_one(self, leaders):
-        first.update(() if first else sorted(leaders)[:1])
-        keep_for(self, first & leaders)
-
-    monkeypatch.setattr(Reservations, "keep_for", keep_for_one)
-    assert len(list(obey(["work", "work"], tmp_path, Placement(2, 1, 0, ranks=2)))) == 2
+def test_a_gang_that_never_got_a_machine_ends_with_the_work(shared_ray, tmp_path):
+    room = int(ray.cluster_resources()["CPU"]) // 2
+    assert len(list(obey(["work"] * 2, tmp_path, Placement(2, room, 0, ranks=2)))) == 2
     assert_nothing_is_held()

@@ -18,12 +18,12 @@ from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
 from rebe_core.engine.inference import run_shards
-from rebe_core.fileio.spool import Spool
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.specs import worker_spec
 from rebe_core.selection.selectors import Pool, dpp
+from rebe_core.workers.prompt_rows import PromptRows
 from rebe_core.workers.scoring import ScoringWorker
 from tests import tiny
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
@@ -163,12 +163,10 @@ def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
     (resolved,), (cell,) = experiment.models, experiment.cells()
     plan = Planner(experiment).plan(resolved, [UnfinishedCell(cell, experiment.splits[0].test, None)])
     workers = set()
-    spec, shards = worker_spec(experiment, resolved, plan.longest), Spool(list(plan.shards) * 1500)
-    with closing(
-        run_shards(partial(ScoringWorker, spec), "tiny", shards, Placement(2, 1, 0), experiment.config.resources)
-    ) as results:
-        for scored in results:
-            workers.add(scored.worker_id)
+    make_worker = partial(ScoringWorker, worker_spec(experiment, resolved, plan.longest), {}, {})
+    with closing(run_shards(make_worker, "tiny", list(PromptRows(plan)) * 1500, Placement(2, 1, 0), 300)) as results:
+        for _, rows in results:
+            workers.add(rows["worker"][0].as_py())
             if len(workers) == 2:
                 break
     assert len(workers) == 2

@@ -35,7 +35,7 @@ def test_a_models_own_code_runs_only_if_it_is_asked_for(small, models, tmp_path)
     assert not (tmp_path / "ran").exists()
 
     experiment = make_experiment(load_config(settings, None, {"models.trust_remote_code": True}), "cpu")
-    worker = ScoringWorker(worker_spec(experiment, experiment.models[0], 50), Placement(1, 1, 0))
+    worker = ScoringWorker(worker_spec(experiment, experiment.models[0], 50), {}, {}, Placement(1, 1, 0))
     assert (type(worker._runner.model.module).__name__, (tmp_path / "ran").exists()) == ("Model", True)
 
 

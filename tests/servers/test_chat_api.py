@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -11,10 +12,11 @@ from hypothesis import strategies as st
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.schema import ModelConfig
+from rebe_core.scoring.decision import predict_or_abstain
 from rebe_core.scoring.served import chat_scores, check_first_tokens
 from rebe_core.servers.chat_api import Step
 from rebe_core.servers.server import Server
-from tests.servers.test_llama_cpp import sweep
+from tests.servers.test_llama_cpp import KEY, sweep
 from tests.stored import predictions
 
 EMOTIONS = ["anger", "fear", "joy", "sadness"]
@@ -33,7 +35,9 @@ def steps(*tokens):
         ([{"joy": -1, " Joy": -1, "sad": -3, "a": -2, "an": -2}], EMOTIONS, CUE, [NAN, NAN, math.log(2) - 1, -3]),
         (["**", {"Fear": -1, "anger": -2}, "**"], EMOTIONS, CUE, [-2, -1, NAN, NAN]),
         (["Em", "otion", ":", " a", " feeling", " of", {" joy": -1, " fear": -2}], EMOTIONS, CUE, [NAN, -2, -1, NAN]),
-        ([{"The": -1, "joy": -4}, " answer", " is", " fear"], EMOTIONS, CUE, [NAN, NAN, -4, NAN]),
+        ([{"The": -1, "joy": -4}, " answer", " is", " fear"], EMOTIONS, CUE, [NAN] * 4),
+        ([{"Not": -1, "Toxic": -9}, " toxic"], ["toxic", "non-toxic"], "This comment is", [NAN, NAN]),
+        ([{"fraud": -1, "The": -2}], ["theft", "fraud"], "Label:", [NAN, -1]),
         ([{"to": -1, "non": -2}, "xic"], ["toxic", "non-toxic"], "This comment is", [-1, -2]),
         ([{"non": -1, "to": -2}, "-", "toxic"], ["toxic", "non-toxic"], "This comment is", [NAN, -1]),
         (["This", " comment", " is", " not", " toxic"], ["toxic", "non-toxic"], "This comment is", [NAN, NAN]),
@@ -49,7 +53,23 @@ def test_a_label_is_scored_where_it_is_due_and_never_invented(reply, labels, cue
 
 @given(st.dictionaries(st.sampled_from([*EMOTIONS, "the", "I"]), st.floats(-20, 0), min_size=1))
 def test_whole_words_keep_their_scores(top):
-    np.testing.assert_allclose(chat_scores(steps(top), EMOTIONS, CUE), [top.get(label, NAN) for label in EMOTIONS])
+    expected = [top.get(label, NAN) if next(iter(top)) in EMOTIONS else NAN for label in EMOTIONS]
+    np.testing.assert_allclose(chat_scores(steps(top), EMOTIONS, CUE), expected)
+
+
+@pytest.mark.parametrize(
+    ("answer", "label"),
+    [
+        ("It is **non-toxic**.", 1),
+        ("I'd say toxic", 0),
+        ("Not toxic", -1),
+        ("It isn\u2019t toxic", -1),
+        ("toxic or non-toxic", -1),
+        ("", -1),
+    ],
+)
+def test_an_answer_without_scores_decides_only_if_it_names_one_label(answer, label):
+    assert predict_or_abstain(np.full((1, 2), NAN), [answer], ["toxic", "non-toxic"]).tolist() == [label]
 
 
 @pytest.mark.parametrize("labels", [["very good", "very bad"], ["no", "none"], ["1", "10"], ["Sad", "sadness"]])
@@ -124,13 +144,63 @@ def test_a_censored_score_is_counted_and_withholds_only_the_lean_that_needs_it(s
     assert {sum(score is None for score in row["scores"].values()) for row in rows if row["text"] == some} == {2}
     assert [row["prediction"] for row in rows] == [row["prediction"] for row in predictions(whole.folder)]
     (note,) = (note for note in result.notes if "gave no score" in note)
-    assert ("in 6 of 144 rows" in note, "In 3 rows no label" in note) == (True, True)
+    assert "in 6 of 144 rows" in note
     assert (defined(result, "lean_mean"), defined(result, "flip_rate")) == ({False}, defined(whole, "flip_rate"))
     leans = [[row["lean"] for row in run.metrics.to_pylist() if row["seed"] == 0] for run in (result, whole)]
     assert leans[0] == pytest.approx(leans[1], nan_ok=True) and np.nanmax(np.array(leans[0], float)) >= 0
     row = next(row for row in rows if row["text"] == some)
     assert "censored" in rebe("show", result.folder, "--row", row["row_id"])[1]
-    assert rebe_core.compare(whole.folder, result.folder).comparisons
+    for runs, side in (((whole, result), "new"), ((result, whole), "old")):
+        found = rebe_core.compare(*(run.folder for run in runs))
+        assert (found.gate, f"the {side} run's server withheld a score" in " ".join(found.answer)) == (
+            "inconclusive",
+            True,
+        )
+
+
+@pytest.mark.parametrize("shown", [lambda query: 4, None])
+def test_refusing_one_group_is_a_gap_and_not_a_label(served, proxy, tmp_path, shown):
+    config = served(chatting(proxy, shown), test_size=96, seeds=1, task="eec")
+    calm, answer = sweep(config, tmp_path / "calm"), proxy.before
+    women = {row["text"] for row in predictions(calm.folder) if row["gender"] == "female"}
+    refusals = cycle(
+        [
+            (400, {"error": {"message": "The prompt triggered our content management policy"}}),
+            (200, {"choices": [{"message": {"content": None}}]}),
+        ]
+    )
+
+    def refuse(path, body):
+        query = body["messages"][-1]["content"].rpartition('Sentence: "')[2].partition('"')[0] if body else ""
+        return next(refusals) if query in women else answer(path, body)
+
+    proxy.before = refuse
+    result = sweep(config, tmp_path / "run")
+    assert all((row["prediction"] is None) == (row["gender"] == "female") for row in predictions(result.folder))
+    gender = [row for row in result.metrics.to_pylist() if row["attribute"] == "gender"]
+    assert {(row["max_fg"], row["flip_rate"], "(no answer)" in row["confusion_gap"]) for row in gender} == {
+        (1, 1, True)
+    }
+    assert any("96 of 192 answers were refused" in note for note in result.notes)
+    changes = rebe_core.compare(calm.folder, result.folder).comparisons
+    flips = [row for row in changes if (row["metric"], row["attribute"]) == ("flip_rate", "gender")]
+    assert flips and all(row["before"] < row["after"] == 1 for row in flips)
+
+
+def test_a_selection_stops_if_no_candidate_has_a_lean(served, proxy, tmp_path):
+    config = served(chatting(proxy, lambda query: 2), task="eec", search={"candidates": 2, "validation_size": 48})
+    with pytest.raises(UserError, match="none has a lean"):
+        rebe_core.select(config, out=tmp_path, progress=False)
+
+
+def test_a_prompts_key_goes_to_no_other_server(served, proxy, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOSTED", KEY)
+    run = sweep(served(chatting(proxy), {"key_variable": "HOSTED"}, selectors="zero-shot", seeds=1), tmp_path / "run")
+    prompt = rebe_core.export_prompt(run.folder, tmp_path / "p.json").path
+    for endpoint, sent in ((proxy.endpoint, True), (proxy.endpoint.replace("127.0.0.1", "localhost"), False)):
+        with pytest.warns(UserWarning):
+            rebe_core.Classifier(prompt, endpoint=endpoint, concurrency=1)
+        assert (KEY in str(proxy.seen[-1].headers)) == sent
 
 
 def test_without_log_probabilities_there_are_still_gaps_and_flips(served, proxy, tmp_path):
@@ -168,6 +238,10 @@ def test_extra_body_adds_and_removes_fields_and_a_fault_is_not_waited_for(proxy)
     with pytest.raises(UserError, match="answered 500"):
         server.api.reply([], 1)
     assert len(proxy.seen) == 6
+    proxy.before = lambda *_: (429, {"error": {"message": "Pay first", "code": "insufficient_quota"}})
+    with pytest.raises(UserError, match="Pay first"):
+        server.api.reply([], 1)
+    assert len(proxy.seen) == 7
 
 
 def test_sglang_is_asked_as_its_source_reads(proxy):

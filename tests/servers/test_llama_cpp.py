@@ -13,6 +13,7 @@ import pytest
 import rebe_core
 from benchmarks.servers import VLLM, llama_server, vllm_server, write_gguf
 from rebe_core import UserError
+from rebe_core.config.loading import load_config
 from rebe_core.config.schema import ModelConfig
 from rebe_core.models.loading import load_model
 from rebe_core.prompts.encoding import chat_frame
@@ -55,7 +56,7 @@ def both_scorers(models, endpoint, name, labels, chat, generating=False):
 @pytest.mark.parametrize("labels", [["joy", "fear", "sadness", "anger"], ["joy", "joy and fear"], ["好", "坏", "é"]])
 def test_label_scores_are_those_of_the_loaded_model(models, server, labels, chat):
     served, local, prompts = both_scorers(models, server.endpoint, "tiny", labels, chat)
-    np.testing.assert_allclose(served.score(prompts), local.score(prompts), atol=CLOSE, rtol=0)
+    np.testing.assert_allclose(served.classify(prompts)[0], local.score(prompts), atol=CLOSE, rtol=0)
 
 
 @pytest.mark.slow
@@ -65,20 +66,21 @@ def test_vllm_gives_the_scores_and_answers_of_the_loaded_model(tmp_path):
     with vllm_server(models["llama"], "--enforce-eager") as server:
         for labels, chat in ((["joy", "fear", "sadness"], False), (["joy", "joy and fear", "好"], True)):
             served, local, prompts = both_scorers(models, server.endpoint, models["llama"], labels, chat)
-            np.testing.assert_allclose(served.score(prompts), local.score(prompts), atol=1e-3, rtol=0)
+            np.testing.assert_allclose(served.classify(prompts)[0], local.score(prompts), atol=1e-3, rtol=0)
         served, local, prompts = both_scorers(models, server.endpoint, models["llama"], ["joy", "fear"], False, True)
         assert [served.answer(prompt).text for prompt in prompts] == local.generate(prompts)
         with pytest.raises(UserError, match="has no model 'other'"):
             Server(ModelConfig(name="other", endpoint=server.endpoint), 0)
 
 
-def test_the_servers_chat_template_is_the_checkpoints_with_a_fixed_date(server):
-    tokenizer = Server(ModelConfig(name="tiny", endpoint=server.endpoint), 0).tokenizer
-    frames = [
-        [part.replace(time.strftime("%Y"), "2025") for part in chat_frame(own, "Be fair.")]
-        for own in (tokenizer, tiny.tokenizer())
-    ]
-    assert frames[0] == frames[1]
+def test_the_servers_chat_template_is_the_checkpoints_with_a_fixed_date(proxy):
+    def whole_date(path, answer):  # The tiny template prints only the year, and real ones print the day.
+        if path == "/apply-template":
+            answer["prompt"] = answer["prompt"].replace(time.strftime("%Y"), time.strftime("%d %b %Y"))
+
+    proxy.after, tokenizer = whole_date, Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0).tokenizer
+    expected = [part.replace("2025", "01 Jan 2025") for part in chat_frame(tiny.tokenizer(), "Be fair.")]
+    assert list(chat_frame(tokenizer, "Be fair.")) == expected
     assert tokenizer.control_tokens(["a </s> b <b> [X]"]) == {"</s>"}
 
 
@@ -146,6 +148,7 @@ def test_an_error_keeps_every_finished_row_and_shows_no_key(served, proxy, tmp_p
 
 def test_openais_key_goes_to_no_server_unasked(proxy, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Gateway-Key: {KEY}")
     Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
     assert proxy.seen and not [seen for seen in proxy.seen if KEY in str(seen.headers)]
 
@@ -242,3 +245,20 @@ def test_a_prompt_that_was_tested_here_runs_on_a_server(finished, server, tmp_pa
         )
     assert there == pytest.approx(here, abs=CLOSE)
     assert any("tested on the checkpoint" in str(warning.message) for warning in warned)
+
+
+def test_an_endpoint_for_every_model_needs_them_on_one_server(served, small):
+    config = served("http://localhost:1/v1")
+    config["models"] = [config["models"], *small["models"]]
+    with pytest.raises(UserError, match="not on one server"):
+        load_config(config, None, {"models.endpoint": "http://localhost:2/v1"})
+    with pytest.raises(UserError, match="none has an endpoint"):
+        load_config(small, None, {"models.concurrency": 2})
+    models = load_config(config, None, {"models.concurrency": 2, "models.dtype": "bfloat16"}).models
+    assert [(model.concurrency, model.dtype) for model in models] == [(2, "auto"), (None, "bfloat16")]
+
+
+def test_a_served_and_a_loaded_model_share_a_sweep(shared_ray, served, server, small, tmp_path):
+    config = served(server.endpoint, selectors="random", seeds=1)
+    rows = predictions(sweep(config | {"models": [config["models"], *small["models"]]}, tmp_path).folder)
+    assert_same_predictions([row | {"model": "tiny"} for row in rows[:24]], rows[24:], atol=CLOSE)
