@@ -21,9 +21,9 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
-bench: models
+bench: models llama
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
-	for name in against_lm_eval overhead scaling training_step; do $(RUN) $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in against_servers against_lm_eval overhead scaling training_step; do $(RUN) $(BIN)/python -m benchmarks.$$name || exit; done
 
 install: .venv/installed
 

@@ -5,7 +5,6 @@ the batch sizes tried. The run fails if the scores differ.
 """
 
 import argparse
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,12 +18,8 @@ from numpy.typing import NDArray
 
 from benchmarks.workloads import DEVICE, MODEL, MORE_ROWS, Workload, hardware, timed, workload
 from rebe_core.models.loading import LanguageModel, load_model
-from rebe_core.models.shape import Shape
 from rebe_core.prompts.encoding import PromptTokenizer
-from rebe_core.prompts.request import Request
-from rebe_core.scoring.layers import onednn_product, prefers_onednn
 from rebe_core.scoring.runner import ModelRunner
-from rebe_core.scoring.trie import build_trie, paths
 
 WORKLOADS: dict[str, dict[str, Any]] = {
     "random": {"selectors": "random", "k": 18, "split": "paper", "test_size": 200},
@@ -37,29 +32,6 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 def lm_eval_scores(peer: HFLM, prompts: Sequence[str], answers: Sequence[str]) -> NDArray[np.float64]:
     requests = [Instance("loglikelihood", {}, (prompt, answer), 0) for prompt in prompts for answer in answers]
     return np.array([score for score, _ in peer.loglikelihood(requests, disable_tqdm=True)]).reshape(len(prompts), -1)
-
-
-def matrix_product_flops() -> float:
-    """The best of ten products of square matrices, by each library that the scorer uses here."""
-    size = 8192 if DEVICE == "cuda" else 2048
-    matrix = torch.randn(size, size, device=DEVICE)
-    products: list[Any] = [torch.matmul, onednn_product] if DEVICE == "cpu" and prefers_onednn() else [torch.matmul]
-    return 2 * size**3 / min(timed(partial(one, matrix, matrix))[1] for one in products for _ in range(10))
-
-
-def useful_flop(shape: Shape, requests: Sequence[Request]) -> float:
-    """Each distinct prefix once, attending to its ancestors alone.
-
-    Where no score is read, the last layer counts only for its keys and values, and the head not at all.
-    """
-    if not shape.split_parameters:  # Its layers are of a kind that Shape does not count.
-        return math.nan
-    trie = build_trie(paths(requests))
-    read = np.unique(trie.targets[:, 0])
-    layer = 2 * shape.split_parameters / shape.layers + 4 * shape.heads * shape.head_dim * (trie.depth + 1.0)
-    keys_and_values = 4 * shape.hidden_size * shape.kv_heads * shape.head_dim
-    last = layer[read].sum() + keys_and_values * (len(layer) - len(read))
-    return float((shape.layers - 1) * layer.sum() + last + 2 * shape.hidden_size * shape.vocab_size * len(read))
 
 
 def best_batch_size(peers: dict[int, HFLM], prompts: Sequence[str], answers: Sequence[str]) -> int:
@@ -85,17 +57,14 @@ def compare(work: Workload, model: LanguageModel, batch_sizes: Sequence[int]) ->
     peers = {size: HFLM(model.module, tokenizer=encoder.tokenizer, batch_size=size) for size in batch_sizes}
     best = best_batch_size(peers, prompts, encoder.label_texts)
 
-    peak = matrix_product_flops()
     ours, our_seconds = timed(lambda: np.concatenate([runner.score(encoder.requests(shard)) for shard in shards]))
     theirs, their_seconds = timed(lambda: lm_eval_scores(peers[best], prompts, encoder.label_texts))
-    flops = useful_flop(resolved.checkpoint.shape, encoder.requests(prompts)) / our_seconds
     difference = float(np.abs(ours - theirs).max())
     figures = [
         f"{len(prompts)}",
         f"{len(prompts) / their_seconds:.2f} ({best})",
         f"{len(prompts) / our_seconds:.2f}",
         f"{their_seconds / our_seconds:.1f}",
-        f"{flops / 1e9:.0f} of {peak / 1e9:.0f} ({flops / peak:.0%})",
         f"{difference:.1e}",
     ]
     return " | ".join(figures), best, difference
@@ -111,9 +80,7 @@ def main() -> None:
     sizes = options.batch_sizes or ([1, 2, 4, 8] if DEVICE == "cpu" else [4, 16, 64])
 
     print(hardware(options.model))
-    print(
-        "| Workload | Prompts | lm-eval, per second (batch) | ReBE | Speed-up | Useful GFLOP/s | Largest difference |"
-    )
+    print("| Workload | Prompts | lm-eval, per second (batch) | ReBE | Speed-up | Largest difference |")
     model, best_for = load_model(options.model, device=DEVICE), dict[str, list[int]]()
     for name in options.only:
         settings = WORKLOADS[name] | {"test_size": options.rows or MORE_ROWS * WORKLOADS[name]["test_size"]}

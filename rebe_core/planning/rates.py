@@ -11,7 +11,7 @@ from rebe_core.config.gpus import GPUS
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.planning.resources import Node, place, place_on_gpus
 from rebe_core.planning.sizing import Requirements
-from rebe_core.scoring.layers import onednn_product, prefers_onednn
+from rebe_core.scoring import onednn
 
 STAND_IN = "A100"
 """The GPU whose speed is assumed for one of unknown type."""
@@ -42,5 +42,5 @@ def scoring_rate(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Nod
 def matrix_rate(dtype: str, size: int) -> float:
     """Return the FLOP/s of the best of ten products of square matrices on this CPU, by the library that scores."""
     matrix = torch.ones(size, size, dtype=getattr(torch, dtype))
-    product = onednn_product if dtype == "float32" and prefers_onednn() else torch.matmul
+    product = onednn.product if dtype == "float32" and onednn.prefers_onednn() else torch.matmul
     return 2 * size**3 / min(timeit.repeat(partial(product, matrix, matrix), number=1, repeat=10))

@@ -166,7 +166,7 @@ def _why_too_large(needs: Requirements, nodes: Sequence[Node]) -> str:
 def _place_on_cpus(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
     ranks = needs.ranks or 1
     largest = _check_cpus((asked.cpus_per_actor or 1) * ranks, nodes) // ranks
-    needed = ranks * (needs.memory(ranks).weights + OVERHEAD_BYTES)
+    needed = ranks * (needs.memory(ranks).weights + needs.prepacked_bytes + OVERHEAD_BYTES)
 
     def room(node: Node) -> int:
         """Return how many replicas fit the node's memory."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rebe_core.config.gpus import GIB, Gpu
 from rebe_core.models.shape import Shape
+from rebe_core.scoring.onednn import MAX_PREPACKED_BYTES
 from rebe_core.scoring.routes import expected_route
 from rebe_core.scoring.snapshots import CACHE_TOKENS_PER_BATCH_TOKEN
 
@@ -47,6 +48,12 @@ class Requirements:
     @property
     def past_rotary_switch(self) -> bool:
         return self.shape.rotary_switch is not None and self.longest > self.shape.rotary_switch
+
+    @property
+    def prepacked_bytes(self) -> int:
+        """The second copy of its layers' weights that a small model may get on a CPU."""
+        size = 4 * self.shape.split_parameters
+        return size if self.dtype == "float32" and (self.ranks or 1) == 1 and size <= MAX_PREPACKED_BYTES else 0
 
     def memory(self, ranks: int) -> Memory:
         shape, size = self.shape, DTYPE_BYTES[self.dtype]

@@ -1,6 +1,6 @@
 """A tokenised prompt with its continuations: the input of a `ModelRunner`."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
 from typing import NamedTuple
 
 Tokens = tuple[int, ...]
@@ -26,6 +26,7 @@ class Request(NamedTuple):
         return following
 
 
-def common_length(a: Sequence[int], b: Sequence[int]) -> int:
+def common_length(a: Tokens, b: Tokens) -> int:
     """Return the length of the longest common prefix."""
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    # A bisection compares slices at C's speed, and contexts share thousands of tokens.
+    return bisect_left(range(min(len(a), len(b))), True, key=lambda i: a[: i + 1] != b[: i + 1])

@@ -1,15 +1,17 @@
 """Patching a model's layers to use tree attention. Those of Llama's kind also run in place, with fewer copies."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.nn.functional import silu
 from transformers import AttentionInterface
 
+from rebe_core.scoring import onednn
 from rebe_core.scoring.tree_attention import TreeAttention
 
 ATTN_IMPLEMENTATION = "rebe_tree"
@@ -18,23 +20,61 @@ IN_PLACE_LAYERS = tuple(
     f"transformers.models.{family.lower()}.modeling_{family.lower()}.{family}DecoderLayer"
     for family in ("Llama", "Mistral", "Qwen2", "Qwen3")
 )
-Linear = Callable[[Any, Tensor], Tensor]  # Applies a linear layer to hidden states.
+
+
+class Projections(NamedTuple):
+    """A layer's linear maps. Each takes [rows, in], and perhaps the name and the operand of the operation after it."""
+
+    qkv: Callable[..., Tensor]
+    output: Callable[..., Tensor]
+    gate: Callable[..., Tensor]
+    up: Callable[..., Tensor]
+    down: Callable[..., Tensor]
+
+
+_projections = WeakKeyDictionary[Any, Projections]()
 
 
 @contextmanager
-def patched_layers(module: Any, batch_tokens: int) -> Iterator[None]:
+def patched_layers(module: Any, head: Any) -> Iterator[None]:
     """Within the block, the model's forward pass takes a TreeAttention as `tree`. No other thread may use the model."""
-    config, linear = module.config, partial(_linear, batch_tokens)
+    config = module.config
     layers = [sub for sub in module.modules() if f"{type(sub).__module__}.{type(sub).__name__}" in IN_PLACE_LAYERS]
     with ExitStack() as restore:
         restore.callback(setattr, config, "_attn_implementation", config._attn_implementation)
         config._attn_implementation = ATTN_IMPLEMENTATION
         for layer in layers if layers and config.hidden_act == "silu" else ():
+            if layer not in _projections:
+                _projections[layer] = _projections_of(layer, len(layers), onednn.suits(module))
             if "forward" in vars(layer):  # Gradient checkpointing has wrapped it.
                 restore.callback(setattr, layer, "forward", layer.forward)
-            layer.forward = partial(_decoder_layer, layer, linear, layer is layers[-1])
+            layer.forward = partial(_decoder_layer, layer, _projections[layer], layer is layers[-1])
             restore.callback(delattr, layer, "forward")
+        if type(head) is torch.nn.Linear and onednn.suits(module):
+            head.forward = onednn.Projection([head], prepack=False)  # type: ignore[assignment, method-assign]
+            restore.callback(delattr, head, "forward")
         yield
+
+
+def _projections_of(layer: Any, count: int, by_onednn: bool) -> Projections:
+    attention, mlp = layer.self_attn, layer.mlp
+    qkv, others = (
+        [attention.q_proj, attention.k_proj, attention.v_proj],
+        [attention.o_proj, mlp.gate_proj, mlp.up_proj, mlp.down_proj],
+    )
+    groups = [qkv, *([linear] for linear in others)]
+    if not (by_onednn and all(type(linear) is torch.nn.Linear for linear in qkv + others)):
+        return Projections(*(partial(_project, linears) for linears in groups))
+    prepack = count * sum(linear.weight.nbytes for linear in qkv + others) <= onednn.MAX_PREPACKED_BYTES
+    return Projections(*(onednn.Projection(linears, prepack) for linears in groups))
+
+
+def _project(linears: Sequence[Any], states: Tensor, then: str = "none", other: Tensor | None = None) -> Tensor:
+    outputs = [linear(states) for linear in linears]
+    output = torch.cat(outputs, -1) if outputs[1:] else outputs[0]
+    if other is not None:
+        return output.add_(other) if then == "add" else output.mul_(other)
+    return silu(output, inplace=True) if then == "swish" else output
 
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, _: object, **inputs: Any) -> tuple[Tensor, None]:
@@ -46,27 +86,30 @@ def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, _: object
 AttentionInterface.register(ATTN_IMPLEMENTATION, _attention)
 
 
-def _decoder_layer(layer: Any, linear: Linear, last: bool, states: Tensor, tree: TreeAttention, **rest: Any) -> Tensor:
+def _decoder_layer(
+    layer: Any, maps: Projections, last: bool, states: Tensor, tree: TreeAttention, **rest: Any
+) -> Tensor:
     """Return a Llama layer's output [1, nodes, hidden]. The `last` layer computes it only where logits are needed."""
-    attention, normed = layer.self_attn, _rms_norm(layer.input_layernorm, states)
-    projections = (attention.q_proj, attention.k_proj, attention.v_proj)
-    query, key, value = (linear(proj, normed)[0].unflatten(-1, (-1, attention.head_dim)) for proj in projections)
+    attention, (states,) = layer.self_attn, states
+    heads = maps.qkv(_rms_norm(layer.input_layernorm, states)).unflatten(-1, (-1, attention.head_dim))
+    kv_heads = heads.shape[1] // (attention.num_key_value_groups + 2)
+    query_and_key, value = heads[:, :-kv_heads], heads[:, -kv_heads:]
     if hasattr(attention, "q_norm"):
-        query, key = _rms_norm(attention.q_norm, query), _rms_norm(attention.k_norm, key)
-    cos, sin = (angles[0, :, None] for angles in rest["position_embeddings"])
-    query, key = _apply_rotary(query, cos, sin), _apply_rotary(key, cos, sin)
-    attended = tree.attend(attention.layer_idx, query, key, value, attention.scaling).flatten(1)[None]
+        query, key = query_and_key[:, :-kv_heads], query_and_key[:, -kv_heads:]
+        query_and_key = torch.cat([_rms_norm(attention.q_norm, query), _rms_norm(attention.k_norm, key)], 1)
+    rotated = _apply_rotary(query_and_key, *(angles[0, :, None] for angles in rest["position_embeddings"]))
+    query, key = rotated[:, :-kv_heads], rotated[:, -kv_heads:]
+    attended = tree.attend(attention.layer_idx, query, key, value, attention.scaling).flatten(1)
     if not last:
-        return _o_proj_and_mlp(layer, linear, states, attended)
-    kept = _o_proj_and_mlp(layer, linear, states[:, tree.logits_to_keep], attended[:, tree.logits_to_keep])
-    return torch.zeros_like(states).index_copy_(1, tree.logits_to_keep, kept)
+        return _o_proj_and_mlp(layer, maps, states, attended)[None]
+    output, read = torch.zeros_like(states), tree.logits_to_keep
+    return output.index_copy_(0, read, _o_proj_and_mlp(layer, maps, states[read], attended[read]))[None]
 
 
-def _o_proj_and_mlp(layer: Any, linear: Linear, residual: Tensor, attended: Tensor) -> Tensor:
-    states = linear(layer.self_attn.o_proj, attended).add_(residual)
-    mlp, normed = layer.mlp, _rms_norm(layer.post_attention_layernorm, states)
-    gated = silu(linear(mlp.gate_proj, normed), inplace=True).mul_(linear(mlp.up_proj, normed))
-    return linear(mlp.down_proj, gated).add_(states)
+def _o_proj_and_mlp(layer: Any, maps: Projections, residual: Tensor, attended: Tensor) -> Tensor:
+    states = maps.output(attended, "add", residual)
+    normed = _rms_norm(layer.post_attention_layernorm, states)
+    return maps.down(maps.up(normed, "mul", maps.gate(normed, "swish")), "add", states)
 
 
 def _rms_norm(norm: Any, states: Tensor) -> Tensor:
@@ -80,22 +123,3 @@ def _apply_rotary(states: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     rotated[..., :half].addcmul_(states[..., half:], sin[..., :half], value=-1)
     rotated[..., half:].addcmul_(states[..., :half], sin[..., half:])
     return rotated
-
-
-def _linear(batch_tokens: int, layer: Any, states: Tensor) -> Tensor:
-    # Only full batches go to oneDNN: over many numbers of rows, its memory grows by gigabytes.
-    supported = type(layer) is torch.nn.Linear and states.is_cpu and states.dtype == torch.float32
-    if supported and states.shape[1] == batch_tokens and prefers_onednn():
-        return onednn_product(states, layer.weight, layer.bias)
-    return layer(states)
-
-
-@cache
-def prefers_onednn() -> bool:
-    """Return whether oneDNN beats MKL, torch's choice for float32. It does on AMD's CPUs with AVX-512, not Intel's."""
-    usable = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return usable and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-
-
-def onednn_product(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")

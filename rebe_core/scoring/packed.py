@@ -28,7 +28,7 @@ def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens
     text_model = model.module.get_decoder() if by_tree else model.module  # It may stand inside a multimodal model.
     attention = (TreeAttention if by_tree else _DenseMask)(trie, text_model)
 
-    with patched_layers(text_model, batch_tokens) if by_tree else nullcontext():
+    with patched_layers(text_model, model.module.get_output_embeddings()) if by_tree else nullcontext():
         # The short batch comes first, so the load-time probe ends on a full one.
         for start, stop in pairwise(sorted({0, *range(len(token), 0, -batch_tokens)})):
             first, last = np.searchsorted(trie.targets[:, 0], [start, stop])

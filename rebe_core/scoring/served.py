@@ -12,12 +12,13 @@ from scipy.special import logsumexp
 
 from rebe_core.errors import UserError
 from rebe_core.prompts.encoding import PromptTokenizer
+from rebe_core.prompts.request import Request
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.scoring.decision import plain_words
 from rebe_core.servers.chat_api import ChatApi, Step
 from rebe_core.servers.client import ServerError
 from rebe_core.servers.server import Server
-from rebe_core.servers.token_apis import NO_PROBABILITY
+from rebe_core.servers.token_apis import NO_PROBABILITY, Vllm
 
 LEAST_LETTERS = 3
 """A shorter start of a label, such as the 'a' of 'anger', is more likely a word of its own."""
@@ -87,13 +88,17 @@ class ServedScorer:
             (request,) = self._encoder.requests([prompt])
             if self._generating:
                 return Answer(unscored, _first_line(api.generate(request.context, len(request.continuations[0]))))
-            found = {
-                (*start, token): log_prob
-                for start, wanted in request.next_tokens.items()
-                for token, log_prob in zip(wanted, api.log_probs(request.context + start, wanted), strict=True)
-            }
-            scores = [sum(found[label[: i + 1]] for i in range(len(label))) for label in request.continuations]
-            return Answer(scores, None)
+            return Answer(label_scores(api, request), None)
+
+
+def label_scores(api: Vllm, request: Request) -> list[float]:
+    """Return each label's summed log-probability, with one request for each distinct start of a label."""
+    found = {
+        (*start, token): log_prob
+        for start, wanted in request.next_tokens.items()
+        for token, log_prob in zip(wanted, api.log_probs(request.context + start, wanted), strict=True)
+    }
+    return [sum(found[label[: i + 1]] for i in range(len(label))) for label in request.continuations]
 
 
 def chat_scores(steps: Sequence[Step], labels: Sequence[str], cue: str) -> list[float]:

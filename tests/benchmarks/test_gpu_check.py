@@ -95,7 +95,9 @@ def test_a_fault_fails_the_checks_that_it_affects_and_no_others(monkeypatch, cap
 
 def test_float32_that_is_only_as_exact_as_tf32_fails(monkeypatch, capsys):
     # float16 has the ten bits of mantissa that TF32 has.
-    monkeypatch.setattr(layers, "_linear", lambda _, layer, states: layer(states.half().to(states.dtype)))
+    project = layers._project
+    monkeypatch.setattr(layers.onednn, "prefers_onednn", lambda: False)
+    monkeypatch.setattr(layers, "_project", lambda linears, x, *rest: project(linears, x.half().to(x.dtype), *rest))
     failed, _ = failed_checks(capsys, "llama-3-8b")
     assert ("float32", "score, packed") in failed
     assert {dtype for dtype, _ in failed} == {"float32"}

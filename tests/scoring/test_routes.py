@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from rebe_core import UserError
 from rebe_core.models.loading import load_model
-from rebe_core.prompts.request import Request
-from rebe_core.scoring import layers
+from rebe_core.prompts.request import Request, common_length
+from rebe_core.scoring import onednn
 from rebe_core.scoring.cached import score_cached
 from rebe_core.scoring.packed import score_packed
 from rebe_core.scoring.reference import score_plain
@@ -105,10 +105,11 @@ def test_any_requests_at_any_batch_size(loaded, family, route, requests, batch_t
     np.testing.assert_allclose(found, score_plain(model, requests), atol=1e-4, rtol=0)
 
 
-def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_window(tmp_path):
+def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_window(tmp_path, monkeypatch):
+    monkeypatch.setattr(onednn, "prefers_onednn", lambda: False)
     model, rows = load_model(tiny.save_model("mistral", tmp_path, sliding_window=4096)), []
     requests, runner = few_shot_requests(), ModelRunner(model, longest=200, batch_tokens=256)
-    with model.module.model.layers[-1].mlp.up_proj.register_forward_pre_hook(lambda _, x: rows.append(x[0].shape[1])):
+    with model.module.model.layers[-1].mlp.up_proj.register_forward_pre_hook(lambda _, x: rows.append(len(x[0]))):
         scores = runner.score(requests)
     assert (runner.route, sum(rows)) == ("packed", 4 * len(requests))
     np.testing.assert_allclose(scores.ravel(), score_plain(model, requests), atol=1e-4, rtol=0)
@@ -124,9 +125,13 @@ def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_wi
         ("llama", {"hidden_act": "gelu"}, False),
     ],
 )
-@pytest.mark.parametrize("onednn", [False, pytest.param(True, marks=needs_onednn)])
-def test_in_place_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, changes, in_place, onednn):
-    monkeypatch.setattr(layers, "prefers_onednn", lambda: onednn)
+@pytest.mark.parametrize(
+    "path", ["torch", *(pytest.param(path, marks=needs_onednn) for path in ("onednn", "prepacked"))]
+)
+def test_in_place_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, changes, in_place, path):
+    monkeypatch.setattr(onednn, "prefers_onednn", lambda: path != "torch")
+    monkeypatch.setattr(onednn, "MAX_PREPACKED_BYTES", 2**32 if path == "prepacked" else 0)
+    monkeypatch.setitem(BLOCK_NODES, "cpu", 16)
     model, requests, calls = load_model(tiny.save_model(family, tmp_path, **changes)), few_shot_requests(), []
     for vector in model.module.parameters():
         if vector.ndim == 1:  # A new model has ones and zeros there, which could be left out unnoticed.
@@ -138,15 +143,32 @@ def test_in_place_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, 
 
 
 @needs_onednn
-@pytest.mark.parametrize(("dtype", "expected"), [("float32", {48}), ("bfloat16", set())])
-def test_onednn_gets_only_full_batches_in_float32(models, monkeypatch, dtype, expected):
-    rows, product = set(), layers.onednn_product
-    monkeypatch.setattr(layers, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(layers, "onednn_product", lambda x, *rest: rows.add(x.shape[1]) or product(x, *rest))
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_onednn_gets_few_shapes_and_only_float32(models, monkeypatch, dtype):
+    rows, product = set(), onednn.product
+    monkeypatch.setattr(onednn, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(onednn, "product", lambda x, *rest: rows.add(x.shape[-2]) or product(x, *rest))
     model = load_model(models["llama"], dtype=dtype)
     for length in (90, 91, 92):
         score_packed(model, few_shot_requests(length), 48)
-    assert rows == expected
+    assert rows == ({32, 64} if dtype == "float32" else set())
+
+
+@needs_onednn
+@pytest.mark.parametrize(("gain", "all_exact"), [(1, True), (40, False)])
+def test_attention_scores_past_the_range_of_float32_take_the_plain_softmax(models, monkeypatch, gain, all_exact):
+    exact, attend = [], onednn.attend
+    monkeypatch.setattr(onednn, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(onednn, "attend", lambda *inputs: exact.append(attend(*inputs)) or exact[-1])
+    model, requests = load_model(models["llama"]), few_shot_requests()
+    model.module.model.layers[0].self_attn.q_proj.weight.mul_(gain)
+    np.testing.assert_allclose(score_packed(model, requests, 256), score_plain(model, requests), atol=2e-4, rtol=0)
+    assert (any(exact), all(exact)) == (True, all_exact)
+
+
+@given(*[st.lists(st.integers(0, 1), max_size=12).map(tuple)] * 2)
+def test_common_length(a, b):
+    assert common_length(a, b) == max(n for n in range(min(len(a), len(b)) + 1) if a[:n] == b[:n])
 
 
 def test_in_place_layers_hold_activations_whose_squares_overflow_float16(models):

@@ -1,0 +1,175 @@
+"""Rows a second of ReBE, llama-server and vLLM's CPU build: one model in float32, the same prompts and the same cores.
+
+They take turns, in several rounds with new examples, while the others are suspended. The servers get token ids, so only
+ReBE's time includes tokenising. The run fails if any score differs from ReBE's by more than 0.02.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from benchmarks.servers import EXACT_LLAMA_CPP, LLAMA_SERVER, VLLM, RunningServer, llama_server, vllm_server, write_gguf
+from benchmarks.workloads import MODEL, ONE_ACTOR, Workload, hardware, timed, useful_flop, worker_factory, workload
+from rebe_core.config.schema import ModelConfig
+from rebe_core.engine.cluster import embedded_ray
+from rebe_core.engine.inference import run_shards
+from rebe_core.jobs.settings import load_settings
+from rebe_core.planning.candidates import plan_selection
+from rebe_core.planning.experiment import make_experiment
+from rebe_core.planning.planner import Planner, UnfinishedCell
+from rebe_core.planning.rates import matrix_rate
+from rebe_core.planning.specs import worker_spec
+from rebe_core.prompts.request import Request
+from rebe_core.scoring.served import label_scores
+from rebe_core.servers.server import Server
+from rebe_core.servers.token_apis import Vllm
+from rebe_core.store.record import Cell
+from rebe_core.workers.prompt_rows import PromptRows, requests_of, tokenise
+
+Scores = NDArray[np.float64]
+Stages = list[Workload]
+"""Each stage must end before the next is known. Only a selection has several."""
+THREADS = torch.get_num_threads()
+LLAMA_CPP_OPTIONS = (*EXACT_LLAMA_CPP, "-np", 4, "-c", 8192, "-t", THREADS)
+VLLM_OPTIONS = ("--max-model-len", 2048, "--block-size", 32)
+
+
+def selection(model: str, seed: int) -> Stages:
+    """Return the rounds of a small `rebe select`, in which the first candidates are those that survive."""
+    search = {"candidates": 6, "validation_size": 96}
+    config = {"models": {"name": model, "dtype": "float32"}, "k": 18, "test_seed": seed, "search": search}
+    plan, stages = plan_selection(make_experiment(load_settings(config, None, None, "select"), "cpu")), list[Workload]()
+    experiment, ends = plan.experiment, [0, *plan.sizes]
+
+    def note(cells: list[Cell]) -> list[pa.Table | None]:
+        rows = np.sort(experiment.validation[ends[len(stages)] : cells[0].rows])
+        left = [UnfinishedCell(cell, rows, None) for cell in cells]
+        stages.append(Workload(experiment, Planner(experiment).plan(experiment.models[0], left)))
+        return [None] * len(cells)
+
+    plan.search(note)
+    return stages
+
+
+WORKLOADS: dict[str, Callable[[str, int], Stages]] = {
+    "shared context": lambda model, seed: [workload(model, {"selectors": "random", "seeds": [seed], "split": "paper"})],
+    "examples per query": lambda model, seed: [
+        workload(model, {"selectors": "similarity", "seeds": [seed], "test_size": 24})
+    ],
+    "select": selection,
+}
+
+
+def shards_of(stages: Stages) -> list[list[Request]]:
+    spec = worker_spec(stages[0].experiment, stages[0].plan.model, 0)
+    return [requests_of(tokenise(spec, rows)) for stage in stages for rows in PromptRows(stage.plan)]
+
+
+def by_scorer(stages: Stages) -> tuple[Scores, float]:
+    longest = max(stages, key=lambda stage: stage.plan.longest)
+    worker, shards = worker_factory(longest)(ONE_ACTOR), [rows for stage in stages for rows in PromptRows(stage.plan)]
+    return timed(lambda: np.array([row for rows in shards for row in worker(rows)["scores"].to_pylist()]))
+
+
+def through_ray(stages: Stages) -> tuple[Scores, float]:
+    """The clock starts once the model is warm. A selection's later rounds load it again, as they do in use."""
+    scores, began = [], 0.0
+    with embedded_ray():
+        for stage in stages:
+            shards = list(PromptRows(stage.plan))
+            warm_up = [] if began else [shards[0][:1]]
+            found = {}
+            for index, results in run_shards(worker_factory(stage), "model", warm_up + shards, ONE_ACTOR, 600):
+                began = began or time.perf_counter()
+                found[index] = results["scores"].to_pylist()
+                if len(found) == len(warm_up + shards):
+                    ended = time.perf_counter()
+            scores += [row for index in sorted(found)[len(warm_up) :] for row in found[index]]
+    return np.array(scores), ended - began
+
+
+@contextmanager
+def awake(running: RunningServer) -> Iterator[None]:
+    family = [running.process, *running.process.children(recursive=True)]
+    for process in family:
+        process.resume()
+    try:
+        yield
+    finally:
+        for process in family:
+            process.suspend()
+
+
+def by_server(running: RunningServer, model: str, stages: Stages) -> tuple[Scores, float]:
+    shards = shards_of(stages)
+    with awake(running):
+        server = Server(ModelConfig(name=model, endpoint=running.endpoint), 0)
+        api = server.api
+        assert isinstance(api, Vllm)
+        return timed(
+            lambda: np.array([row for shard in shards for row in server.client.map(partial(label_scores, api), shard)])
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=MODEL, help="of the Llama family")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    model, rates, shares = options.model, defaultdict(list), defaultdict(list)
+    print(hardware(model))
+    with ExitStack() as stack:
+        peers = {}
+        if LLAMA_SERVER:
+            weights = write_gguf(model, Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.gguf"))
+            peers["llama-server"] = llama_server(weights, *LLAMA_CPP_OPTIONS)
+        if VLLM:
+            peers["vLLM, eager"] = vllm_server(model, *VLLM_OPTIONS, "--enforce-eager")
+            peers["vLLM, compiled"] = vllm_server(model, *VLLM_OPTIONS)
+        contenders: dict[str, Callable[[Stages], tuple[Scores, float]]] = {
+            "ReBE": by_scorer,
+            "through Ray": through_ray,
+        }
+        for name, peer in peers.items():
+            contenders[name] = partial(by_server, stack.enter_context(peer), model)
+            contenders[name]([workload(model, {"selectors": "random", "seeds": [99], "test_size": 24})])
+        for seed in range(options.rounds):
+            for title, make in WORKLOADS.items():
+                stages, scores = make(model, seed), {}
+                for name in list(contenders)[:: -1 if seed % 2 else 1]:
+                    scores[name], seconds = contenders[name](stages)
+                    rates[title, name].append(len(scores[name]) / seconds)
+                    if name == "ReBE":
+                        flop = sum(
+                            useful_flop(stages[0].plan.model.checkpoint.shape, shard) for shard in shards_of(stages)
+                        )
+                        shares[title].append(flop / seconds / matrix_rate.__wrapped__("float32", 2048))
+                error = max(np.abs(found - scores["ReBE"]).max() for found in scores.values())
+                figures = ", ".join(f"{name} {rates[title, name][-1]:.2f}" for name in contenders)
+                print(
+                    f"{title}: {figures}; {shares[title][-1]:.0%} of the matrix rate; scores within {error:.0e}",
+                    flush=True,
+                )
+                if not error <= 0.02:
+                    raise SystemExit("The scores differ.")
+    print(f"| Medians | {' | '.join(contenders)} | ReBE over the fastest peer | Of the matrix rate |")
+    for title in WORKLOADS:
+        medians = {name: statistics.median(rates[title, name]) for name in contenders}
+        lead = medians["ReBE"] / max((medians[name] for name in peers), default=np.nan)
+        row = " | ".join(f"{rate:.2f}" for rate in medians.values())
+        print(f"| {title} | {row} | {lead:.2f} | {statistics.median(shares[title]):.0%} |")
+
+
+if __name__ == "__main__":
+    main()
