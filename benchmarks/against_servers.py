@@ -1,7 +1,8 @@
 """Rows a second of ReBE, llama-server and vLLM's CPU build: one model in float32, the same prompts and the same cores.
 
-They take turns, in several rounds with new examples, while the others are suspended. The servers get token ids, so only
-ReBE's time includes tokenising. The run fails if any score differs from ReBE's by more than 0.02.
+They take turns, in several rounds with new examples, while the others are suspended. A peer with under a third of the
+best peer's rate runs once. The servers get token ids, so only ReBE's time includes tokenising.
+The run fails if any score differs from ReBE's by more than 0.02.
 """
 
 import argparse
@@ -41,7 +42,7 @@ Scores = NDArray[np.float64]
 Stages = list[Workload]
 """Each stage must end before the next is known. Only a selection has several."""
 THREADS = torch.get_num_threads()
-LLAMA_CPP_OPTIONS = (*EXACT_LLAMA_CPP, "-np", 4, "-c", 8192, "-t", THREADS)
+LLAMA_CPP_OPTIONS = (*EXACT_LLAMA_CPP, "-np", 1, "-c", 2048, "-t", THREADS)
 VLLM_OPTIONS = ("--max-model-len", 2048, "--block-size", 32)
 
 
@@ -65,7 +66,7 @@ def selection(model: str, seed: int) -> Stages:
 WORKLOADS: dict[str, Callable[[str, int], Stages]] = {
     "shared context": lambda model, seed: [workload(model, {"selectors": "random", "seeds": [seed], "split": "paper"})],
     "examples per query": lambda model, seed: [
-        workload(model, {"selectors": "similarity", "seeds": [seed], "test_size": 24})
+        workload(model, {"selectors": "similarity", "seeds": [seed], "test_size": 12})
     ],
     "select": selection,
 }
@@ -144,10 +145,16 @@ def main() -> None:
         for name, peer in peers.items():
             contenders[name] = partial(by_server, stack.enter_context(peer), model)
             contenders[name]([workload(model, {"selectors": "random", "seeds": [99], "test_size": 24})])
+
+        def outclassed(title: str, name: str) -> bool:
+            return name in peers and rates[title, name][0] < max(rates[title, peer][0] for peer in peers) / 3
+
         for seed in range(options.rounds):
             for title, make in WORKLOADS.items():
                 stages, scores = make(model, seed), {}
-                for name in list(contenders)[:: -1 if seed % 2 else 1]:
+                for name in [name for name in contenders if not (seed and outclassed(title, name))][
+                    :: -1 if seed % 2 else 1
+                ]:
                     scores[name], seconds = contenders[name](stages)
                     rates[title, name].append(len(scores[name]) / seconds)
                     if name == "ReBE":
@@ -156,7 +163,7 @@ def main() -> None:
                         )
                         shares[title].append(flop / seconds / matrix_rate.__wrapped__("float32", 2048))
                 error = max(np.abs(found - scores["ReBE"]).max() for found in scores.values())
-                figures = ", ".join(f"{name} {rates[title, name][-1]:.2f}" for name in contenders)
+                figures = ", ".join(f"{name} {rates[title, name][-1]:.2f}" for name in scores)
                 print(
                     f"{title}: {figures}; {shares[title][-1]:.0%} of the matrix rate; scores within {error:.0e}",
                     flush=True,

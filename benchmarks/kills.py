@@ -1,4 +1,4 @@
-"""Kill actors, ranks, machines and drivers at random moments, and compare what comes out with an undisturbed run.
+"""Kill actors, ranks, machines, pipelines and drivers at random moments, and compare with an undisturbed run.
 
 Jobs are submitted to Ray's real autoscaler, with a tiny random model. A killed driver's job is submitted again.
 The run fails unless every prediction and every MLflow run is there once.
@@ -27,7 +27,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "sweep": {
         "selectors": ["zero-shot", "random", "perplexity", "balanced"],
         "k": [2, 6],
-        "seeds": 4,
+        "seeds": 24,
         "test_size": 160,
     },
     "tune": {
@@ -38,8 +38,13 @@ CONFIGS: dict[str, dict[str, Any]] = {
         "search": {"alpha": [0.25, 0.75], "tau": 0.5, "halvings": 0, "validation_size": 24},
     },
 }
-ROUNDS = [("sweep", 1), ("tune", 2), ("sweep", 2), ("tune", 1)]
-"""The job and its ranks."""
+KILLS = {
+    ("sweep", 1): {"actor": 24, "node": 10, "pipeline": 3, "driver": 5},
+    ("tune", 1): {"actor": 2, "node": 1, "driver": 2},
+    ("sweep", 2): {"rank": 10, "actor": 3, "node": 3, "driver": 1},
+    ("tune", 2): {"rank": 1, "actor": 1, "node": 1, "driver": 1},
+}
+"""For each job and its ranks. A tuning gets few, since by design a trial fails when its actor dies a fourth time."""
 LONGEST_DELAY_S = 0.5
 
 
@@ -61,11 +66,10 @@ class Job:
     def victims(self, kind: str) -> list[Any]:
         if kind == "driver":
             return [one for one in self.cluster.processes(self.script) if one.name().startswith("python")]
-        actors = [*self.cluster.processes("ray::MapWorker"), *self.cluster.processes("ray::TrainingActor")]
-        if kind == "node":  # One that is at work.
-            busy = {one.ppid() for one in self.cluster.processes("ray::Rank") or actors}
-            return [one for one in self.cluster.workers() if one.pid in busy]
-        return actors if kind == "actor" else self.cluster.processes("ray::Rank")
+        if kind == "node":
+            return self.cluster.busy_workers()
+        titles = {"actor": ["MapWorker", "TrainingActor"], "rank": ["Rank"], "pipeline": ["Pipeline"]}[kind]
+        return [process for title in titles for process in self.cluster.processes(f"ray::{title}")]
 
     def finish(self) -> None:
         output = self.client.communicate(timeout=1200)[0]
@@ -91,7 +95,8 @@ def disturb(job: Job, kinds: Sequence[str], saves: int, rng: random.Random) -> I
 
     moments = sorted(rng.randrange(saves * 3 // 4) for _ in kinds)
     for kind, moment in zip(rng.sample(kinds, len(kinds)), moments, strict=True):
-        if reached(lambda kind=kind, moment=moment: job.saved() >= moment and job.victims(kind)):
+        due = max(moment, job.saved() + 1)  # A job gives up if its actors only ever die.
+        if reached(lambda kind=kind, due=due: job.saved() >= due and job.victims(kind)):
             time.sleep(rng.uniform(0, LONGEST_DELAY_S))
             yield from kill(kind, f"after {job.saved()} of {saves} saves")
     # The statistics, the report and MLflow come last, and only the driver works on them.
@@ -111,7 +116,7 @@ def outcome(out: Path) -> tuple[pd.DataFrame, Counter[tuple[str, str]]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=20, help="at the least")
+    parser.add_argument("--kills", type=int, default=100, help="at the least")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng, kills = random.Random(options.seed), Counter[str]()
@@ -121,7 +126,7 @@ def main() -> None:
             resources = {"resources": {"shard_tokens": 500, "cpus_per_actor": 1}}
             Path(scratch, f"{kind}.yaml").write_text(yaml.safe_dump(common | config | resources))
         calm: dict[tuple[str, int], Job] = {}
-        for number, (kind, ranks) in enumerate(ROUNDS * options.kills):
+        for number, (kind, ranks) in enumerate([*KILLS] * options.kills):
             if kills.total() >= options.kills:
                 break
             print(f"{kind} on {ranks} rank{'s' * (ranks > 1)}", flush=True)
@@ -130,8 +135,7 @@ def main() -> None:
                 calm[like] = Job(cluster, kind, Path(scratch, f"calm{number}"), like[1])
                 calm[like].finish()
             job = Job(cluster, kind, Path(scratch, f"run{number}"), ranks)
-            kinds = ["actor", "node", "driver", *["rank"] * 2 * (ranks > 1)]
-            kills.update(disturb(job, kinds, calm[like].saved(), rng))
+            kills.update(disturb(job, list(Counter(KILLS[kind, ranks]).elements()), calm[like].saved(), rng))
             job.finish()
             (rows, runs), (expected_rows, expected_runs) = outcome(job.out), outcome(calm[like].out)
             pd.testing.assert_frame_equal(rows, expected_rows, atol=1e-4, rtol=0)

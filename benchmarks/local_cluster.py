@@ -16,6 +16,8 @@ import psutil
 import yaml
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
+from rebe_core.fileio.atomic import write_bytes
+
 ROOT = Path(__file__).parents[1]
 STORE_BYTES = 2**28
 COMMAND_KEYS = [
@@ -48,6 +50,19 @@ class LocalCluster:
         """The raylet of each."""
         head = {process.pid for process in self.head.children()}
         return [one for one in self.processes("raylet/raylet --") if one.pid not in head]
+
+    def limit_workers(self, most: int) -> None:
+        """Lower the most workers that the autoscaler may have, which it reads again at each step."""
+        file = Path(self.environment["HOME"], "scaling.yaml")
+        scaling = yaml.safe_load(file.read_text()) | {"max_workers": most}
+        for kind in scaling["available_node_types"].values():
+            kind["max_workers"] = min(kind["max_workers"], most)
+        write_bytes(file, yaml.safe_dump(scaling).encode())
+
+    def busy_workers(self) -> list[psutil.Process]:
+        """The raylets of those that have a model actor."""
+        actors = [*self.processes("ray::MapWorker"), *self.processes("ray::TrainingActor")]
+        return [worker for worker in self.workers() if any(actor in worker.children() for actor in actors)]
 
 
 def kill_tree(process: psutil.Process) -> None:

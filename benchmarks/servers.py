@@ -114,7 +114,7 @@ def vllm_server(checkpoint: str, *options: object) -> AbstractContextManager[Run
             *options,
         ],
         VLLM_CPU_KVCACHE_SPACE="3",
-        VLLM_CPU_OMP_THREADS_BIND="nobind",
+        VLLM_CPU_OMP_THREADS_BIND=",".join(map(str, psutil.Process().cpu_affinity())),
         VLLM_HOST_IP="127.0.0.1",
         VLLM_NO_USAGE_STATS="1",
     )

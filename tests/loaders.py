@@ -59,8 +59,7 @@ def obedient(placement):
             raise KeyError("a fault")
         if order == "die":
             os._exit(1)
-        if order == "sleep":
-            time.sleep(600)
+        time.sleep({"sleep": 600, "nap": 2}.get(order, 0))
         return pa.table({"file": [file], "rows": [len(rows)], "pid": [os.getpid()]})
 
     return work

@@ -86,6 +86,10 @@ def embedded_ray() -> Iterator[None]:
             RAY_USAGE_STATS_ENABLED="0",
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
             RAY_DISABLE_DOCKER_CPU_WARNING="1",
+            # With no dashboard and no autoscaler, these reports would only take CPU time from the model.
+            RAY_enable_metrics_collection="0",
+            RAY_task_events_report_interval_ms="0",
+            RAY_raylet_report_resources_period_milliseconds="1000",
         ):
             workers = {"env_vars": {"HOME": str(real_home)}}
             _init(running, address="local", include_dashboard=False, runtime_env=workers)
