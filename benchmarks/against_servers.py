@@ -1,8 +1,8 @@
 """Rows a second of ReBE, llama-server and vLLM's CPU build: one model in float32, the same prompts and the same cores.
 
-They take turns, in several rounds with new examples, while the others are suspended. A peer with under a third of the
-best peer's rate runs once. The servers get token ids, so only ReBE's time includes tokenising.
-The run fails if any score differs from ReBE's by more than 0.02.
+They take turns, in several rounds with new examples. A peer with under a third of the best peer's rate runs once. The
+servers get token ids, so only ReBE's time includes tokenising. The run fails if any score differs from ReBE's by more
+than 0.02.
 """
 
 import argparse
@@ -10,8 +10,8 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -43,6 +43,8 @@ Stages = list[Workload]
 """Each stage must end before the next is known. Only a selection has several."""
 THREADS = torch.get_num_threads()
 LLAMA_CPP_OPTIONS = (*EXACT_LLAMA_CPP, "-np", 1, "-c", 2048, "-t", THREADS)
+"""Four slots were no faster. Flash attention is in 16 bits, and misses the bound on the scores."""
+SETTLE_S = 3  # A server spins for a moment after its last request.
 VLLM_OPTIONS = ("--max-model-len", 2048, "--block-size", 32)
 
 
@@ -84,49 +86,32 @@ def by_scorer(stages: Stages) -> tuple[Scores, float]:
 
 
 def through_ray(stages: Stages) -> tuple[Scores, float]:
-    """The clock starts once the model is warm. A selection's later rounds load it again, as they do in use."""
+    """The clock starts with the first shard. A selection's later rounds load the model again, as they do in use."""
     scores, began = [], 0.0
     with embedded_ray():
         for stage in stages:
-            shards = list(PromptRows(stage.plan))
-            warm_up = [] if began else [shards[0][:1]]
             found = {}
-            for index, results in run_shards(worker_factory(stage), "model", warm_up + shards, ONE_ACTOR, 600):
-                began = began or time.perf_counter()
-                found[index] = results["scores"].to_pylist()
-                if len(found) == len(warm_up + shards):
-                    ended = time.perf_counter()
-            scores += [row for index in sorted(found)[len(warm_up) :] for row in found[index]]
+            for index, results in run_shards(worker_factory(stage), "model", PromptRows(stage.plan), ONE_ACTOR, 600):
+                ended, found[index] = time.perf_counter(), results["scores"].to_pylist()
+                began = began or ended - results["seconds"][0].as_py()
+            scores += [row for index in sorted(found) for row in found[index]]
     return np.array(scores), ended - began
 
 
-@contextmanager
-def awake(running: RunningServer) -> Iterator[None]:
-    family = [running.process, *running.process.children(recursive=True)]
-    for process in family:
-        process.resume()
-    try:
-        yield
-    finally:
-        for process in family:
-            process.suspend()
-
-
 def by_server(running: RunningServer, model: str, stages: Stages) -> tuple[Scores, float]:
-    shards = shards_of(stages)
-    with awake(running):
-        server = Server(ModelConfig(name=model, endpoint=running.endpoint), 0)
-        api = server.api
-        assert isinstance(api, Vllm)
-        return timed(
-            lambda: np.array([row for shard in shards for row in server.client.map(partial(label_scores, api), shard)])
-        )
+    shards, server = shards_of(stages), Server(ModelConfig(name=model, endpoint=running.endpoint), 0)
+    assert isinstance(server.api, Vllm)
+    score = partial(label_scores, server.api)
+    found = timed(lambda: np.array([row for shard in shards for row in server.client.map(score, shard)]))
+    time.sleep(SETTLE_S)
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL, help="of the Llama family")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--only", nargs="+", default=list(WORKLOADS), choices=list(WORKLOADS))
     options = parser.parse_args()
     model, rates, shares = options.model, defaultdict(list), defaultdict(list)
     print(hardware(model))
@@ -150,8 +135,8 @@ def main() -> None:
             return name in peers and rates[title, name][0] < max(rates[title, peer][0] for peer in peers) / 3
 
         for seed in range(options.rounds):
-            for title, make in WORKLOADS.items():
-                stages, scores = make(model, seed), {}
+            for title in options.only:
+                stages, scores = WORKLOADS[title](model, seed), {}
                 for name in [name for name in contenders if not (seed and outclassed(title, name))][
                     :: -1 if seed % 2 else 1
                 ]:
@@ -171,7 +156,7 @@ def main() -> None:
                 if not error <= 0.02:
                     raise SystemExit("The scores differ.")
     print(f"| Medians | {' | '.join(contenders)} | ReBE over the fastest peer | Of the matrix rate |")
-    for title in WORKLOADS:
+    for title in options.only:
         medians = {name: statistics.median(rates[title, name]) for name in contenders}
         lead = medians["ReBE"] / max((medians[name] for name in peers), default=np.nan)
         row = " | ".join(f"{rate:.2f}" for rate in medians.values())

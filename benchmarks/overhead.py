@@ -19,16 +19,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--actors", type=int, default=1, help="that share the cores")
     options = parser.parse_args()
     print(hardware(options.model))
     work = workload(options.model, SWEEP | {"seeds": options.seeds})
     shards, make_worker = list(PromptRows(work.plan)), worker_factory(work)
     worker, loading = timed(partial(make_worker, ONE_ACTOR))
 
+    placement = ONE_ACTOR._replace(actors=options.actors, cpus=ONE_ACTOR.cpus // options.actors)
+
     def through_ray() -> float:
         with embedded_ray():
-            results = run_shards(make_worker, "model", shards, ONE_ACTOR, 600)
-            return sum(rows["seconds"][0].as_py() for _, rows in results)
+            results = run_shards(make_worker, "model", shards, placement, 600)
+            return sum(rows["seconds"][0].as_py() for _, rows in results) / options.actors
 
     before = timed(lambda: list(map(worker, shards[::2])))[1]
     working, whole = timed(through_ray)

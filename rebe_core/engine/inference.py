@@ -1,5 +1,6 @@
 """Running one model's shards on Ray Data until each has its result, whatever happens to the actors."""
 
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
@@ -58,6 +59,9 @@ def run_shards(
             raise _giving_up(name, failure)
         # In another order, since a shard that kills its actor holds up those behind it.
         left = [index for index in reversed(left) if index not in done]
+        if left:
+            cause = f": {str(failure).strip().splitlines()[-1]}" if failure else ", since some were lost"
+            warnings.warn(f"The actors of {name} start anew{cause}", stacklevel=1)
 
 
 def _numbered(shards: Sequence[pa.Table], wanted: Sequence[int]) -> Iterator[list[pa.Table]]:

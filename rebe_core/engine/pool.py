@@ -26,7 +26,7 @@ from rebe_core.redaction import without_secrets
 
 DEATHS_PER_ACTOR = 2
 HEARTBEAT_S, IDLE_S = 0.5, 120
-PIECES_PER_SHARD = 64
+PIECES_PER_SHARD, MOST_CPU_TASKS = 64, 8
 ENVIRONMENT = {
     # Even for a pool of fixed size, Ray Data asks the cluster for one actor more than it has, once they are busy.
     **{
@@ -52,6 +52,7 @@ class ModelActor:
         start = 0
         for end in batch["ends_shard"].to_numpy().nonzero()[0] + 1:
             shard, self._pieces, start = pa.concat_tables([*self._pieces, batch[start:end]]), [], end
+            assert len(shard["shard"].unique()) == 1
             yield (result := self._handle(shard)).append_column("shard", pa.repeat(shard["shard"][0], len(result)))
         self._pieces.append(batch[start:])
 
@@ -87,14 +88,15 @@ class Pipeline:
     def __init__(self, make_worker: bytes, prepare: bytes | None, name: str, placement: Placement, wait_s: int) -> None:
         self._make_worker, self._prepare, self._name, self._placement = make_worker, prepare, name, placement
         self._wait_s, self._deaths = wait_s, 0
+        self._idle_s = wait_s  # Until the first result, the CPU stage may be starting.
         self._sources: list[Any] = []
         self._sizes: list[int] = []
         self._results = queue.SimpleQueue[pa.Table | Exception | None]()
         self._failure: Exception | None = None
 
     def add(self, shards: list[pa.Table]) -> None:
-        """Put shards in Ray's object store, which spills to disk. Read tasks could deadlock with the actors."""
-        self._sources.append(ray.data.from_arrow(shards))
+        """Put shards in Ray's object store, which spills to disk. Other sources run tasks, and so wait for a machine."""
+        self._sources.append(ray.data.from_blocks(shards))
         self._sizes += map(len, shards)
 
     def start(self) -> None:
@@ -112,7 +114,7 @@ class Pipeline:
                     "has lost its workers: see 'ray status', or raise resources.wait_s. Finished shards are saved."
                 )
             # Ray retries a shard for ever, and only on the actor that lost it, whose machine may never come back.
-            stranded = self._alive_at - self._busy_at > min(IDLE_S, self._wait_s)
+            stranded = self._alive_at - self._busy_at > self._idle_s
             if stranded or self._deaths > DEATHS_PER_ACTOR * min(self._placement.actors, len(self._sizes)):
                 return None
 
@@ -134,7 +136,7 @@ class Pipeline:
     def _run(self, dataset: Any) -> None:
         try:
             for table in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-                self._deaths, self._busy_at = 0, time.monotonic()
+                self._deaths, self._busy_at, self._idle_s = 0, time.monotonic(), min(IDLE_S, self._wait_s)
                 self._results.put(table)
         except Exception:  # Such as a result that was lost with its machine.
             self._failure = RuntimeError(without_secrets(traceback.format_exc()))
@@ -149,14 +151,14 @@ class Pipeline:
         context.target_max_block_size = None  # A block is a shard, and stays whole.
         # All actors are asked for at once, which is what makes a cluster grow. The first that is ready starts the work.
         context.wait_for_min_actors_s = context.execution_no_progress_timeout_s = -1
-        context.max_consecutive_actor_init_deaths = -1
+        context.max_consecutive_actor_init_deaths = DEATHS_PER_ACTOR * actors
         if self._prepare:  # Its tasks reserve no CPU, since the actors may hold them all.
             dataset = dataset.map_batches(
                 prepare_rows,
                 fn_args=(self._prepare,),
                 batch_size=None,
                 batch_format="pyarrow",
-                compute=ray.data.TaskPoolStrategy(size=actors),
+                compute=ray.data.TaskPoolStrategy(size=min(actors, MOST_CPU_TASKS)),
                 num_cpus=0,
             )
         resources = placement.resources

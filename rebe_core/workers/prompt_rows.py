@@ -1,13 +1,13 @@
 """A shard as Arrow rows, one for each prompt, and the CPU stage that tokenises them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
-from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from rebe_core.errors import UserError
 from rebe_core.models.checkpoint import Location, load_tokenizer
 from rebe_core.planning.planner import ModelPlan
 from rebe_core.planning.specs import WorkerSpec
@@ -15,6 +15,8 @@ from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
 
 REPEATED_TEXT = pa.dictionary(pa.int32(), pa.large_string())
+TOKENS = pa.large_list(pa.int32())
+LABELS = pa.list_(pa.list_(pa.int32()))
 PROMPTS = pa.schema(
     {
         "cell": REPEATED_TEXT,
@@ -61,14 +63,15 @@ class PromptRows(Sequence[pa.Table]):
 
 
 def tokenise(spec: WorkerSpec, rows: pa.Table) -> pa.Table:
-    """Return the rows with their `tokens` and `labels`. Those whose prompt is not whole, or not to be scored, stay."""
-    if rows["context"].null_count or rows["generated"][0].as_py():
-        return rows
-    encoder = PromptTokenizer(_tokenizer(spec.location), spec.model.prompt, spec.labels, rows["n_virtual"][0].as_py())
-    contexts, labels = zip(*encoder.requests(texts_of(rows)), strict=True)
-    ends = np.cumsum([0, *map(len, contexts)])
-    tokens = pa.LargeListArray.from_arrays(ends, np.fromiter(chain(*contexts), np.int32, ends[-1]))
-    return rows.append_column("tokens", tokens).append_column("labels", pa.array(labels))
+    """Return the rows with their `tokens` and `labels`. Those are null where the worker must see to them itself."""
+    tokens, labels = pa.nulls(len(rows), TOKENS), pa.nulls(len(rows), LABELS)
+    if not (rows["context"].null_count or rows["generated"][0].as_py()):
+        with suppress(UserError):  # The worker meets it too, and can tell the driver.
+            n_virtual = rows["n_virtual"][0].as_py()
+            encoder = PromptTokenizer(_tokenizer(spec.location), spec.model.prompt, spec.labels, n_virtual)
+            contexts, continuations = zip(*encoder.requests(texts_of(rows)), strict=True)
+            tokens, labels = pa.array(contexts, TOKENS), pa.array(continuations, LABELS)
+    return rows.append_column("tokens", tokens).append_column("labels", labels)
 
 
 def texts_of(rows: pa.Table) -> list[str]:

@@ -85,7 +85,7 @@ class ScoringWorker:
                 rows, results["example_ids"] = self._with_contexts(rows)
             if first["generated"]:
                 results["answer"] = self._scorer.generate(texts_of(rows), virtual)
-            elif "tokens" in first:
+            elif first.get("tokens"):
                 results["scores"] = runner.score(requests_of(rows), virtual).tolist()
             else:
                 results["scores"] = self._scorer.score(texts_of(rows), virtual).tolist()

@@ -60,6 +60,12 @@ def test_a_busy_pool_asks_for_no_machine_that_it_cannot_use(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_cluster_that_gets_no_machine_is_waited_for_only_so_long(tmp_path):
+    with local_cluster({"one-cpu": ({"CPU": 1}, 0)}, idle_s=60) as cluster:
+        assert "no actor for m for 3 s" in obeying(cluster, ["work"], tmp_path, 1, wait_s=3).communicate(timeout=300)[0]
+
+
+@pytest.mark.slow
 def test_the_shards_of_a_machine_that_never_comes_back_go_to_another(tmp_path):
     with local_cluster({"one-cpu": ({"CPU": 1}, 2)}, idle_s=600) as cluster:
         job = obeying(cluster, ["nap"] * 12, tmp_path, actors=2, wait_s=40)

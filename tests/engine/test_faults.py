@@ -61,6 +61,31 @@ def test_a_shard_that_kills_its_actor_is_given_up_and_costs_the_others_nothing(s
     assert_nothing_is_held()
 
 
+@pytest.mark.filterwarnings("error:The actors of")
+def test_the_cpu_stage_and_the_worker_share_the_tokenising_in_one_pass(shared_ray, small):
+    changes = {"selectors": ["random", "perplexity", "zero-shot"], "resources.shard_tokens": 300}
+    experiment = make_experiment(load_config(small, None, changes), "cpu")
+    left = [UnfinishedCell(cell, experiment.splits[cell.seed].test, None) for cell in experiment.cells()]
+    plan = Planner(experiment).plan(experiment.models[0], left)
+    spec, placement, shards = worker_spec(experiment, plan.model, plan.longest), Placement(1, 1, 0), PromptRows(plan)
+    make_worker = partial(ScoringWorker, spec, {}, plan.rankings)
+    assert {tokenise(spec, rows)["tokens"].null_count > 0 for rows in shards} == {False, True}
+    found = dict(run_shards(make_worker, "m", shards, placement, 300, partial(tokenise, spec)))
+    for index, expected in enumerate(map(make_worker(placement), shards)):
+        np.testing.assert_allclose(found[index]["scores"].to_pylist(), expected["scores"].to_pylist(), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_actor_that_cannot_start_is_given_up(shared_ray, tmp_path, monkeypatch):
+    class Unloadable:
+        def __reduce__(self):
+            return __import__, ("a_package_that_the_workers_lack",)
+
+    monkeypatch.setattr(inference, "RETRIES", 0)
+    with pytest.raises(RuntimeError, match="a_package_that_the_workers_lack"):
+        list(run_shards(Unloadable(), "m", [orders_of("work", tmp_path)], Placement(1, 1, 0), 300))
+
+
 @pytest.mark.slow
 def test_a_fault_in_an_actor_comes_with_its_traceback(shared_ray, tmp_path, monkeypatch):
     monkeypatch.setattr(inference, "RETRIES", 0)
