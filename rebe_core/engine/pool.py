@@ -95,7 +95,7 @@ class Pipeline:
         self._failure: Exception | None = None
 
     def add(self, shards: list[pa.Table]) -> None:
-        """Put shards in Ray's object store, which spills to disk. Other sources run tasks, and so wait for a machine."""
+        """Put shards in Ray's object store, which spills to disk. `from_arrow` runs tasks, which need a machine."""
         self._sources.append(ray.data.from_blocks(shards))
         self._sizes += map(len, shards)
 
