@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", nargs="+", default=list(WORKLOADS), choices=list(WORKLOADS))
     options = parser.parse_args()
-    model, rates, shares = options.model, defaultdict(list), defaultdict(list)
+    model, rates, shares = options.model, defaultdict[object, list[float]](list), defaultdict(list)
     print(hardware(model))
     with ExitStack() as stack:
         peers = {}
