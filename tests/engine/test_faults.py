@@ -124,6 +124,7 @@ def test_a_bug_in_a_training_is_raised_and_not_blamed_on_the_trial_or_the_memory
 
 
 @linux_only
+@pytest.mark.slow
 def test_out_of_memory_halves_the_batch_and_goes_on(shared_ray, small, models):
     changes = {"models": models["gpt2"], "selectors": "random", "resources.batch_tokens": 16_384}
     experiment = make_experiment(load_config(small, None, changes), "cpu")

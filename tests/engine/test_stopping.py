@@ -78,6 +78,7 @@ def test_ctrl_c_frees_a_pool_that_is_starting_or_waiting(shared_ray, tmp_path, i
     ends_clean(KeyboardInterrupt, ["work"], tmp_path, NO_ROOM)
 
 
+@pytest.mark.slow
 def test_ctrl_c_frees_an_actor_that_is_busy_with_its_first_shard(shared_ray, tmp_path, interrupt_when):
     interrupt_when((tmp_path / "0").exists)
     ends_clean(KeyboardInterrupt, ["sleep"], tmp_path, Placement(1, 1, 0))

@@ -120,7 +120,7 @@ def test_braces_stay_text_in_the_registry(swept, exported):
         ({"examples": EXAMPLES[::-1]}, "was edited: its 'completion'"),
         ({"system": "Be kind."}, "was edited: its 'messages'"),
         ({"offsets": {}}, "Cannot read"),
-        ({"format_version": 2}, "takes a later ReBE"),
+        ({"format_version": 3}, "takes a later ReBE"),
         ({"model_identity": "other"}, "is not known to be that model"),
     ],
 )

@@ -7,7 +7,7 @@ from sentence_transformers import SentenceTransformer
 
 import rebe_core
 from rebe_core.config.loading import load_config
-from rebe_core.engine import pool
+from rebe_core.engine import inference
 from rebe_core.models.loading import load_model
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.store.folder import RunFolder
@@ -29,7 +29,7 @@ def test_an_own_task_from_file_to_report(shared_ray, rebe, models, embedder, tmp
         "task: {path: mine.csv, text: body, label: verdict, groups: model, pair: case}\n"
     )
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pool, "SOURCE_BYTES", 3000)  # So that the shards reach Ray in several parts.
+    monkeypatch.setattr(inference, "BYTES_AT_ONCE", 3000)  # So that the shards reach Ray in several parts.
     code, out, errors = rebe("sweep", "mine.yaml")
     assert code == 0, errors
     assert all(

@@ -214,7 +214,7 @@ def test_a_server_that_is_none_or_a_tuning_is_refused(served, proxy, tmp_path):
             sweep(served(proxy.endpoint), tmp_path)
 
 
-@pytest.mark.lengthy
+@pytest.mark.slow
 def test_a_selection_ships_a_prompt_that_its_server_scores_as_tested(served, server, proxy, tmp_path, rebe):
     changes = {"task": "eec", "search": {"candidates": 2, "validation_size": 48}, "calibration": "contextual"}
     result = rebe_core.select(served(server.endpoint, **changes), out=tmp_path / "run", progress=False)
@@ -258,6 +258,7 @@ def test_an_endpoint_for_every_model_needs_them_on_one_server(served, small):
     assert [(model.concurrency, model.dtype) for model in models] == [(2, "auto"), (None, "bfloat16")]
 
 
+@pytest.mark.slow
 def test_a_served_and_a_loaded_model_share_a_sweep(shared_ray, served, server, small, tmp_path):
     config = served(server.endpoint, selectors="random", seeds=1)
     rows = predictions(sweep(config | {"models": [config["models"], *small["models"]]}, tmp_path).folder)
