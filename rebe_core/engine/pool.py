@@ -26,7 +26,7 @@ from rebe_core.redaction import without_secrets
 
 DEATHS_PER_ACTOR = 2
 HEARTBEAT_S, IDLE_S = 0.5, 120
-PIECES_PER_SHARD, MOST_CPU_TASKS = 64, 8
+PIECES_PER_SHARD, MOST_CPU_ACTORS = 64, 8
 ENVIRONMENT = {
     # Even for a pool of fixed size, Ray Data asks the cluster for one actor more than it has, once they are busy.
     **{
@@ -77,8 +77,14 @@ class ModelActor:
             time.sleep(HEARTBEAT_S)
 
 
-def prepare_rows(rows: pa.Table, prepare: bytes) -> pa.Table:
-    return unpack(prepare)(rows)
+class CpuActor:
+    """An actor, since Ray ends a task's worker once it is idle, and the next would import the libraries again."""
+
+    def __init__(self, prepare: bytes) -> None:
+        self._prepare = unpack(prepare)
+
+    def __call__(self, rows: pa.Table) -> pa.Table:
+        return self._prepare(rows)
 
 
 @ray.remote(num_cpus=0, max_concurrency=4, runtime_env={"env_vars": ENVIRONMENT})
@@ -152,14 +158,15 @@ class Pipeline:
         # All actors are asked for at once, which is what makes a cluster grow. The first that is ready starts the work.
         context.wait_for_min_actors_s = context.execution_no_progress_timeout_s = -1
         context.max_consecutive_actor_init_deaths = DEATHS_PER_ACTOR * actors
-        if self._prepare:  # Its tasks reserve no CPU, since the actors may hold them all.
+        if self._prepare:  # These reserve no CPU, since the model actors may hold them all.
             dataset = dataset.map_batches(
-                prepare_rows,
-                fn_args=(self._prepare,),
+                CpuActor,
+                fn_constructor_args=(self._prepare,),
                 batch_size=None,
                 batch_format="pyarrow",
-                compute=ray.data.TaskPoolStrategy(size=min(actors, MOST_CPU_TASKS)),
+                compute=ray.data.ActorPoolStrategy(size=min(actors, MOST_CPU_ACTORS)),
                 num_cpus=0,
+                memory=0,
             )
         resources = placement.resources
         return dataset.map_batches(
