@@ -72,7 +72,9 @@ def dry_run(
     command = "tune" if tuning else "select" if selecting else "sweep"
     settings = load_settings(config, preset, overrides, command)
     folder = RunFolder.to_read(output_folder(out, config, preset, command))
-    settings = with_stored_dtypes(settings, folder.stored_models())
+    folder.previous_record()  # Refuses a folder that the job would.
+    stored = folder.stored_models()
+    settings = with_stored_dtypes(settings, stored)
     with Progress(progress) as bar:
         bar.status(f"Checking the models, and drawing the rows of {counted(len(settings.seeds), 'seed')}")
         with Cluster(settings.resources.address) as cluster:
@@ -83,7 +85,7 @@ def dry_run(
     notes = ["\n".join(experiment.read), *experiment.data_notes, *experiment.notes, *notes, *assumptions]
     notes += _add_hours(work, [needs for needs, _ in jobs], settings.resources, nodes)
     try:
-        check_same_setup(settings, experiment.models, folder.stored_models())
+        check_same_setup(settings, experiment.models, stored)
     except UserError as error:  # The plan may be meant for another machine.
         notes.append(f"This cannot run here. {error}")
     if per_query := [name for name in settings.selectors if SELECTORS[name].needs == "query"]:

@@ -96,6 +96,13 @@ def test_two_sweeps_cannot_share_a_folder(small, copied):
         again(small, copied)
 
 
+@pytest.mark.parametrize(("out", "message"), [(".", r"overwrite its metrics\.csv"), ("metrics.csv", "is a file")])
+def test_a_dry_run_refuses_a_folder_that_the_sweep_would(small, tmp_path, out, message):
+    (tmp_path / "metrics.csv").write_text("mine")
+    with pytest.raises(UserError, match=message):
+        rebe_core.dry_run(small, out=tmp_path / out)
+
+
 def test_someone_elses_files_are_not_overwritten(small, tmp_path):
     (tmp_path / "metrics.csv").write_text("mine")
     with pytest.raises(UserError, match=r"overwrite its metrics\.csv"):
