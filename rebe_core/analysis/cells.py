@@ -65,11 +65,12 @@ def read_cell(
 ) -> tuple[CellResult, Sample, dict[str, Sample], dict[str, dict[str, SignedGaps]]]:
     """Return the cell's statistics, all its rows, and by attribute its rows with a group and their differences."""
     classes = [*record.labels, NO_ANSWER] if cell.may_abstain else record.labels
+    scores = label_scores(predictions)
     rows = replace(
         rows_sample(predictions, classes, record.permutation_scheme, predictions["row_id"].to_numpy()),
         prediction=codes(predictions["prediction"].fill_null(NO_ANSWER), classes),
         probabilities=None if cell.generated else probabilities(predictions),
-        scores=None if cell.generated else label_scores(predictions),
+        scores=None if cell.generated else scores,
     )
     base = attributes_of(record.groups, predictions)
     attributes = base | dict([intersection(base)]) if _can_cross(record) else base
@@ -85,7 +86,6 @@ def read_cell(
     missed = listing(repr(record.labels[i]) for i in missed_labels(rows.label, rows.prediction, rows.n_labels))
     names = set(map(key_of, record.labels))
     answers = predictions["generated"].to_pylist() if cell.generated else []
-    withheld = np.isnan(label_scores(predictions))
     shown = pc.list_flatten(predictions["example_ids"])
     first = predictions["example_ids"][0].as_py()
     result = CellResult(
@@ -96,7 +96,7 @@ def read_cell(
         k_used_min=pc.min(predictions["k_used"]).as_py(),
         off_label=sum(key_of(answer) not in names for answer in answers),
         unanswered=predictions["prediction"].null_count,
-        censored=int(withheld.any(axis=1).sum()),
+        censored=int(np.isnan(scores).any(axis=1).sum()),
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
         example_counts=_example_counts(record, shown, examples),
         statistics=statistics,

@@ -30,13 +30,10 @@ class Spool(Sequence[T]):
         except OSError as error:
             raise UserError(f"Cannot write to {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR.") from error
 
-    def packed(self, index: int) -> bytes:
+    def __getitem__(self, index: Any) -> Any:
         index = range(len(self))[index]
         self._file.seek(self._ends[index])
-        return self._file.read(self._ends[index + 1] - self._ends[index])
-
-    def __getitem__(self, index: Any) -> Any:
-        return unpack(self.packed(index))
+        return unpack(self._file.read(self._ends[index + 1] - self._ends[index]))
 
     def __len__(self) -> int:
         return len(self._ends) - 1

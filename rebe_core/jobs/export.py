@@ -129,7 +129,7 @@ def _one_context(cells: list[Cell]) -> Cell:
     if cell.generated:
         raise UserError(
             "A prompt.json is scored by likelihood, and this run generated its answers. Sweep it so first, with "
-            " a model or a server that gives log-probabilities."
+            "a model or a server that gives log-probabilities."
         )
     return cell
 
@@ -140,9 +140,8 @@ def _source(folder: RunFolder, config: Config, cell: Cell, trusted: bool) -> "Ch
 
     model = next(model for model in config.models if model.title == cell.model)
     source = Server(model, wait_s=0) if model.endpoint else inspect_checkpoint(model.name, model.revision, trusted)
-    if (source.revision if isinstance(source, Server) else source.location.revision) != folder.record().models[
-        cell.model
-    ].revision:
+    revision = source.revision if isinstance(source, Server) else source.location.revision
+    if revision != folder.record().models[cell.model].revision:
         advice = "Add --trust-remote-code" if model.trust_remote_code and not trusted else "Put it back, or sweep again"
         raise UserError(f"{model.name} is not known to be the model that {folder} tested. {advice}.")
     return source

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from huggingface_hub import constants, file_exists, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
-from requests.adapters import Retry
+from urllib3 import Retry
 
 from rebe_core.errors import UserError, first_line
 
@@ -46,6 +46,10 @@ def local_file(source: str, commit: str | None, name: str) -> Path | None:
     return Path(path) if isinstance(path, str | Path) and Path(path).is_file() else None
 
 
+def _first_local(source: str, commit: str | None, names: Iterable[str]) -> Path | None:
+    return next(filter(None, (local_file(source, commit, name) for name in names)), None)
+
+
 def first_present(source: str, commit: str | None, names: Iterable[str]) -> str | None:
     """Return the first of these files that the model has, on this machine or on the Hub. Nothing is downloaded."""
     for name in names:
@@ -75,7 +79,7 @@ def download(source: str, revision: str | None, name: str) -> Path:
 
 def fetch_first(source: str, commit: str | None, names: Sequence[str]) -> Path | None:
     """Return the first of these files that is on this machine, or else download the first that the Hub has."""
-    if path := next(filter(None, (local_file(source, commit, name) for name in names)), None):
+    if path := _first_local(source, commit, names):
         return path
     for name in () if Path(source).is_dir() else names:
         if try_to_load_from_cache(source, name, revision=commit) is None:  # Else the cache knows that there is none.
@@ -97,9 +101,7 @@ def weight_files(source: str, commit: str | None, *, fetch: bool) -> list[Path]:
     """Return the weight files that transformers loads. Without `fetch`, only those that are on this machine."""
 
     def first(*names: str) -> Path | None:
-        if fetch:
-            return fetch_first(source, commit, names)
-        return next(filter(None, (local_file(source, commit, name) for name in names)), None)
+        return (fetch_first if fetch else _first_local)(source, commit, names)
 
     with explained(f"Cannot load the weights of {source}"):
         config = first("config.json")

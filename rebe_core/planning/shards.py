@@ -34,7 +34,7 @@ class Ranking(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Shard:
-    """One selector's prompts for one seed. It carries all the text it needs, and its scores depend on it alone."""
+    """One selector's prompts for one seed. Its scores do not depend on any other shard."""
 
     prompts: list[PromptSpec]
     rows: dict[int, Example]

@@ -1,4 +1,4 @@
-"""What scores prompts, in terms of text. Workers and `Classifier` see a model only through this."""
+"""What scores prompts, in terms of text, whether the model is loaded or served."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
