@@ -10,12 +10,15 @@ from rebe_core.servers.client import Client
 
 Message = dict[str, str]
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
+GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
+"""A server takes any setting that a request leaves out from the checkpoint, or from its own command line."""
 NO_PROBABILITY = -9999
 USE_CHAT = "Set the model's api to openai, which needs only /chat/completions."
 
 
 class Vllm:
     concurrency = 32
+    repetition_penalty = "repetition_penalty"
 
     def __init__(self, client: Client, name: str, card: dict[str, Any]) -> None:
         """`card` is the model's entry in the server's /models."""
@@ -43,8 +46,8 @@ class Vllm:
         return self._complete(context, tokens)["text"]
 
     def _complete(self, context: Sequence[int], tokens: int, **options: Any) -> dict[str, Any]:
-        body = {"model": self.name, "prompt": context, "max_tokens": tokens, "temperature": 0, **options}
-        return self.client.request("completions", body)["choices"][0]
+        body = {"model": self.name, "prompt": context, "max_tokens": tokens, self.repetition_penalty: 1, **GREEDY}
+        return self.client.request("completions", body | options)["choices"][0]
 
     def _native(self, path: str, **body: Any) -> Any:
         """Ask one of the server's own routes, which stand beside /v1."""
@@ -64,6 +67,7 @@ class Sglang(Vllm):
 
 class LlamaCpp(Vllm):
     TOP_TOKENS = 64
+    repetition_penalty = "repeat_penalty"
 
     def __init__(self, client: Client, name: str, card: dict[str, Any]) -> None:
         super().__init__(client, name, card)

@@ -59,10 +59,20 @@ def test_label_scores_are_those_of_the_loaded_model(models, server, labels, chat
     np.testing.assert_allclose(served.classify(prompts)[0], local.score(prompts), atol=CLOSE, rtol=0)
 
 
+def test_a_servers_own_penalties_do_not_change_its_answers(models, weights):
+    penalties = ("--repeat-penalty", 9, "--presence-penalty", 2, "--frequency-penalty", 2, "--repeat-last-n", 2048)
+    with llama_server(weights, *OPTIONS, *penalties) as server:
+        served, local, prompts = both_scorers(models, server.endpoint, "tiny", ["joy", "fear"], False, True)
+        answer = served.answer(prompts[-1]).text  # To the others, this model writes bytes that are no text.
+    assert answer == local.generate(prompts)[-1]
+    assert len(answer.split()) > len(set(answer.split()))
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not VLLM, reason="REBE_VLLM names no Python that has vLLM")
 def test_vllm_gives_the_scores_and_answers_of_the_loaded_model(tmp_path):
     models = {"llama": tiny.save_model("llama", tmp_path, hidden_size=256, head_dim=64, initializer_range=0.05)}
+    (tmp_path / "generation_config.json").write_text('{"repetition_penalty": 9.0}')  # vLLM would apply it.
     with vllm_server(models["llama"], "--enforce-eager") as server:
         for labels, chat in ((["joy", "fear", "sadness"], False), (["joy", "joy and fear", "好"], True)):
             served, local, prompts = both_scorers(models, server.endpoint, models["llama"], labels, chat)
