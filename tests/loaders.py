@@ -38,6 +38,16 @@ def measurer(placement):
     return lambda request: measure(*request, ranks=placement.ranks) | {"fast_collectives": len(calls)}
 
 
+def one_rank_late(folder, mark, placement):
+    """Its worker says whether the last rank had begun to load when this one's load returned."""
+    if os.environ["RANK"] == str(placement.ranks - 1):
+        time.sleep(10)
+        Path(mark).touch()
+    load_model(folder, ranks=placement.ranks)
+    all_began = Path(mark).exists()
+    return lambda _: all_began
+
+
 def cramped(load, spare_bytes, placement):
     """A real model in a process, or in the last of a gang's, that may allocate only so much more."""
     if os.environ.get("RANK", "0") == str(placement.ranks - 1):

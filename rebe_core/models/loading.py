@@ -116,6 +116,8 @@ def load_model(
                 f"The weights of {source} do not fit the GPU in {dtype}. If something else uses it, set resources.gpu "
                 "to the GiB that are free. Or raise tensor_parallel, or use a 16-bit dtype."
             ) from error
+    if ranks > 1:  # Else the wait for the last rank would count as a stall in the first forward pass.
+        torch.distributed.barrier()
     read_out_in_float32(module)
     return LanguageModel(forward, module)
 

@@ -16,7 +16,8 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.models.shape import COLUMN_PARALLEL, parallel_layers, routed_experts
 from rebe_core.process_settings import environment
 
-COLLECTIVE_TIMEOUT = timedelta(minutes=30)
+COLLECTIVE_TIMEOUT = timedelta(hours=4)
+"""Long enough for all of a machine's ranks to load in turn. A rank that dies or stalls ends its gang sooner."""
 HEAD_COUNTS = ("num_heads", "num_attention_heads", "num_key_value_heads")
 
 
@@ -48,6 +49,7 @@ def join_ranks(rank: int, ranks: int, rendezvous_file: str, device: str) -> None
     # Between two GPUs it would compile a kernel for this at first use, under a lock that a killed rank leaves behind.
     deepspeed.comm.inference_all_reduce = deepspeed.comm.all_reduce
     store = torch.distributed.FileStore(rendezvous_file, ranks)
+    store.set_timeout(COLLECTIVE_TIMEOUT)  # NCCL's ranks meet here at their first collective, by default within 300 s.
     torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=COLLECTIVE_TIMEOUT)
     deepspeed.init_distributed(backend, auto_mpi_discovery=False, verbose=False)
 

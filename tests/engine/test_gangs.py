@@ -1,6 +1,8 @@
 """Two real DeepSpeed ranks on CPUs, against one process."""
 
 import sys
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -107,6 +109,14 @@ class TestRanks:
         rounded = loaders.ModelRunner(model, longest=1000, batch_tokens=48).score(requests)
         ours, theirs = (np.abs(scores - whole["scores"]).mean() for scores in (split["scores"], rounded))
         assert ours < 0.05 < theirs / 2
+
+
+@pytest.mark.slow
+def test_no_rank_starts_work_before_the_last_has_loaded(shared_ray, models, tmp_path):
+    """Else its watchdog would take the wait for a stall."""
+    load = partial(loaders.one_rank_late, models["llama"], tmp_path / "mark")
+    with closing(Gang(pack(load), Placement(1, 1, 0, ranks=2))) as gang:
+        assert gang.handle(None) == (True, None)
 
 
 @pytest.mark.slow
