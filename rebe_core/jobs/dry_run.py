@@ -108,8 +108,9 @@ def _add_hours(
     for needs in (needs for needs in jobs if needs.title not in rates):
         with suppress(UserError):  # The forecast says why it cannot run here.
             rates[needs.title] = scoring_rate(needs, asked, nodes)
+    passes = {needs.title: needs.passes for needs in jobs if needs.train_tokens}
     for row in work:
-        tokens, rate = row["tokens"] + 2 * row.get("train_tokens", 0), rates.get(row["model"])
+        tokens, rate = row["tokens"] + passes.get(row["model"], 0) * row.get("train_tokens", 0), rates.get(row["model"])
         row["hours"] = tokens / rate.tokens_per_s / 3600 if rate else None if tokens else 0.0
     notes = [f"{title}: hours are for {rate:,.0f} tokens a second, {basis}." for title, (rate, basis) in rates.items()]
     if any(row["requests"] and row["hours"] is None for row in work if "requests" in row):
@@ -138,7 +139,7 @@ def _tuning_work(experiment: Experiment, folder: RunFolder, bar: Progress) -> Pr
     for plan in plans:
         work += (own := [tuning_work(plan, name, folder.trial_store()) for name in experiment.config.selectors])
         training = plan.requirements(plan.training_sets)
-        jobs.append((training, sum(row["train_tokens"] for row in own) * (2 + training.checkpoint_layers)))
+        jobs.append((training, sum(row["train_tokens"] for row in own) * training.passes))
         jobs.append((experiment.requirements(plan.model, training.longest), sum(row["tokens"] for row in own)))
     return work, jobs, [TUNING_ASSUMPTIONS]
 

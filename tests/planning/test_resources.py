@@ -209,6 +209,14 @@ def test_a_dry_run_for_70b_from_its_config_alone(rebe, models, tmp_path):
     assert (code, out.count("2 A100-80G"), "GPU-hours assume" in out) == (0, 2, True), out
 
 
+@pytest.mark.parametrize(("checkpointing", "passes"), [(False, 2), (True, 3)])
+def test_a_tunings_hours_count_the_passes_of_training(small_tuning, tmp_path, checkpointing, passes):
+    changes = {"resources.tokens_per_s": 10, "train.gradient_checkpointing": checkpointing}
+    (work,) = rebe_core.dry_run(small_tuning, overrides=changes, out=tmp_path, tuning=True).work.to_pylist()
+    assert work["train_tokens"] > 0
+    assert work["hours"] == pytest.approx((work["tokens"] + passes * work["train_tokens"]) / 36_000)
+
+
 @pytest.mark.parametrize("switch", [64, 1000])
 def test_a_dry_run_says_when_prompts_pass_a_change_of_rotary_frequencies(tmp_path, switch):
     model = tiny.save_model("llama", tmp_path / "model", rope_parameters=tiny.longrope(switch))
