@@ -32,6 +32,7 @@ class Cluster:
 
     def __init__(self, address: str | None) -> None:
         self._address = address or os.environ.get("RAY_ADDRESS") or "local"
+        self._embedded = self._address == "local" and not ray.is_initialized()
         self._owned = ExitStack()
 
     def __enter__(self) -> Self:
@@ -46,7 +47,7 @@ class Cluster:
 
     def start(self, *models: Location) -> None:
         """Download these models, if the workers will find them in this machine's cache, and then have Ray running."""
-        if self._address == "local" or on_network_disk(Path(constants.HF_HUB_CACHE)):
+        if self._embedded or on_network_disk(Path(constants.HF_HUB_CACHE)):
             for model in models:
                 fetch_weights(model)
         if not ray.is_initialized():

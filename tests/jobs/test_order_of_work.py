@@ -1,0 +1,32 @@
+"""What a job does before it asks for machines, and the order in which it uses them."""
+
+import pytest
+
+import rebe_core
+from rebe_core.engine import cluster
+from rebe_core.jobs import running
+from rebe_core.planning.placement import Placement
+
+
+@pytest.mark.parametrize("network_disk", [False, True])
+def test_weights_come_first_and_models_for_one_machine_run_in_a_row(
+    shared_ray, small, models, tmp_path, monkeypatch, network_disk
+):
+    """The caller's Ray may be on other machines, which see the driver's downloads only on a network disk."""
+    large, little = Placement(1, 1, 1, ranks=2, accelerator="A100"), Placement(1, 1, 1, accelerator="L4")
+    wanted = {models["llama"]: little, models["opt"]: large, models["gpt2"]: little, models["gpt-neo"]: large}
+    events = []
+
+    def score_model(experiment, plan, placement, *_):
+        events.append(placement.accelerator)
+        if len(events) == len(wanted) * (1 + network_disk):
+            raise InterruptedError
+        return []
+
+    monkeypatch.setattr(cluster, "on_network_disk", lambda _: network_disk)
+    monkeypatch.setattr(cluster, "fetch_weights", lambda location: events.append(location.source))
+    monkeypatch.setattr(running, "place", lambda needs, *_: wanted[needs.title])
+    monkeypatch.setattr(running, "score_model", score_model)
+    with pytest.raises((InterruptedError, rebe_core.UserError)):
+        rebe_core.sweep(small | {"models": list(wanted), "selectors": "zero-shot"}, out=tmp_path, progress=False)
+    assert events == [*(wanted if network_disk else []), "A100", "A100", "L4", "L4"]
