@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -32,6 +33,7 @@ RENDER_FIGURES = ("tests/reporting", "tests/analysis", "tests/store/test_formats
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -23,7 +23,6 @@ NO_ROOM = Placement(1, 4096, 0)
 
 @pytest.fixture
 def interrupt_when():
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
     over = threading.Event()
 
     def watch(condition):
@@ -35,7 +34,6 @@ def interrupt_when():
 
     yield lambda condition: threading.Thread(target=watch, args=(condition,), daemon=True).start()
     over.set()
-    signal.signal(signal.SIGINT, usual)
 
 
 def ends_clean(error, orders, folder, placement, **resources):
