@@ -68,8 +68,7 @@ class Job:
             return [one for one in self.cluster.processes(self.script) if one.name().startswith("python")]
         if kind == "node":
             return self.cluster.busy_workers()
-        titles = {"actor": ["MapWorker", "TrainingActor"], "rank": ["Rank"], "pipeline": ["Pipeline"]}[kind]
-        return [process for title in titles for process in self.cluster.processes(f"ray::{title}")]
+        return self.cluster.actors() if kind == "actor" else self.cluster.processes(f"ray::{kind.title()}")
 
     def finish(self) -> None:
         output = self.client.communicate(timeout=1200)[0]
@@ -118,6 +117,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100, help="at the least")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=list(SCRIPTS))
     options = parser.parse_args()
     rng, kills = random.Random(options.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch, local_cluster({"worker": ({"CPU": 2}, 1)}, idle_s=60) as cluster:
@@ -126,7 +126,8 @@ def main() -> None:
             resources = {"resources": {"shard_tokens": 500, "cpus_per_actor": 1}}
             Path(scratch, f"{kind}.yaml").write_text(yaml.safe_dump(common | config | resources))
         calm: dict[tuple[str, int], Job] = {}
-        for number, (kind, ranks) in enumerate([*KILLS] * options.kills):
+        jobs = [(kind, ranks) for kind, ranks in KILLS if options.only in (None, kind)]
+        for number, (kind, ranks) in enumerate(jobs * options.kills):
             if kills.total() >= options.kills:
                 break
             print(f"{kind} on {ranks} rank{'s' * (ranks > 1)}", flush=True)

@@ -59,9 +59,14 @@ class LocalCluster:
             kind["max_workers"] = min(kind["max_workers"], most)
         write_bytes(file, yaml.safe_dump(scaling).encode())
 
+    def actors(self) -> list[psutil.Process]:
+        """Those that tokenise, score or train. While one trains, its title is that of Tune's wrapper."""
+        titles = ("MapWorker", "TrainingActor", "ResourceTrainable")
+        return [process for title in titles for process in self.processes(f"ray::{title}")]
+
     def busy_workers(self) -> list[psutil.Process]:
-        """The raylets of those that have a model actor."""
-        actors = [*self.processes("ray::MapWorker"), *self.processes("ray::TrainingActor")]
+        """The raylets of those that have an actor."""
+        actors = self.actors()
         return [worker for worker in self.workers() if any(actor in worker.children() for actor in actors)]
 
 
