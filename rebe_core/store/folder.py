@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import yaml
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
@@ -22,10 +21,11 @@ from pydantic import TypeAdapter
 from rebe_core.config.schema import Config
 from rebe_core.config.task import TaskConfig
 from rebe_core.errors import UserError, first_line
-from rebe_core.fileio.atomic import PARTIAL_SUFFIX, parquet_bytes, write_bytes
+from rebe_core.fileio.atomic import PARTIAL_SUFFIX, write_bytes
 from rebe_core.fileio.buckets import is_uri
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
+from rebe_core.store.checksums import checksummed_parquet, read_verified
 from rebe_core.store.mirror import Mirror, cache_path
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
 from rebe_core.store.trials import TrialStore
@@ -212,7 +212,7 @@ class RunFolder:
             record = record.model_copy(update={"earlier_versions": earlier, "date": date, "float32_logits": exact})
         write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
         self._write_config(config)
-        write_bytes(self.path / "examples.parquet", parquet_bytes(examples))
+        write_bytes(self.path / "examples.parquet", checksummed_parquet(examples))
         self.remove(self.path / TUNING_MODELS)
 
         self._source_keys = {cell.key for cell in record.source_cells}
@@ -231,7 +231,7 @@ class RunFolder:
 
     def add(self, cell: Cell, predictions: pa.Table) -> None:
         file = self._home(cell) / f"{cell.key}-{digest(predictions['row_id'].to_pylist())}.parquet"
-        write_bytes(file, parquet_bytes(predictions))
+        write_bytes(file, checksummed_parquet(predictions))
         self._push(file)
         self.damaged = [other for other in self.damaged if other != file]
         if file not in self._files[cell.key]:
@@ -243,8 +243,7 @@ class RunFolder:
         seen: set[int] = set()
         for file in self._files[cell.key]:
             try:
-                with pq.ParquetFile(file, page_checksum_verification=True) as reader:
-                    table = reader.read()
+                table = read_verified(file)
                 rows = table["row_id"].to_pylist()
                 sound = seen.isdisjoint(rows) and file.stem == f"{cell.key}-{digest(rows)}"
             except (OSError, KeyError, ValueError, pa.ArrowException):
@@ -282,8 +281,8 @@ class RunFolder:
 
     def examples(self) -> pa.Table:
         try:
-            return pq.read_table(self.path / "examples.parquet")
-        except (OSError, pa.ArrowException) as error:
+            return read_verified(self.path / "examples.parquet")
+        except (OSError, ValueError, pa.ArrowException) as error:
             raise UserError(f"Cannot read examples.parquet in {self}. Run the sweep again to restore it.") from error
 
     def figures(self) -> list[Path]:

@@ -30,7 +30,7 @@ def test_missing_and_damaged_shards_are_computed_again(finished, small, copied):
     files = sorted((copied / "predictions").iterdir())
     files[0].unlink()
     files[1].write_bytes(files[1].read_bytes()[:200])
-    files[2].write_bytes(files[2].read_bytes().replace(b"the", b"teh", 1))
+    files[2].write_bytes(files[2].read_bytes().replace(b"anger", b"angel"))  # A label, and a column's name.
     (copied / "predictions" / f".{'0' * 32}.partial").write_bytes(b"PAR1")
     lost = len(predictions(finished.folder)) - sum(
         len(RunFolder(copied).read(cell) or ()) for cell in RunFolder(copied).record().cells
