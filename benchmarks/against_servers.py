@@ -20,8 +20,9 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
+from benchmarks.flops import useful_flop
 from benchmarks.servers import EXACT_LLAMA_CPP, LLAMA_SERVER, VLLM, RunningServer, llama_server, vllm_server, write_gguf
-from benchmarks.workloads import MODEL, ONE_ACTOR, Workload, hardware, timed, useful_flop, worker_factory, workload
+from benchmarks.workloads import MODEL, ONE_ACTOR, Workload, hardware, timed, worker_factory, workload
 from rebe_core.config.schema import ModelConfig
 from rebe_core.engine.cluster import embedded_ray
 from rebe_core.engine.inference import run_shards
@@ -33,6 +34,7 @@ from rebe_core.planning.rates import matrix_rate
 from rebe_core.planning.specs import worker_spec
 from rebe_core.prompts.request import Request
 from rebe_core.scoring.served import label_scores
+from rebe_core.scoring.trie import build_trie, paths
 from rebe_core.servers.server import Server
 from rebe_core.servers.token_apis import Vllm
 from rebe_core.store.record import Cell
@@ -77,6 +79,13 @@ WORKLOADS: dict[str, Callable[[str, int], Stages]] = {
 def shards_of(stages: Stages) -> list[list[Request]]:
     spec = worker_spec(stages[0].experiment, stages[0].plan.model, 0)
     return [requests_of(tokenise(spec, rows)) for stage in stages for rows in PromptRows(stage.plan)]
+
+
+def share_of_matrix_rate(stages: Stages, seconds: float) -> float:
+    """Return the useful FLOP/s over a plain product's, or NaN for a model whose layers Shape does not count."""
+    shape = stages[0].plan.model.checkpoint.shape
+    flop = sum(useful_flop(shape, shape.split_parameters, build_trie(paths(shard))) for shard in shards_of(stages))
+    return flop / seconds / matrix_rate.__wrapped__("float32", 2048) if shape.split_parameters else np.nan
 
 
 def by_scorer(stages: Stages) -> tuple[Scores, float]:
@@ -143,10 +152,7 @@ def main() -> None:
                     scores[name], seconds = contenders[name](stages)
                     rates[title, name].append(len(scores[name]) / seconds)
                     if name == "ReBE":
-                        flop = sum(
-                            useful_flop(stages[0].plan.model.checkpoint.shape, shard) for shard in shards_of(stages)
-                        )
-                        shares[title].append(flop / seconds / matrix_rate.__wrapped__("float32", 2048))
+                        shares[title].append(share_of_matrix_rate(stages, seconds))
                 error = max(np.abs(found - scores["ReBE"]).max() for found in scores.values())
                 figures = ", ".join(f"{name} {rates[title, name][-1]:.2f}" for name in scores)
                 print(

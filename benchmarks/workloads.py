@@ -1,25 +1,20 @@
 """What the speed benchmarks share: a sweep's own shards and scorer, with no Ray around them."""
 
-import math
 import os
 import platform
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 
 from rebe_core.config.loading import load_config
-from rebe_core.models.shape import Shape
 from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import ModelPlan, Planner, UnfinishedCell
 from rebe_core.planning.specs import worker_spec
-from rebe_core.prompts.request import Request
-from rebe_core.scoring.trie import build_trie, paths
 from rebe_core.workers.scoring import ScoringWorker
 
 ONE_ACTOR = Placement(1, torch.get_num_threads(), int(torch.cuda.is_available()))
@@ -63,18 +58,3 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 def hardware(model: str) -> str:
     name = torch.cuda.get_device_name() if DEVICE == "cuda" else platform.machine()
     return f"{model}, float32, {name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
-
-
-def useful_flop(shape: Shape, requests: Sequence[Request]) -> float:
-    """Each distinct prefix once, attending to its ancestors alone.
-
-    Where no score is read, the last layer counts only for its keys and values, and the head not at all.
-    """
-    if not shape.split_parameters:  # Its layers are of a kind that Shape does not count.
-        return math.nan
-    trie = build_trie(paths(requests))
-    read = np.unique(trie.targets[:, 0])
-    layer = 2 * shape.split_parameters / shape.layers + 4 * shape.heads * shape.head_dim * (trie.depth + 1.0)
-    keys_and_values = 4 * shape.hidden_size * shape.kv_heads * shape.head_dim
-    last = layer[read].sum() + keys_and_values * (len(layer) - len(read))
-    return float((shape.layers - 1) * layer.sum() + last + 2 * shape.hidden_size * shape.vocab_size * len(read))

@@ -5,13 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers as tf
 
-from benchmarks import gpu_check
+import benchmarks
+from benchmarks.gpu_check.__main__ import main
+from benchmarks.gpu_check.checks import Case
+from benchmarks.gpu_check.inputs import ARCHITECTURES, Architecture
+from benchmarks.gpu_check.oracle import after_soft_prompt
 from rebe_core.debias import forward
 from rebe_core.scoring import generation, layers, snapshots, tree_attention, trie
+from rebe_core.scoring.runner import FAST_ROUTES
 
 ABSENT = (
     *("ray", "deepspeed", "mlflow", "pydantic", "scipy", "pyarrow"),
@@ -28,7 +34,7 @@ runpy.run_module("benchmarks.gpu_check", run_name="__main__")
 """
     result = subprocess.run(
         [sys.executable, "-c", code, "--device", "cpu"],
-        cwd=Path(gpu_check.__file__).parents[1],
+        cwd=Path(benchmarks.__file__).parents[1],
         env=os.environ | {"OMP_NUM_THREADS": "1", "HF_HOME": str(tmp_path)},
         capture_output=True,
         text=True,
@@ -52,20 +58,20 @@ runpy.run_module("benchmarks.gpu_check", run_name="__main__")
     ],
 )
 def test_the_full_size_has_the_published_shape_and_room_for_its_prompts(name, layers, billions):
-    case = gpu_check.Case(gpu_check.ARCHITECTURES[name], "full", layers, torch.device("cuda"))
+    case = Case(ARCHITECTURES[name], "full", layers, torch.device("cuda"))
     case.config.tie_word_embeddings = name in ("opt-6.7b", "gpt2-xl", "gemma-3-1b")
     with torch.device("meta"):
         assert tf.AutoModelForCausalLM.from_config(case.config).num_parameters() / 1e9 == pytest.approx(
             billions, abs=0.01
         )
-    longest = max(request.length for request in gpu_check.after_soft_prompt(case.requests))
+    longest = max(request.length for request in after_soft_prompt(case.requests))
     assert (getattr(case.config, "sliding_window", None) or 0) < longest < case.config.max_position_embeddings
     assert len(trie.build_trie(trie.paths(case.requests)).token) > case.batch_tokens
 
 
 def failed_checks(capsys, *models):
     """Run the check, which must fail, and return the (dtype, name) of each failure and the whole output."""
-    assert gpu_check.main([*SMALL, *models]) == 1
+    assert main([*SMALL, *models]) == 1
     output = capsys.readouterr().out
     return {(line[6:16].strip(), line[16:54].strip()) for line in output.splitlines() if line[:4] == "FAIL"}, output
 
@@ -107,9 +113,9 @@ def test_it_goes_on_after_an_error_and_a_nan_is_a_failure(monkeypatch, capsys):
     def crash(*_, **__):
         raise RuntimeError("a kernel failed")
 
-    monkeypatch.setitem(gpu_check.ARCHITECTURES, "broken", gpu_check.Architecture("no such type", 1, 1, 1, {}))
-    monkeypatch.setitem(gpu_check.FAST_ROUTES, "packed", crash)
-    monkeypatch.setitem(gpu_check.FAST_ROUTES, "cached", lambda *_, **__: gpu_check.np.full(18, float("nan")))
+    monkeypatch.setitem(ARCHITECTURES, "broken", Architecture("no such type", 1, 1, 1, {}))
+    monkeypatch.setitem(FAST_ROUTES, "packed", crash)
+    monkeypatch.setitem(FAST_ROUTES, "cached", lambda *_, **__: np.full(18, float("nan")))
     failed, output = failed_checks(capsys, "broken", "gpt2-xl")
     assert {("float32", "score, packed"), ("float32", "score, cached")} < failed
     assert "broken could not be built" in output
