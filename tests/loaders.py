@@ -3,7 +3,10 @@
 import ctypes
 import os
 import resource
+import threading
 import time
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -12,7 +15,10 @@ import torch
 
 from rebe_core.debias.forward import checkpoint_layers
 from rebe_core.debias.training import Trainer
+from rebe_core.engine.gang import Gang
+from rebe_core.fileio.spool import pack
 from rebe_core.models.loading import load_model
+from rebe_core.planning.placement import Placement
 from rebe_core.scoring.runner import ModelRunner
 
 
@@ -46,6 +52,24 @@ def one_rank_late(folder, mark, placement):
     load_model(folder, ranks=placement.ranks)
     all_began = Path(mark).exists()
     return lambda _: all_began
+
+
+def watcher(pid, placement):
+    """Its worker gives its own process, and whether process `pid` still had memory when it loaded."""
+    alive = False
+    with suppress(psutil.NoSuchProcess):
+        alive = bool(pid and psutil.Process(pid).memory_info().rss)
+    return lambda _: (os.getpid(), alive)
+
+
+class SlowlyReplacedGang:
+    def old_rank_is_alive_at_the_new_load(self):
+        placement, began = Placement(1, 1, 0, ranks=2), time.monotonic()
+        old = Gang(pack(partial(watcher, None)), placement)
+        pid, _ = old.handle(None).result
+        threading.Timer(2 * (time.monotonic() - began), old.close).start()  # Twice as long as a gang takes to start.
+        with closing(Gang(pack(partial(watcher, pid)), placement)) as new:
+            return new.handle(None).result[1]
 
 
 def cramped(load, spare_bytes, placement):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from filelock import FileLock
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -18,6 +19,8 @@ from rebe_core.errors import first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
 from rebe_core.workers.replica import LocalReplica, Response
+
+EXIT_WAIT_S = 300
 
 
 class GangLostError(Exception):
@@ -29,7 +32,12 @@ def on_this_node() -> NodeAffinitySchedulingStrategy:
 
 
 class Rank:
-    def __init__(self, rank: int, rendezvous_file: str, gpus: str, make_worker: bytes, placement: Placement) -> None:
+    def __init__(
+        self, rank: int, leader: str, rendezvous_file: str, gpus: str, make_worker: bytes, placement: Placement
+    ) -> None:
+        # ray.kill does not wait, so the rank that this one replaces may still hold its memory. Its exit frees the lock.
+        self._lock = FileLock(Path(tempfile.gettempdir(), f"rebe-rank-{leader}-{rank}.lock"))
+        self._lock.acquire(EXIT_WAIT_S)
         if placement.gpus:  # NCCL takes its fast paths only between GPUs that a process can see.
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus
         self._replica = LocalReplica(pack(partial(_join_and_load, rank, rendezvous_file, make_worker)), placement)
@@ -49,7 +57,8 @@ class Gang:
     def __init__(self, make_worker: bytes, placement: Placement) -> None:
         self._rendezvous = Path(tempfile.gettempdir(), f"rebe-gang-{uuid.uuid4().hex}")  # A few hundred bytes.
         start = ray.remote(Rank).options(num_cpus=0, scheduling_strategy=on_this_node()).remote
-        shared = (str(self._rendezvous), os.environ.get("CUDA_VISIBLE_DEVICES", ""), make_worker, placement)
+        leader = ray.get_runtime_context().get_actor_id() or self._rendezvous.name  # It outlasts a restart.
+        shared = (leader, str(self._rendezvous), os.environ.get("CUDA_VISIBLE_DEVICES", ""), make_worker, placement)
         self._ranks = [start(rank, *shared) for rank in range(placement.ranks)]
 
     def handle(self, request: Any) -> Response:

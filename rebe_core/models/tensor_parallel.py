@@ -17,7 +17,8 @@ from rebe_core.models.shape import COLUMN_PARALLEL, parallel_layers, routed_expe
 from rebe_core.process_settings import environment
 
 COLLECTIVE_TIMEOUT = timedelta(hours=4)
-"""Long enough for all of a machine's ranks to load in turn. A rank that dies or stalls ends its gang sooner."""
+"""Long enough for all of a machine's ranks to load in turn. A rank that hangs while loading holds its gang this long.
+One that dies, or stalls in its work, ends it sooner."""
 HEAD_COUNTS = ("num_heads", "num_attention_heads", "num_key_value_heads")
 
 

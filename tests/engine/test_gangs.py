@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import ray
 import torch
 import transformers as tf
 
@@ -117,6 +118,14 @@ def test_no_rank_starts_work_before_the_last_has_loaded(shared_ray, models, tmp_
     load = partial(loaders.one_rank_late, models["llama"], tmp_path / "mark")
     with closing(Gang(pack(load), Placement(1, 1, 0, ranks=2))) as gang:
         assert gang.handle(None) == (True, None)
+
+
+@pytest.mark.slow
+def test_a_leaders_new_ranks_load_only_when_its_old_ones_have_exited(shared_ray):
+    """Else the new weights would not fit a GPU beside the old."""
+    leader = ray.remote(loaders.SlowlyReplacedGang).options(num_cpus=0).remote()
+    assert ray.get(leader.old_rank_is_alive_at_the_new_load.remote()) is False
+    ray.kill(leader)
 
 
 @pytest.mark.slow
