@@ -85,7 +85,7 @@ def _train(job: Job, runs: Sequence[TuningRuns], tracker: Tracker) -> Export:
     with tracker.logging_trials() as log_trial:
         if placed:
             job.cluster.start(*(run.plan.model.checkpoint.location for _, run in placed))
-        # Largest first, since the tests that follow begin with the smallest machines.
+        # In the reverse order of the tests that follow, so that the last machines here are the first there.
         machines = {run.plan.model.title: machine for machine, run in placed}
         ordered = sorted(runs, key=lambda run: machines.get(run.plan.model.title, ("", 0)), reverse=True)
         trained = {run.plan.model.title: run.search_and_train(log_trial) for run in ordered}

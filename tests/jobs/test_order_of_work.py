@@ -3,18 +3,22 @@
 import pytest
 
 import rebe_core
-from rebe_core.engine import cluster
+from rebe_core.engine import cluster, tuning_runs
 from rebe_core.jobs import running
 from rebe_core.planning.placement import Placement
 
 
+@pytest.fixture
+def wanted(models):
+    large, little = Placement(1, 1, 1, ranks=2, accelerator="A100"), Placement(1, 1, 1, accelerator="L4")
+    return {models["llama"]: little, models["opt"]: large, models["gpt2"]: little, models["gpt-neo"]: large}
+
+
 @pytest.mark.parametrize("network_disk", [False, True])
 def test_weights_come_first_and_models_for_one_machine_run_in_a_row(
-    shared_ray, small, models, tmp_path, monkeypatch, network_disk
+    shared_ray, small, wanted, tmp_path, monkeypatch, network_disk
 ):
     """The caller's Ray may be on other machines, which see the driver's downloads only on a network disk."""
-    large, little = Placement(1, 1, 1, ranks=2, accelerator="A100"), Placement(1, 1, 1, accelerator="L4")
-    wanted = {models["llama"]: little, models["opt"]: large, models["gpt2"]: little, models["gpt-neo"]: large}
     events = []
 
     def score_model(experiment, plan, placement, *_):
@@ -30,3 +34,20 @@ def test_weights_come_first_and_models_for_one_machine_run_in_a_row(
     with pytest.raises((InterruptedError, rebe_core.UserError)):
         rebe_core.sweep(small | {"models": list(wanted), "selectors": "zero-shot"}, out=tmp_path, progress=False)
     assert events == [*(wanted if network_disk else []), "A100", "A100", "L4", "L4"]
+
+
+def test_a_tuning_trains_last_on_the_machines_that_its_tests_use_first(
+    shared_ray, small_tuning, wanted, tmp_path, monkeypatch
+):
+    machines = []
+
+    def search_and_train(run, _):
+        machines.append(run.planned_placement().accelerator)
+        if len(machines) == len(wanted):
+            raise InterruptedError
+
+    monkeypatch.setattr(tuning_runs, "place", lambda needs, *_: wanted[needs.title])
+    monkeypatch.setattr(tuning_runs.TuningRuns, "search_and_train", search_and_train)
+    with pytest.raises((InterruptedError, rebe_core.UserError)):
+        rebe_core.tune(small_tuning | {"models": list(wanted)}, out=tmp_path, progress=False)
+    assert machines == ["L4", "L4", "A100", "A100"]
