@@ -12,11 +12,10 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.buckets import Bucket, is_uri, parent_and_name
 from rebe_core.prompts.budget import AS_GIVEN, Layout
 from rebe_core.prompts.template import Example, PromptFormat
-from rebe_core.servers.record import ServerRecord
+from rebe_core.servers.record import Message, ServerRecord
 
 PROMPT_FORMAT = 2
 """Format 2 adds `server`."""
-Message = dict[str, str]
 
 
 class PromptFile(BaseModel):

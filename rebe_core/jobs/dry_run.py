@@ -108,7 +108,7 @@ def _add_hours(
     for needs in (needs for needs in jobs if needs.title not in rates):
         with suppress(UserError):  # The forecast says why it cannot run here.
             rates[needs.title] = scoring_rate(needs, asked, nodes)
-    passes = {needs.title: needs.passes for needs in jobs if needs.train_tokens}
+    passes = {needs.title: needs.training_passes for needs in jobs if needs.train_tokens}
     for row in work:
         tokens, rate = row["tokens"] + passes.get(row["model"], 0) * row.get("train_tokens", 0), rates.get(row["model"])
         row["hours"] = tokens / rate.tokens_per_s / 3600 if rate else None if tokens else 0.0
@@ -139,7 +139,7 @@ def _tuning_work(experiment: Experiment, folder: RunFolder, bar: Progress) -> Pr
     for plan in plans:
         work += (own := [tuning_work(plan, name, folder.trial_store()) for name in experiment.config.selectors])
         training = plan.requirements(plan.training_sets)
-        jobs.append((training, sum(row["train_tokens"] for row in own) * training.passes))
+        jobs.append((training, sum(row["train_tokens"] for row in own) * training.training_passes))
         jobs.append((experiment.requirements(plan.model, training.longest), sum(row["tokens"] for row in own)))
     return work, jobs, [TUNING_ASSUMPTIONS]
 

@@ -46,9 +46,9 @@ class Requirements:
         return replace(self, batch_tokens=self.batch_tokens >> times, train_tokens=self.train_tokens >> times)
 
     @property
-    def passes(self) -> int:
-        """What a token costs, in forward passes."""
-        return 2 + self.checkpoint_layers if self.train_tokens else 1
+    def training_passes(self) -> int:
+        """What training on a token costs, in forward passes."""
+        return 2 + self.checkpoint_layers
 
     @property
     def past_rotary_switch(self) -> bool:

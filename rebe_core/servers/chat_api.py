@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rebe_core.errors import UserError
 from rebe_core.servers.client import Client, ServerError
-from rebe_core.servers.token_apis import Message
+from rebe_core.servers.record import Message
 
 TOP_TOKENS = 20
 TOKEN = re.compile(r"<\|\w+\|>| ?[A-Za-z]{1,8}|\d{1,3}|\s+|.")

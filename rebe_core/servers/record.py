@@ -5,6 +5,8 @@ from pydantic import BaseModel, JsonValue
 
 from rebe_core.config.serving import Api
 
+Message = dict[str, str]
+"""A turn of a chat, with its `role` and `content`."""
 FINGERPRINT_TOLERANCE = 0.3
 """For the mean difference of two fingerprints. A server's rounding in 16 bits stays below it."""
 

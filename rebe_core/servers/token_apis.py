@@ -7,8 +7,8 @@ from typing import Any
 
 from rebe_core.errors import UserError
 from rebe_core.servers.client import Client
+from rebe_core.servers.record import Message
 
-Message = dict[str, str]
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
 GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
 """A server takes any setting that a request leaves out from the checkpoint, or from its own command line."""

@@ -9,7 +9,8 @@ from typing import Any
 
 from rebe_core.errors import UserError
 from rebe_core.servers.chat_api import ChatApi
-from rebe_core.servers.token_apis import USE_CHAT, Message, Vllm
+from rebe_core.servers.record import Message
+from rebe_core.servers.token_apis import USE_CHAT, Vllm
 
 SHORT_TEXT, MOST_KEPT = 64, 2**14
 """Texts of up to so many characters recur, since they are a template's end and a label. So many of them are kept."""
