@@ -1,44 +1,90 @@
-"""What Ray adds to a sweep's scoring, with its start, its actor's imports and its end.
+"""What Ray adds to a sweep's scoring, with its start, its actors' imports and its end.
 
-The bare side loads the same model in this process and scores the same shards: half before Ray runs and half after, so
-that a drift in the machine's speed cancels.
+Without Ray, the same shards are scored by one process with all cores, and by as many processes as there are actors.
+Their clocks start after their imports. Each scores half before Ray runs and half after, so that a drift in the
+machine's speed cancels.
 """
 
 import argparse
-from functools import partial
+import multiprocessing
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from multiprocessing.pool import Pool
+from multiprocessing.synchronize import Barrier
+
+import pyarrow as pa
+import torch
 
 from benchmarks.workloads import MODEL, MORE_ROWS, ONE_ACTOR, hardware, timed, worker_factory, workload
+from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.cluster import embedded_ray
 from rebe_core.engine.inference import run_shards
+from rebe_core.engine.machines import this_machine
+from rebe_core.fileio.spool import pack, unpack
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.resources import place
+from rebe_core.wording import counted
 from rebe_core.workers.prompt_rows import PromptRows
+from rebe_core.workers.scoring import ScoringWorker
 
 SWEEP = {"selectors": ["zero-shot", "random", "similarity"], "k": 8, "test_size": 192 * MORE_ROWS}
+
+
+@cache
+def loaded(make_worker: bytes, placement: Placement) -> ScoringWorker:
+    torch.set_num_threads(placement.cpus)
+    return unpack(make_worker)(placement)
+
+
+def score(make_worker: bytes, placement: Placement, shard: pa.Table) -> None:
+    loaded(make_worker, placement)(shard)
+
+
+def wait_for_all(barrier: Barrier) -> None:
+    barrier.wait()
+
+
+@contextmanager
+def started_pool(processes: int) -> Iterator[Pool]:
+    """Yield a pool whose processes have all imported this module."""
+    spawn = multiprocessing.get_context("spawn")
+    barrier = spawn.Barrier(processes + 1)
+    with spawn.Pool(processes, wait_for_all, (barrier,)) as pool:
+        barrier.wait()
+        yield pool
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--actors", type=int, default=1, help="that share the cores")
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--actors", type=int, help="that share the cores; by default, as many as a sweep would have")
     options = parser.parse_args()
     print(hardware(options.model))
     work = workload(options.model, SWEEP | {"seeds": options.seeds})
     shards, make_worker = list(PromptRows(work.plan)), worker_factory(work)
-    worker, loading = timed(partial(make_worker, ONE_ACTOR))
-
-    placement = ONE_ACTOR._replace(actors=options.actors, cpus=ONE_ACTOR.cpus // options.actors)
+    needs = work.plan.requirements(work.experiment)
+    placement = place(needs, ResourceConfig(actors=options.actors), [this_machine(needs.device)])
 
     def through_ray() -> float:
         with embedded_ray():
             results = run_shards(make_worker, "model", shards, placement, 600)
-            return sum(rows["seconds"][0].as_py() for _, rows in results) / options.actors
+            return sum(rows["seconds"][0].as_py() for _, rows in results) / placement.actors
 
-    before = timed(lambda: list(map(worker, shards[::2])))[1]
-    working, whole = timed(through_ray)
-    scoring = before + timed(lambda: list(map(worker, shards[1::2])))[1]
-    print(f"{len(shards)} shards. Bare: {loading:.1f} s to load and {scoring:.1f} s to score")
-    print(f"Through Ray: {working:.1f} s in the worker, and {whole - working:.1f} s to start, load, wait and end")
-    print(f"Ray adds {whole / (loading + scoring) - 1:+.1%}")
+    with ExitStack() as stack:
+        pools = {bare: stack.enter_context(started_pool(bare.actors)) for bare in dict.fromkeys([ONE_ACTOR, placement])}
+
+        def without_ray(bare: Placement, some: list[pa.Table]) -> float:
+            return timed(lambda: pools[bare].map(partial(score, pack(make_worker), bare), some, chunksize=1))[1]
+
+        before = {bare: without_ray(bare, shards[::2]) for bare in pools}
+        working, whole = timed(through_ray)
+        seconds = {bare: before[bare] + without_ray(bare, shards[1::2]) for bare in reversed(pools)}
+    print(f"{len(shards)} shards through Ray, on {counted(placement.actors, 'actor')}: {whole:.1f} s")
+    print(f"Of that, {whole - working:.1f} s are to start, load, wait and end")
+    for bare, spent in seconds.items():
+        print(f"Without Ray, {bare.actors} x {bare.cpus} cores: {spent:.1f} s. Ray adds {whole / spent - 1:+.1%}")
 
 
 if __name__ == "__main__":

@@ -154,7 +154,7 @@ def _selection_work(experiment: Experiment, folder: RunFolder, bar: Progress) ->
     experiment, (model,) = plan.experiment, experiment.models
     planner, lacking = Planner(experiment, bar, estimate=True), set[str]()
     row: dict[str, Any] = {"model": model.title, "selector": "candidates", "rows": 0}
-    totals, lengths = Counter[str](), []
+    totals, rounds_needs = Counter[str](), []
 
     def count(cells: list[Cell]) -> list[pa.Table | None]:
         earlier = experiment.validation[: max((size for size in plan.sizes if size < cells[0].rows), default=0)]
@@ -164,15 +164,17 @@ def _selection_work(experiment: Experiment, folder: RunFolder, bar: Progress) ->
         cost = _cost(experiment, work, work.tokens_by_selector)
         row["route"] = cost.pop("route")
         totals.update(cost, rows=work.rows_by_selector.total())
-        lengths.append(work.longest)
+        if work.longest and not model.server:
+            rounds_needs.append(work.requirements(experiment))
         return [None if cell.key in lacking else folder.read(cell) for cell in cells]
 
     experiment, record = plan.test(search := plan.search(count))
     record.source_cells = [cell for cell in record.source_cells if not cell.validates]
     work, tests, notes = _scoring_work(experiment, record, folder, bar)
     row |= {**totals, "cells": len(plan.candidates), "cells_stored": len(plan.candidates) - len(lacking)}
-    if not model.server and (longest := max(lengths + [needs.longest for needs, _ in tests])):
-        tests = [(experiment.requirements(model, longest), row["tokens"] + sum(tokens for _, tokens in tests))]
+    if stages := rounds_needs + [needs for needs, _ in tests]:
+        largest = replace(max(stages, key=lambda needs: needs.tokens), longest=max(needs.longest for needs in stages))
+        tests = [(largest, row["tokens"] + sum(tokens for _, tokens in tests))]
     rounds = listing(f"{size:,}" for size in plan.sizes)
     share = f"about {search.tokens / search.exhaustive_tokens:.0%} of the tokens of scoring every candidate on all"
     return [row, *work], tests, [f"The rounds have {rounds} validation rows, which takes {share}.", *notes]
@@ -206,7 +208,7 @@ def _scoring_work(experiment: Experiment, record: RunRecord, folder: RunFolder, 
             notes.append(_server_note(model.title, model.server))
         elif plan.longest:
             tokens = _cost(experiment, plan, plan.tokens_by_selector)["tokens"]
-            jobs.append((experiment.requirements(model, plan.longest), tokens))
+            jobs.append((plan.requirements(experiment), tokens))
     return work, jobs, notes
 
 

@@ -133,10 +133,7 @@ class Job:
             planner.embeddings.encode(list(experiment.task.labels))  # If it cannot be loaded, that is better known now.
         plans = [planner.plan(model, left[model.title]) for model in models]
         placements = [
-            None
-            if plan.model.server
-            else place(experiment.requirements(plan.model, plan.longest), resources, self.nodes)
-            for plan in plans
+            None if plan.model.server else place(plan.requirements(experiment), resources, self.nodes) for plan in plans
         ]
 
         def compute(message: str) -> None:

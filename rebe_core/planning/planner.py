@@ -13,6 +13,7 @@ from rebe_core.hashing import Indices
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.planning.shards import PromptSpec, Ranking, Shard, cut_into_shards
+from rebe_core.planning.sizing import Requirements
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
@@ -55,10 +56,17 @@ class ModelPlan:
     """Those passes. For a served model, they are its requests for scores."""
     longest: int = 0
     """Tokens in the longest prompt."""
+    largest_shard: int = 0
+    """The most tokens that one shard computes."""
 
     @property
     def tokens(self) -> int:
         return self.tokens_by_selector.total()
+
+    def requirements(self, experiment: Experiment) -> Requirements:
+        """Return what it takes to score these shards."""
+        needs = experiment.requirements(self.model, self.longest)
+        return replace(needs, tokens=self.tokens, largest_shard=self.largest_shard)
 
 
 def unfinished_cells(
@@ -131,6 +139,7 @@ class Planner:
             for shard in cut_into_shards(prompts, budget, ranked=pool, shard_tokens=shard_tokens):
                 plan.shards.append(shard)
                 plan.tokens_by_selector[cell.selector] += shard.tokens
+                plan.largest_shard = max(plan.largest_shard, shard.tokens)
         return plan
 
     def budget(self, model: ResolvedModel, cell: Cell) -> TokenBudget:

@@ -13,6 +13,8 @@ from rebe_core.planning.sizing import OVERHEAD_BYTES, USABLE_SHARE, Requirements
 from rebe_core.wording import counted
 
 MAX_DEFAULT_THREADS = 8  # Past this, more actors use a large machine better than more threads do.
+LONG_WORK_FLOP_PER_CPU = 2e12  # About a minute's work, which repays the start of a second actor.
+MANY_SHARDS = 12  # With fewer, one of two actors would stand idle through too much of the work.
 SMALL_MODEL_PARAMETERS = 10**9  # A smaller model leaves its GPU idle while it tokenises, so its actors share one.
 MAX_DEFAULT_ACTORS_PER_GPU = 4
 
@@ -183,9 +185,20 @@ def _place_on_cpus(needs: Requirements, asked: ResourceConfig, nodes: Sequence[N
         )
     most_cpus = largest if asked.actors or capacity(1) == 1 else min(largest, MAX_DEFAULT_THREADS)
     cpus = asked.cpus_per_actor or next((n for n in range(most_cpus, 1, -1) if capacity(n) >= (asked.actors or 1)), 1)
+    alone = not (asked.cpus_per_actor or asked.actors) and capacity(cpus) == 1
+    if alone and _gains_from_half_the_threads(needs, cpus):
+        # A single machine may be the user's own, so further actors must leave half of its memory free.
+        ample = all(room(node) >= 2 * capacity(cpus // 2) for node in nodes if node.cpus)
+        cpus = cpus // 2 if ample else cpus
     each = f"{counted(cpus * ranks, 'CPU')} and {needed / GIB:.1f} GiB of memory"
     _check_room(needs, asked, capacity(cpus), each)
     return Placement(asked.actors or capacity(cpus), cpus, 0, ranks)
+
+
+def _gains_from_half_the_threads(needs: Requirements, cpus: int) -> bool:
+    """Return whether two actors would beat one with all `cpus`, whose threads all wait when one is interrupted."""
+    long = 2 * needs.shape.parameters * needs.tokens >= LONG_WORK_FLOP_PER_CPU * cpus
+    return cpus % 2 == 0 and long and needs.tokens >= MANY_SHARDS * needs.largest_shard
 
 
 def _check_cpus(cpus: int, nodes: Sequence[Node]) -> int:

@@ -39,6 +39,8 @@ class Requirements:
     ranks: int | None = None  # The tensor-parallel size, or None to have `place` choose it.
     longest: int  # The tokens of the longest request.
     batch_tokens: int
+    tokens: int = 0  # All that is to be scored, once that is known.
+    largest_shard: int = 0  # In tokens.
     train_tokens: int = 0
     checkpoint_layers: bool = False
 

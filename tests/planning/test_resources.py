@@ -128,6 +128,27 @@ def test_placement(wanted, asked, nodes, expected):
 
 
 @pytest.mark.parametrize(
+    ("name", "changes", "asked", "nodes", "expected"),
+    [
+        ("SmolLM2-135M", {}, {}, [LAPTOP], (2, 4)),
+        ("SmolLM2-135M", {}, {}, [Node(cpus=2, memory=8 * GIB)], (2, 1)),
+        ("SmolLM2-135M", {}, {}, [Node(cpus=12, memory=16 * GIB)], (3, 4)),
+        ("SmolLM2-135M", {}, {}, [Node(cpus=12, memory=6 * GIB)], (1, 8)),
+        ("SmolLM2-135M", {}, {}, [Node(cpus=3, memory=16 * GIB)], (1, 3)),
+        ("SmolLM2-135M", {}, {}, [Node(cpus=16, memory=16 * GIB)], (2, 8)),
+        ("SmolLM2-135M", {}, {"actors": 1}, [LAPTOP], (1, 8)),
+        ("SmolLM2-135M", {}, {"cpus_per_actor": 8}, [LAPTOP], (1, 8)),
+        ("SmolLM2-135M", {"tokens": 20_000, "largest_shard": 100}, {}, [LAPTOP], (1, 8)),
+        ("SmolLM2-135M", {"largest_shard": 200_000}, {}, [LAPTOP], (1, 8)),
+        ("Llama-3.2-3B", {}, {}, [LAPTOP], (1, 8)),
+    ],
+)
+def test_long_work_in_many_shards_gets_a_second_actor_if_memory_is_ample(name, changes, asked, nodes, expected):
+    needs = requirements(name, "cpu", **{"tokens": 10**6, "largest_shard": 4096} | changes)
+    assert place(needs, ResourceConfig(**asked), nodes)[:2] == expected
+
+
+@pytest.mark.parametrize(
     ("wanted", "changes", "asked", "nodes", "message"),
     [
         (("Llama-2-7b",), {}, {}, [LAPTOP], "no GPU"),
