@@ -28,7 +28,7 @@ def read_verified(file: Path) -> pa.Table:
         stored = (reader.metadata.metadata or {}).get(KEY)
         if stored is not None and stored != _checksum(content.replace(stored, BLANK)):
             raise ValueError(f"{file} does not match its checksum.")
-        return reader.read()
+        return reader.read().replace_schema_metadata()  # Else a copy of the table would be written with this checksum.
 
 
 def _checksum(content: bytes) -> bytes:

@@ -37,7 +37,7 @@ def test_missing_and_damaged_shards_are_computed_again(finished, small, copied):
     )
     result = again(small, copied)
     assert result.rows_scored == lost > 0
-    assert sum("damaged" in note for note in result.notes) == 2
+    assert sum("was damaged" in note for note in result.notes) == 2
     assert_same_predictions(predictions(copied), predictions(finished.folder))
     assert not list(copied.rglob("*.partial"))
     assert run_ids(copied) == run_ids(finished.folder)

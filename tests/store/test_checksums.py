@@ -30,9 +30,10 @@ def test_no_flipped_bit_changes_a_value_or_a_name(tmp_path):
             assert read_verified(file) == TABLE, position
 
 
-def test_a_users_copy_has_no_stale_checksum_and_its_pages_are_still_verified(tmp_path):
+@pytest.mark.parametrize("read", [pq.read_table, read_verified])
+def test_a_users_copy_has_no_stale_checksum_and_its_pages_are_still_verified(tmp_path, read):
     (file := tmp_path / "shard.parquet").write_bytes(checksummed_parquet(TABLE))
-    pq.write_table(pq.read_table(file), file, compression=None, write_statistics=False, write_page_checksum=True)
+    pq.write_table(read(file), file, compression=None, write_statistics=False, write_page_checksum=True)
     assert read_verified(file) == TABLE
     file.write_bytes(file.read_bytes().replace(b"first", b"frist"))
     with pytest.raises(OSError, match="checksum"):
