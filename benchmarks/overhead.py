@@ -1,17 +1,15 @@
 """What Ray adds to a sweep's scoring, with its start, its actors' imports and its end.
 
 Without Ray, the same shards are scored by one process with all cores, and by as many processes as there are actors.
-Their clocks start after their imports. Each scores half before Ray runs and half after, so that a drift in the
-machine's speed cancels.
+Their time is only that of loading and scoring, with no import and no wait. They score half before Ray runs and half
+after, so that a drift in the machine's speed cancels.
 """
 
 import argparse
 import multiprocessing
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import cache, partial
-from multiprocessing.pool import Pool
-from multiprocessing.synchronize import Barrier
 
 import pyarrow as pa
 import torch
@@ -37,22 +35,8 @@ def loaded(make_worker: bytes, placement: Placement) -> ScoringWorker:
     return unpack(make_worker)(placement)
 
 
-def score(make_worker: bytes, placement: Placement, shard: pa.Table) -> None:
-    loaded(make_worker, placement)(shard)
-
-
-def wait_for_all(barrier: Barrier) -> None:
-    barrier.wait()
-
-
-@contextmanager
-def started_pool(processes: int) -> Iterator[Pool]:
-    """Yield a pool whose processes have all imported this module."""
-    spawn = multiprocessing.get_context("spawn")
-    barrier = spawn.Barrier(processes + 1)
-    with spawn.Pool(processes, wait_for_all, (barrier,)) as pool:
-        barrier.wait()
-        yield pool
+def seconds_to_score(make_worker: bytes, placement: Placement, shard: pa.Table) -> float:
+    return timed(lambda: loaded(make_worker, placement)(shard))[1]
 
 
 def main() -> None:
@@ -65,23 +49,26 @@ def main() -> None:
     work = workload(options.model, SWEEP | {"seeds": options.seeds})
     shards, make_worker = list(PromptRows(work.plan)), worker_factory(work)
     needs = work.plan.requirements(work.experiment)
-    placement = place(needs, ResourceConfig(actors=options.actors), [this_machine(needs.device)])
+    cores = this_machine("cpu")._replace(cpus=ONE_ACTOR.cpus)
+    actors = options.actors or (place(needs, ResourceConfig(), [cores]).actors if needs.device == "cpu" else 1)
+    placement = ONE_ACTOR._replace(actors=actors, cpus=ONE_ACTOR.cpus // actors, gpus=ONE_ACTOR.gpus / actors)
 
     def through_ray() -> float:
         with embedded_ray():
             results = run_shards(make_worker, "model", shards, placement, 600)
-            return sum(rows["seconds"][0].as_py() for _, rows in results) / placement.actors
+            return sum(rows["seconds"][0].as_py() for _, rows in results) / actors
 
     with ExitStack() as stack:
-        pools = {bare: stack.enter_context(started_pool(bare.actors)) for bare in dict.fromkeys([ONE_ACTOR, placement])}
+        spawn, layouts = multiprocessing.get_context("spawn"), dict.fromkeys([ONE_ACTOR, placement])
+        pools = {bare: stack.enter_context(ProcessPoolExecutor(bare.actors, spawn)) for bare in layouts}
 
         def without_ray(bare: Placement, some: list[pa.Table]) -> float:
-            return timed(lambda: pools[bare].map(partial(score, pack(make_worker), bare), some, chunksize=1))[1]
+            return sum(pools[bare].map(partial(seconds_to_score, pack(make_worker), bare), some)) / bare.actors
 
         before = {bare: without_ray(bare, shards[::2]) for bare in pools}
         working, whole = timed(through_ray)
         seconds = {bare: before[bare] + without_ray(bare, shards[1::2]) for bare in reversed(pools)}
-    print(f"{len(shards)} shards through Ray, on {counted(placement.actors, 'actor')}: {whole:.1f} s")
+    print(f"{len(shards)} shards through Ray, on {counted(actors, 'actor')}: {whole:.1f} s")
     print(f"Of that, {whole - working:.1f} s are to start, load, wait and end")
     for bare, spent in seconds.items():
         print(f"Without Ray, {bare.actors} x {bare.cpus} cores: {spent:.1f} s. Ray adds {whole / spent - 1:+.1%}")
