@@ -26,6 +26,7 @@ ABSENT = (
 SMALL = ["--device", "cpu", "--models"]
 
 
+@pytest.mark.slow
 def test_every_check_passes_with_only_torch_transformers_and_peft(tmp_path):
     code = f"""
 import runpy, sys

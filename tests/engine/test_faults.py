@@ -62,6 +62,7 @@ def test_a_shard_that_kills_its_actor_is_given_up_and_costs_the_others_nothing(s
 
 
 @pytest.mark.filterwarnings("error:The actors of")
+@pytest.mark.slow
 def test_the_cpu_stage_and_the_worker_share_the_tokenising_in_one_pass(shared_ray, small):
     changes = {"selectors": ["random", "perplexity", "zero-shot"], "resources.shard_tokens": 300}
     experiment = make_experiment(load_config(small, None, changes), "cpu")

@@ -59,6 +59,7 @@ def test_ctrl_c_frees_a_busy_gang(shared_ray, tmp_path, interrupt_when):
     assert_nothing_is_held()
 
 
+@pytest.mark.slow
 def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path, interrupt_when):
     interrupt_when(lambda: any(tmp_path.glob("tuning/*.safetensors")))
     with pytest.raises(KeyboardInterrupt):

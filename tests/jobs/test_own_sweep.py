@@ -61,6 +61,7 @@ def test_an_own_task_from_file_to_report(shared_ray, rebe, models, embedder, tmp
     assert rebe_core.dry_run(folder / "config.yaml").work["cells_stored"].to_pylist() == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_jigsaw_with_generated_answers(shared_ray, small, models, embedder, tmp_path):
     task = {"name": "jigsaw", "path": save(tmp_path / "train.csv", comments(600))}
     config = small | {

@@ -180,6 +180,7 @@ def test_another_model_under_the_same_name_is_noticed(served, proxy, tmp_path):
             sweep(config, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_the_requests_and_tokens_that_are_sent(served, proxy, tmp_path, rebe):
     config = served(proxy.endpoint, selectors="random", resources={"tokens_per_s": 10})
     (work,) = rebe_core.dry_run(config, out=tmp_path / "run").work.to_pylist()
