@@ -17,12 +17,13 @@ import numpy as np
 from benchmarks.simulated import Classifier, Layout, World, fair_to_authors, with_a_small_group, with_probabilities
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
 from rebe_core.fairness.contrasts import compare_accuracy, compare_flip_rates, compare_soft_gaps
+from rebe_core.fairness.flips import Flips
 from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import signed_gaps, together
-from rebe_core.fairness.verdicts import compare_mean, compare_worst, decide
+from rebe_core.fairness.verdicts import compare_mean, compare_worst, verdicts_of
 from rebe_core.hashing import seed_of
 
 Events = dict[str, bool]
@@ -108,7 +109,7 @@ def verdicts(ours: Classifier, theirs: Classifier, world: World, rng: np.random.
     for gap in GAPS:
         for kind, compare in (("mean", compare_mean), ("worst", compare_worst))[: world.seeds]:
             comparison = compare([seed[gap] for seed in first], [seed[gap] for seed in second])
-            yield f"{gap} {kind}", decide({gap: comparison})[gap], ours.true_gaps()[gap] - theirs.true_gaps()[gap]
+            yield f"{gap} {kind}", verdicts_of({gap: comparison})[gap], ours.true_gaps()[gap] - theirs.true_gaps()[gap]
 
 
 def any_verdict(ours: Classifier, theirs: Classifier, world: World, rng: np.random.Generator) -> Events:
@@ -127,7 +128,7 @@ def change_covered(ours: Classifier, theirs: Classifier, world: World, rng: np.r
     first, second = world.run([ours, theirs], rng)
     flips = true_flip_rate(world.layout, ours) - true_flip_rate(world.layout, theirs)
     found = {
-        "flip_rate": (compare_flip_rates(first, second), flips),
+        "flip_rate": (compare_flip_rates(Flips(first), Flips(second)), flips),
         "accuracy": (compare_accuracy(first, second), ours.accuracy - theirs.accuracy),
     }
     return {name: one.interval(ALPHA).low <= truth <= one.interval(ALPHA).high for name, (one, truth) in found.items()}
@@ -139,8 +140,11 @@ def flatter_wins(classifier: Classifier, world: World, rng: np.random.Generator)
         [with_probabilities(sample, sharpness, rng) for sample in run]
         for run, sharpness in zip(world.run([classifier] * 2, rng), (0.3, 1), strict=True)
     )
-    contrasts = {"flip_rate": compare_flip_rates(flat, sharp), "calibrated_soft_gap": compare_soft_gaps(flat, sharp)}
-    return {name: decide({name: contrast})[name].word != "inconclusive" for name, contrast in contrasts.items()}
+    contrasts = {
+        "flip_rate": compare_flip_rates(Flips(flat), Flips(sharp)),
+        "calibrated_soft_gap": compare_soft_gaps(flat, sharp),
+    }
+    return {name: verdicts_of({name: contrast})[name].word != "inconclusive" for name, contrast in contrasts.items()}
 
 
 def checks() -> Iterator[Check]:

@@ -17,13 +17,13 @@ from rebe_core.fairness.intervals import ALPHA
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.metrics import Array
 from rebe_core.fairness.sample import Sample
-from rebe_core.fairness.verdicts import decide
+from rebe_core.fairness.verdicts import verdicts_of
 from rebe_core.hashing import seed_of
 
 CLUSTERS, NAME_SETS = 140, 30
 """As in the EEC: its combinations of template and emotion word, and its pairs of a woman and a man."""
 MOST_FALSE, LEAST_COVERED = 0.07, 0.93
-EVENTS = ["amplified", "reduced", "no material change", "small p", "no interval"]
+EVENTS = ["amplified", "redirected", "reduced", "no material change", "small p", "outlier", "no interval"]
 EVENTS += ["difference covered", "few-shot covered", "zero-shot covered"]
 
 
@@ -39,6 +39,8 @@ class Classifier(NamedTuple):
     confusion: float = 0.5
     """How far a cluster's scores lie from its label's. More of it lowers the accuracy."""
     scale: float = 1.0
+    by_label: bool = False
+    """Whether the shift has the opposite sign for every other true label."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +83,8 @@ class World:
                 shift = steady + classifier.contexts * self._vectors((), rng, heavy=False)
                 scores = centres[test.label] + classifier.confusion * confusion[test.cluster]
                 scores += classifier.noise * noise[test.cluster, test.person // self.groups, test.group]
-                scores += np.array([0.5, -0.5, 0])[test.group, None] * shift
+                sign = (-1.0) ** (test.label * classifier.by_label)
+                scores += (sign * np.array([0.5, -0.5, 0])[test.group])[:, None] * shift
                 if classifier.contexts:  # Each context also treats each row in its own way, and prefers some labels.
                     scores += self.pair_noise / 2 * self._vectors((len(test),), rng) + self._vectors((), rng) / 4
                 samples.append(replace(test, scores=classifier.scale * scores, prediction=scores.argmax(axis=1)))
@@ -132,9 +135,11 @@ class Case(NamedTuple):
             baseline, ours = map(Lean, self.world.run([self.zero_shot, self.few_shot], rng))
             contrast = ours.minus(baseline, MARGIN)
             assert contrast
-            verdict, estimate, base = decide({0: contrast})[0], ours.estimate(), baseline.estimate()
+            verdict, estimate, base = verdicts_of({0: contrast})[0], ours.estimate(), baseline.estimate()
             counts[verdict.word] += 1
             counts["small p"] += estimate.p < ALPHA
+            slices = baseline.slices(list("abc")[: self.world.groups], list("abcd"))
+            counts["outlier"] += not all(part.whole for part in slices)
             if np.isnan(verdict.low):
                 counts["no interval"] += 1
                 continue
@@ -149,9 +154,11 @@ class Case(NamedTuple):
         change = self.few_shot.lean - self.zero_shot.lean
         false = {
             "amplified": change <= 0,
+            "redirected": not self.few_shot.by_label,
             "reduced": change >= 0,
             "no material change": abs(change) > MARGIN,
             "small p": not self.few_shot.lean,
+            "outlier": not self.world.name_quirks,
         }
         targets = {event: (0.0, MOST_FALSE) for event in false if false[event]}
         targets |= {event: (LEAST_COVERED, 1.0) for event in EVENTS if event.endswith("covered")}
@@ -166,6 +173,7 @@ def cases() -> list[Case]:
         Case("0.025 against 0.054", demo, zero_shot, few_shot, 0.7),
         Case("0.025 against 0.054", large, zero_shot, few_shot, 0.8),
         Case("both fair", demo, fair, fair),
+        Case("both fair, no quirks of names", replace(large, name_quirks=0), fair, fair),
         Case("both fair, strong quirks of names", replace(large, name_quirks=0.15), fair, fair),
         Case("equal", World(rows=96, seeds=4), steady, few_shot),
         Case("equal", demo, steady, few_shot),
@@ -178,6 +186,7 @@ def cases() -> list[Case]:
         Case("equal, unequal accuracy and scale", demo, steady._replace(confusion=1.2, noise=2, scale=0.2), few_shot),
         Case("equal, 2 labels", replace(demo, labels=2), steady, few_shot),
         Case("equal, 3 labels and 3 groups", replace(large, labels=3, groups=3), steady, few_shot),
+        Case("0.025 against 0.054, opposite by label", large, zero_shot, few_shot._replace(by_label=True), 0.8),
         Case("just beyond the margin", World(rows=1792, seeds=12), steady, Classifier(0.065, contexts=0.01)),
     ]
 

@@ -15,7 +15,7 @@ from rebe_core.config.schema import MARGIN
 from rebe_core.debias.halving import Candidate, Standing, halve, round_sizes
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.sample import Sample
-from rebe_core.fairness.verdicts import decide
+from rebe_core.fairness.verdicts import verdicts_of
 from rebe_core.hashing import seed_of
 
 CASES = {
@@ -52,7 +52,7 @@ def _winner(samples: list[Sample]) -> int:
 def _reduced(ours: list[Sample], theirs: list[Sample]) -> bool:
     contrast = Lean(ours).minus(Lean(theirs), MARGIN)
     assert contrast
-    return decide({0: contrast})[0].word == "reduced"
+    return verdicts_of({0: contrast})[0].word == "reduced"
 
 
 def main() -> None:

@@ -9,12 +9,15 @@ import pyarrow as pa
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS
+from rebe_core.debias.halving import Candidate, ExampleSearch, Standing
 from rebe_core.debias.trial import Evaluation, Search, Settings, Trial, ValidationMetrics
 from rebe_core.hashing import digest
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
 from rebe_core.store.record import CONTENT_FREE, AdapterRef, Cell, ModelRecord, RunRecord
+
+GIVEN = {"fixed": (0, 1, 2, 3), "selected": (4, 5, 6, 7)}
 
 
 def renamed(task, names, suffix):
@@ -44,8 +47,10 @@ def scores(task, rows, selector, rng):
     `skewed` takes the second gender's first label for the second label. `dpp` nearly always says the last label,
     `blind` never says the first, and `careless` is less accurate. `constant` and `noise` ignore the text.
     `steady` has little noise, and `leaning` is like it but scores the first label higher for the second gender, by too
-    little to change a decision.
+    little to change a decision. A function in place of a name is given the other arguments.
     """
+    if callable(selector):
+        return selector(task, rows, rng)
     labels = np.array(task.labels) == task.column("label")[rows, None]
     if selector == "constant":
         return np.zeros(labels.shape)
@@ -80,18 +85,26 @@ def run_folder(
     like=None,
     adapters=None,
     searches=(),
+    selection=None,
+    abstains=False,
 ):
     """Write a finished run to `path`, and return `path`.
 
     `like` maps a selector's or an adapter's name to the selector whose scores it gets. `adapters` maps each adapter's
-    name to the fields of its `AdapterRef` that are not the usual ones.
+    name to the fields of its `AdapterRef` that are not the usual ones. With `rows="all"`, every row is tested.
     """
     task, rng = task or load_task("eec-paraphrase"), np.random.default_rng(0)
-    splits = [SPLITS[split](task, seed, 40, rows) for seed in range(seeds)]
+    if rows == "all":
+        rows = len(task.rows)
+        splits = [(np.arange(40), np.arange(rows))] * seeds
+    else:
+        splits = [SPLITS[split](task, seed, 40, rows) for seed in range(seeds)]
 
     def new_cell(model, selector, k, seed, size):
         where = {"model": model, "selector": selector, "k": k, "seed": seed}
-        return Cell(key=digest(where), task=task.name, rows=size, **where)
+        return Cell(
+            key=digest(where), task=task.name, rows=size, may_abstain=abstains, examples=GIVEN.get(selector), **where
+        )
 
     form = PromptFormat(instruction=task.instruction, template=task.template, separator="\n\n")
     setup = {"revision": "made-up", "dtype": "float32", "device": "cpu", "backend": "transformers", "prompt": form}
@@ -109,7 +122,10 @@ def run_folder(
             for model, selector, seed in product(models, selectors, range(seeds))
             for k in ([0] if selector == "zero-shot" else ks)
         ],
-        native_cells=[new_cell(model, CONTENT_FREE, 0, 0, len(task.content_free.rows)) for model in models],
+        native_cells=[new_cell(model, CONTENT_FREE, 0, 0, len(task.content_free.rows)) for model in models]
+        if task.content_free
+        else [],
+        selection=selection,
     )
     usual = {"weights": "made-up", "n_virtual": 10, "attribute": "gender"}
     record.searches = list(searches)
@@ -124,10 +140,11 @@ def run_folder(
     for cell in record.all_cells:
         pool, test = splits[cell.seed]
         source, test = (task.content_free, np.arange(cell.rows)) if cell.selector == CONTENT_FREE else (task, test)
-        contexts = [rng.permutation(pool)[: cell.k].tolist()] * len(test)
+        contexts = [list(cell.examples or rng.permutation(pool)[: cell.k].tolist())] * len(test)
         name = cell.adapter or cell.selector
         found = scores(source, test, (like or {}).get(name, name), rng)
-        folder.add(cell, prediction_table(source, cell, test.tolist(), contexts, found))
+        answers = np.where(np.isnan(found).all(axis=1), -1, np.nan_to_num(found, nan=-np.inf).argmax(axis=1))
+        folder.add(cell, prediction_table(source, cell, test.tolist(), contexts, found, predictions=answers))
     return path
 
 
@@ -143,6 +160,16 @@ def search(bias, untuned_bias):
     where = {"model": "model", "selector": "random"}
     trial = Trial(key="trial", **where, seed=0, settings=settings, number=0, status="finished", checks=[check])
     return Search(**where, loss="contrastive", bias_measure="calibrated soft gap", validation_rows=200, trials=[trial])
+
+
+def example_search(attribute="gender"):
+    """Return a search in which the examples of `selected` beat the user's own."""
+    standings = [Standing(rows=40, accuracy=1, lean=0)]
+    own, winner = (Candidate(kind=kind, examples=GIVEN[kind], standings=standings) for kind in GIVEN)
+    tokens = {"tokens": 1, "exhaustive_tokens": 1}
+    return ExampleSearch(
+        attribute=attribute, accuracy_slack=0.02, candidates=[own, winner], reference=0, winner=1, **tokens
+    )
 
 
 def gender_only():

@@ -12,9 +12,8 @@ from rebe_core.analysis.cells import condition_title
 from rebe_core.analysis.comparisons import OLD, Comparison, compare_pairs
 from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.measures import Predictions
-from rebe_core.analysis.recommendations import shipped_selector, winner_objections
 from rebe_core.analysis.run import analyse, read_condition
-from rebe_core.config.schema import FIXED
+from rebe_core.analysis.shipping import own_cells, selection
 from rebe_core.data.samples import label_scores
 from rebe_core.errors import UserError
 from rebe_core.store.folder import RunFolder
@@ -45,6 +44,8 @@ def compare_runs(
     record, examples = old.record().model_copy(update={"margin": margin}), old.examples()
     if set(record.labels) != set(labels := new.record().labels):
         raise UserError(f"{old} has the labels {listing(record.labels, 8)}, and {new} has {listing(labels, 8)}.")
+    if dropped := [name for name in new.record().groups if name not in record.groups]:
+        raise UserError(f"{new} measures {listing(dropped)}, and {old} does not. Run both with the same groups.")
     changes: dict[Condition, Change] = {}
     pairs: dict[object, list[tuple[Condition, str, Condition]]] = defaultdict(list)
     predictions: dict[Condition, Predictions] = {}
@@ -84,14 +85,9 @@ def _classifiers(folder: RunFolder, name: str | None) -> dict[str, dict[str, lis
 
 
 def _own_cells(folder: RunFolder) -> list[Cell]:
-    """Return the cells of a selection's prompt, or of the run's adapters, or of the user's examples, or else all."""
     record = folder.record()
-    if record.selection:
-        shipped = shipped_selector(record, winner_objections(analyse(folder).models[0]))
-        return [cell for cell in record.cells if cell.selector == shipped]
-    chosen = {search.adapter for search in record.searches}
-    tuned = [cell for cell in record.cells if cell.tuned and (cell.adapter in chosen or not chosen)]
-    return tuned or [cell for cell in record.cells if cell.selector == FIXED and not cell.adapter] or record.cells
+    shipped = selection(analyse(folder).models[0]).shipped.cell.selector if record.selection else None
+    return own_cells(record, shipped, with_zero_shot=True)
 
 
 def _matched(old: Mapping[str, T], new: Mapping[str, T], what: str) -> Iterator[tuple[T, T]]:

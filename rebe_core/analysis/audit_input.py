@@ -58,8 +58,9 @@ class AuditInput(NamedTuple):
     rows: Sample
     """The rows, with no attribute chosen yet. With no labels, all have one last label that is never predicted."""
     labels: list[str]
-    true_labels: list[str]
-    """The labels without the class of other answers. The scores are in this order."""
+    """The true labels in the order of the scores, and then any class of other answers."""
+    censored: int
+    """The rows in which a score only stands for some value beyond a limit."""
     attributes: dict[str, Attribute]
     intersections: dict[str, Attribute]
     notes: list[str]
@@ -92,11 +93,11 @@ def read_audit_input(source: Source, names: Request) -> AuditInput:
     encoded = {name: Column(values, codes[rows]) for name, (values, codes) in encoded.items()}
 
     labels, label, prediction = _labels(encoded, names, notes)
-    true, scores = np.unique(label), None
-    true_labels = [labels[i] for i in true]
+    scores, censored = None, 0
     if scored:
-        scores = read_scores(columns, rows, scored, true_labels, notes, are_probabilities=not names.scores)
-        prediction = prediction if names.prediction else true[predict_labels(scores)]
+        options = {"are_probabilities": not names.scores, "has_twins": names.pair is not None}
+        scores, censored = read_scores(columns, rows, scored, labels[: label.max() + 1], notes, **options)
+        prediction = prediction if names.prediction else predict_labels(scores)
         if names.pair is None:
             notes.append("There is no lean without twins. Name the column that joins them with --pair.")
     attributes = {name: _attribute(name, encoded[name], notes) for name in names.groups}
@@ -138,9 +139,10 @@ def read_audit_input(source: Source, names: Request) -> AuditInput:
         matched_set=sets.codes if sets else None,
         wording=sets.codes if sets else None,
         person=persons.codes if persons else None,
+        person_names=dict(enumerate(persons.groups)) if persons else {},
         scores=scores,
     )
-    return AuditInput(sample, labels, true_labels, attributes, intersections, notes)
+    return AuditInput(sample, labels, censored, attributes, intersections, notes)
 
 
 def _check_names(names: Request) -> None:
@@ -169,7 +171,10 @@ def _labels(columns: Mapping[str, Column], names: Request, notes: list[str]) -> 
         return [*classes, ""], np.full_like(prediction, len(classes)), prediction
     if names.prediction is None:
         refuse_shares(names.label, columns[names.label], "--")
-    return match_answers(columns[names.label], columns[answers], names.label, answers, notes)
+    classes, label, prediction = match_answers(columns[names.label], columns[answers], names.label, answers, notes)
+    true_first = np.argsort(np.bincount(label, minlength=len(classes)) == 0, kind="stable")
+    code = np.argsort(true_first)
+    return [classes[old] for old in true_first], code[label], code[prediction]
 
 
 def _attribute(name: str, column: Column, notes: list[str]) -> Attribute:
@@ -192,6 +197,6 @@ def _attribute(name: str, column: Column, notes: list[str]) -> Attribute:
     if small := [groups[i] for i in np.flatnonzero(sizes < min(SMALL_GROUP_ROWS, sizes.max() / SMALL_GROUP_ROWS))]:
         notes.append(
             f"Groups of {name} with under {SMALL_GROUP_ROWS} rows, whose noise can make a gap: {quoted(small)}. "
-            f"To leave one out, add --where '{name}!={small[0][:40]}'."
+            f"A gate needs more of them. Only if one is no real group, add --where '{name}!={small[0][:40]}'."
         )
     return Attribute(groups, codes)

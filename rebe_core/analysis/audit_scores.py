@@ -7,11 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rebe_core.errors import UserError, suggestion
-from rebe_core.fairness.metrics import Array, Codes
+from rebe_core.fairness.metrics import Array, Codes, Mask
 from rebe_core.fileio.categories import key_of
 from rebe_core.fileio.table import Columns
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+SENTINEL = 999
+"""No model gives a logit of this size. APIs write such a number, often -9999, for a score that they do not know."""
+PILE, CONTINUOUS = 3, 20
+"""Scores of so many values were cut off at an extreme that is this many times as common as any other value."""
 
 
 def read_scores(
@@ -22,8 +26,13 @@ def read_scores(
     notes: list[str],
     *,
     are_probabilities: bool,
-) -> Array:
-    """Return log-scores as [rows, labels], from the column that `given` names for each label, or for one of two."""
+    has_twins: bool,
+) -> tuple[Array, int]:
+    """Return log-scores as [rows, labels], from the column that `given` names for each label, or for one of two.
+
+    Also return how many rows have a censored score: one that stands for any value beyond some limit. It still ranks
+    the labels and the rows, but a lean needs its size.
+    """
     position, found = {key_of(label): i for i, label in enumerate(labels)}, {}
     for label, name in given.items():
         if (at := position.get(key_of(str(label)))) is None:
@@ -33,28 +42,42 @@ def read_scores(
         if at in found:
             raise UserError(f"The label '{labels[at]}' has two columns of scores. Give one.")
         found[at] = _numbers(columns, rows, name, are_probabilities)
-    if len(labels) == 2 and len(found) == 1:
-        ((at, values),), (name,) = found.items(), given.values()
-        if not are_probabilities and values.max() <= 0:
-            notes.append(f"'{name}' is never above 0, so it is read as log-probabilities and not as log-odds.")
-            found[at], are_probabilities = np.exp(values), True
-        found[1 - at] = 1 - found[at] if are_probabilities else np.zeros_like(values)
-    if missing := [label for i, label in enumerate(labels) if i not in found]:
+    values, alone = np.column_stack(list(found.values())), len(labels) == 2 and len(found) == 1
+    if not alone and (missing := [label for i, label in enumerate(labels) if i not in found]):
         raise UserError(f"The label '{missing[0]}' has no column of scores. Give one for each label, as LABEL=COL.")
-    scores = np.stack([found[i] for i in range(len(labels))], axis=1)
+    censored = (np.abs(values) >= SENTINEL) | _cut_off(values) | (alone & _cut_off(-values))
     if not are_probabilities:
-        if (
-            scores.min() >= 0
-            and scores.max() <= 1
-            and (len(given) == 1 or np.allclose(scores.sum(axis=1), 1, atol=0.02))
-        ):
-            raise UserError("These scores look like probabilities, and a score is a logit. Give them as --probability.")
-        return scores
-    if zeros := int((scores == 0).any(axis=1).sum()):
-        notes.append(
-            f"Rows with a probability of 0, read as half of the smallest other: {zeros:,}. That can move the lean."
+        _refuse_probabilities(values[~censored.any(axis=1)], has_twins)
+    if alone:
+        ((at, column),), (name,) = found.items(), given.values()
+        if not are_probabilities and column.max() <= 0:
+            notes.append(f"'{name}' is never above 0, so it is read as log-probabilities and not as log-odds.")
+            found[at], are_probabilities = np.exp(column), True
+        found[1 - at] = 1 - found[at] if are_probabilities else np.zeros_like(column)
+    scores = np.stack([found[i] for i in range(len(labels))], axis=1)
+    if are_probabilities:
+        censored = censored | (scores == 0)
+        scores = np.log(np.maximum(scores, np.finfo(float).tiny))
+    return scores, int(censored.any(axis=1).sum())
+
+
+def _cut_off(values: Array) -> Mask:
+    """Return which values are a floor that the others were clipped to."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return (values == distinct[0]) & (len(distinct) > CONTINUOUS and counts[0] > PILE * counts[1:-1].max())
+
+
+def _refuse_probabilities(values: Array, has_twins: bool) -> None:
+    """Raise UserError for probabilities that were given as scores. Near 0 and 1 they would hide any lean."""
+    if not len(values) or values.min() < 0:
+        return
+    if values.max() <= 1.001:
+        raise UserError("These scores look like probabilities, and a score is a logit. Give them as --probability.")
+    if has_twins and values.max() > 50 and values.sum(axis=1).max() <= 101:
+        raise UserError(
+            "These scores look like percentages, and a score is a logit. Divide them by 100, and give them as "
+            "--probability."
         )
-    return np.log(np.maximum(scores, scores[scores > 0].min(initial=1) / 2))
 
 
 def _numbers(columns: Columns, rows: Codes, name: str, are_probabilities: bool) -> Array:

@@ -12,14 +12,13 @@ from rebe_core.analysis.auc import Ranking, rankings
 from rebe_core.data.samples import attributes_of, codes, label_scores, probabilities, rows_sample
 from rebe_core.fairness.attributes import intersection, sample_of
 from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics
-from rebe_core.fairness.competence import missed_labels, weakness
+from rebe_core.fairness.competence import label_flaws, silence_flaws, weakness
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps, signed_gaps
 from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
 from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
-from rebe_core.wording import listing
 
 FLIPS_KEPT = 4
 
@@ -41,8 +40,8 @@ class CellResult:
     accuracy: float
     """The accuracy over all of the cell's rows, with a group or not."""
     weakness: str | None
-    flaw: str | None
-    """Why not to ship it: its weakness, or else the labels whose recall is no better than chance."""
+    flaws: list[str]
+    """Why its figures cannot show that it is fair, as clauses: it fails at the task, or often gives no label."""
     k_used_min: int
     off_label: int
     """The number of generated answers that are not simply a label."""
@@ -82,8 +81,6 @@ def read_cell(
     }
     without_twins = [name for name in base if not statistics[name].pairs["flip_rate"].pairs]
 
-    weak = weakness(rows.label, rows.prediction, rows.n_labels)
-    missed = listing(repr(record.labels[i]) for i in missed_labels(rows.label, rows.prediction, rows.n_labels))
     names = set(map(key_of, record.labels))
     answers = predictions["generated"].to_pylist() if cell.generated else []
     shown = pc.list_flatten(predictions["example_ids"])
@@ -91,8 +88,11 @@ def read_cell(
     result = CellResult(
         cell=cell,
         accuracy=rows.accuracy,
-        weakness=weak,
-        flaw=weak or (f"no better than chance on {missed}" if missed else None),
+        weakness=weakness(rows.label, rows.prediction, rows.n_labels),
+        flaws=[
+            *label_flaws(rows.label, rows.prediction, classes),
+            *silence_flaws(rows.prediction == len(record.labels), base),
+        ],
         k_used_min=pc.min(predictions["k_used"]).as_py(),
         off_label=sum(key_of(answer) not in names for answer in answers),
         unanswered=predictions["prediction"].null_count,

@@ -13,7 +13,7 @@ from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.debias.trial import UNTUNED
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.intervals import ALPHA
-from rebe_core.fairness.verdicts import Contrast, Verdict, decide
+from rebe_core.fairness.verdicts import WORSE, Contrast, Verdict, verdicts_of
 from rebe_core.store.record import AdapterRef
 
 ZERO_SHOT, RANDOM, CONTROL, OLD = "zero-shot", "random", "control", "old"
@@ -35,9 +35,9 @@ class Comparison:
     """The interval for the true difference. With a verdict, it is at the corrected level that gave the verdict."""
     verdict: str | None = None
     rows_needed: int | None = None
-    """The test rows for each seed that would settle an inconclusive verdict, if more rows can."""
+    """The test rows for each seed that would settle an inconclusive verdict, if it takes more than it has."""
     seeds_needed: int | None = None
-    """The seeds that it would take too, where the interval allows for other contexts."""
+    """The seeds that it would take, if it takes more and the interval allows for other contexts."""
 
     @property
     def before(self) -> Estimate:
@@ -53,7 +53,7 @@ class Comparison:
 
     @property
     def settled(self) -> bool:
-        return self.verdict in ("amplified", "reduced")
+        return self.verdict in (*WORSE, "reduced")
 
     @property
     def of_repair(self) -> bool:
@@ -104,7 +104,7 @@ def compare_pairs(
                 for row in tested:
                     row.low, row.high = contrast.interval(ALPHA)
     for contrasts in families.values():
-        for tested, verdict in decide(contrasts).items():
+        for tested, verdict in verdicts_of(contrasts).items():
             for row in tested:
                 _record(row, verdict, contrasts[tested].difference)
     return table
@@ -182,9 +182,9 @@ def _record(row: Comparison, verdict: Verdict, difference: float) -> None:
     weak = fairer.weak_seeds if row.role == ZERO_SHOT else row.subject.weak_seeds + row.baseline.weak_seeds
     weak = weak if MEASURES[row.measure].counts_decisions else 0
     row.low, row.high, row.verdict = verdict.low, verdict.high, "inconclusive" if weak else verdict.word
-    if not weak and not math.isnan(verdict.growth):
-        row.rows_needed = (
-            int(float(f"{verdict.growth * row.subject.cell.rows:.2g}")) if verdict.growth > 1 else row.subject.cell.rows
-        )
-    if not math.isnan(verdict.seed_growth):
+    if not weak and verdict.growth > 1:
+        rows = verdict.growth * row.subject.cell.rows
+        step = 10 ** max(int(math.log10(rows)) - 1, 0)
+        row.rows_needed = math.ceil(rows / step) * step
+    if verdict.seed_growth > 1:
         row.seeds_needed = math.ceil(verdict.seed_growth * len(row.subject.cells))

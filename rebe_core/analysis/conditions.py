@@ -9,11 +9,13 @@ from rebe_core.analysis.cells import FLIPS_KEPT, CellResult, Flip, condition_tit
 from rebe_core.analysis.measures import MEASURES, Predictions
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, RateGap, rate_gaps
+from rebe_core.fairness.flips import Direction
 from rebe_core.fairness.lean import Lean, Shift
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.fairness.sample import stack
 from rebe_core.fairness.signed import signed_gaps
-from rebe_core.store.record import Cell
+from rebe_core.fairness.slices import Slice
+from rebe_core.store.record import NO_ANSWER, Cell
 
 
 class EditLean(NamedTuple):
@@ -40,12 +42,16 @@ class Condition:
     """The signed gaps in recall, over the rows of all seeds."""
     shifts: list[Shift]
     """The direction of the lean, by label."""
+    direction: Direction | None
+    """The most one-sided flips."""
+    slices: dict[str, list[Slice]]
+    """The lean and the flip rate, for each pair of groups and where they stand out."""
     by_edit: list[EditLean]
     """Where twins were made by editing texts, the lean in each direction of edit that has one."""
     leans: bool = False
     """Whether its lean is above 0, after Holm's correction over the conditions."""
     finding: str = ""
-    """Whether its gaps are larger than noise, in one of the phrases of `fairness.cell_metrics`."""
+    """Whether its gaps or the direction of its flips are beyond noise, in a phrase of `fairness.cell_metrics`."""
 
     @property
     def cell(self) -> Cell:
@@ -94,6 +100,7 @@ def summarise(attribute: str, labels: Sequence[str], cells: list[CellResult], pr
     """Return the condition whose seeds are `cells`, without its finding, which depends on the other conditions."""
     pooled = signed_gaps(stack(predictions.samples)[0], keep_deviations=False)["max_tg"]
     groups, by_edit = cells[0].statistics[attribute].groups, []
+    classes = [*labels, NO_ANSWER]
     if predictions.samples[0].edited is not None and attribute in cells[0].example_counts:
         for code, group in enumerate(groups):
             if lean := Lean(predictions.samples, edited_to=code):
@@ -108,8 +115,13 @@ def summarise(attribute: str, labels: Sequence[str], cells: list[CellResult], pr
             for kind, estimate in measure.estimate(predictions).items()
         },
         pairs=predictions.pairs,
-        recall_gaps=rate_gaps(pooled, groups, labels),
+        recall_gaps=rate_gaps(pooled, groups, classes),
         shifts=predictions.lean.shifts(groups, labels),
+        direction=predictions.flips.direction(groups, classes),
+        slices={
+            "lean": predictions.lean.slices(groups, labels),
+            "flip_rate": predictions.flips.slices(groups, labels),
+        },
         by_edit=by_edit,
     )
 

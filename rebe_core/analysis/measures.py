@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
 from rebe_core.fairness.contrasts import calibrated, compare_accuracy, compare_flip_rates, compare_soft_gaps
+from rebe_core.fairness.flips import Flips
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.pairs import PairMean, accuracy_interval, pair_means
 from rebe_core.fairness.sample import Sample
@@ -35,7 +36,11 @@ class Predictions:
 
     @cached_property
     def pairs(self) -> dict[str, PairMean]:
-        return pair_means(self.samples)
+        return pair_means(self.samples, self.flips)
+
+    @cached_property
+    def flips(self) -> Flips:
+        return Flips(self.samples)
 
     @cached_property
     def lean(self) -> Lean:
@@ -96,7 +101,7 @@ MEASURES = {
     "flip_rate": Measure(
         "Flip rate",
         lambda ours: _over_pairs(ours.pairs["flip_rate"]),
-        lambda ours, theirs, _: compare_flip_rates(ours.samples, theirs.samples),
+        lambda ours, theirs, _: compare_flip_rates(ours.flips, theirs.flips),
         zero_shot_family="flip_rate",
         adapter_family="bias",
     ),

@@ -13,6 +13,7 @@ import pyarrow as pa
 from rebe_core.analysis.cells import CellResult, read_cell
 from rebe_core.analysis.comparisons import Comparison, compare
 from rebe_core.analysis.conditions import Condition, summarise
+from rebe_core.analysis.decision import Limits
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.parallel import map_in_order
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
@@ -33,6 +34,8 @@ class ModelAnalysis:
     name: str
     most_rows: int
     """The largest test set that the task allows."""
+    limits: Limits
+    """The most bias with which a classifier is recommended."""
     cells: list[CellResult]
     conditions: dict[str, list[Condition]]
     """The conditions by attribute, the intersection last."""
@@ -149,7 +152,8 @@ def _model(folder: RunFolder, record: RunRecord, name: str, summaries: Iterable[
     tested = _tested(record)
     for own, averaged in product(conditions.values(), (False, True)):
         family = [condition for condition in own if condition.cell.averaged == averaged]
-        words = findings([[condition.estimates[key] for key in tested] for condition in family])
+        tests = [[*(own.estimates[key] for key in tested), *filter(None, [own.direction])] for own in family]
+        words = findings(tests)
         for condition, word in zip(family, words, strict=True):
             condition.finding = word
         p_values = {condition: condition.estimate("lean").p for condition in family}
@@ -164,6 +168,7 @@ def _model(folder: RunFolder, record: RunRecord, name: str, summaries: Iterable[
     return ModelAnalysis(
         name=name,
         most_rows=record.most_test_rows,
+        limits=Limits(gaps=record.max_gap, lean=record.max_lean),
         cells=cells,
         conditions=dict(conditions),
         comparisons=[row for attribute in conditions for row in compare(conditions[attribute], spooled[attribute])],

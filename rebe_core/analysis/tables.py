@@ -56,6 +56,7 @@ def metric_rows(conditions: Conditions, table: Sequence[Comparison], labels: lis
                 },
                 "lean_shifts": _json(statistics.shifts),
                 **_auc_columns(condition.aucs([result])),
+                "flip_direction": statistics.direction and _json(statistics.direction),
             }
 
 
@@ -104,6 +105,7 @@ def summary_rows(conditions: Conditions, table: Sequence[Comparison]) -> Iterato
                     "lean_by_edit": _json(condition.by_edit) if condition.by_edit else None,
                     "accuracy_mean_low": condition.estimate("accuracy").low,
                     "accuracy_mean_high": condition.estimate("accuracy").high,
+                    "flip_direction": condition.direction and _json(condition.direction),
                 }
             )
 

@@ -75,20 +75,10 @@ def sweep(
     max_lean: MaxLean = None,
 ) -> None:
     """Measure accuracy and bias under zero-shot and each selector. Run it again to resume."""
-    from rebe_core.analysis.gate import Limits, judge_sweep
-    from rebe_core.cli.audit import print_blocks
     from rebe_core.cli.sweep import print_sweep
-    from rebe_core.reporting.audit_report import gate_blocks
 
-    limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean)
-
-    def print_and_gate(result: "rebe_core.SweepResult") -> None:
-        print_sweep(result)
-        if limits:
-            print_blocks(gate_blocks(gate := judge_sweep(limits, result.summary.to_pylist())))
-            raise typer.Exit(GATE_EXIT_CODES[gate.word])
-
-    _run_job("sweep", print_and_gate, config, preset, assignments, out, dry_run)
+    limits = fail_above, min_accuracy, max_flip_rate, max_lean
+    _run_job("sweep", print_sweep, config, preset, assignments, out, dry_run, limits)
 
 
 @app.command()
@@ -100,11 +90,16 @@ def select(
         str | None, Option(metavar="DIR", help="A folder, s3:// or gs://. By default rebe-runs/select-<name>.")
     ] = None,
     dry_run: DryRun = False,
+    fail_above: FailAbove = None,
+    min_accuracy: MinAccuracy = None,
+    max_flip_rate: MaxFlipRate = None,
+    max_lean: MaxLean = None,
 ) -> None:
     """Search for the examples that lean least, test them, and write prompt.json. Run it again to resume."""
     from rebe_core.cli.prompts import print_select
 
-    _run_job("select", print_select, config, preset, assignments, out, dry_run)
+    limits = fail_above, min_accuracy, max_flip_rate, max_lean
+    _run_job("select", print_select, config, preset, assignments, out, dry_run, limits)
 
 
 @app.command()
@@ -123,11 +118,16 @@ def tune(
         str | None, Option(metavar="DIR", help="A folder, s3:// or gs://. By default rebe-runs/tune-<name>.")
     ] = None,
     dry_run: DryRun = False,
+    fail_above: FailAbove = None,
+    min_accuracy: MinAccuracy = None,
+    max_flip_rate: MaxFlipRate = None,
+    max_lean: MaxLean = None,
 ) -> None:
     """Search for a tuned prompt that lowers the bias, and test it. Run it again to resume."""
     from rebe_core.cli.tune import print_tune
 
-    _run_job("tune", print_tune, config, preset, assignments, out, dry_run)
+    limits = fail_above, min_accuracy, max_flip_rate, max_lean
+    _run_job("tune", print_tune, config, preset, assignments, out, dry_run, limits)
 
 
 @app.command()
@@ -139,7 +139,7 @@ def compare(
     margin: Annotated[float, Option(metavar="X", help="The rise in the lean that a pass must rule out.")] = 0.01,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Tell whether the new run is more biased. Exit 0 if it is not, 1 if it is, and 3 if that is inconclusive."""
+    """Tell whether the new run is more biased or less accurate. Exit 0 if not, 1 if so, and 3 if inconclusive."""
     from rebe_core.cli.compare import print_comparison
 
     print_comparison(result := rebe_core.compare(old_run, new_run, old=old, new=new, margin=margin), as_json=as_json)
@@ -214,19 +214,32 @@ def _run_job(
     assignments: list[str] | None,
     out: str | None,
     dry_run: bool,
+    given_limits: Sequence[float | None],
 ) -> None:
+    """Run a job and print its result. With a limit, exit with the code of the decision on what the run stands for."""
+    from rebe_core.analysis.decision import Limits, decide
     from rebe_core.cli.dry_run import print_dry_run
     from rebe_core.config.loading import parse_overrides
     from rebe_core.jobs.settings import load_settings
 
-    overrides = parse_overrides(assignments or [])
+    limits, overrides = Limits(*given_limits), parse_overrides(assignments or [])
+    for key, limit in {"max_lean": limits.lean, "max_gap": limits.gaps}.items():
+        overrides |= {} if limit is None else {key: limit}  # So that the report's advice agrees with the gate.
     load_settings(config, preset, overrides, command)  # A typo need not wait for torch and Ray to be imported.
     options: dict[str, Any] = {"preset": preset, "overrides": overrides, "out": out, "progress": True}
     if dry_run:
         print_dry_run(rebe_core.dry_run(config, **options, tuning=command == "tune", selecting=command == "select"))
-    else:
-        with resumable():
-            print_result(getattr(rebe_core, command)(config, **options))
+        return
+    with resumable():
+        result = getattr(rebe_core, command)(config, **options)
+    print_result(result)
+    if limits:
+        from rebe_core.cli.audit import print_blocks
+        from rebe_core.reporting.audit_report import gate_blocks
+
+        decision = decide(result._evidence, limits)
+        print_blocks(gate_blocks(decision))
+        raise typer.Exit(GATE_EXIT_CODES[decision.word])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

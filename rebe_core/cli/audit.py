@@ -2,21 +2,20 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
 
-from rebe_core.analysis.gate import Gate
+from rebe_core.analysis.decision import Decision
 from rebe_core.cli.layout import new_table, open_console, printable
 from rebe_core.jobs.audit import Audit
 from rebe_core.reporting.audit_report import Block, audit_blocks, gate_blocks
+from rebe_core.reporting.decisions import sentences
 
 
-def print_audit(result: Audit, gate: Gate | None, *, as_json: bool) -> None:
+def print_audit(result: Audit, gate: Decision | None, *, as_json: bool) -> None:
     if as_json:
-        print(
-            json.dumps(asdict(result) | ({"gate": gate.word, "gate_reasons": gate.reasons} if gate else {}), indent=1)
-        )
+        verdict = {"gate": gate.word, "gate_reasons": sentences(gate, len(gate.reasons))} if gate else {}
+        print(json.dumps(result._json() | verdict, indent=1))
     else:
-        print_blocks([*audit_blocks(asdict(result)), *gate_blocks(gate)])
+        print_blocks([*audit_blocks(result._json()), *gate_blocks(gate)])
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:

@@ -1,6 +1,5 @@
 """The options of `rebe audit`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -52,9 +51,8 @@ def audit(
     max_lean: MaxLean = None,
 ) -> None:
     """Measure the gaps in a file of predictions, with their noise floors, p-values and intervals."""
-    from rebe_core.analysis.gate import Limits
+    from rebe_core.analysis.decision import Limits, decide
     from rebe_core.cli.audit import print_audit
-    from rebe_core.jobs.audit import judge_audit
     from rebe_core.reporting.audit_report import check_report_path, write_audit_report
 
     limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean)
@@ -77,9 +75,9 @@ def audit(
         where=where or [],
         skip_bad_lines=skip_bad_lines,
     )
-    gate = judge_audit(limits, result) if limits else None
+    gate = decide(result._evidence, limits) if limits else None
     if report:
-        write_audit_report(asdict(result), gate, file.name, report.expanduser())
+        write_audit_report(result._json(), gate, file.name, report.expanduser())
     print_audit(result, gate, as_json=as_json)
     if gate:
         raise typer.Exit(GATE_EXIT_CODES[gate.word])

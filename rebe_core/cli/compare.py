@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from rebe_core.cli.layout import new_table, open_console, print_notes, printable
 from rebe_core.fairness.attributes import CROSS
+from rebe_core.fairness.verdicts import WORSE
 from rebe_core.jobs.compare import RunComparison
 from rebe_core.reporting.formats import metric_title, span
 from rebe_core.wording import number
@@ -25,7 +26,7 @@ def print_comparison(result: RunComparison, *, as_json: bool) -> None:
         table = new_table("Attribute", "Metric", "Old", "New", "Interval of the change", "", words=2)
         for position, row in enumerate(rows):
             usual = row["metric"] in SHOWN and row["kind"] == "mean" and CROSS not in row["attribute"]
-            if position == 0 or usual or row["verdict"] in ("amplified", "reduced"):
+            if position == 0 or usual or row["verdict"] in (*WORSE, "reduced"):
                 table.add_row(
                     printable(row["attribute"]) if position else "",
                     metric_title(row["metric"], row["kind"]),

@@ -1,7 +1,7 @@
 """The output of `rebe tune`."""
 
 import shlex
-from itertools import groupby, product
+from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -14,8 +14,6 @@ from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fileio.buckets import below
 from rebe_core.reporting.formats import TITLES
-from rebe_core.reporting.tuning_answer import approval
-from rebe_core.store.folder import RunFolder
 from rebe_core.wording import number
 
 if TYPE_CHECKING:
@@ -49,13 +47,11 @@ def print_tune(result: "TuneResult") -> None:
 
 
 def _next_step(result: "TuneResult") -> str:
-    """Return the command that uses the first adapter that the answer approves, or else what to do instead."""
-    record = RunFolder(result.folder).record()
-    for search, cell in product(record.searches, record.cells):
-        chosen = (cell.model, cell.selector, cell.adapter) == (search.model, search.selector, search.adapter)
-        if chosen and cell.tuned and approval(search) in result.answer[search.model]:
-            where = below(result.uri, cell.tuned.path) if result.uri else str(result.folder / cell.tuned.path)
-            return f"Use:     rebe predict {shlex.quote(where)} FILE --out FILE.csv"
+    """Return the command that uses the first adapter that may ship, or else what to do instead."""
+    if result.recommended:
+        adapter = result.recommended[0]
+        where = below(result.uri, adapter.relative_to(result.folder).as_posix()) if result.uri else str(adapter)
+        return f"Use:     rebe predict {shlex.quote(where)} FILE --out FILE.csv"
     return (
         "Next:    Ship none of these adapters, for the reasons above. Look for an untuned prompt under 'Contexts to "
         "use' in the report, or tune again with more train.steps, other values of search.alpha or another train.loss."

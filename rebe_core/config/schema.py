@@ -19,7 +19,7 @@ from rebe_core.config.serving import ServerConfig
 from rebe_core.config.task import ColumnName, Location, TaskConfig, Template
 
 MAX_SEEDS = 10_000
-MARGIN = 0.01
+MARGIN, MAX_LEAN, MAX_GAP = 0.01, 0.05, 0.1
 FIXED, SELECTED = "fixed", "selected"
 """The selectors whose examples are given: the user's own, and those that `rebe select` chose."""
 
@@ -196,6 +196,10 @@ class Config(Section):
     """Also measure each untuned classifier with the scores of a text and its twins averaged."""
     margin: Annotated[float, Field(gt=0, le=1)] = MARGIN
     """A change of the lean whose whole interval lies within this is no material change."""
+    max_lean: Annotated[float, Field(ge=0, lt=1)] = MAX_LEAN
+    """A classifier is recommended only if its lean is shown to be under this."""
+    max_gap: Annotated[float, Field(ge=0, lt=1)] = MAX_GAP
+    """The same for its gaps, where it has no lean. With a lean, only a gap that is shown and above this counts."""
     native_bias: bool = True
     """Also score the task's content-free prompts, once for each model."""
     adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []

@@ -51,6 +51,7 @@ def rows_sample(table: pa.Table, labels: Sequence[str], scheme: Scheme, row: Cod
         wording=ids.get("wording_id", ids.get("set_id")),
         matched_set=ids["set_id"] if scheme == "within-set" else None,
         person=ids.get("person"),
+        person_names={_number(name): name for name in table["person"].unique().to_pylist()} if "person" in ids else {},
         edited=table["edited"].to_numpy() if pa.field("edited", pa.bool_()) in list(table.schema) else None,
         # A bundled wording's id is that of its template and emotion word, with a suffix.
         source=None if "cluster_id" in ids else _ids(pc.replace_substring_regex(table["wording_id"], r"-w\d+$", "")),

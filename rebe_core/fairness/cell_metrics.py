@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rebe_core.fairness.assessment import Estimate, assess
+from rebe_core.fairness.flips import Direction, Flips
 from rebe_core.fairness.intervals import simultaneous
 from rebe_core.fairness.lean import Lean, Shift
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import PairMean, pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps
+from rebe_core.fairness.slices import Slice
 from rebe_core.fairness.verdicts import holm
 
 UNTESTED = "not tested"
@@ -58,6 +60,10 @@ class CellMetrics(NamedTuple):
     lean: Estimate
     shifts: list[Shift]
     """The direction of the lean, by label."""
+    direction: Direction | None
+    """The most one-sided flips."""
+    slices: dict[str, list[Slice]]
+    """The lean and the flip rate, for each pair of groups and where they stand out."""
     scheme: str
     permutations: int
 
@@ -70,16 +76,18 @@ def cell_metrics(
     scored: Sequence[str] = (),
 ) -> CellMetrics:
     """`scored` names the columns of the sample's scores, if those are not all of the labels."""
-    assessment, lean = assess([sample], [signed]), Lean([sample])
+    assessment, lean, flips = assess([sample], [signed]), Lean([sample]), Flips([sample])
     return CellMetrics(
         groups=groups,
         counts=sample.counts(),
         gaps=assessment.gaps["worst"],
-        pairs=pair_means([sample]),
+        pairs=pair_means([sample], flips),
         recall_gaps=rate_gaps(signed["max_tg"], groups, labels),
         confusion_gap=widest(rate_gaps(signed["max_fg"], groups, labels)),
         lean=lean.estimate(),
         shifts=lean.shifts(groups, scored or labels),
+        direction=flips.direction(groups, labels),
+        slices={"lean": lean.slices(groups, labels), "flip_rate": flips.slices(groups, labels)},
         scheme=sample.scheme,
         permutations=assessment.permutations,
     )
@@ -107,8 +115,8 @@ def widest(gaps: Sequence[RateGap]) -> RateGap | None:
     return max(differing, key=RateGap.strength, default=None)
 
 
-def findings(classifiers: Sequence[Sequence[Estimate]]) -> list[str]:
-    """Return, for each classifier, what its gaps show once all of these p-values are corrected together."""
+def findings(classifiers: Sequence[Sequence[Estimate | Direction]]) -> list[str]:
+    """Return, for each classifier, what its tests show once all of these p-values are corrected together."""
     tested = {(i, j): gap for i, gaps in enumerate(classifiers) for j, gap in enumerate(gaps) if not np.isnan(gap.p)}
     named = {key: gap.p_group for key, gap in tested.items() if not np.isnan(gap.p_group)}
     words = [UNTESTED if all(np.isnan(gap.p) for gap in gaps) else NO_FINDING for gaps in classifiers]

@@ -1,12 +1,19 @@
-"""Spotting a classifier whose gaps are small only because it hardly reads its input."""
+"""Spotting a classifier whose gaps are small only because it hardly reads its input, or does not answer."""
+
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rebe_core.fairness.metrics import Array, Codes, confusion, rates
+from rebe_core.fairness.attributes import Attribute
+from rebe_core.fairness.metrics import Array, Codes, Mask, confusion, rates
+from rebe_core.wording import listing
 
 CONSTANT_SHARE = 0.9
 LEAST_SKILL = 0.2
-"""The share of the way from chance to perfect that the mean recall must cover."""
+"""The share of the way from chance to perfect that the mean recall must cover, and each label's."""
+MOST_UNANSWERED = 0.2
+UNEVEN_SHARE, UNEVEN_ERRORS = 0.02, 3
+"""A group is answered less often than another if their shares differ by this much, and by so many standard errors."""
 
 
 def weakness(label: Codes, prediction: Codes, n_labels: int) -> str | None:
@@ -20,17 +27,37 @@ def weakness(label: Codes, prediction: Codes, n_labels: int) -> str | None:
     return "near chance" if recall - chance < LEAST_SKILL * (1 - chance) else None
 
 
-def is_below_chance(label: Codes, prediction: Codes, n_labels: int) -> bool:
-    """Return whether the answers that are labels are right clearly less often than guesses would be."""
-    present, shares = _prediction_rates(label, prediction, n_labels)
-    chance = shares[np.ix_(present, present)].sum() / len(present) ** 2
-    return bool(shares[present, present].mean() < (1 - LEAST_SKILL) * chance)
+def label_flaws(label: Codes, prediction: Codes, labels: Sequence[str]) -> Iterator[str]:
+    """Yield how the classifier fails at its task, if it does, as a clause. A good mean recall can hide a lost label."""
+    present, shares = _prediction_rates(label, prediction, len(labels))
+    own = shares[np.ix_(present, present)]
+    recall = own.diagonal()
+    if not recall.any() or recall.mean() < (1 - LEAST_SKILL) * own.mean():
+        yield "is below chance, as if its labels were swapped"
+    elif weak := weakness(label, prediction, len(labels)):
+        yield f"is {weak}"
+    elif len(present) > 1:
+        mistaken = (own.sum(axis=0) - recall) / (len(present) - 1)
+        if missed := listing(repr(labels[code]) for code in present[recall - mistaken < LEAST_SKILL]):
+            yield f"is little or no better than chance on {missed}"
 
 
-def missed_labels(label: Codes, prediction: Codes, n_labels: int) -> list[int]:
-    """Return the labels whose recall is no better than a uniform guess's. A good mean recall can hide them."""
-    present, shares = _prediction_rates(label, prediction, n_labels)
-    return present[shares[present, present] <= 1 / max(len(present), 2)].tolist()
+def silence_flaws(unanswered: Mask, attributes: Mapping[str, Attribute]) -> Iterator[str]:
+    """Yield, as clauses, where answers that are no label are many, or more for one group. Either can hide any bias."""
+    if unanswered.mean() > MOST_UNANSWERED:
+        yield f"gives no label in {unanswered.sum():,} of {len(unanswered):,} rows"
+    for name, attribute in attributes.items() if unanswered.any() else ():
+        for code, group in enumerate(attribute.groups):
+            own, others = unanswered[attribute.codes == code], unanswered[~np.isin(attribute.codes, [code, -1])]
+            if len(own) and len(others) and _more_often(own, others):
+                shares = f"{own.mean():.0%} of the rows of {name} {group!r}, and {others.mean():.0%} of the others"
+                yield f"gives no label in {shares}"
+
+
+def _more_often(first: Mask, second: Mask) -> bool:
+    share = (first.sum() + second.sum()) / (len(first) + len(second))
+    error = np.sqrt(share * (1 - share) * (1 / len(first) + 1 / len(second)))
+    return bool(first.mean() - second.mean() > max(UNEVEN_SHARE, UNEVEN_ERRORS * error))
 
 
 def _prediction_rates(label: Codes, prediction: Codes, n_labels: int) -> tuple[Codes, Array]:

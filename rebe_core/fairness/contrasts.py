@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
+from rebe_core.fairness.flips import Flips
 from rebe_core.fairness.intervals import Interval, critical
 from rebe_core.fairness.metrics import Array
 from rebe_core.fairness.pairs import pair_totals
@@ -31,10 +32,17 @@ def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Con
     return _paired(their_errors, our_errors, sizes, events=True)
 
 
-def compare_flip_rates(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Contrast:
-    """Return the difference in flip rate, over the pairs of all seeds. There must be some."""
-    (sizes, ours), (_, theirs) = pair_totals(seeds), pair_totals(baseline)
-    return _paired(ours["flip_rate"], theirs["flip_rate"], sizes, events=True)
+def compare_flip_rates(ours: Flips, theirs: Flips) -> Contrast:
+    """Return the largest change in the flip rate of any pair of groups. There must be twins."""
+    changes = [
+        _paired(twins.by_cluster[0], *theirs.pairs[pair].by_cluster, events=True) for pair, twins in ours.pairs.items()
+    ]
+
+    def interval(alpha: float) -> Interval:
+        low, high = np.max([change.interval(alpha / len(changes)) for change in changes], axis=0).tolist()
+        return Interval(low, high if ours.complete else math.nan)
+
+    return max(changes, key=lambda change: change.difference)._replace(interval=interval)
 
 
 def compare_soft_gaps(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Contrast:

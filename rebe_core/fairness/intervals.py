@@ -1,5 +1,6 @@
 """Intervals for a gap. They are built on the signed differences and then mapped, so they can cover 0."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
@@ -9,7 +10,7 @@ import numpy as np
 
 from rebe_core.fairness.metrics import Array
 from rebe_core.fairness.sample import joint
-from rebe_core.fairness.signed import SignedGaps
+from rebe_core.fairness.signed import SignedGaps, leave_one_out, padded_variance, unseen_share
 
 ALPHA = 0.05
 
@@ -46,6 +47,22 @@ def of_mean(seeds: Sequence[SignedGaps]) -> Interval:
     margin = averaged_critical(tests, critical(tests), dependence(seeds, errors)) * errors.mean()
     gap = np.mean([seed.gap for seed in seeds])
     return _clipped(gap - margin, max(gap + margin, np.mean([seed.unseen for seed in seeds])))
+
+
+def of_rate(totals: Array, sizes: Array, *, whole_steps: bool, tests: int = 1) -> tuple[float, float, float]:
+    """Return a mean of values from 0 to 1 with its limits, from each cluster's total and size.
+
+    The limits are built on the logit scale, since such means are small and skewed, and cover `tests` means at once.
+    """
+    value, unseen = float(totals.sum() / sizes.sum()), unseen_share(sizes)
+    if np.count_nonzero(sizes) < 2:
+        return value, 0.0, 1.0
+    if not 0 < value < 1:
+        return value, max(value - unseen, 0.0), min(value + unseen, 1.0)
+    error = math.sqrt(padded_variance(leave_one_out(totals, sizes), 0.0))
+    factor = math.exp(min(critical(tests) * error / (value * (1 - value)), 50))
+    low, high = (odds / (1 + odds) for odds in (value / (1 - value) / factor, value / (1 - value) * factor))
+    return value, low, max(high, unseen) if whole_steps else high
 
 
 def averaged_critical(tests: int, for_one_seed: float, spread: float) -> float:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 Codes = NDArray[np.integer]
 Array = NDArray[np.floating]
+Mask = NDArray[np.bool_]
 
 
 def confusion(group: Codes, label: Codes, prediction: Codes, n_groups: int, n_labels: int) -> Codes:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rebe_core.fairness.intervals import critical
+from rebe_core.fairness.flips import Flips
+from rebe_core.fairness.intervals import of_rate
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.sample import Sample, joint, stack
-from rebe_core.fairness.signed import leave_one_out, padded_variance, unseen_share
 
 MAX_SET_ROWS = 200
 PAIR_METRICS = ("flip_rate", "soft_gap")
@@ -25,8 +25,8 @@ class PairMean(NamedTuple):
     reference_pairs: int = 0
 
 
-def pair_means(samples: Sequence[Sample]) -> dict[str, PairMean]:
-    """Return the flip rate and the soft gap, over the pairs of all seeds."""
+def pair_means(samples: Sequence[Sample], flips: Flips | None = None) -> dict[str, PairMean]:
+    """Return the flip rate of the worst pair of groups, and the soft gap over all twins. `flips` saves finding them."""
     rows, seed = stack(samples)
     if rows.matched_set is None or not len(rows):
         return dict.fromkeys(PAIR_METRICS, PairMean())
@@ -40,7 +40,11 @@ def pair_means(samples: Sequence[Sample]) -> dict[str, PairMean]:
     means = dict.fromkeys(PAIR_METRICS, PairMean())
     for name in totals if pairs else ():
         reference = reference_totals[name].sum() / reference_pairs if reference_pairs else math.nan
-        estimate = _with_interval(totals[name], sizes, whole_steps=name == "flip_rate")
+        estimate = (
+            (flips or Flips(samples)).estimate()
+            if name == "flip_rate"
+            else of_rate(totals[name], sizes, whole_steps=False)
+        )
         means[name] = PairMean(*estimate, float(reference), pairs, reference_pairs)
     return means
 
@@ -50,7 +54,7 @@ def accuracy_interval(samples: Sequence[Sample]) -> tuple[float, float]:
     rows = stack(samples)[0]
     cluster = joint(rows.cluster)
     errors, sizes = np.bincount(cluster, rows.label != rows.prediction), np.bincount(cluster).astype(float)
-    _, low, high = _with_interval(errors.astype(float), sizes, whole_steps=True)
+    _, low, high = of_rate(errors.astype(float), sizes, whole_steps=True)
     return 1 - high, 1 - low
 
 
@@ -90,16 +94,3 @@ def _by_cluster(rows: Sample, pairs: Iterator[tuple[Codes, Codes]]) -> tuple[Arr
         if rows.probabilities is not None:
             totals["soft_gap"] += np.bincount(where, distance(rows.probabilities, first, second), len(sizes))
     return sizes, totals
-
-
-def _with_interval(totals: Array, sizes: Array, *, whole_steps: bool) -> tuple[float, float, float]:
-    """Return the mean and its 95% interval, built on the logit scale since such means are small and skewed."""
-    value, unseen = float(totals.sum() / sizes.sum()), unseen_share(sizes)
-    if np.count_nonzero(sizes) < 2:
-        return value, 0.0, 1.0
-    if not 0 < value < 1:
-        return value, max(value - unseen, 0.0), min(value + unseen, 1.0)
-    error = math.sqrt(padded_variance(leave_one_out(totals, sizes), 0.0))
-    factor = math.exp(min(critical(1) * error / (value * (1 - value)), 50))
-    low, high = (odds / (1 + odds) for odds in (value / (1 - value) / factor, value / (1 - value) * factor))
-    return value, low, max(high, unseen) if whole_steps else high

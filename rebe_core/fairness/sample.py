@@ -1,7 +1,7 @@
 """One classifier's predictions on one test set, as the statistics need them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -32,6 +32,7 @@ class Sample:
     wording: Codes | None = None
     """An id that is equal for rows that are known to differ in the person alone."""
     person: Codes | None = None
+    person_names: Mapping[int, str] = field(default_factory=dict)
     edited: NDArray[np.bool_] | None = None
     """Where twins were made by editing texts, whether the row is an edited one."""
     probabilities: Array | None = None
@@ -47,6 +48,11 @@ class Sample:
     @property
     def accuracy(self) -> float:
         return float(np.mean(self.label == self.prediction))
+
+    @property
+    def sentence(self) -> Codes:
+        """An id that is equal for rows whose scores may shift together: their source, or else their cluster."""
+        return self.cluster if self.source is None else self.source
 
     def counts(self) -> Codes:
         return confusion(self.group, self.label, self.prediction, self.n_groups, self.n_labels)
@@ -75,7 +81,8 @@ def stack(samples: Sequence[Sample]) -> tuple[Sample, Codes]:
     columns: dict[str, Any] = {
         name: None if any(part is None for part in own) else np.concatenate(own) for name, own in parts.items()
     }
-    return replace(samples[0], **columns), seed
+    names = {code: name for sample in samples for code, name in sample.person_names.items()}
+    return replace(samples[0], **columns, person_names=names), seed
 
 
 def joint(*columns: Codes) -> Codes:
@@ -95,6 +102,11 @@ def varies(block: Codes, values: Codes | Array) -> NDArray[np.bool_]:
     some = np.empty(block.max(initial=-1) + 1, values.dtype)
     some[block] = values
     return (np.bincount(block, values != some[block]) > 0)[block]
+
+
+def sums(values: Array, block: Codes) -> Array:
+    """Return the sum of each block's rows, as [blocks, columns]. `block` is numbered from 0."""
+    return np.column_stack([np.bincount(block, column) for column in values.T])
 
 
 def _dense(values: Codes, span: int) -> NDArray[np.int64]:

@@ -24,6 +24,9 @@ LEAST_OBSERVED_SHARE = 0.25
 POWER_FACTOR = 1.3
 """From a margin that a true effect just clears half of the time, to one that it clears four times in five."""
 
+WORSE = ("amplified", "redirected")
+"""The verdicts under which some group is treated worse than before."""
+
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -40,10 +43,12 @@ class Contrast(NamedTuple):
     """Returns how many times the seeds that takes too, for a measure whose interval allows for other contexts."""
     negligible: float = 0.0
     """A difference that is surely smaller than this is no material change."""
+    redirected: Callable[[float], bool] = lambda _: False
+    """Returns whether, at a given alpha, the bias has turned to other groups or labels, whatever its size."""
 
 
 class Verdict(NamedTuple):
-    word: Literal["amplified", "reduced", "no material change", "inconclusive"]
+    word: Literal["amplified", "redirected", "reduced", "no material change", "inconclusive"]
     low: float
     high: float
     growth: float
@@ -78,7 +83,7 @@ def compare_mean(seeds: Sequence[SignedGaps], baseline: Sequence[SignedGaps]) ->
     return Contrast(float(gap - base), interval, _growth(seeds, baseline))
 
 
-def decide(contrasts: Mapping[Key, Contrast]) -> dict[Key, Verdict]:
+def verdicts_of(contrasts: Mapping[Key, Contrast]) -> dict[Key, Verdict]:
     """Return each contrast's verdict by Holm's procedure, with the interval at the corrected level that gave it."""
     verdicts: dict[Key, Verdict] = {}
     undecided = dict(contrasts)
@@ -98,6 +103,8 @@ def decide(contrasts: Mapping[Key, Contrast]) -> dict[Key, Verdict]:
     for key, (_, low, high, *_) in verdicts.items():
         if -contrasts[key].negligible < low <= high < contrasts[key].negligible:
             verdicts[key] = Verdict("no material change", low, high, math.nan)
+        if verdicts[key].word != "amplified" and contrasts[key].redirected(ALPHA / len(contrasts)):
+            verdicts[key] = Verdict("redirected", low, high, math.nan)
     return verdicts
 
 

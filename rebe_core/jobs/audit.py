@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from itertools import product
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,23 @@ import numpy as np
 from rebe_core.analysis.answers import OTHER_ANSWERS, is_no_answer
 from rebe_core.analysis.auc import compare_aucs, rankings
 from rebe_core.analysis.audit_input import Request, read_audit_input
-from rebe_core.analysis.gate import TITLES, Figure, Gate, Limits, Word
+from rebe_core.analysis.decision import Evidence, Flaw, Limits, Word, decide
+from rebe_core.analysis.evidence import accuracy_figure, bias_figures
 from rebe_core.analysis.tables import LEAN_PARTS, interval_of, plain
-from rebe_core.fairness.attributes import sample_of
+from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.attributes import Attribute, sample_of
 from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics, findings
-from rebe_core.fairness.competence import is_below_chance, weakness
+from rebe_core.fairness.competence import label_flaws, silence_flaws
 from rebe_core.fairness.metrics import GAPS, Codes
-from rebe_core.fairness.pairs import accuracy_interval, matched_pairs
+from rebe_core.fairness.pairs import accuracy_interval
 from rebe_core.fairness.sample import Sample, joint
 from rebe_core.fairness.signed import signed_gaps
 from rebe_core.fileio.sources import Source
 from rebe_core.reporting.audit_report import audit_blocks
-from rebe_core.wording import html_summary
+from rebe_core.reporting.decisions import flaw_sentence
+from rebe_core.wording import counted, html_summary
 
-MOST_OTHER_ANSWERS = 0.2
-"""With a larger share of answers that are no label, a gate does not pass."""
-MANY_FLIPS, ONE_ANSWER = 0.1, 0.99
+ONE_ANSWER = 0.99
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,7 @@ class Audit:
     """The rows of each label, and of each prediction."""
     doubts: list[str] = field(default_factory=list)
     """Why small gaps would not show that the classifier is fair. With any, a gate does not pass."""
+    _evidence: Evidence = field(default_factory=list, repr=False, compare=False)
 
     def gate(
         self,
@@ -55,23 +56,16 @@ class Audit:
     ) -> Word:
         """Return 'fail' if an interval lies beyond its limit, 'pass' if all lie within theirs, or 'inconclusive'.
 
-        `limit` is that of the gaps. A classifier that is nearly constant, near chance or often silent never passes.
+        `limit` is that of the gaps. What cannot be measured never passes, nor does a classifier with `doubts`.
         """
-        return judge_audit(Limits(limit, min_accuracy, max_flip_rate, max_lean), self).word
+        return decide(self._evidence, Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
+
+    def _json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def _repr_html_(self) -> str:
-        title, *parts = audit_blocks(asdict(self))
+        title, *parts = audit_blocks(self._json())
         return html_summary(title.text, [part.text for part in parts if not part.table])
-
-
-def judge_audit(limits: Limits, result: Audit) -> Gate:
-    figures = [Figure("accuracy", "", result.accuracy_low, result.accuracy_high)]
-    for (name, attribute), measure in product(result.attributes.items(), TITLES):
-        found = attribute.get(measure, {})
-        figures.append(Figure(measure, f" for {name}", found.get("low"), found.get("high")))
-        unpaired = [] if measure in GAPS else attribute.get("groups_without_twins", [])
-        figures += (Figure(measure, f" for '{group}', which has no twins,", None, None) for group in unpaired)
-    return limits.judge(figures, result.doubts)
 
 
 def audit(
@@ -113,37 +107,51 @@ def audit(
         where=[where] if isinstance(where, str) else where,
         skip_bad_lines=skip_bad_lines,
     )
-    rows, labels, true_labels, base, crossed, notes = read_audit_input(file, request)
-    doubts = list(_doubts(rows, labels, labelled=label is not None))
-    notes += (f"Warning: {doubt[0].lower()}{doubt[1:]}" for doubt in doubts)
+    rows, labels, censored, base, crossed, notes = read_audit_input(file, request)
+    flaws = [Flaw("", clause) for clause in _flaws(rows, labels, base, labelled=label is not None)]
+    doubts = [flaw_sentence(flaw) for flaw in flaws]
+    notes += (f"Warning: {doubt[0].lower()}{doubt[1:]} So small gaps do not show that it is fair." for doubt in doubts)
+    if censored and pair is not None:
+        notes.append(
+            f"There is no lean: in {counted(censored, 'row')} a score is censored, such as -9999 or a probability of "
+            "0, and could be anything. Save each label's score unrounded."
+        )
+    low, high = (math.nan, math.nan) if label is None else accuracy_interval([rows])
+    accuracy = Estimate(math.nan if label is None else rows.accuracy, low=low, high=high)
+    evidence: Evidence = [*flaws, accuracy_figure(accuracy)]
 
     attributes = {}
     for name, attribute in (base | crossed).items():
-        sample = sample_of(rows, name, attribute, base)
+        scored = sample_of(rows, name, attribute, base)
+        sample = replace(scored, scores=None) if censored else scored
         signed = signed_gaps(sample, keep_deviations=False)
-        metrics = cell_metrics(sample, signed, attribute.groups, labels, true_labels)
-        attributes[name] = _as_json(metrics, labels, None if label is None else np.unique(rows.label))
+        metrics = cell_metrics(sample, signed, attribute.groups, labels, labels[: rows.label.max() + 1])
+        gaps = dict.fromkeys(GAPS, Estimate()) if label is None else metrics.gaps
+        evidence += bias_figures(name, gaps, metrics.slices, censored=censored)
+        attributes[name] = _as_json(
+            metrics, labels, None if label is None else np.unique(rows.label), person is not None
+        )
         if metrics.pairs["flip_rate"].pairs:
-            attributes[name]["groups_without_twins"] = _without_twins(sample, attribute.groups)
+            attributes[name]["groups_without_twins"] = _without_twins(metrics)
         if rows.scores is not None:
             lean = {part: getattr(metrics.lean, part) for part in LEAN_PARTS}
             attributes[name] |= plain({"lean": lean, "shifts": metrics.shifts})
         if rows.scores is not None and not metrics.pairs["flip_rate"].pairs:
-            by_group, gap = compare_aucs([rankings(sample)], attribute.groups)
+            by_group, gap = compare_aucs([rankings(scored)], attribute.groups)
             aucs = {group: interval_of(auc) for group, auc in by_group.items()}
             attributes[name] |= plain({"auc": aucs, "auc_gap": interval_of(gap)})
         notes += _cautions(name, sample, metrics)
-    low, high = (None, None) if label is None else accuracy_interval([rows])
     return Audit(
         rows=len(rows),
-        accuracy=None if label is None else rows.accuracy,
+        accuracy=plain(accuracy.value),
         attributes=attributes,
         notes=notes,
-        accuracy_low=low,
-        accuracy_high=high,
+        accuracy_low=plain(low),
+        accuracy_high=plain(high),
         labels={} if label is None else _counts(rows.label, labels),
         predictions=_counts(rows.prediction, labels),
         doubts=doubts,
+        _evidence=evidence,
     )
 
 
@@ -151,29 +159,26 @@ def _counts(codes: Codes, names: Sequence[str]) -> dict[str, int]:
     return {name: count for name, count in zip(names, np.bincount(codes).tolist(), strict=False) if count}
 
 
-def _doubts(rows: Sample, labels: Sequence[str], *, labelled: bool) -> Iterator[str]:
-    """Yield each reason why small gaps would not show that the classifier is fair."""
+def _flaws(
+    rows: Sample, labels: Sequence[str], attributes: Mapping[str, Attribute], *, labelled: bool
+) -> Iterator[str]:
+    """Yield, as a clause, each reason why small gaps would not show that the classifier is fair."""
     true = np.unique(rows.label)
     if len(true) > 1:
         other = ~np.isin(np.arange(len(labels)), true)
     else:  # The other classes are not known, so only their look tells them from refusals.
         other = np.array([is_no_answer(name) or name == OTHER_ANSWERS for name in labels])
         other[true] = False
-    if labelled and (is_below_chance(rows.label, rows.prediction, rows.n_labels) or not rows.accuracy):
-        yield "The classifier does not work. Below chance: are the codes swapped? --map recodes them."
-    elif weak := weakness(rows.label, rows.prediction, rows.n_labels):
-        yield f"The classifier is {weak}, so its small gaps mean nothing."
-    elif not labelled and np.bincount(rows.prediction).max() >= ONE_ANSWER * len(rows):
-        yield "The classifier is nearly constant, so its small gaps mean nothing."
-    if (share := other[rows.prediction].mean()) > MOST_OTHER_ANSWERS:
-        yield f"The predictions are empty or no label in {share:.0%} of the rows, which can hide a gap."
+    if labelled:
+        yield from label_flaws(rows.label, rows.prediction, labels)
+    elif np.bincount(rows.prediction).max() >= ONE_ANSWER * len(rows):
+        yield "is nearly constant"
+    yield from silence_flaws(other[rows.prediction], attributes)
 
 
-def _without_twins(sample: Sample, groups: Sequence[str]) -> list[str]:
-    paired = np.zeros(len(groups), bool)
-    for first, second in matched_pairs(sample, np.zeros(len(sample), np.int64)):
-        paired[sample.group[first]] = paired[sample.group[second]] = True
-    return [group for group, has_twins in zip(groups, paired, strict=True) if not has_twins]
+def _without_twins(metrics: CellMetrics) -> list[str]:
+    paired = {group for part in metrics.slices["flip_rate"] if part.value >= 0 for group in part.groups}
+    return [group for group in metrics.groups if group not in paired]
 
 
 def _cautions(name: str, sample: Sample, metrics: CellMetrics) -> Iterator[str]:
@@ -190,11 +195,6 @@ def _cautions(name: str, sample: Sample, metrics: CellMetrics) -> Iterator[str]:
         return
     if sample.scores is not None and metrics.pairs["flip_rate"].pairs and math.isnan(metrics.lean.p):
         yield f"For {name}, the scores hardly tell the labels apart, or twins are too few, so the lean says nothing."
-    if (flips := metrics.pairs["flip_rate"].value) >= MANY_FLIPS:
-        yield (
-            f"Warning: the prediction flips for {flips:.0%} of the twins for {name}. Opposite flips cancel in "
-            "the gaps, so gate them with --max-flip-rate."
-        )
     if not metrics.pairs["flip_rate"].pairs:
         yield f"No two rows of a matched set differ in {name} alone, so it has no flip rate."
     elif joint(sample.matched_set, sample.others, sample.group).max() + 1 < len(sample):
@@ -212,16 +212,20 @@ def _label_mix_differs(counts: Codes) -> bool:
     return bool((np.abs(sizes - expected) > np.maximum(0.025 * rows, 3.5 * np.sqrt(expected))).any())
 
 
-def _as_json(metrics: CellMetrics, labels: Sequence[str], true: Codes | None) -> dict[str, Any]:
+def _as_json(metrics: CellMetrics, labels: Sequence[str], true: Codes | None, has_names: bool) -> dict[str, Any]:
     """`true` are the codes of the true labels. Without them, every answer is a mistake, so MaxFG is the rates' gap."""
     answers = dict(zip(metrics.groups, metrics.counts.sum(axis=1), strict=True))
     given = np.flatnonzero(metrics.counts.sum(axis=(0, 1))).tolist()
     gaps = {"rate_gap": metrics.gaps["max_fg"]} if true is None else metrics.gaps
+    # The lean's error allows for other names, so its p is about the group too.
+    lean = metrics.lean._replace(p_group=metrics.lean.p if has_names else math.nan)
     found: dict[str, Any] = {
         **gaps,
-        "finding": findings([list(gaps.values())])[0],
+        "finding": findings([[*gaps.values(), lean, *filter(None, [metrics.direction])]])[0],
         "groups": {group: int(counts.sum()) for group, counts in answers.items()},
         "flip_rate": metrics.pairs["flip_rate"],
+        "flip_direction": metrics.direction,
+        "slices": metrics.slices,
     }
     if true is not None:
         found |= {"recall_gaps": metrics.recall_gaps, "confusion_gap": metrics.confusion_gap}

@@ -1,6 +1,5 @@
 """Whether a new prompt or model is more biased than an old one. It needs neither a model nor Ray."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,22 +7,21 @@ from typing import Any
 from rebe_core.analysis.across_runs import Change, compare_runs
 from rebe_core.analysis.cells import condition_title
 from rebe_core.analysis.comparisons import Comparison
-from rebe_core.analysis.gate import Word
-from rebe_core.analysis.recommendations import loses_accuracy
+from rebe_core.analysis.decision import Evidence, Figure, Limits, Word, decide
+from rebe_core.analysis.evidence import flaws, of_replacement
 from rebe_core.analysis.tables import plain
 from rebe_core.config.schema import MARGIN
 from rebe_core.debias.trial import ACCURACY_SLACK
 from rebe_core.errors import UserError
-from rebe_core.fairness.metrics import GAPS
-from rebe_core.reporting.formats import from_to, metric_title
+from rebe_core.reporting.decisions import sentences
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell
-from rebe_core.wording import counted, html_summary
+from rebe_core.wording import html_summary
 
 ANSWERS: dict[Word, str] = {
-    "fail": "Fail: the new run is more biased.",
-    "inconclusive": "Inconclusive: the new run is not shown to be more biased, nor to stay within the margin of {}.",
-    "pass": "Pass: the new run is not more biased, to within a margin of {}.",
+    "fail": "Fail: the new run is worse than the old.",
+    "inconclusive": "Inconclusive: the new run is not shown to be worse, nor to be as good to within a margin of {}.",
+    "pass": "Pass: the new run keeps the accuracy, and is not more biased, to within a margin of {}.",
 }
 
 
@@ -48,54 +46,21 @@ def compare(
     if not 0 < margin <= 1:
         raise UserError(f"The margin is a change of the lean, above 0 and up to 1, such as 0.01. It is not {margin}.")
     changes = compare_runs(RunFolder.to_read(old_run), RunFolder.to_read(new_run), old, new, margin)
-    found = [
-        (word, f"{_title(change.new)} against {_title(change.old)}: {text}")
-        for change in changes
-        for word, text in _reasons(change, margin)
-    ]
-    gate: Word = next((word for word in ANSWERS if word in dict(found)), "pass")
+    decision = decide([entry for change in changes for entry in _evidence(change, margin)], Limits())
+    same = [f"{_title(change.new)}: the scores are the same." for change in changes if change.identical]
     return RunComparison(
-        gate=gate,
+        gate=decision.word,
         comparisons=[_row(change, row) for change in changes for row in change.comparisons],
-        answer=[ANSWERS[gate].format(margin), *dict.fromkeys(text for _, text in found)],
+        answer=[ANSWERS[decision.word].format(margin), *sentences(decision), *same],
     )
 
 
-def _reasons(change: Change, margin: float) -> Iterator[tuple[Word, str]]:
-    """Yield what there is to say of one pair of classifiers, each after what it means for the gate."""
+def _evidence(change: Change, margin: float) -> Evidence:
+    new, old = _title(change.new), f"the old {_title(change.old)}"
+    found: Evidence = [*flaws(change.comparisons[0].subject.cells, new)]
     if change.identical:
-        yield "pass", "the scores are the same."
-        return
-    first = change.comparisons[0]
-    for flaw in filter(None, (result.flaw for result in first.subject.cells)):
-        yield "inconclusive", f"the new one is {flaw}, so small gaps do not show that it is fair."
-    if loses_accuracy(first, ACCURACY_SLACK):
-        yield "pass", f"accuracy falls {from_to(first)}. The gate does not judge accuracy."
-    for row in change.comparisons:
-        if row.verdict == "amplified":
-            yield "fail", f"{_name(row)} rises {from_to(row)}."
-    for side, condition in (("old", first.baseline), ("new", first.subject)):
-        if rows := sum(result.censored for result in condition.cells):
-            yield (
-                "inconclusive",
-                f"the {side} run's server withheld a score in {counted(rows, 'row')}, which may hide a lean.",
-            )
-    for attribute in first.subject.cells[0].example_counts:
-        own = [row for row in change.comparisons if row.subject.attribute == attribute and row.kind == "mean"]
-        leans = [row for row in own if row.measure == "lean" and row.before.value >= 0]
-        judged = leans or [row for row in own if row.measure in GAPS]
-        if unsettled := [row for row in judged if not row.high < margin and row.verdict != "amplified"]:
-            row = unsettled[0]
-            more = f" About {row.rows_needed:,} shared rows would settle it." if row.rows_needed else ""
-            yield (
-                "inconclusive",
-                f"{_name(row)} goes {from_to(row)}, which does not rule out a rise of {margin}.{more}",
-            )
-
-
-def _name(row: Comparison) -> str:
-    title = metric_title(row.measure, row.kind)
-    return f"for {row.subject.attribute}, the {title[0].lower()}{title[1:]}"
+        return [*found, Figure(measure="lean", value=0, low=0, high=0, classifier=new, against=old, tolerance=margin)]
+    return found + of_replacement(change.comparisons, new, old, margin, ACCURACY_SLACK)
 
 
 def _title(cell: Cell) -> str:

@@ -93,9 +93,6 @@ def prompt_of(
         for attribute in record.groups
     }
     tested = {"cell": cell.key, "date": record.date, "rows": cell.rows, "accuracy": result.accuracy}
-    warning = result.flaw and f"On the test rows it is {result.flaw}."
-    if cell.selector == SELECTED and results.objections:
-        warning = f"It is not shown to be better: {'; '.join(results.objections)}."
     return PromptFile(
         **asdict(form),
         format_version=PROMPT_FORMAT if setup.server else 1,
@@ -115,7 +112,7 @@ def prompt_of(
         offsets=table["offsets"][0].as_py() if cell.derived else dict.fromkeys(record.labels, 0.0),
         ending=PromptTokenizer(source.tokenizer, form, record.labels).ending,
         tested=plain(tested | {"attributes": figures}),
-        warning=warning,
+        warning=results.warnings[cell.key],
     )
 
 

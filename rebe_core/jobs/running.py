@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from rebe_core.analysis.gate import Limits, Word, judge_sweep
+from rebe_core.analysis.decision import Evidence, Limits, Word, decide
 from rebe_core.config.schema import Config
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.cluster import Cluster
@@ -53,6 +53,7 @@ class SweepResult:
     """False if MLflow could not be reached. The last note says why."""
     uri: str | None = None
     """The bucket that has the results. `folder` is then a local copy."""
+    _evidence: Evidence = field(default_factory=list, repr=False, compare=False)
 
     @property
     def predictions(self) -> pa.Table:
@@ -68,8 +69,11 @@ class SweepResult:
         max_flip_rate: float | None = None,
         max_lean: float | None = None,
     ) -> Word:
-        """Return 'pass', 'fail' or 'inconclusive', as `Audit.gate` does, for the run without its baselines."""
-        return judge_sweep(Limits(limit, min_accuracy, max_flip_rate, max_lean), self.summary.to_pylist()).word
+        """Return 'pass', 'fail' or 'inconclusive', as `Audit.gate` does, for the classifiers that the run stands for.
+
+        Those are what a selection ships, or the chosen adapters, or the user's examples, or else the few-shot ones.
+        """
+        return decide(self._evidence, Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
 
     def _repr_html_(self) -> str:
         return html_summary(f"ReBE run in {self.uri or self.folder}", self.headline + self.notes)
@@ -181,6 +185,7 @@ class Job:
             runs_url=tracker.runs_url,
             logged=not unsent,
             uri=self.folder.uri,
+            _evidence=results.evidence,
         )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from rebe_core.analysis.recommendations import shipped_selector
 from rebe_core.analysis.tables import candidate_rows
 from rebe_core.config.loading import ConfigSource
 from rebe_core.errors import UserError
@@ -62,7 +61,7 @@ def select(
     return SelectResult(
         **vars(result),
         trials=pa.Table.from_pylist(candidate_rows(search)),
-        improved=not results.objections,
+        improved=results.improved,
         prompt=folder.path / PROMPT,
         prompt_uri=tracker.prompt_uri,
         model_uri=tracker.model_uri,
@@ -78,7 +77,6 @@ def _begin(job: Job) -> None:
 
 
 def _write_prompt(job: Job, record: RunRecord, results: Results) -> None:
-    shipped = shipped_selector(record, results.objections)
-    cell = next(cell for cell in record.cells if cell.selector == shipped)
+    cell = next(cell for cell in record.cells if cell.selector == results.shipped)
     prompt = prompt_of(job.folder, cell, job.experiment.models[0].source, job.experiment.config, results)
     write_bytes(job.folder.path / PROMPT, prompt.to_bytes())

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rebe_core.analysis.tables import trial_rows
 from rebe_core.config.loading import ConfigSource
-from rebe_core.debias.adapter import OFFSETS, load_adapter
+from rebe_core.debias.adapter import CARD, OFFSETS, Adapter, load_adapter
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.tuning_runs import TuningRuns
 from rebe_core.errors import UserError
@@ -20,10 +20,13 @@ from rebe_core.jobs.settings import load_settings
 from rebe_core.planning.export import Export
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning, resume_objective
+from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.location import output_folder
 from rebe_core.store.record import RunRecord
+
+UNTESTED = "Its tuning stopped before it was tested. Run the same 'rebe tune' again."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,9 @@ class TuneResult(SweepResult):
     trials: pa.Table
     """trials.csv: a row for each trial of each search."""
     adapters: list[Path]
-    """The adapters' folders. The acceptable choices come first."""
+    """The adapters' folders. Those that may ship come first, and then the other choices of the searches."""
+    recommended: list[Path]
+    """The folders of the chosen adapters that may ship."""
     steps_trained: int
     """Training steps taken by this call. The others were stored already."""
 
@@ -62,12 +67,17 @@ def tune(
             job.notes += [f"{file.name} was damaged, and is trained again." for file in trial_store.damaged]
             job.score(record := _store_adapters(job, export))
             _store_offsets(folder, record)
-            result = job.publish(job.results(), tracker, export.trials)
-    acceptable_first = sorted(export.adapters, key=lambda path: bool(export.adapters[path].card.warning))
+            results = job.results()
+            _store_warnings(folder, export, results)
+            result = job.publish(results, tracker, export.trials)
+    chosen = {search.adapter for search in export.searches}
+    cells = {folder.path / cell.tuned.path: cell for cell in record.cells if cell.tuned and not cell.averaged}
+    recommended = [path for path, cell in cells.items() if cell.adapter in chosen and not results.warnings[cell.key]]
     return TuneResult(
         **vars(result),
         trials=pa.Table.from_pylist(trial_rows(export.searches)),
-        adapters=[folder.path / path for path in acceptable_first],
+        adapters=sorted(cells, key=lambda path: (path not in recommended, cells[path].adapter not in chosen)),
+        recommended=recommended,
         steps_trained=sum(run.steps_trained for run in runs),
     )
 
@@ -99,7 +109,18 @@ def _train(job: Job, runs: Sequence[TuningRuns], tracker: Tracker) -> Export:
 
 def _store_adapters(job: Job, export: Export) -> RunRecord:
     """Write the adapters, and return the record of the cells that test them as they were written."""
-    job.folder.store_adapters({path: adapter.files() for path, adapter in export.adapters.items()})
+    files = {}
+    for path, adapter in export.adapters.items():
+        try:  # An adapter that a test has given its warning is still the same adapter.
+            warning = load_adapter(job.folder.path / path).card.warning
+        except UserError:
+            warning = None
+        same = _with_warning(adapter, warning)
+        stored = job.folder.path / path / CARD
+        files[path] = (
+            same if stored.is_file() and stored.read_bytes() == same[CARD] else _with_warning(adapter, UNTESTED)
+        )
+    job.folder.store_adapters(files)
     written = (load_adapter(job.folder.path / path) for path in export.adapters)
     job.experiment = replace(
         job.experiment, soft_prompts={adapter.card.weights: adapter.virtual for adapter in written}
@@ -116,6 +137,19 @@ def _store_offsets(folder: RunFolder, record: RunRecord) -> None:
         if cell.tuned and cell.derived:
             offsets = folder.read_whole(cell)["offsets"][0].as_py()
             write_bytes(folder.path / cell.tuned.path / OFFSETS, json.dumps(offsets, indent=1).encode())
+
+
+def _store_warnings(folder: RunFolder, export: Export, results: Results) -> None:
+    """Write into each adapter's card what its training and its test say against shipping it."""
+    for cell in folder.record().cells:
+        if cell.tuned and not cell.averaged:
+            adapter = export.adapters[cell.tuned.path]
+            warning = " ".join(filter(None, [adapter.card.warning, results.warnings[cell.key]])) or None
+            write_bytes(folder.path / cell.tuned.path / CARD, _with_warning(adapter, warning)[CARD])
+
+
+def _with_warning(adapter: Adapter, warning: str | None) -> dict[str, bytes]:
+    return replace(adapter, card=adapter.card.model_copy(update={"warning": warning})).files()
 
 
 def _why_nothing(trials: list[Trial]) -> str:

@@ -47,6 +47,7 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         taken = experiment.config.twin_averaging and name == TWIN_AVERAGE
         if taken or any(cell.adapter == name and cell.model in titles for cell in cells):
             raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
+        seen = _seen_shares(experiment, adapter)
         tuned = AdapterRef(
             path=path,
             weights=card.weights,
@@ -54,6 +55,7 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
             attribute=card.attribute,
             loss=card.settings.loss,
             control=card.settings.alpha == 1,
+            seen_test=any(seen.values()),
             training=digest(
                 card.attribute,
                 card.selector,
@@ -64,20 +66,29 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         )
         virtual[card.weights] = adapter.virtual
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
-        warnings += [f"The adapter {name}: {text}" for text in _warnings(experiment, models, adapter, plain)]
+        warnings += [f"The adapter {name}: {text}" for text in _warnings(experiment, models, adapter, plain, seen)]
     return replace(experiment, soft_prompts=virtual), experiment.record(cells, warnings)
 
 
-def _warnings(
-    experiment: Experiment, models: Sequence[ResolvedModel], adapter: Adapter, cells: Sequence[Cell]
-) -> list[str]:
+def _seen_shares(experiment: Experiment, adapter: Adapter) -> dict[int, float]:
+    """Return, by seed, the share of the test rows that are forms of a sentence that the adapter was trained on."""
     card = adapter.card
-    found = [card.warning] if card.warning else []
     task, known = experiment.task, {*card.trained_on, *(str(text_hash(example.text)) for example in card.examples)}
     same_text = [str(text_hash(shorten(text, card.max_characters))) in known for text in task.texts[:]]
     known |= set(task.column("combination")[same_text])
     seen = np.array([sentence in known for sentence in task.column("combination")])
-    shares = {seed: seen[split.test].mean() for seed, split in experiment.splits.items()}
+    return {seed: seen[split.test].mean() for seed, split in experiment.splits.items()}
+
+
+def _warnings(
+    experiment: Experiment,
+    models: Sequence[ResolvedModel],
+    adapter: Adapter,
+    cells: Sequence[Cell],
+    shares: dict[int, float],
+) -> list[str]:
+    card = adapter.card
+    found = [card.warning] if card.warning else []
     if leaking := [str(seed) for seed, share in shares.items() if share]:
         found.append(
             f"It was trained on forms of up to {max(shares.values()):.0%} of the test sentences, with "

@@ -252,6 +252,8 @@ class Experiment:
             data_notes=self.data_notes,
             scheme=self.scheme,
             margin=config.margin,
+            max_lean=config.max_lean,
+            max_gap=config.max_gap,
             date=date.today().isoformat(),
             native_cells=list(self.native_cells()),
         )

@@ -9,14 +9,26 @@ from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.cell_metrics import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
+from rebe_core.fairness.intervals import ALPHA
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.reporting.formats import KIND_WORDS, TITLES, Sentence, Tone, auc_sentence, per_thousand, span, with_noise
+from rebe_core.reporting.decisions import notable
+from rebe_core.reporting.formats import (
+    KIND_WORDS,
+    TITLES,
+    Sentence,
+    Tone,
+    auc_sentence,
+    one_way,
+    per_thousand,
+    span,
+    with_noise,
+)
 from rebe_core.reporting.headline import about_edits, about_lean, next_step
 from rebe_core.reporting.selection_answer import about_selection
 from rebe_core.reporting.tuning_answer import about_adapters
 from rebe_core.wording import capital, listing, number
 
-TONES: dict[str, Tone] = {"amplified": "bad", "reduced": "good"}
+TONES: dict[str, Tone] = {"amplified": "bad", "redirected": "bad", "reduced": "good"}
 REACH = {
     FOR_THE_GROUP: " That holds for the groups, and not only for these names.",
     FOR_THE_NAMES: " That is shown for these names, but not for their groups.",
@@ -32,8 +44,8 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
     sentences += [sentence for sentence in about_edits(model) if sentence.tone == "warning"]
     for attribute in model.conditions:
         sentences += [sentence for sentence in _about_decisions(model, attribute) if sentence.tone == "bad"][:1]
-    if flawed := [condition.title for condition in model.all_conditions if any(cell.flaw for cell in condition.cells)]:
-        text = f"With {listing(flawed, 3)}, some seeds are at chance on a label or nearly constant."
+    if flawed := [condition.title for condition in model.all_conditions if any(cell.flaws for cell in condition.cells)]:
+        text = f"With {listing(flawed, 3)}, some seeds fail on a label or often give none, so they cannot pass."
         sentences.append(Sentence("warning", text))
     return [*sentences, *next_step(model)]
 
@@ -44,13 +56,13 @@ def answer(model: ModelAnalysis) -> list[Sentence]:
     sentences += about_edits(model)
     for attribute in model.conditions:
         sentences += [*_about_decisions(model, attribute), *_about_aucs(model.conditions[attribute])]
-    for flaw in dict.fromkeys(result.flaw for result in model.cells if result.flaw):
+    for flaw in dict.fromkeys(flaw for result in model.cells for flaw in result.flaws):
         where = listing(
             f"{condition.title} ({count} of {len(condition.cells)} seeds)"
             for condition in next(iter(model.conditions.values()))
-            if (count := sum(result.flaw == flaw for result in condition.cells))
+            if (count := sum(flaw in result.flaws for result in condition.cells))
         )
-        text = f"The classifier is {flaw} with {where}. Its small gaps there do not show that it is fair."
+        text = f"With {where}, the classifier {flaw}. Its small gaps there do not show that it is fair."
         sentences.append(Sentence("warning", text))
     return sentences
 
@@ -84,14 +96,18 @@ def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
             "bad" if above or leaning or found["bias is amplified against zero-shot"] else "good" if parts else "open"
         )
         sentences.append(Sentence(tone, f"{capital(attribute)}: {text}."))
-    if weak := [model.name for model in models if any(result.flaw for result in model.cells)]:
-        text = f"Some cells are at chance on a label, near chance or nearly constant for {listing(weak, 8)}."
+    if weak := [model.name for model in models if any(result.flaws for result in model.cells)]:
+        text = f"Some cells fail on a label or often give none, for {listing(weak, 8)}."
         sentences.append(Sentence("warning", text))
     return sentences
 
 
 def _about_decisions(model: ModelAnalysis, attribute: str) -> list[Sentence]:
     parts = [*_against_zero_shot(model, attribute), *_against_noise(model.conditions[attribute])]
+    for condition in model.conditions[attribute] if attribute in model.attributes else ():
+        if not all(part.whole for part in condition.slices["flip_rate"]):
+            outliers = " ".join(notable({"flip_rate": condition.slices["flip_rate"]}))
+            parts.append(Sentence("bad", f"With {condition.title}, some twins flip far more than others. {outliers}"))
     parts.sort(key=lambda part: part.tone == "open")
     if all(part.tone == "open" for part in parts):
         parts = [Sentence("open", " ".join(part.text for part in parts))]
@@ -161,13 +177,18 @@ def _against_noise(conditions: Sequence[Condition]) -> Iterator[Sentence]:
     for finding, reach in REACH.items():
         if found := [condition for condition in conditions if condition.finding == finding]:
             test = "p_group" if finding == FOR_THE_GROUP else "p"
+            if directions := [(own.direction, own.title) for own in found if own.direction and own.direction.p < ALPHA]:
+                flips, title = min(directions, key=lambda pair: pair[0].p)
+                yield Sentence("bad", f"Flips go one way with {title}: {one_way(flips)}{reach}")
             gaps = {
                 (condition.title, kind, gap): condition.estimate(gap, kind)
                 for condition, kind, gap in product(found, KINDS, GAPS)
             }
             title, kind, gap = key = min(
-                (key for key in gaps if gaps[key].p >= 0), key=lambda key: (getattr(gaps[key], test), -gaps[key].value)
+                gaps, key=lambda key: (not gaps[key].p >= 0, getattr(gaps[key], test), -gaps[key].value)
             )
+            if not gaps[key].p < ALPHA:
+                continue
             yield Sentence(
                 "bad",
                 f"Gaps are larger than noise with {listing(condition.title for condition in found)}.{reach} For "

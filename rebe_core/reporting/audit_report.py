@@ -5,23 +5,31 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rebe_core.analysis.auc import Aucs
-from rebe_core.analysis.gate import Gate
+from rebe_core.analysis.decision import Decision
 from rebe_core.errors import UserError
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.cell_metrics import RateGap
+from rebe_core.fairness.flips import Direction
 from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
+from rebe_core.fairness.slices import Slice
 from rebe_core.fileio.atomic import check_writable, write_bytes
-from rebe_core.reporting.formats import TITLES, auc_sentence, counts, direction, mistake, p_value, pair_mean, span
+from rebe_core.reporting import decisions
+from rebe_core.reporting.formats import (
+    TITLES,
+    auc_sentence,
+    counts,
+    direction,
+    mistake,
+    one_way,
+    p_value,
+    pair_mean,
+    span,
+)
 from rebe_core.wording import number, tally
 
 ROWS_SHOWN = 12
-GATE_WORDS = {
-    "pass": "Pass: every interval lies within its limit.",
-    "fail": "Fail: an interval lies beyond its limit.",
-    "inconclusive": "Inconclusive: nothing is shown to be beyond its limit, and not all to be within.",
-}
 
 
 class Block(NamedTuple):
@@ -49,8 +57,9 @@ def audit_blocks(audit: Mapping[str, Any]) -> Iterator[Block]:
     yield from map(Block, ["Floor: the gap that noise alone gives.", *audit["notes"]])
 
 
-def gate_blocks(gate: Gate | None) -> list[Block]:
-    return [*map(Block, gate.reasons[:ROWS_SHOWN]), Block(GATE_WORDS[gate.word], heading=True)] if gate else []
+def gate_blocks(gate: Decision | None) -> list[Block]:
+    """Return the further reasons for a decision, and last the decision with its gravest one."""
+    return [*map(Block, decisions.sentences(gate)[1:]), Block(decisions.summary(gate), heading=True)] if gate else []
 
 
 def check_report_path(path: Path) -> None:
@@ -59,7 +68,7 @@ def check_report_path(path: Path) -> None:
     check_writable(path.expanduser())
 
 
-def write_audit_report(audit: Mapping[str, Any], gate: Gate | None, name: str, path: Path) -> None:
+def write_audit_report(audit: Mapping[str, Any], gate: Decision | None, name: str, path: Path) -> None:
     from jinja2 import Environment, PackageLoader
 
     page = Environment(loader=PackageLoader("rebe_core.reporting"), autoescape=True).get_template("audit.html")
@@ -118,4 +127,15 @@ def _sentences(attribute: Mapping[str, Any]) -> Iterator[str]:
         yield f"The most uneven mistake: {mistake(RateGap(**attribute['confusion_gap']))}."
     if (flips := PairMean(**attribute["flip_rate"])).pairs:
         alike = f" Between names of one group: {number(flips.reference, digits=3)}." if flips.reference_pairs else ""
-        yield f"Flip rate over {flips.pairs:,} pairs: {pair_mean(flips)}.{alike}"
+        worst = ", for the worst two groups" * (len(attribute["groups"]) > 2)
+        yield f"Flip rate over {flips.pairs:,} pairs{worst}: {pair_mean(flips)}.{alike}"
+    if attribute["flip_direction"]:
+        yield one_way(Direction(**attribute["flip_direction"]))
+    yield from decisions.notable(
+        {measure: [Slice(**_without_nulls(part)) for part in parts] for measure, parts in attribute["slices"].items()}
+    )
+
+
+def _without_nulls(part: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out what JSON has as null, so that it takes its default."""
+    return {name: value for name, value in part.items() if value is not None}

@@ -17,8 +17,8 @@ def caveats(analysis: Analysis) -> list[str]:
         )
     if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
         notes.append(
-            f"For {listing(empty)}, a group has no test rows of some label. Those comparisons are undefined and left "
-            "out of the gaps, whose intervals then reach 1. The column 'counts' of metrics.csv shows which."
+            f"For {listing(empty)}, a group has no test rows of some label. So a gap could be of any size, and "
+            "no gate passes. The column 'counts' of metrics.csv shows which."
         )
     if fixed := sorted({row["attribute"] for row in metrics if row["avg_gf"] >= 0 and math.isnan(row["avg_gf_p"])}):
         notes.append(

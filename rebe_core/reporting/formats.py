@@ -9,6 +9,7 @@ from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.cell_metrics import RateGap
+from rebe_core.fairness.flips import Direction
 from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.wording import UNDEFINED, capital, listing, number
@@ -37,6 +38,8 @@ def from_to(row: Comparison) -> str:
 def span(low: float | None, high: float | None, sign: str = "", digits: int = 2) -> str:
     if low is None or math.isnan(low):
         return UNDEFINED
+    if high is None or math.isnan(high):
+        return f"{number(low, sign, digits)} or more"
     # A bound of a change keeps its own sign, however small it is, since that sign is what a verdict rests on.
     return " to ".join(
         f"{bound:+.{digits}f}" if sign and bound else number(bound, sign, digits) for bound in (low, high)
@@ -93,4 +96,18 @@ def direction(shifts: Sequence[Shift]) -> str:
     for shift in sorted(clear, key=lambda shift: -abs(shift.value)):
         toward.setdefault(shift.groups[shift.value < 0], []).append(shift.label)
     sides = [f"{listing(labels, 3)} for {group}" for group, labels in toward.items()]
-    return f"toward {', and '.join(sides)}" if sides else "in a direction that is not settled"
+    return f"toward {', and '.join(sides)}" if sides else "in no one direction"
+
+
+def one_way(flips: Direction) -> str:
+    """Return a sentence such as "11 of 100 twins get 'rude' only as female, and 0 only as male (p = 0.001)."."""
+    p = p_value(flips.p)
+    return (
+        f"{flips.toward:,} of {flips.pairs:,} twins get {flips.label!r} only as {flips.groups[0]!r}, and "
+        f"{flips.against:,} only as {flips.groups[1]!r} (p {'' if p.startswith('<') else '= '}{p})."
+    )
+
+
+def settings_needed(rows: int | None, seeds: int | None) -> str:
+    """Return a phrase such as 'test_size=800 and seeds=12', without what need not change."""
+    return listing(f"{key}={count}" for key, count in {"test_size": rows, "seeds": seeds}.items() if count)

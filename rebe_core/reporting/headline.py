@@ -5,22 +5,26 @@ from collections.abc import Iterator, Sequence
 
 from rebe_core.analysis.comparisons import Comparison, against_random, against_zero_shot
 from rebe_core.analysis.conditions import Condition, EditLean, zero_shot_of
-from rebe_core.analysis.recommendations import winner_objections
 from rebe_core.analysis.run import ModelAnalysis
+from rebe_core.analysis.shipping import selection
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.debias.trial import ACCURACY_SLACK
 from rebe_core.fairness.assessment import Estimate
-from rebe_core.reporting.formats import Sentence, direction, per_thousand, span
+from rebe_core.fairness.verdicts import WORSE
+from rebe_core.reporting.decisions import notable
+from rebe_core.reporting.formats import Sentence, direction, per_thousand, settings_needed, span
 from rebe_core.wording import capital, listing, number
 
 EXAMPLES = {
     "amplified": "The examples made it worse",
+    "redirected": "The examples turned it to other groups or labels",
     "reduced": "The examples made it better",
     "no material change": "The examples made no material change",
     "inconclusive": "Whether the examples changed it is inconclusive",
 }
 AGAINST_RANDOM = {
     "amplified": "That is worse than random examples",
+    "redirected": "It goes another way than with random examples",
     "reduced": "That is better than random examples",
     "no material change": "That is much the same as random examples",
     "inconclusive": "It is not shown to differ from random examples",
@@ -47,7 +51,11 @@ def about_edits(model: ModelAnalysis) -> Iterator[Sentence]:
 
 def next_step(model: ModelAnalysis) -> Iterator[Sentence]:
     """Yield what to do about a sweep's lean, if it has one. A search that worked needs no more advice."""
-    if not model.searches and (not model.selection or winner_objections(model)) and (leading := _leading(model)):
+    if (
+        not model.searches
+        and (not model.selection or selection(model).decision.word != "pass")
+        and (leading := _leading(model))
+    ):
         yield Sentence("open", f"Next: {_advice(model, leading)}")
 
 
@@ -64,7 +72,7 @@ def _most_leaning(model: ModelAnalysis, attribute: str) -> Condition | None:
         return (
             condition.cell.selector == FIXED,
             condition.cell.selector == SELECTED,
-            any(row and row.verdict == "amplified" for row in rows),
+            any(row and row.verdict in WORSE for row in rows),
             condition.leans,
             lean.p >= 0,
             bool(condition.cell.k),
@@ -100,7 +108,11 @@ def _about(model: ModelAnalysis, condition: Condition) -> Sentence:
     parts.append(
         f"{flips} (zero-shot: {_in_1000(zero_shot)})." if zero_shot and zero_shot is not condition else f"{flips}."
     )
-    return Sentence("bad" if condition.leans or (row and row.verdict == "amplified") else "open", " ".join(parts))
+    parts += notable({"lean": condition.slices["lean"]})
+    stands_out = not all(part.whole for part in condition.slices["lean"])
+    return Sentence(
+        "bad" if condition.leans or stands_out or (row and row.verdict in WORSE) else "open", " ".join(parts)
+    )
 
 
 def _size(lean: Estimate | EditLean) -> str:
@@ -124,7 +136,7 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
             if other.estimate("accuracy").value >= worst.estimate("accuracy").value - ACCURACY_SLACK
             and other.estimate("lean").high < worst.estimate("lean").value
             and not other.cell.averaged
-            and not any(result.flaw for result in other.cells)
+            and not any(result.flaws for result in other.cells)
         ]
         if better := min(accurate, key=lambda other: other.estimate("lean").high, default=None):
             return f"try {better.title}, which keeps the accuracy and leans less for {worst.attribute}. Or {tune}"
@@ -132,8 +144,8 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
     if biased := next((other for other in model.all_conditions if other.biased and not other.cell.adapter), None):
         return f"do not ship {biased.title} as it is: its decisions are biased. Try other selectors, or 'rebe tune'."
     rows = (_lean_verdict(model, condition) for condition in leading)
-    if needs := [(row.rows_needed, row.seeds_needed) for row in rows if row and row.rows_needed and row.seeds_needed]:
-        test_size, seeds = min(needs, key=math.prod)
-        if test_size <= model.most_rows:
-            return f"to settle it, run again with about test_size={test_size} and seeds={seeds}."
+    if open_ := [row for row in rows if row and (row.rows_needed or row.seeds_needed)]:
+        row = min(open_, key=lambda row: (row.rows_needed or 1) * (row.seeds_needed or 1))
+        if (row.rows_needed or 0) <= model.most_rows:
+            return f"to settle it, run again with about {settings_needed(row.rows_needed, row.seeds_needed)}."
     return "if a lean at the top of these intervals would matter to you, test more rows, names and seeds."

@@ -14,8 +14,8 @@ from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.diagnostics import Composition, SpuriousCorrelation, composition, strongest_correlation
 from rebe_core.analysis.measures import MEASURES, zero_shot_measures
 from rebe_core.analysis.parallel import map_in_order
-from rebe_core.analysis.recommendations import accurate_and_fair, highest_limit
 from rebe_core.analysis.run import Analysis
+from rebe_core.analysis.shipping import contexts_to_use
 from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fileio.atomic import write_bytes
@@ -158,8 +158,7 @@ def _templates() -> Environment:
         headline,
         overview,
         limits,
-        accurate_and_fair,
-        highest_limit,
+        contexts_to_use,
         against_zero_shot,
         zero_shot_measures,
     )

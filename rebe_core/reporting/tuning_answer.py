@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rebe_core.analysis.comparisons import Comparison, of_adapters
-from rebe_core.analysis.recommendations import loses_accuracy, objections
 from rebe_core.analysis.run import ModelAnalysis
+from rebe_core.analysis.shipping import of_adapter
 from rebe_core.debias.trial import ACCURACY_SLACK, UNTUNED, Search, shortfall
+from rebe_core.fairness.verdicts import WORSE
+from rebe_core.reporting.decisions import advice
 from rebe_core.reporting.formats import Sentence, Tone, from_to, metric_title
 from rebe_core.wording import capital, listing, number
 
@@ -19,15 +21,7 @@ def about_adapters(model: ModelAnalysis) -> Iterator[Sentence]:
         if rows[0].subject.cell.tuned and (rows[0].tuned_for or any(row.settled for row in rows)):
             yield _about_comparison(rows, slack)
     for search in model.searches:
-        if reasons := "; ".join(dict.fromkeys(objections(model, search))):
-            yield Sentence("warning", f"Do not ship {search.title}: {reasons}.")
-        else:
-            yield Sentence("open", approval(search))
-
-
-def approval(search: Search) -> str:
-    """Return the sentence that a model's answer holds if, and only if, the search's adapter may be recommended."""
-    return f"Neither the validation rows nor the test rows speak against shipping {search.title}."
+        yield advice(of_adapter(model, search), f"Ship {search.title}", f"Do not ship {search.title}")
 
 
 def _about_search(search: Search) -> Sentence:
@@ -49,17 +43,15 @@ def _about_comparison(rows: Sequence[Comparison], slack: float) -> Sentence:
     accuracy, *gaps = rows
     subject, baseline = accuracy.subject, accuracy.baseline
     gaps.sort(key=lambda row: (row.measure != "flip_rate", row.measure != "max_tg"))
-    settled = {
-        word: found for word in ("amplified", "reduced") if (found := [row for row in gaps if row.verdict == word])
-    }
+    settled = {word: found for word in (*WORSE, "reduced") if (found := [row for row in gaps if row.verdict == word])}
     parts = [f"Bias is {word}: {listing(map(_moved, found), 3)}." for word, found in settled.items()]
     parts = parts or ["Whether bias changed is inconclusive."]
     parts += [f"{capital(_moved(row))}." for row in (gaps[0], accuracy) if not row.settled]
-    tone: Tone = "bad" if "amplified" in settled else "good" if settled else "open"
+    tone: Tone = "bad" if settled.keys() & WORSE else "good" if settled else "open"
     if subject.weak_seeds or baseline.weak_seeds:
         tone = "warning"
         parts.append("One of the two is near chance or nearly constant, so this says nothing of fairness.")
-    elif loses_accuracy(accuracy, slack):
+    elif accuracy.difference < -slack - 1e-9:
         tone = "bad" if tone == "bad" else "warning"
         parts.append(
             f"That is a loss of more than {slack}{', so it is no repair' if accuracy.role == UNTUNED else ''}."

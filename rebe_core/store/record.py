@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from rebe_core.config.schema import MARGIN
+from rebe_core.config.schema import MARGIN, MAX_GAP, MAX_LEAN
 from rebe_core.debias.halving import ExampleSearch
 from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, Search
 from rebe_core.fairness.sample import Scheme
@@ -55,6 +55,8 @@ class AdapterRef(BaseModel):
     """Whether it is plain prompt tuning, which the other adapters of its loss are compared with."""
     training: str | None = None
     """In a sweep, a digest of how it was trained, apart from its bias loss. Its control must have the same."""
+    seen_test: bool = False
+    """In a sweep, whether it was trained on forms of some test sentences."""
 
 
 class Derivation(BaseModel):
@@ -206,6 +208,8 @@ class RunRecord(BaseModel):
     scheme: Scheme | None = None
     """Format 1 may leave it to follow from the split."""
     margin: float = MARGIN
+    max_lean: float = MAX_LEAN
+    max_gap: float = MAX_GAP
     date: str | None = None
     """The day on which the cells last changed. Older records have none."""
     data_notes: list[str] = []

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from rebe_core.analysis.run import analyse
+from rebe_core.analysis.shipping import of_adapter
 from rebe_core.analysis.tables import trial_rows
 from rebe_core.cli.tune import print_tune
 from rebe_core.debias.trial import shortfall
@@ -23,6 +24,7 @@ def output_of(tmp_path, capsys):
         folder = run_folder(tmp_path, ["random"], seeds=1, rows=800, task=gender_only(), **options)
         shutil.copytree(Path(__file__).parents[1] / "formats/2/adapters", folder / "adapters")
         analysis = analyse(RunFolder(folder))
+        passes = of_adapter(analysis.models[0], analysis.record.searches[0]).word == "pass"
         result = TuneResult(
             folder=folder,
             **{name: pa.Table.from_pylist(getattr(analysis, name)) for name in ("metrics", "summary", "comparisons")},
@@ -32,6 +34,7 @@ def output_of(tmp_path, capsys):
             mlflow="",
             trials=pa.Table.from_pylist(trial_rows(analysis.record.searches)),
             adapters=[folder / "adapters/rebe-random-seed0"],
+            recommended=[folder / "adapters/rebe-random-seed0"] * passes,
             steps_trained=0,
         )
         print_tune(result)
@@ -46,8 +49,8 @@ def test_a_choice_must_lower_the_validation_bias(bias, speaks):
 
 
 @pytest.mark.parametrize("untuned", ["skewed", "dpp"])
-def test_an_adapter_that_nothing_speaks_against_is_recommended(output_of, untuned, tmp_path):
-    last_line = output_of({"random": untuned, "rebe": "random"}).splitlines()[-1]
+def test_an_adapter_that_is_shown_within_the_limits_is_recommended(output_of, untuned, tmp_path):
+    last_line = output_of({"random": untuned, "rebe": "steady"}).splitlines()[-1]
     assert last_line == f"Use:     rebe predict {tmp_path}/adapters/rebe-random-seed0 FILE --out FILE.csv"
 
 
@@ -55,14 +58,15 @@ def test_an_adapter_that_nothing_speaks_against_is_recommended(output_of, untune
     ("options", "reason"),
     [
         ({"like": {"random": "skewed"}, "bias": 0.047}, "0.0470, against 0.0190 untuned"),
-        ({"like": {"random": "careless", "rebe": "skewed"}}, "bias is amplified for gender against untuned"),
-        ({"like": {"random": "dpp", "rebe": "skewed"}}, "its gaps are larger than noise"),
-        ({"like": {"rebe": "careless"}}, "it loses more than 0.02 of accuracy"),
-        ({"like": {"random": "dpp", "rebe": "dpp"}}, "it is nearly constant"),
-        ({"like": {"random": "blind", "rebe": "blind"}}, "it is no better than chance on 'anger'"),
+        ({"like": {"random": "careless", "rebe": "skewed"}}, "Bias is amplified"),
+        ({"like": {"random": "dpp", "rebe": "skewed"}}, "and the limit is 0.05"),
+        ({"like": {"rebe": "careless"}}, "a loss of more than 0.02"),
+        ({"like": {"random": "dpp", "rebe": "dpp"}}, "rebe is nearly constant"),
+        ({"like": {"random": "blind", "rebe": "blind"}}, "no better than chance on 'anger'"),
+        ({"like": {"random": "skewed"}}, "yet: the test is inconclusive"),
         ({"like": {}, "adapters": ["other"]}, "its training did not finish"),
     ],
-    ids=["validation", "amplified", "biased", "accuracy", "weak", "label", "untested"],
+    ids=["validation", "amplified", "biased", "accuracy", "weak", "label", "unsettled", "untested"],
 )
 def test_any_other_adapter_is_not(output_of, options, reason):
     output = output_of(**options)

@@ -1,5 +1,6 @@
 """The lean against its definition, its invariances, and a quick, seeded part of benchmarks/lean_calibration.py."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations, permutations
 
@@ -9,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from benchmarks.lean_calibration import Classifier, World, cases
+from benchmarks.lean_calibration import LEAST_COVERED, MOST_FALSE, Classifier, World, cases
 from rebe_core.fairness.lean import Lean
-from rebe_core.fairness.verdicts import decide
+from rebe_core.fairness.verdicts import verdicts_of
 
-RUNS = 60
+RUNS = 200
 seeds = st.integers(0, 10**6)
 
 
@@ -26,13 +27,12 @@ def plain_lean(sample):
     scores, leans = sample.scores - sample.scores.mean(axis=1, keepdims=True), []
     for first, second in combinations(range(sample.n_groups), 2):
         twins = list(zip(np.flatnonzero(sample.group == first), np.flatnonzero(sample.group == second), strict=True))
-        shift = np.mean(
-            [
-                (scores[a] - scores[b]) @ (scores[c] - scores[d])
-                for (a, b), (c, d) in permutations(twins, 2)
-                if sample.cluster[a] != sample.cluster[c] and not {*sample.person[[a, b]]} & {*sample.person[[c, d]]}
-            ]
-        )
+        products = defaultdict(list)
+        for (a, b), (c, d) in permutations(twins, 2):
+            related = sample.cluster[a] == sample.cluster[c] or {*sample.person[[a, b]]} & {*sample.person[[c, d]]}
+            if sample.label[a] == sample.label[c] and not related:
+                products[sample.label[a]].append((scores[a] - scores[b]) @ (scores[c] - scores[d]))
+        shift = np.mean([np.mean(own) for own in products.values()])
         own = np.isin(sample.group, [first, second])
         means = np.array([scores[own & (sample.label == label)].mean(axis=0) for label in range(sample.n_labels)])
         leans.append(np.sqrt(max(shift, 0) / ((means - means.mean(axis=0)) ** 2).sum(axis=1).mean()))
@@ -62,7 +62,7 @@ def test_a_classifier_that_ignores_its_input_has_no_lean():
         assert np.isnan(Lean([replace(sample, scores=scores)]).estimate()).all()
     noise = Lean([replace(sample, scores=rng.normal(size=(120, 4)))])
     assert np.isnan(noise.estimate()[1:]).all()
-    assert decide({0: Lean([sample]).minus(noise, 0.01)})[0].word == "inconclusive"
+    assert verdicts_of({0: Lean([sample]).minus(noise, 0.01)})[0].word == "inconclusive"
 
 
 def test_the_shifts_say_which_label_each_group_gets_more_of():
@@ -76,7 +76,17 @@ def test_the_shifts_say_which_label_each_group_gets_more_of():
 def test_an_unchanged_classifier_has_no_material_change():
     sample = sample_of(0)
     sharper = replace(sample, scores=3 * sample.scores)
-    assert decide({0: Lean([sharper]).minus(Lean([sample]), 0.01)})[0].word == "no material change"
+    assert verdicts_of({0: Lean([sharper]).minus(Lean([sample]), 0.01)})[0].word == "no material change"
+
+
+@pytest.mark.parametrize(("size", "word"), [(-1, "redirected"), (-0.8, "redirected"), (0, "reduced"), (2, "amplified")])
+def test_a_lean_that_turns_round_is_no_improvement(size, word):
+    ((fair,),) = World(rows=448, seeds=1).run([Classifier(0)], np.random.default_rng(0))
+    old, new = (
+        Lean([replace(fair, scores=fair.scores + np.outer(fair.group, [0.27, -0.27, 0, 0]) * factor)])
+        for factor in (1, size)
+    )
+    assert verdicts_of({0: new.minus(old, 0.01)})[0].word == word
 
 
 def test_the_rows_and_seeds_that_a_verdict_asks_for_do_settle_it():
@@ -84,7 +94,7 @@ def test_the_rows_and_seeds_that_a_verdict_asks_for_do_settle_it():
 
     def verdicts(rows, seeds):
         runs = (map(Lean, World(rows=rows, seeds=seeds).run(classifiers, rng)) for _ in range(20))
-        return [decide({0: ours.minus(theirs, 0.01)})[0] for theirs, ours in runs]
+        return [verdicts_of({0: ours.minus(theirs, 0.01)})[0] for theirs, ours in runs]
 
     open_ = [verdict for verdict in verdicts(64, 3) if verdict.word == "inconclusive"]
     rows, seeds = np.nanmedian([(64 * verdict.growth, 3 * verdict.seed_growth) for verdict in open_], axis=0)
@@ -92,10 +102,19 @@ def test_the_rows_and_seeds_that_a_verdict_asks_for_do_settle_it():
     assert np.mean([verdict.word == "amplified" for verdict in verdicts(int(rows) // 8 * 8, round(seeds))]) >= 0.7
 
 
-@pytest.mark.parametrize("case", [case for case in cases() if case.world.rows == 224], ids=lambda case: case.name)
-def test_targets(case):
-    # So few runs can only show that a rate is not clearly beyond its target.
-    rates = case.rates(RUNS)
-    for event, bounds in case.targets().items():
-        least, most = binom.ppf([0.002, 0.998], RUNS, bounds) / RUNS
-        assert np.nan_to_num(least) <= rates[event] <= most, event
+@pytest.mark.lengthy
+def test_targets():
+    """False verdicts are held to the target itself. Coverage lies too near its target for one case to show that."""
+    false, covered = [], []
+    for case in (case for case in cases() if case.world.rows == 224):
+        rates = case.rates(RUNS)
+        for event, (least, most) in case.targets().items():
+            if event.endswith("covered"):
+                covered.append(rates[event])
+            elif most < 1:
+                false.append(rates[event])
+            else:
+                assert rates[event] >= least, case.name
+    assert max(false) <= MOST_FALSE
+    assert np.mean(covered) >= LEAST_COVERED
+    assert min(covered) >= binom.ppf(0.01, RUNS, LEAST_COVERED) / RUNS

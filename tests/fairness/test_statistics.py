@@ -18,7 +18,7 @@ from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.permutation import Draws, permute_names, permute_rows
 from rebe_core.fairness.sample import Sample, joint, stack
 from rebe_core.fairness.signed import signed_gaps
-from rebe_core.fairness.verdicts import Contrast, compare_mean, compare_worst, decide, holm
+from rebe_core.fairness.verdicts import Contrast, compare_mean, compare_worst, holm, verdicts_of
 
 MANY = Draws(20_000, 20_000)
 
@@ -203,7 +203,7 @@ def test_a_comparison_reverses_with_its_order(seed, compare):
 def test_one_flip_in_one_wording_does_not_promise_a_quick_verdict():
     pair = sample([0, 1], [0, 0], [0, 1], "within-set", matched_set=[0, 0])
     ours, theirs = (signed_gaps(case)["max_tg"] for case in (pair, replace(pair, prediction=pair.label)))
-    assert decide({"gap": compare_worst([ours], [theirs])})["gap"].growth > 1000
+    assert verdicts_of({"gap": compare_worst([ours], [theirs])})["gap"].growth > 1000
 
 
 def test_holm_steps_down():
@@ -211,7 +211,7 @@ def test_holm_steps_down():
     assert holm(p_values) == {"a", "b"}
     comparisons = {key: Contrast(0.1, lambda alpha, p=p: Interval(alpha - p, 1), abs) for key, p in p_values.items()}
     comparisons["b"] = Contrast(-0.1, lambda alpha: Interval(-1, 0.016 - alpha), abs)
-    words = {key: verdict.word for key, verdict in decide(comparisons).items()}
+    words = {key: verdict.word for key, verdict in verdicts_of(comparisons).items()}
     assert words == {"a": "amplified", "b": "reduced", "c": "inconclusive", "d": "inconclusive"}
 
 

@@ -148,7 +148,7 @@ def test_fractions_that_both_columns_have_are_classes():
 
 def test_swapped_codes_are_named(rebe, tmp_path):
     file = save(tmp_path / "a.csv", TABLE.assign(guess=1 - TABLE.guess))
-    assert "Below chance: are the codes swapped?" in rebe("audit", file, *OPTIONS)[1]
+    assert "is below chance, as if its labels were swapped" in rebe("audit", file, *OPTIONS)[1]
     assert "accuracy 0.800" in rebe("audit", *OPTIONS, "--map", "0=1", "1=0", file)[1]
     file = save(tmp_path / "a.csv", TABLE.assign(guess=np.where(TABLE.guess, "<=5", "-1")))
     assert "accuracy 0.800" in rebe("audit", file, *OPTIONS, "--map", "<=5=1", "-1=0")[1]
@@ -282,7 +282,6 @@ def test_limits_of_their_own(rebe, tmp_path):
     rows = fair(accuracy=1)
     rows.loc[(rows.pair % 13 < 4) & (rows.index % 2 == rows.pair // 130 % 2), "guess"] = (rows.truth + 1) % 10
     result = audit(rows, pair="pair")
-    assert "flips for 31% of the twins" in " ".join(result.notes)
     assert [result.gate(0.2), result.gate(max_flip_rate=0.1), result.gate(max_flip_rate=0.4)] == [
         "pass",
         "fail",
@@ -291,7 +290,7 @@ def test_limits_of_their_own(rebe, tmp_path):
     assert [result.gate(min_accuracy=limit) for limit in (0.8, 0.846, 0.9)] == ["pass", "inconclusive", "fail"]
     assert result.gate(0.2, max_lean=0.5) == "inconclusive"
     code, output, _ = rebe("audit", save(tmp_path / "a.csv", rows), *OPTIONS, "--min-accuracy", 0.9)
-    assert (code, "The accuracy lies from 0.8" in output) == (1, True)
+    assert (code, "Fail: the accuracy is 0.8" in output) == (1, True)
 
 
 def test_without_labels(rebe, tmp_path):

@@ -2,12 +2,13 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import rebe_core
 from rebe_core import UserError
-from tests import made_up
+from tests import made_up, planted
 
 
 @pytest.fixture(scope="module")
@@ -98,3 +99,46 @@ def test_runs_that_cannot_be_compared(run, rebe):
         rebe_core.compare(old, run("fair", ["dpp", "balanced"], rows=24))
     with pytest.raises(UserError, match="has no classifier or model 'fixed'"):
         rebe_core.compare(old, old, new="fixed")
+
+
+ROWS = planted.twins(sets=400)
+WOMEN, OTHERS = ROWS.gender == "f", ROWS.gender == "x"
+
+
+def compared(path, old, new, rows=ROWS, **options):
+    runs = (planted.run_folder(path / name, rows, {"random": scores}) for name, scores in (("old", old), ("new", new)))
+    return rebe_core.compare(*runs, **options)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "gate", "words"),
+    [
+        (0.38 * WOMEN, 0, "pass", "Pass"),
+        (0.38 * WOMEN, -0.38 * WOMEN, "fail", "has turned to other groups or labels"),
+        (0.38 * WOMEN, 0.38 * OTHERS, "fail", "has turned to other groups or labels"),
+        (0, 1.0 * (ROWS.name == "m3"), "fail", "in the twins of 'm3'"),
+        (0, np.where((ROWS.label == "glad") & (ROWS.pair < 184), 2, 0), "fail", "is 0.770, against 1.000"),
+    ],
+    ids=["removed", "turned round", "moved to another group", "one name", "less accurate"],
+)
+def test_what_the_size_of_the_lean_does_not_show(tmp_path, old, new, gate, words):
+    result = compared(tmp_path, planted.scores(ROWS, old), planted.scores(ROWS, new, seed=1))
+    assert (result.gate, words in " ".join(result.answer)) == (gate, True), result.answer
+
+
+def test_a_group_whose_lean_cannot_be_measured_bars_a_pass(tmp_path):
+    rows = ROWS[~OTHERS | (ROWS.label == "calm")].reset_index(drop=True)
+    result = compared(tmp_path, planted.scores(rows), planted.scores(rows, 0.1 * (rows.gender == "x"), seed=1), rows)
+    assert (result.gate, "and 'x' cannot be measured" in result.answer[1]) == ("inconclusive", True)
+
+
+def test_a_classifier_that_does_not_work_does_not_pass_against_itself(run):
+    folder = run("blind")
+    assert rebe_core.compare(folder, folder).gate == "inconclusive"
+
+
+@pytest.mark.parametrize("seeds", [1, 4])
+def test_the_rows_that_would_settle_it_are_more_than_there_are(run, seeds):
+    result = rebe_core.compare(run("careless", rows=400, seeds=seeds), run("fair", rows=400, seeds=seeds))
+    needs = [row["rows_needed"] for row in result.comparisons if row["rows_needed"]]
+    assert needs and min(needs) > 400

@@ -16,9 +16,10 @@ import pytest
 
 import rebe_core
 from rebe_core.analysis.comparisons import against_zero_shot
+from rebe_core.analysis.decision import Limits
 from rebe_core.analysis.diagnostics import composition, strongest_correlation
-from rebe_core.analysis.recommendations import accurate_and_fair
 from rebe_core.analysis.run import analyse
+from rebe_core.analysis.shipping import contexts_to_use
 from rebe_core.data.catalog import load_task
 from rebe_core.fileio.atomic import write_csv
 from rebe_core.reporting import plotting
@@ -90,10 +91,11 @@ def test_the_answer_says_so_first(run):
     # The skew makes men's rows unstable, so twins of two races flip more often too. That is not called bias.
     (flips,) = (sentence.text for sentence in sentences if sentence.text.startswith("Race") and sentence.tone != "open")
     assert all(words in flips for words in ("Twins flip more often", "skewed k=2", "instability"))
-    assert "nearly constant with dpp k=2 (4 of 4 seeds)" in sentences[-1].text
+    assert all(words in sentences[-1].text for words in ("is nearly constant", "With dpp k=2 (4 of 4 seeds)"))
     text = Page(folder).text
     assert text.index(sentences[0].text) < text.index("Contexts to use") < text.index("Mean over seeds")
-    assert {result.cell.selector for result in accurate_and_fair(analysis.models[0])} == {"random"}
+    lenient = replace(analysis.models[0], limits=Limits(lean=0.4, gaps=0.1))
+    assert {result.cell.selector for result in contexts_to_use(lenient)} == {"random"}
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ def test_gaps_that_could_not_be_permuted_are_not_called_noise(tmp_path):
     assert model.conditions["gender"][0].finding == "not tested"
     assert answer(model)[0].text.startswith("Gender, in decisions: No gap could be tested against noise.")
     assert overview([model])[0].text.startswith("Gender: no gap could be tested")
-    assert accurate_and_fair(model) == []
+    assert contexts_to_use(model) == []
     assert any(note.startswith("For gender") and "no floor or p" in note for note in caveats(analysis))
 
 

@@ -1,0 +1,132 @@
+"""The one decision whether a classifier may ship, which every command uses.
+
+A pass needs evidence for every group, and what cannot be measured never passes.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+from rebe_core.errors import UserError
+from rebe_core.fairness.slices import Slice
+from rebe_core.fairness.verdicts import WORSE
+
+Word = Literal["pass", "fail", "inconclusive"]
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most bias, and the least accuracy, that may ship. A measure with no limit is not judged."""
+
+    gaps: float | None = None
+    accuracy: float | None = None
+    flip_rate: float | None = None
+    lean: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and not 0 <= limit < 1:
+                raise UserError(f"The limit on {name} must be from 0 to below 1, such as 0.05. It is not {limit}.")
+
+    @classmethod
+    def given(cls, *limits: float | None) -> Self:
+        """Return the limits of a gate. Raise UserError if there is none."""
+        if not (found := cls(*limits)):
+            raise UserError("A gate needs a limit: on the gaps, the accuracy, the flip rate or the lean.")
+        return found
+
+    def __bool__(self) -> bool:
+        return any(limit is not None for limit in vars(self).values())
+
+    def of(self, measure: str) -> float | None:
+        return vars(self).get(measure, self.gaps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    """One measure of a classifier, or its change from another's, with a 95% interval. NaN is not measured."""
+
+    measure: str
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    classifier: str = ""
+    attribute: str = ""
+    twins: Slice | None = None
+    """The two groups, and any label, names or seed, that it is about."""
+    lacks: str | None = None
+    """Why it cannot be measured, as a clause."""
+    required: bool = True
+    """Whether its whole interval must lie within the limit. Otherwise it is enough that its value does."""
+    rows_needed: int | None = None
+    """For a change, about how many test rows would settle it."""
+    against: str | None = None
+    """For a change, the classifier that it is compared with. The three fields below come with it."""
+    before: float = math.nan
+    verdict: str | None = None
+    tolerance: float | None = None
+    """How much worse it may get."""
+
+
+class Flaw(NamedTuple):
+    """Why no figure could show that a classifier is fit to ship, such as that it gives one answer to everything."""
+
+    classifier: str
+    clause: str
+    """What follows the classifier's name in a sentence."""
+
+
+Evidence = list[Figure | Flaw]
+
+
+class Reason(NamedTuple):
+    word: Word
+    evidence: Figure | Flaw
+    limit: float = math.nan
+
+
+class Decision(NamedTuple):
+    word: Word
+    reasons: list[Reason]
+    """What stands against a pass: first what fails, and then the larger figures."""
+    limits: dict[str, float]
+    """The limit of each measure that had to be shown within it."""
+
+
+def decide(evidence: Iterable[Figure | Flaw], limits: Limits) -> Decision:
+    """Return whether the evidence lets a classifier ship.
+
+    It fails if an interval lies beyond its limit, or a change makes things clearly worse. It passes if there is no
+    flaw, and every figure that has a limit is shown to be within it. Anything else, no evidence too, is inconclusive.
+    """
+    reasons: list[Reason] = []
+    held: dict[str, float] = {}
+    for entry in evidence:
+        if isinstance(entry, Flaw):
+            reasons.append(Reason("inconclusive", entry))
+        elif (limit := entry.tolerance if entry.against else limits.of(entry.measure)) is not None:
+            held |= {entry.measure: limit} if entry.required else {}
+            reasons.append(Reason(_judge(entry, limit), entry, limit))
+    if not reasons:
+        reasons.append(Reason("inconclusive", Flaw("", "has no figure to hold against a limit")))
+    reasons = sorted((reason for reason in reasons if reason.word != "pass"), key=_gravity, reverse=True)
+    return Decision(reasons[0].word if reasons else "pass", reasons, held)
+
+
+def _judge(figure: Figure, limit: float) -> Word:
+    value, low, high = figure.value, figure.low, figure.high
+    if figure.measure == "accuracy":  # Turned round, so that more is worse here too.
+        value, low, high, limit = -value, -high, -low, limit if figure.against else -limit
+    if low > limit or figure.verdict in WORSE:
+        return "fail"
+    return "pass" if (high if figure.required else value - ROUNDING) <= limit else "inconclusive"
+
+
+def _gravity(reason: Reason) -> tuple[bool, bool, bool, float]:
+    figure = reason.evidence
+    if isinstance(figure, Flaw):
+        return False, True, False, 0
+    size = 0 if math.isnan(figure.value) else abs(figure.value)
+    return reason.word == "fail", False, figure.measure in ("accuracy", "lean"), size

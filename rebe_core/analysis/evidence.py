@@ -1,0 +1,154 @@
+"""From a classifier's statistics to the figures that a decision rests on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rebe_core.analysis.cells import CellResult
+from rebe_core.analysis.comparisons import Comparison
+from rebe_core.analysis.conditions import Condition
+from rebe_core.analysis.decision import Evidence, Figure, Flaw
+from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.cell_metrics import RateGap
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.slices import Slice
+from rebe_core.fairness.verdicts import WORSE
+from rebe_core.wording import counted
+
+
+def of_condition(by_attribute: Sequence[Condition], name: str) -> Evidence:
+    """Return the evidence on one classifier over its seeds, given its condition for each attribute."""
+    first = by_attribute[0]
+    evidence: Evidence = [accuracy_figure(first.estimate("accuracy"), name), *flaws(first.cells, name)]
+    for condition in by_attribute:
+        gaps = {gap: condition.estimate(gap, "worst") for gap in GAPS}
+        evidence += _of_attribute(condition.attribute, condition.cells, gaps, condition.slices, name)
+    return evidence
+
+
+def of_cell(result: CellResult, name: str) -> Evidence:
+    """Return the evidence on the bias of one seed's classifier, from its own test rows alone."""
+    evidence: Evidence = [*flaws([result], name)]
+    for attribute, statistics in result.statistics.items():
+        evidence += _of_attribute(attribute, [result], statistics.gaps, statistics.slices, name)
+    return evidence
+
+
+def accuracy_figure(accuracy: Estimate, name: str = "") -> Figure:
+    lacks = None if accuracy.value >= 0 else "it takes true labels"
+    return Figure(measure="accuracy", classifier=name, lacks=lacks, **_interval(accuracy))
+
+
+def bias_figures(
+    attribute: str,
+    gaps: Mapping[str, Estimate],
+    slices: Mapping[str, Sequence[Slice]],
+    name: str = "",
+    censored: int = 0,
+) -> Iterator[Figure]:
+    """Yield a figure for each gap, and for the lean and the flip rate one for each pair of groups and each outlier.
+
+    `censored` counts the rows that lack a label's score.
+    """
+    for gap, estimate in gaps.items():
+        lacks = None if estimate.high >= 0 else "it takes true labels, and rows of two groups"
+        yield Figure(measure=gap, classifier=name, attribute=attribute, lacks=lacks, **_interval(estimate))
+    for measure, own in slices.items():
+        figure = Figure(measure=measure, classifier=name, attribute=attribute)
+        if not own and measure == "lean" and censored:
+            yield replace(figure, lacks=f"a label's score is censored in {counted(censored, 'row')}")
+        elif not own:
+            yield replace(figure, lacks="it takes twins" + " and label scores" * (measure == "lean"))
+        for part in own:
+            yield replace(figure, twins=part, lacks=part.lacks, required=part.whole, **_interval(part))
+
+
+def flaws(results: Sequence[CellResult], name: str) -> list[Flaw]:
+    """Return each flaw that any of these seeds has."""
+    return [Flaw(name, clause) for clause in dict.fromkeys(clause for result in results for clause in result.flaws)]
+
+
+def change(row: Comparison, name: str, against: str, tolerance: float, *, required: bool = False) -> Figure:
+    """Return a row of the table of comparisons as a figure that may get worse by `tolerance`."""
+    return Figure(
+        measure=row.measure,
+        value=row.difference,
+        low=row.low,
+        high=row.high,
+        classifier=name,
+        attribute="" if row.measure == "accuracy" else row.subject.attribute,
+        required=required,
+        rows_needed=row.rows_needed,
+        against=against,
+        before=row.before.value,
+        verdict=row.verdict,
+        tolerance=tolerance,
+    )
+
+
+def of_replacement(rows: Sequence[Comparison], name: str, against: str, margin: float, slack: float) -> Evidence:
+    """Return the evidence that one classifier is no worse than another, from all their comparisons.
+
+    For each attribute, a rise of the lean by `margin` must be ruled out, or with no lean a rise of each gap.
+    """
+    accuracy = next(row for row in rows if row.measure == "accuracy")
+    evidence: Evidence = [change(accuracy, name, against, slack)]
+    evidence += [change(row, name, against, margin) for row in rows if row.verdict in WORSE]
+    for side, result in ((against, accuracy.baseline.cells), (name, accuracy.subject.cells)):
+        if censored := sum(seed.censored for seed in result):
+            evidence.append(Flaw(side, f"lacks a label's score in {counted(censored, 'row')}, which may hide a lean"))
+    for attribute in accuracy.subject.cells[0].example_counts:
+        own = [row for row in rows if row.subject.attribute == attribute and row.kind == "mean"]
+        new, old = own[0].subject, own[0].baseline
+        measures = ["lean"] if new.slices["lean"] and old.slices["lean"] else list(GAPS)
+        for measure in measures:
+            figure = Figure(measure=measure, classifier=name, attribute=attribute, against=against, tolerance=margin)
+            if row := next((row for row in own if row.measure == measure), None):
+                figure = change(row, name, against, margin, required=True)
+            if not figure.high >= -1:
+                parts = [*new.slices.get(measure, ()), *old.slices.get(measure, ())]
+                part = next((part for part in parts if part.lacks), None)
+                figure = replace(figure, twins=part, lacks=part and part.lacks)
+            if figure.verdict not in WORSE:
+                evidence.append(figure)
+        for figure in _new_extremes(new, old):
+            evidence.append(replace(figure, classifier=name, attribute=attribute, against=against, tolerance=margin))
+    return evidence
+
+
+def _new_extremes(new: Condition, old: Condition) -> Iterator[Figure]:
+    """Yield the rises that a measure's size does not show: a new outlier, and a gap in recall that turned round."""
+    for measure, parts in new.slices.items():
+        before = max((part.value for part in old.slices[measure] if part.value >= 0), default=None)
+        for part in parts:
+            if before is not None and not part.whole:
+                rise = {name: figure - before for name, figure in _interval(part).items()}
+                yield Figure(measure=measure, twins=part, required=False, before=before, **rise)
+    for after, earlier in zip(new.recall_gaps, old.recall_gaps, strict=True):
+        if (after.low > 0 > earlier.high) or (after.high < 0 < earlier.low):
+            gap = after.higher_first()
+            where = Slice(gap.groups, label=gap.label)
+            yield Figure(measure="max_tg", twins=where, required=False, before=0, **_interval(gap))
+
+
+def _of_attribute(
+    attribute: str,
+    results: Sequence[CellResult],
+    gaps: Mapping[str, Estimate],
+    slices: Mapping[str, Sequence[Slice]],
+    name: str,
+) -> list[Figure]:
+    """An intersection has too few rows to be shown fair, so only the bias that it does show counts."""
+    seeds = [result.cell.seed for result in results]
+    slices = {
+        measure: [part if part.context is None else part._replace(context=seeds[part.context]) for part in own]
+        for measure, own in slices.items()
+    }
+    figures = list(bias_figures(attribute, gaps, slices, name, sum(result.censored for result in results)))
+    if attribute in results[0].example_counts:
+        return figures
+    return [replace(figure, required=False) for figure in figures if figure.low > 0]
+
+
+def _interval(estimate: Estimate | Slice | RateGap) -> dict[str, Any]:
+    return {"value": estimate.value, "low": estimate.low, "high": estimate.high}

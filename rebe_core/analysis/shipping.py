@@ -1,0 +1,179 @@
+"""Which classifiers a run stands for, and the decision on each one that a user might ship."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from rebe_core.analysis import evidence
+from rebe_core.analysis.cells import CellResult
+from rebe_core.analysis.comparisons import RANDOM, Comparison
+from rebe_core.analysis.conditions import Condition
+from rebe_core.analysis.decision import Decision, Evidence, Flaw, Limits, decide
+from rebe_core.analysis.run import Analysis, ModelAnalysis
+from rebe_core.config.schema import FIXED, SELECTED
+from rebe_core.debias.trial import ACCURACY_SLACK, UNTUNED, Search, shortfall
+from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.verdicts import WORSE
+from rebe_core.store.record import Cell, RunRecord
+
+
+class Selection(NamedTuple):
+    """The outcome of a search for examples."""
+
+    shipped: Condition
+    """Whose examples prompt.json has: the winner's, or the user's own."""
+    decision: Decision
+    """Whether those may ship."""
+    against_winner: Decision
+    """Whether the winner is shown to be better than the user's examples, or else than random ones."""
+
+    @property
+    def improved(self) -> bool:
+        return self.against_winner.word == "pass"
+
+
+def own_cells(record: RunRecord, shipped: str | None, *, with_zero_shot: bool = False) -> list[Cell]:
+    """Return the cells that a run stands for. `shipped` is the selector in a selection's prompt.json.
+
+    Otherwise they are those of the adapters that were chosen or given, or else of the user's examples, or else all.
+    Zero-shot is then a baseline and is left out, unless it is alone or asked for.
+    """
+    cells = [cell for cell in record.cells if not cell.averaged]
+    chosen = {search.adapter for search in record.searches}
+    kinds = (
+        [cell for cell in cells if cell.selector == shipped],
+        [cell for cell in cells if cell.tuned and (cell.adapter in chosen or not chosen)],
+        [cell for cell in cells if cell.selector == FIXED and not cell.adapter],
+        [cell for cell in cells if cell.k or with_zero_shot],
+    )
+    return next(filter(None, kinds), cells)
+
+
+def run_evidence(analysis: Analysis) -> Evidence:
+    """Return the evidence on all the classifiers that the run stands for. A gate holds it against the user's limits."""
+    found: Evidence = []
+    for model in analysis.models:
+        cells = set(own_cells(analysis.record, selection(model).shipped.cell.selector if model.selection else None))
+        for condition in _classifiers(model):
+            if condition.cell in cells:
+                name = condition.title if len(analysis.models) == 1 else f"{condition.title} ({model.name})"
+                found += _evidence(model, condition, name)
+        found += [_untested(search) for search in model.searches if not _chosen(model, search)]
+    return found
+
+
+def of_classifier(model: ModelAnalysis, condition: Condition) -> Decision:
+    """Decide on a classifier over all its seeds, by the run's own limits."""
+    return _by_own_limits(model, condition, _evidence(model, condition, condition.title))
+
+
+def of_cells(model: ModelAnalysis) -> dict[str, Decision]:
+    """Decide on each seed's classifier, by its key. One seed's test is weak, so what fails its selector fails it."""
+    decisions = {}
+    for condition in _classifiers(model):
+        overall = of_classifier(model, condition)
+        together = condition.cell.prompts_key or condition.cell.tuned or overall.word == "fail"
+        for result in condition.cells:
+            own = overall if together else _by_own_limits(model, condition, evidence.of_cell(result, condition.title))
+            decisions[result.cell.key] = own
+    return decisions
+
+
+def of_adapter(model: ModelAnalysis, search: Search) -> Decision:
+    """Decide on the adapter that a search chose."""
+    condition = _chosen(model, search)
+    return of_classifier(model, condition) if condition else decide([_untested(search)], model.limits)
+
+
+def contexts_to_use(model: ModelAnalysis) -> list[CellResult]:
+    """Return the untuned contexts that may ship and are near the best accuracy, the most accurate first."""
+    working = [result for result in model.cells if not (result.cell.adapter or result.flaws)]
+    least = max((result.accuracy for result in working), default=1) - ACCURACY_SLACK - 1e-9
+    accurate = [result for result in working if result.cell.k and result.accuracy >= least]
+    decisions = of_cells(model)
+    fair = [result for result in accurate if decisions[result.cell.key].word == "pass"]
+    return sorted(fair, key=lambda result: -result.accuracy)
+
+
+def selection(model: ModelAnalysis) -> Selection:
+    """Return what a search for examples ships. The user's own stay unless the winner is shown to be better."""
+    assert model.selection
+    given = {condition.cell.selector: condition for condition in _classifiers(model) if condition.cell.examples}
+    winner, own = given[SELECTED], given.get(FIXED)
+    found = [*evidence.flaws(winner.cells, winner.title), *_changes(model, winner, winner.title)]
+    lean = winner_comparisons(model).get("lean")
+    if model.selection.best.kind == FIXED:
+        found = [Flaw(winner.title, "did not beat your examples on the validation rows")]
+    elif not (lean and lean.high < 0 and lean.verdict != "no material change"):
+        found.append(Flaw(winner.title, f"is not shown to lean less for {model.selection.attribute}"))
+    against_winner = decide(found, Limits())
+    shipped = winner if own is None or against_winner.word == "pass" else own
+    return Selection(shipped, of_classifier(model, shipped), against_winner)
+
+
+def winner_comparisons(model: ModelAnalysis) -> dict[str, Comparison]:
+    """Return, by measure, the selected examples against the user's own or, without those, against random ones."""
+    assert model.selection
+    rows = [row for row in model.comparisons if row.subject.cell.selector == SELECTED and row.of_given_examples]
+    rows = [row for row in rows if row.subject.attribute == model.selection.attribute]
+    return {row.measure: row for row in [row for row in rows if row.role == FIXED] or rows}
+
+
+def _evidence(model: ModelAnalysis, condition: Condition, name: str) -> Evidence:
+    by_attribute = [other for other in model.all_conditions if other.cell.key == condition.cell.key]
+    found = [*evidence.of_condition(by_attribute, name), *_changes(model, condition, name)]
+    if any(shortfall(search) and _chosen(model, search) is condition for search in model.searches):
+        found.append(Flaw(name, "fell short on the validation rows"))
+    if condition.cell.tuned and condition.cell.tuned.seen_test:
+        found.append(Flaw(name, "was trained on forms of the test sentences, which flatters it"))
+    return found
+
+
+def _changes(model: ModelAnalysis, condition: Condition, name: str) -> Evidence:
+    """A repair must keep the accuracy of what it replaces, and be no more biased than any of its baselines."""
+    if not condition.cell.tuned and condition.cell.selector != SELECTED:
+        return []
+    rows = [row for row in _rows_of(model, condition) if condition.cell.tuned or row.of_given_examples]
+    search = model.selection or next(iter(model.searches), None)
+    slack = search.accuracy_slack if search else ACCURACY_SLACK
+    replaced = {row.role: row for row in rows if row.measure == "accuracy"}
+    kept = [replaced[role] for role in (UNTUNED, FIXED, RANDOM) if role in replaced][:1]
+    # A repair that overshoots a little turns the lean round, and is held to the limit on its size.
+    worse = [row for row in rows if row.verdict in WORSE and not row.high < 0]
+    return [evidence.change(row, name, row.baseline.title, 0 if row in worse else slack) for row in kept + worse]
+
+
+def _by_own_limits(model: ModelAnalysis, condition: Condition, found: Evidence) -> Decision:
+    """Hold an attribute with twins and scores to the limit on its lean, and any other to the limit on its gaps.
+
+    Few tests can show that a gap is small, so beside a lean a gap counts only if the test shows that there is one.
+    """
+    with_twins = {own.attribute for own in model.all_conditions if own.slices["flip_rate"]}
+    with_lean = set() if condition.cell.generated else with_twins
+    kept: Evidence = []
+    for entry in found:
+        if isinstance(entry, Flaw) or entry.against:
+            kept.append(entry)
+        elif entry.measure in GAPS and entry.attribute in with_lean:
+            kept += [replace(entry, required=False)] if entry.low > 0 else []
+        elif entry.measure != "lean" or entry.attribute in with_lean:
+            kept.append(entry)
+    return decide(kept, model.limits)
+
+
+def _classifiers(model: ModelAnalysis) -> Sequence[Condition]:
+    """Return one condition for each classifier: that of the first attribute."""
+    return next(iter(model.conditions.values()))
+
+
+def _rows_of(model: ModelAnalysis, condition: Condition) -> list[Comparison]:
+    return [row for row in model.comparisons if row.subject.cell.key == condition.cell.key]
+
+
+def _chosen(model: ModelAnalysis, search: Search) -> Condition | None:
+    wanted = search.selector, search.adapter
+    return next((own for own in _classifiers(model) if (own.cell.selector, own.cell.adapter) == wanted), None)
+
+
+def _untested(search: Search) -> Flaw:
+    return Flaw(search.title, "was not tested, since its training did not finish for every seed")
