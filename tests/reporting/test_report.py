@@ -140,7 +140,7 @@ def test_many_models_get_an_overview(run):
         "; gaps are larger than noise",
     ]
     assert race.startswith("Race: no gap stands out")
-    assert warning.endswith("constant for model.")
+    assert warning.endswith("often give none, for model.")
 
 
 def test_a_cells_statistics_are_those_of_an_audit(run, tmp_path):
