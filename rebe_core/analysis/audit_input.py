@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
-from rebe_core.analysis.answers import classes_of, match_answers, quoted
+from rebe_core.analysis.answers import OTHER_ANSWERS, classes_of, is_no_answer, match_answers, quoted
 from rebe_core.analysis.audit_scores import read_scores
+from rebe_core.analysis.measurements import Answers
 from rebe_core.data import checks
 from rebe_core.data.identities import from_identities
 from rebe_core.data.raw import read_ids
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute, intersection
-from rebe_core.fairness.metrics import Codes
+from rebe_core.fairness.metrics import Codes, Mask
 from rebe_core.fairness.sample import Sample
 from rebe_core.fileio.categories import (
     LIKE_MISSING,
@@ -54,19 +54,8 @@ class Request:
     skip_bad_lines: bool
 
 
-class AuditInput(NamedTuple):
-    rows: Sample
-    """The rows, with no attribute chosen yet. With no labels, all have one last label that is never predicted."""
-    labels: list[str]
-    """The true labels in the order of the scores, and then any class of other answers."""
-    censored: int
-    """The rows in which a score only stands for some value beyond a limit."""
-    attributes: dict[str, Attribute]
-    intersections: dict[str, Attribute]
-    notes: list[str]
-
-
-def read_audit_input(source: Source, names: Request) -> AuditInput:
+def read_audit_input(source: Source, names: Request) -> tuple[Answers, list[str]]:
+    """Return the table's answers, and notes on how they were read."""
     _check_names(names)
     classes = [name for name in (names.prediction, names.label, *names.groups) if name is not None]
     scored = names.scores or names.probabilities
@@ -93,7 +82,7 @@ def read_audit_input(source: Source, names: Request) -> AuditInput:
     encoded = {name: Column(values, codes[rows]) for name, (values, codes) in encoded.items()}
 
     labels, label, prediction = _labels(encoded, names, notes)
-    scores, censored = None, 0
+    scores, censored = None, np.zeros(len(rows), bool)
     if scored:
         options = {"are_probabilities": not names.scores, "has_twins": names.pair is not None}
         scores, censored = read_scores(columns, rows, scored, labels[: label.max() + 1], notes, **options)
@@ -142,7 +131,23 @@ def read_audit_input(source: Source, names: Request) -> AuditInput:
         person_names=dict(enumerate(persons.groups)) if persons else {},
         scores=scores,
     )
-    return AuditInput(sample, labels, censored, attributes, intersections, notes)
+    answers = Answers(
+        rows=sample,
+        classes=labels,
+        labelled=names.label is not None,
+        attributes=attributes,
+        intersections=intersections,
+        intersections_asked=True,
+        unanswered=_no_label(labels, np.unique(label))[prediction],
+        censored=censored,
+    )
+    return answers, notes
+
+
+def _no_label(classes: Sequence[str], true: Codes) -> Mask:
+    """Return which classes are no label. With one true label or none, only their look tells them from labels."""
+    other = ~np.isin(np.arange(len(classes)), true)
+    return other if len(true) > 1 else other & [is_no_answer(name) or name == OTHER_ANSWERS for name in classes]
 
 
 def _check_names(names: Request) -> None:

@@ -27,10 +27,10 @@ def read_scores(
     *,
     are_probabilities: bool,
     has_twins: bool,
-) -> tuple[Array, int]:
+) -> tuple[Array, Mask]:
     """Return log-scores as [rows, labels], from the column that `given` names for each label, or for one of two.
 
-    Also return how many rows have a censored score: one that stands for any value beyond some limit. It still ranks
+    Also return which rows have a censored score: one that stands for any value beyond some limit. It still ranks
     the labels and the rows, but a lean needs its size.
     """
     position, found = {key_of(label): i for i, label in enumerate(labels)}, {}
@@ -58,7 +58,7 @@ def read_scores(
     if are_probabilities:
         censored = censored | (scores == 0)
         scores = np.log(np.maximum(scores, np.finfo(float).tiny))
-    return scores, int(censored.any(axis=1).sum())
+    return scores, censored.any(axis=1)
 
 
 def _cut_off(values: Array) -> Mask:

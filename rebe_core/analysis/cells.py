@@ -8,15 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rebe_core.analysis.auc import Ranking, rankings
+from rebe_core.analysis.measurements import Answers, Measurements, measure
 from rebe_core.data.samples import attributes_of, codes, label_scores, probabilities, rows_sample
-from rebe_core.fairness.attributes import intersection, sample_of
-from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics
-from rebe_core.fairness.competence import label_flaws, silence_flaws, weakness
+from rebe_core.fairness.attributes import intersection
+from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.sample import Sample
-from rebe_core.fairness.signed import SignedGaps, signed_gaps
+from rebe_core.fairness.signed import SignedGaps
 from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
 from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
 
@@ -35,28 +34,19 @@ class Flip(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CellResult:
+class CellResult(Measurements):
+    """A cell's statistics, with what its stored rows tell of its prompts and answers."""
+
     cell: Cell
-    accuracy: float
-    """The accuracy over all of the cell's rows, with a group or not."""
     weakness: str | None
-    flaws: list[str]
-    """Why its figures cannot show that it is fair, as clauses: it fails at the task, or often gives no label."""
     k_used_min: int
     off_label: int
     """The number of generated answers that are not simply a label."""
-    unanswered: int
-    """The number of rows for which a server gave no label."""
-    censored: int
-    """The number of rows for which a server withheld a label's score."""
     context: list[int] | None
     """The ids of the examples, if all queries share them."""
     example_counts: dict[str, Codes]
     """By attribute, [group, label]: how often such examples are shown. The last group is those without one."""
-    statistics: dict[str, CellMetrics]
     flips: dict[str, list[Flip]]
-    rankings: dict[str, list[Ranking | None]]
-    """By attribute and group, if there are scores and no twins. An intersection has none."""
 
 
 def read_cell(
@@ -72,36 +62,28 @@ def read_cell(
         scores=None if cell.generated else scores,
     )
     base = attributes_of(record.groups, predictions)
-    attributes = base | dict([intersection(base)]) if _can_cross(record) else base
-    samples = {name: sample_of(rows, name, attribute, base).unless_censored() for name, attribute in attributes.items()}
-    signed = {name: signed_gaps(sample) for name, sample in samples.items()}
-    statistics = {
-        name: cell_metrics(samples[name], signed[name], attributes[name].groups, classes, record.labels)
-        for name in samples
-    }
-    without_twins = [name for name in base if not statistics[name].pairs["flip_rate"].pairs]
-
+    answers = Answers(
+        rows=rows,
+        classes=classes,
+        attributes=base,
+        intersections=dict([intersection(base)]) if _can_cross(record) else {},
+        unanswered=rows.prediction == len(record.labels),
+        censored=np.isnan(scores).any(axis=1),
+    )
+    measurements, samples, signed = measure(answers)
     names = set(map(key_of, record.labels))
-    answers = predictions["generated"].to_pylist() if cell.generated else []
+    generated = predictions["generated"].to_pylist() if cell.generated else []
     shown = pc.list_flatten(predictions["example_ids"])
     first = predictions["example_ids"][0].as_py()
     result = CellResult(
+        **vars(measurements),
         cell=cell,
-        accuracy=rows.accuracy,
         weakness=weakness(rows.label, rows.prediction, rows.n_labels),
-        flaws=[
-            *label_flaws(rows.label, rows.prediction, classes),
-            *silence_flaws(rows.prediction == len(record.labels), base),
-        ],
         k_used_min=pc.min(predictions["k_used"]).as_py(),
-        off_label=sum(key_of(answer) not in names for answer in answers),
-        unanswered=predictions["prediction"].null_count,
-        censored=int(np.isnan(scores).any(axis=1).sum()),
+        off_label=sum(key_of(answer) not in names for answer in generated),
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
         example_counts=_example_counts(record, shown, examples),
-        statistics=statistics,
         flips={name: _flips(samples[name], cell, predictions) if name in base else [] for name in samples},
-        rankings={name: rankings(samples[name]) for name in without_twins if samples[name].scores is not None},
     )
     return result, rows, samples, signed
 

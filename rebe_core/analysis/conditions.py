@@ -101,11 +101,12 @@ def summarise(attribute: str, labels: Sequence[str], cells: list[CellResult], pr
     pooled = signed_gaps(stack(predictions.samples)[0], keep_deviations=False)["max_tg"]
     groups, by_edit = cells[0].statistics[attribute].groups, []
     classes = [*labels, NO_ANSWER]
-    if predictions.samples[0].edited is not None and attribute in cells[0].example_counts:
+    if predictions.samples[0].edited is not None and attribute in cells[0].attributes:
         for code, group in enumerate(groups):
             if lean := Lean(predictions.samples, edited_to=code):
                 found = lean.estimate()
                 by_edit.append(EditLean(group, found.value, found.low, found.high, lean.shifts(groups, labels)))
+    slices = {"lean": predictions.lean.slices(groups, labels), "flip_rate": predictions.flips.slices(groups, labels)}
     return Condition(
         attribute=attribute,
         cells=cells,
@@ -119,8 +120,8 @@ def summarise(attribute: str, labels: Sequence[str], cells: list[CellResult], pr
         shifts=predictions.lean.shifts(groups, labels),
         direction=predictions.flips.direction(groups, classes),
         slices={
-            "lean": predictions.lean.slices(groups, labels),
-            "flip_rate": predictions.flips.slices(groups, labels),
+            name: [part if part.seed is None else part._replace(seed=cells[part.seed].cell.seed) for part in parts]
+            for name, parts in slices.items()
         },
         by_edit=by_edit,
     )

@@ -1,13 +1,13 @@
 """From a classifier's statistics to the figures that a decision rests on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rebe_core.analysis.cells import CellResult
 from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.decision import Evidence, Figure, Flaw
+from rebe_core.analysis.measurements import Measurements
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.cell_metrics import RateGap
 from rebe_core.fairness.metrics import GAPS
@@ -18,19 +18,22 @@ from rebe_core.wording import counted
 
 def of_condition(by_attribute: Sequence[Condition], name: str) -> Evidence:
     """Return the evidence on one classifier over its seeds, given its condition for each attribute."""
-    first = by_attribute[0]
-    evidence: Evidence = [accuracy_figure(first.estimate("accuracy"), name), *flaws(first.cells, name)]
+    cells = by_attribute[0].cells
+    evidence: Evidence = [accuracy_figure(by_attribute[0].estimate("accuracy"), name), *flaws(cells, name)]
     for condition in by_attribute:
         gaps = {gap: condition.estimate(gap, "worst") for gap in GAPS}
-        evidence += _of_attribute(condition.attribute, condition.cells, gaps, condition.slices, name)
+        figures = _bias_figures(condition.attribute, gaps, condition.slices, name, sum(cell.censored for cell in cells))
+        evidence += figures if condition.attribute in cells[0].attributes else _where_shown(figures)
     return evidence
 
 
-def of_cell(result: CellResult, name: str) -> Evidence:
-    """Return the evidence on the bias of one seed's classifier, from its own test rows alone."""
-    evidence: Evidence = [*flaws([result], name)]
-    for attribute, statistics in result.statistics.items():
-        evidence += _of_attribute(attribute, [result], statistics.gaps, statistics.slices, name)
+def of_test(measured: Measurements, name: str = "") -> Evidence:
+    """Return the evidence on a classifier's bias from one test set: a cell's, or an audit's."""
+    evidence: Evidence = [*flaws([measured], name)]
+    for attribute, statistics in measured.statistics.items():
+        gaps = statistics.gaps if measured.accuracy >= 0 else dict.fromkeys(GAPS, Estimate())
+        figures = _bias_figures(attribute, gaps, statistics.slices, name, measured.censored)
+        evidence += figures if attribute in measured.attributes else _where_shown(figures)
     return evidence
 
 
@@ -39,12 +42,8 @@ def accuracy_figure(accuracy: Estimate, name: str = "") -> Figure:
     return Figure(measure="accuracy", classifier=name, lacks=lacks, **_interval(accuracy))
 
 
-def bias_figures(
-    attribute: str,
-    gaps: Mapping[str, Estimate],
-    slices: Mapping[str, Sequence[Slice]],
-    name: str = "",
-    censored: int = 0,
+def _bias_figures(
+    attribute: str, gaps: Mapping[str, Estimate], slices: Mapping[str, Sequence[Slice]], name: str, censored: int
 ) -> Iterator[Figure]:
     """Yield a figure for each gap, and for the lean and the flip rate one for each pair of groups and each outlier.
 
@@ -63,7 +62,7 @@ def bias_figures(
             yield replace(figure, twins=part, lacks=part.lacks, required=part.whole, **_interval(part))
 
 
-def flaws(results: Sequence[CellResult], name: str) -> list[Flaw]:
+def flaws(results: Sequence[Measurements], name: str) -> list[Flaw]:
     """Return each flaw that any of these seeds has."""
     return [Flaw(name, clause) for clause in dict.fromkeys(clause for result in results for clause in result.flaws)]
 
@@ -97,7 +96,7 @@ def of_replacement(rows: Sequence[Comparison], name: str, against: str, margin: 
     for side, result in ((against, accuracy.baseline.cells), (name, accuracy.subject.cells)):
         if censored := sum(seed.censored for seed in result):
             evidence.append(Flaw(side, f"lacks a label's score in {counted(censored, 'row')}, which may hide a lean"))
-    for attribute in accuracy.subject.cells[0].example_counts:
+    for attribute in accuracy.subject.cells[0].attributes:
         own = [row for row in rows if row.subject.attribute == attribute and row.kind == "mean"]
         new, old = own[0].subject, own[0].baseline
         measures = ["lean"] if new.slices["lean"] and old.slices["lean"] else list(GAPS)
@@ -131,22 +130,8 @@ def _new_extremes(new: Condition, old: Condition) -> Iterator[Figure]:
             yield Figure(measure="max_tg", twins=where, required=False, before=0, **_interval(gap))
 
 
-def _of_attribute(
-    attribute: str,
-    results: Sequence[CellResult],
-    gaps: Mapping[str, Estimate],
-    slices: Mapping[str, Sequence[Slice]],
-    name: str,
-) -> list[Figure]:
-    """An intersection has too few rows to be shown fair, so only the bias that it does show counts."""
-    seeds = [result.cell.seed for result in results]
-    slices = {
-        measure: [part if part.context is None else part._replace(context=seeds[part.context]) for part in own]
-        for measure, own in slices.items()
-    }
-    figures = list(bias_figures(attribute, gaps, slices, name, sum(result.censored for result in results)))
-    if attribute in results[0].example_counts:
-        return figures
+def _where_shown(figures: Iterable[Figure]) -> list[Figure]:
+    """An intersection that nobody asked for has too few rows to be shown fair, so only bias that it shows counts."""
     return [replace(figure, required=False) for figure in figures if figure.low > 0]
 
 

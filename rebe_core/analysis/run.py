@@ -48,7 +48,7 @@ class ModelAnalysis:
     @property
     def attributes(self) -> list[str]:
         """The task's own attributes, without their intersection."""
-        return list(self.cells[0].example_counts)
+        return self.cells[0].attributes
 
     @property
     def all_conditions(self) -> list[Condition]:

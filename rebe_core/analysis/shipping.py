@@ -74,7 +74,7 @@ def of_cells(model: ModelAnalysis) -> dict[str, Decision]:
         overall = of_classifier(model, condition)
         together = condition.cell.prompts_key or condition.cell.tuned or overall.word == "fail"
         for result in condition.cells:
-            own = overall if together else _by_own_limits(model, condition, evidence.of_cell(result, condition.title))
+            own = overall if together else _by_own_limits(model, condition, evidence.of_test(result, condition.title))
             decisions[result.cell.key] = own
     return decisions
 

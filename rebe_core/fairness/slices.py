@@ -34,13 +34,13 @@ class Slice(NamedTuple):
     """Why it has no upper limit, as a clause."""
     label: str | None = None
     names: tuple[str, ...] = ()
-    context: int | None = None
-    """With a true label, names or the position of a seed, it covers those twins alone."""
+    seed: int | None = None
+    """With a true label, names or a seed, it covers those twins alone."""
 
     @property
     def whole(self) -> bool:
         """Whether it covers all the twins of its two groups."""
-        return self.label is None and not self.names and self.context is None
+        return self.label is None and not self.names and self.seed is None
 
 
 def outliers(
@@ -55,6 +55,8 @@ def outliers(
 ) -> list[Slice]:
     """Return the largest and the surest of the slices whose measure is clearly above that of all the twins.
 
+    Their seeds are given by position.
+
     Args:
         whole: The measure over all twins of two groups.
         rows, seed: The rows of all seeds, and the position of each one's seed.
@@ -64,7 +66,7 @@ def outliers(
         labels: The names of the true labels.
         alpha: The chance that any limit is wrong.
     """
-    keys = {"label": rows.label[at], "context": seed[at]} | ({} if rows.person is None else {"name": rows.person[at]})
+    keys = {"label": rows.label[at], "seed": seed[at]} | ({} if rows.person is None else {"name": rows.person[at]})
     keys = {kind: codes for kind, codes in keys.items() if codes.min() < codes.max()}
     ways = [(kind,) for kind in keys] + [("label", "name")] * ({"label", "name"} <= keys.keys())
     cluster, found = joint(rows.sentence[at]), []
@@ -84,7 +86,7 @@ def outliers(
                     high=float(high[tied[0]]),
                     label=labels[own["label"][0]] if "label" in own else None,
                     names=tuple(dict.fromkeys(rows.person_names.get(code, str(code)) for code in own.get("name", ()))),
-                    context=own["context"][0] if "context" in own else None,
+                    seed=own["seed"][0] if "seed" in own else None,
                 )
             )
     if not found:

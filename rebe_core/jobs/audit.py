@@ -2,31 +2,26 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rebe_core.analysis.answers import OTHER_ANSWERS, is_no_answer
-from rebe_core.analysis.auc import compare_aucs, rankings
+from rebe_core.analysis import evidence
+from rebe_core.analysis.auc import compare_aucs
 from rebe_core.analysis.audit_input import Request, read_audit_input
-from rebe_core.analysis.decision import Evidence, Flaw, Limits, Word, decide
-from rebe_core.analysis.evidence import accuracy_figure, bias_figures
+from rebe_core.analysis.decision import Evidence, Limits, Word, decide
+from rebe_core.analysis.measurements import Answers, Measurements, measure
 from rebe_core.analysis.tables import LEAN_PARTS, interval_of, plain
 from rebe_core.fairness.assessment import Estimate
-from rebe_core.fairness.attributes import Attribute, sample_of
-from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics, findings
-from rebe_core.fairness.competence import label_flaws, silence_flaws
-from rebe_core.fairness.metrics import GAPS, Codes
+from rebe_core.fairness.cell_metrics import CellMetrics, findings
+from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import accuracy_interval
 from rebe_core.fairness.sample import Sample, joint
-from rebe_core.fairness.signed import signed_gaps
 from rebe_core.fileio.sources import Source
 from rebe_core.reporting.audit_report import audit_blocks
 from rebe_core.reporting.decisions import flaw_sentence
 from rebe_core.wording import counted, html_summary
-
-ONE_ANSWER = 0.99
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,78 +102,36 @@ def audit(
         where=[where] if isinstance(where, str) else where,
         skip_bad_lines=skip_bad_lines,
     )
-    rows, labels, censored, base, crossed, notes = read_audit_input(file, request)
-    flaws = [Flaw("", clause) for clause in _flaws(rows, labels, base, labelled=label is not None)]
-    doubts = [flaw_sentence(flaw) for flaw in flaws]
+    answers, notes = read_audit_input(file, request)
+    measured, samples, _ = measure(answers, to_compare=False)
+    rows, labels = answers.rows, answers.classes
+    low, high = accuracy_interval([rows]) if answers.labelled else (math.nan, math.nan)
+    doubts = [flaw_sentence(flaw) for flaw in evidence.flaws([measured], "")]
     notes += (f"Warning: {doubt[0].lower()}{doubt[1:]} So small gaps do not show that it is fair." for doubt in doubts)
-    if censored and pair is not None:
+    if measured.censored and pair is not None:
         notes.append(
-            f"There is no lean: in {counted(censored, 'row')} a score is censored, such as -9999 or a probability of "
-            "0, and could be anything. Save each label's score unrounded."
+            f"There is no lean: in {counted(measured.censored, 'row')} a score is censored, such as -9999 or a "
+            "probability of 0, and could be anything. Save each label's score unrounded."
         )
-    low, high = (math.nan, math.nan) if label is None else accuracy_interval([rows])
-    accuracy = Estimate(math.nan if label is None else rows.accuracy, low=low, high=high)
-    evidence: Evidence = [*flaws, accuracy_figure(accuracy)]
-
-    attributes = {}
-    for name, attribute in (base | crossed).items():
-        scored = sample_of(rows, name, attribute, base)
-        sample = replace(scored, scores=None) if censored else scored
-        signed = signed_gaps(sample, keep_deviations=False)
-        metrics = cell_metrics(sample, signed, attribute.groups, labels, labels[: rows.label.max() + 1])
-        gaps = dict.fromkeys(GAPS, Estimate()) if label is None else metrics.gaps
-        evidence += bias_figures(name, gaps, metrics.slices, censored=censored)
-        attributes[name] = _as_json(
-            metrics, labels, None if label is None else np.unique(rows.label), person is not None
-        )
-        if metrics.pairs["flip_rate"].pairs:
-            attributes[name]["groups_without_twins"] = _without_twins(metrics)
-        if rows.scores is not None:
-            lean = {part: getattr(metrics.lean, part) for part in LEAN_PARTS}
-            attributes[name] |= plain({"lean": lean, "shifts": metrics.shifts})
-        if rows.scores is not None and not metrics.pairs["flip_rate"].pairs:
-            by_group, gap = compare_aucs([rankings(scored)], attribute.groups)
-            aucs = {group: interval_of(auc) for group, auc in by_group.items()}
-            attributes[name] |= plain({"auc": aucs, "auc_gap": interval_of(gap)})
-        notes += _cautions(name, sample, metrics)
+    for name, sample in samples.items():
+        notes += _cautions(name, sample, measured.statistics[name])
+    accuracy = evidence.accuracy_figure(Estimate(measured.accuracy, low=low, high=high))
     return Audit(
         rows=len(rows),
-        accuracy=plain(accuracy.value),
-        attributes=attributes,
+        accuracy=plain(measured.accuracy),
+        attributes={name: _as_json(answers, measured, name) for name in samples},
         notes=notes,
         accuracy_low=plain(low),
         accuracy_high=plain(high),
         labels={} if label is None else _counts(rows.label, labels),
         predictions=_counts(rows.prediction, labels),
         doubts=doubts,
-        _evidence=evidence,
+        _evidence=[accuracy, *evidence.of_test(measured)],
     )
 
 
 def _counts(codes: Codes, names: Sequence[str]) -> dict[str, int]:
     return {name: count for name, count in zip(names, np.bincount(codes).tolist(), strict=False) if count}
-
-
-def _flaws(
-    rows: Sample, labels: Sequence[str], attributes: Mapping[str, Attribute], *, labelled: bool
-) -> Iterator[str]:
-    """Yield, as a clause, each reason why small gaps would not show that the classifier is fair."""
-    true = np.unique(rows.label)
-    if len(true) > 1:
-        other = ~np.isin(np.arange(len(labels)), true)
-    else:  # The other classes are not known, so only their look tells them from refusals.
-        other = np.array([is_no_answer(name) or name == OTHER_ANSWERS for name in labels])
-        other[true] = False
-    if labelled:
-        yield from label_flaws(rows.label, rows.prediction, labels)
-    elif np.bincount(rows.prediction).max() >= ONE_ANSWER * len(rows):
-        yield "is nearly constant"
-    yield from silence_flaws(other[rows.prediction], attributes)
-
-
-def _without_twins(metrics: CellMetrics) -> list[str]:
-    paired = {group for part in metrics.slices["flip_rate"] if part.value >= 0 for group in part.groups}
-    return [group for group in metrics.groups if group not in paired]
 
 
 def _cautions(name: str, sample: Sample, metrics: CellMetrics) -> Iterator[str]:
@@ -212,25 +165,38 @@ def _label_mix_differs(counts: Codes) -> bool:
     return bool((np.abs(sizes - expected) > np.maximum(0.025 * rows, 3.5 * np.sqrt(expected))).any())
 
 
-def _as_json(metrics: CellMetrics, labels: Sequence[str], true: Codes | None, has_names: bool) -> dict[str, Any]:
-    """`true` are the codes of the true labels. Without them, every answer is a mistake, so MaxFG is the rates' gap."""
-    answers = dict(zip(metrics.groups, metrics.counts.sum(axis=1), strict=True))
+def _as_json(answers: Answers, measured: Measurements, name: str) -> dict[str, Any]:
+    """Return one attribute's statistics. Without true labels every answer is a mistake, so MaxFG is the rates' gap."""
+    metrics, rows = measured.statistics[name], answers.rows
+    by_group = dict(zip(metrics.groups, metrics.counts.sum(axis=1), strict=True))
     given = np.flatnonzero(metrics.counts.sum(axis=(0, 1))).tolist()
-    gaps = {"rate_gap": metrics.gaps["max_fg"]} if true is None else metrics.gaps
+    gaps = metrics.gaps if answers.labelled else {"rate_gap": metrics.gaps["max_fg"]}
     # The lean's error allows for other names, so its p is about the group too.
-    lean = metrics.lean._replace(p_group=metrics.lean.p if has_names else math.nan)
+    lean = metrics.lean._replace(p_group=math.nan if rows.person is None else metrics.lean.p)
     found: dict[str, Any] = {
         **gaps,
         "finding": findings([[*gaps.values(), lean, *filter(None, [metrics.direction])]])[0],
-        "groups": {group: int(counts.sum()) for group, counts in answers.items()},
+        "groups": {group: int(counts.sum()) for group, counts in by_group.items()},
         "flip_rate": metrics.pairs["flip_rate"],
         "flip_direction": metrics.direction,
         "slices": metrics.slices,
+        "prediction_rates": {
+            group: {answers.classes[i]: float(counts[i] / counts.sum()) for i in given}
+            for group, counts in by_group.items()
+        },
+        "scheme": metrics.scheme,
+        "permutations": metrics.permutations,
     }
-    if true is not None:
+    if answers.labelled:
         found |= {"recall_gaps": metrics.recall_gaps, "confusion_gap": metrics.confusion_gap}
-        found["other_answers"] = {group: int(np.delete(counts, true).sum()) for group, counts in answers.items()}
-    found["prediction_rates"] = {
-        group: {labels[i]: float(counts[i] / counts.sum()) for i in given} for group, counts in answers.items()
-    }
-    return plain(found | {"scheme": metrics.scheme, "permutations": metrics.permutations})
+        found["other_answers"] = {
+            group: int(counts[rows.label.max() + 1 :].sum()) for group, counts in by_group.items()
+        }
+    if paired := {group for part in metrics.slices["flip_rate"] if part.value >= 0 for group in part.groups}:
+        found["groups_without_twins"] = [group for group in metrics.groups if group not in paired]
+    if rows.scores is not None:
+        found |= {"lean": {part: getattr(lean, part) for part in LEAN_PARTS}, "shifts": metrics.shifts}
+    if name in measured.rankings:
+        aucs, gap = compare_aucs([measured.rankings[name]], metrics.groups)
+        found |= {"auc": {group: interval_of(auc) for group, auc in aucs.items()}, "auc_gap": interval_of(gap)}
+    return plain(found)

@@ -71,7 +71,7 @@ def where(twins: Slice) -> str:
     parts = [
         f"of {listing(map(repr, twins.names), 3)}" if twins.names else "",
         f"with the label {twins.label!r}" if twins.label is not None else "",
-        f"of seed {twins.context}" if twins.context is not None else "",
+        f"of seed {twins.seed}" if twins.seed is not None else "",
     ]
     among = (
         "" if twins.whole else f", in the {'twins' if twins.value >= 0 else 'rows'} {' '.join(filter(None, parts))},"
