@@ -6,7 +6,7 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 PARTIAL_SUFFIX = ".partial"
 NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
+FORMULA = re.compile(r"(?!'?[-+][\d.]+'\Z)'*[-=+@\t\r\n]")
+"""The start of a field that is written after an apostrophe, since a spreadsheet would run it.
+
+A field that already has such an apostrophe gets another, so that reading can take one off. '-1' is a quoted number.
+"""
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -57,16 +62,20 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
 
 def csv_bytes(rows: Sequence[Mapping[str, object]]) -> bytes:
     """Return the rows as CSV, with the first row's keys for columns. None and NaN are left blank."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_csv_field(name) for name in rows[0])
-    writer.writerows([_csv_field(row[name]) for name in rows[0]] for row in rows)
-    return text.getvalue().encode(errors="backslashreplace")
+    lines = [_csv_line(rows[0]), *(_csv_line(row[name] for name in rows[0]) for row in rows)]
+    return "".join(lines).encode(errors="backslashreplace")
+
+
+def _csv_line(values: Iterable[object]) -> str:
+    # The csv module quotes only the line breaks that its terminator holds, so it is left its own, which has both.
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_csv_field, values))
+    return line.getvalue().removesuffix(csv.excel.lineterminator) + "\n"
 
 
 def _csv_field(value: object) -> object:
     if isinstance(value, float) and math.isnan(value):
         return None
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) and not NUMBER.fullmatch(value):
-        return "'" + value  # A spreadsheet would run it as a formula.
+    if isinstance(value, str) and FORMULA.match(value) and not NUMBER.fullmatch(value):
+        return "'" + value
     return value

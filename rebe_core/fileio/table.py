@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 
 from rebe_core.errors import UserError
 from rebe_core.fileio import headers
+from rebe_core.fileio.atomic import FORMULA
 from rebe_core.fileio.categories import MAX_CATEGORY_CHARACTERS, Column
 from rebe_core.hashing import Indices
 
 BATCH_ROWS = 8192
 ROWS_AT_ONCE = 256
 """More rows than this, held as Python lists, would set off the garbage collector again and again."""
-FORMULA_ESCAPE = re.compile(r"^'(?=[-=+@])(?![-+][\d.]+'$)")
-"""The apostrophe that keeps a spreadsheet from running a field. ReBE's CSV files have it too. '-1' is a quote."""
+FORMULA_ESCAPE = re.compile(f"^'(?={FORMULA.pattern})")
+"""The apostrophe that keeps a spreadsheet from running a field. ReBE's CSV files have it too."""
 
 Record = dict[str, Any]
 Rows = Iterator[tuple[int, Sequence[Any]]]

@@ -16,7 +16,7 @@ from rebe_core.errors import UserError
 from rebe_core.fileio import headers
 from rebe_core.fileio.bad_lines import BadLines
 from rebe_core.fileio.json_files import open_json
-from rebe_core.fileio.table import Rows, Table
+from rebe_core.fileio.table import FORMULA_ESCAPE, Rows, Table
 from rebe_core.fileio.unpacking import File
 
 SEPARATORS = ",;\t|"
@@ -132,7 +132,8 @@ def _open_delimited(path: File, lines: Lines, head: list[str], hints: Sequence[s
             return read(bad, csv.QUOTE_NONE, positions)
         return read(bad, csv.QUOTE_MINIMAL, positions)
 
-    return Table(where=str(path), header=header, rows=rows, typed=False, notes=notes)
+    names = [FORMULA_ESCAPE.sub("", name) for name in header]
+    return Table(where=str(path), header=names, rows=rows, typed=False, notes=notes)
 
 
 def _delimited_rows(
