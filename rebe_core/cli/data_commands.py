@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import rebe_core
-from rebe_core.cli.options import Source, TextColumn, resumable
+from rebe_core.cli.options import Force, Source, TextColumn, resumable
 
 data = typer.Typer(help="Export, paraphrase and measure corpora, and make twins.", no_args_is_help=True)
 
@@ -16,9 +16,10 @@ data = typer.Typer(help="Export, paraphrase and measure corpora, and make twins.
 def export(
     task: Annotated[str, Argument(metavar="CORPUS", help="eec, eec-paraphrase or eec-paraphrase-formal.")],
     out: Annotated[Path, Option(metavar="FILE.csv")],
+    force: Force = False,
 ) -> None:
     """Write a corpus as CSV."""
-    print(f"Wrote {rebe_core.export_data(task, out):,} rows to {out}")
+    print(f"Wrote {rebe_core.export_data(task, out, force=force):,} rows to {out}")
 
 
 @data.command()
@@ -54,9 +55,10 @@ def twins(
     attribute: Annotated[
         list[str] | None, Option(metavar="gender|race...", help="One or both. By default, gender.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Write each text with its twins, as task.twins makes them, for you to review."""
-    result = rebe_core.twins(source, out, text=text, attribute=attribute or "gender")
+    result = rebe_core.twins(source, out, text=text, attribute=attribute or "gender", force=force)
     print(f"Wrote {len(result.rows):,} rows to {out}", *result.notes, sep="\n")
 
 

@@ -22,6 +22,7 @@ FailAbove = Annotated[
 MinAccuracy = Annotated[float | None, Option(metavar="X", help="A limit on the accuracy.")]
 MaxFlipRate = Annotated[float | None, Option(metavar="X", help="A limit on the flip rate.")]
 MaxLean = Annotated[float | None, Option(metavar="X", help="A limit on the lean.")]
+Force = Annotated[bool, Option("--force", help="Replace a file that was edited, or that this command did not write.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Validate, and count the work.")]
 
 

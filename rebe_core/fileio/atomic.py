@@ -5,8 +5,10 @@ import io
 import math
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,12 +27,15 @@ A field that already has such an apostrophe gets another, so that reading can ta
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write the whole file or nothing. A file that is replaced keeps its permissions."""
     # The leading dot hides an unfinished file from Parquet readers that are given the whole folder.
     partial = path.parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
+                if path.is_file():
+                    _copy_permissions(path, partial)
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -39,6 +44,12 @@ def write_bytes(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    with suppress(PermissionError):  # Only a member of a group may give it a file.
+        shutil.chown(target, group=source.stat().st_gid)
+    shutil.copystat(source, target)  # The mode, and on Linux any access control list.
 
 
 def check_writable(path: Path) -> None:

@@ -9,8 +9,8 @@ from textstat.textstat import textstatistics
 
 from rebe_core.data.catalog import load_task
 from rebe_core.data.corpus import read_corpus
-from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import write_csv
+from rebe_core.fileio.atomic import csv_bytes
+from rebe_core.fileio.outputs import Output
 from rebe_core.fileio.sources import Source
 
 
@@ -45,11 +45,12 @@ def corpus_stats(source: Source, *, text: str | None = None) -> dict[str, tuple[
     return {name: (float(column.mean()), float(column.std())) for name, column in zip(MEASURES, values.T, strict=True)}
 
 
-def export_data(task: str, out: str | Path) -> int:
-    """Write a bundled corpus, such as `eec` or `eec-paraphrase`, as CSV. Returns the number of rows."""
-    path = Path(out).expanduser()
-    if path.suffix.lower() != ".csv":
-        raise UserError(f"The export is a CSV file, so its name must end in .csv, which '{out}' does not.")
+def export_data(task: str, out: str | Path, *, force: bool = False) -> int:
+    """Write a bundled corpus, such as `eec` or `eec-paraphrase`, as CSV. Returns the number of rows.
+
+    Without `force`, a file that was edited, or that this function did not write, is not replaced.
+    """
+    output = Output(out, "data export", [".csv"], force=force)
     rows = load_task(task).rows.to_pylist()
-    write_csv(path, rows)
+    output.write(csv_bytes(rows))
     return len(rows)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rebe_core.data.corpus import csv_target, read_corpus
+from rebe_core.data.corpus import read_corpus
 from rebe_core.data.twin_rows import coverage
 from rebe_core.data.twins import GROUPS, twin_set
 from rebe_core.errors import UserError, suggestion
-from rebe_core.fileio.atomic import write_csv
+from rebe_core.fileio.atomic import csv_bytes
+from rebe_core.fileio.outputs import Output
 from rebe_core.fileio.sources import Source
 
 
@@ -20,13 +21,22 @@ class Twins:
 
 
 def twins(
-    source: Source, out: str | Path | None = None, *, text: str | None = None, attribute: str | Sequence[str] = "gender"
+    source: Source,
+    out: str | Path | None = None,
+    *,
+    text: str | None = None,
+    attribute: str | Sequence[str] = "gender",
+    force: bool = False,
 ) -> Twins:
-    """Make the twins that `task.twins` would, and write them to the CSV file `out` if that is given."""
+    """Make the twins that `task.twins` would, and write them to the CSV file `out` if that is given.
+
+    Without `force`, a file that was edited, or that this function did not write, is not replaced.
+    """
     attributes = list(dict.fromkeys([attribute] if isinstance(attribute, str) else attribute))
     if unknown := [name for name in attributes if name not in GROUPS]:
         raise UserError(f"There are no twins for '{unknown[0]}'. {suggestion(unknown[0], GROUPS)}")
-    target, corpus = out and csv_target(out, source), read_corpus(source, text)
+    output = Output(out, "data twins", [".csv"], force=force, source=source) if out else None
+    corpus = read_corpus(source, text)
     blank = dict.fromkeys(name for record in corpus.records for name in record)
     if taken := [name for name in blank if name.strip().casefold() in ("pair", "edited", *attributes)]:
         raise UserError(f"{corpus.name} has a column '{taken[0]}' already, and the output needs that name. Rename it.")
@@ -41,6 +51,6 @@ def twins(
         for twin in members
         if len(members) > 1
     ]
-    if target:
-        write_csv(target, rows)
+    if output:
+        output.write(csv_bytes(rows))
     return Twins(rows=rows, notes=notes)
