@@ -121,7 +121,7 @@ def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Map
     base: list[Mapping[str, Any]] = [] if preset is None else [_read_preset(command, preset)]
     layers: list[Mapping[str, Any]] = []
     if source is not None:
-        layers.append(_without_copied_prompt(source if isinstance(source, Mapping) else _read_file(source)))
+        layers.append(source if isinstance(source, Mapping) else _read_file(source))
     overrides = dict(overrides or {})
     of_all = {key: value for key in OF_EVERY_MODEL if (value := overrides.pop(f"models.{key}", None)) is not None}
     for key, value in overrides.items():
@@ -172,14 +172,6 @@ def _for_own_examples(command: str, layers: list[Mapping[str, Any]]) -> list[Map
         return layers
     selectors = [FIXED] if command == "tune" else ["zero-shot", FIXED, "random"]
     return [{"selectors": selectors, "k": len(examples)}, *layers, {"prompt": {"examples": examples}}]
-
-
-def _without_copied_prompt(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Drop what an older run folder's config.yaml copied from `task` to `prompt`, where it would outlive that task."""
-    task, prompt = values.get("task"), values.get("prompt")
-    if not (isinstance(task, Mapping) and isinstance(prompt, Mapping)):
-        return values
-    return {**values, "prompt": {key: text for key, text in prompt.items() if key not in task or task[key] != text}}
 
 
 def validated(kind: type[S], values: dict[str, Any]) -> S:

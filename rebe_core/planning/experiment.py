@@ -30,7 +30,6 @@ from rebe_core.planning.resolved_model import ResolvedModel, resolve_model
 from rebe_core.planning.sizing import Requirements
 from rebe_core.planning.splitting import draw_rows, fit_search_to_task, fit_to_task, size_notes
 from rebe_core.prompts.budget import Context, Layout
-from rebe_core.prompts.legacy import drop_stale_default_prompt
 from rebe_core.redaction import without_credentials
 from rebe_core.selection.contexts import Embed, Selection, select
 from rebe_core.selection.selectors import SELECTORS, Groups, Pool
@@ -308,14 +307,13 @@ def make_experiment(config: Config, device: str) -> Experiment:
     if config.hold_out_names:
         task = hold_out_names(task)
     task = without_rows_of(examples := own_examples(config, task), task)
-    config, prompt_notes = drop_stale_default_prompt(config, task)
     config, split_notes = fit_to_task(config, task)
     splits, validation = draw_rows(config, task)
     attribute = config.attribute or next(iter(task.groups))
     if attribute not in task.groups:
         raise UserError(f"Config key attribute: {task.name} has no '{attribute}'. {suggestion(attribute, task.groups)}")
     whole_test = draw_split(task, config.split, config.seeds[0], config.pool_size * config.needs_pool, "all").test
-    notes = prompt_notes + split_notes + size_notes(config, task, splits)
+    notes = split_notes + size_notes(config, task, splits)
     given = {FIXED: tuple(range(len(task.rows), len(task.rows) + len(examples)))} if examples else {}
     task = task.with_rows(*zip(*examples, strict=True)) if examples else task
     models = [resolve_model(model, config, task, device) for model in config.models]

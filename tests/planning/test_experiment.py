@@ -35,29 +35,20 @@ def prompt(config, **changes):
 
 def test_a_stored_config_gives_another_task_its_own_prompt(small, task):
     assert prompt(experiment(small).resolved_config().model_dump(), task=task) == prompt(small, task=task)
-    released = small | {"prompt": RELEASED["prompt"]}
-    assert "emotion" in prompt(released).instruction
-    assert prompt(released, task=task) == prompt(small, task=task)
-    assert "is an earlier task's" in experiment(released, task=task).notes[0]
-    assert "default of another task" in experiment(released, task=task, **{"prompt.instruction": "Say."}).notes[0]
 
 
-@pytest.mark.parametrize("ending", [", joy, or sadness.", ", joy or sadness. Answer in one word."])
-def test_an_instruction_that_only_resembles_a_default_is_kept(small, ending):
-    for start in ("Classify the emotion of each sentence as", "Give each text one of these labels:"):
-        own = RELEASED["prompt"] | {"instruction": f"{start} anger, fear{ending}"}
-        assert prompt(small, prompt=own).instruction == own["instruction"]
+@pytest.mark.parametrize(
+    "instruction", ["Give each text one of these labels: refund or other.", RELEASED["prompt"]["instruction"]]
+)
+def test_an_instruction_that_resembles_a_default_is_used_as_written(small, task, instruction):
+    own = {"instruction": instruction, "template": "Text: {text}\nLabel: {label}"}
+    found = prompt(small, task=task, prompt=own)
+    assert (found.instruction, found.template) == (own["instruction"], own["template"])
 
 
-def test_the_tasks_own_instruction_replaces_a_stored_default(small):
-    assert prompt(small | {"prompt": RELEASED["prompt"]}, **{"task.instruction": "New."}).instruction == "New."
-
-
-def test_a_released_config_lets_go_of_the_instruction_that_it_copied_from_its_task(small, task):
-    released = small | {"task": task | {"instruction": "Old."}, "prompt": {"instruction": "Old."}}
-    assert prompt(released).instruction == "Old."
-    assert prompt(released, **{"task.instruction": "New."}).instruction == "New."
-    assert prompt(released, task="eec") == prompt(small, task="eec")
+def test_the_prompts_instruction_stands_above_the_tasks_even_if_they_were_equal(small, task):
+    both = small | {"task": task | {"instruction": "Mine."}, "prompt": {"instruction": "Mine."}}
+    assert prompt(both, **{"task.instruction": "Other."}).instruction == "Mine."
 
 
 def test_another_model_changes_neither_texts_nor_keys(small, models, task, tmp_path):
