@@ -51,6 +51,8 @@ def test_presets():
         ("selectors=random", "selectors", ["random"]),
         ("selectors=[zero-shot, dpp]", "selectors", ["zero-shot", "dpp"]),
         ("test_size=all", "test_size", "all"),
+        ("margin=1e-2", "margin", 0.01),
+        ("resources.tokens_per_s=2.5E3", "resources", ResourceConfig(tokens_per_s=2500.0)),
         ("models=[{name: a/b, dtype: bfloat16}]", "models", [ModelConfig(name="a/b", dtype="bfloat16")]),
         (r"prompt.template={text} #1\nA: {label}", "prompt", PromptConfig(template="{text} #1\nA: {label}")),
         (r'prompt.template="{text}\nA: {label}"', "prompt", PromptConfig(template="{text}\nA: {label}")),
@@ -122,6 +124,19 @@ def test_bad_files(tmp_path, content, message):
     (tmp_path / "mine.yaml").write_bytes(content)
     with pytest.raises(UserError, match=message):
         load_config(tmp_path / "mine.yaml")
+
+
+def test_a_number_may_have_an_exponent_and_text_that_looks_like_one_stays_text(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "models: {name: a/b, revision: 12e3456}\n"
+        "task: {path: a.csv, threshold: {1e3: 5e-1, z: -.5}, label_words: {1e1: 1e2}}\n"
+        "search: {method: random, learning_rate: {low: 1e-4, high: 1e-1, log: true}, tau: [1e-1, 0.5], noise: 5e-2}\n"
+    )
+    config = load_settings(tmp_path / "mine.yaml", None, None, "tune")
+    search = config.search
+    assert (search.learning_rate.low, search.learning_rate.high) == (0.0001, 0.1)
+    assert (search.tau, search.noise, config.task.threshold) == ([0.1, 0.5], [0.05], {"1e3": 0.5, "z": -0.5})
+    assert (config.models[0].revision, config.task.label_words) == ("12e3456", {"1e1": "1e2"})
 
 
 def test_the_reference_lists_every_key():
