@@ -118,7 +118,7 @@ def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Map
     """Merge the layers and validate them. With neither a source nor a preset, the default preset is the base."""
     command = next(command for command, config in KINDS.items() if config is kind)
     default = _read_preset(command, DEFAULT_PRESET) if preset is None and source is None else {}
-    base: list[Mapping[str, Any]] = [] if preset is None else [_read_preset(command, preset)]
+    base = {} if preset is None else _read_preset(command, preset)
     layers: list[Mapping[str, Any]] = []
     if source is not None:
         layers.append(source if isinstance(source, Mapping) else _read_file(source))
@@ -129,7 +129,7 @@ def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Map
             value = {part: value}
         layers.append(value)
     sizes_pool = any("pool_size" in layer for layer in layers)
-    layers = [default, *_for_own_examples(command, base + layers)]
+    layers = [default, *_for_own_examples(command, base, layers)]
     values: dict[str, Any] = reduce(_merge, layers, {})
     if isinstance(task := values.get("task"), Mapping) and not task.keys() & {"name", "path"}:
         named = [layer["task"] for layer in layers if isinstance(layer.get("task"), str)]
@@ -162,16 +162,23 @@ def _with_keys(model: ModelConfig, keys: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _for_own_examples(command: str, layers: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """Return the layers with `prompt.examples` as a list, above the selectors and the k that suit them."""
-    given: dict[str, Any] = reduce(_merge, layers, {})
+def _for_own_examples(
+    command: str, preset: Mapping[str, Any], layers: list[Mapping[str, Any]]
+) -> list[Mapping[str, Any]]:
+    """Return the preset and the user's layers, with `prompt.examples` as a list.
+
+    Given examples bring defaults for the selectors and k. If the preset has selectors, `fixed` joins those.
+    """
+    given: dict[str, Any] = reduce(_merge, [preset, *layers], {})
     examples = prompt.get("examples") if isinstance(prompt := given.get("prompt"), Mapping) else None
     if is_path(examples) or is_table(examples):
         examples = read_examples(examples, given.get("task"))
     if not (isinstance(examples, list) and examples):
-        return layers
+        return [preset, *layers]
     selectors = [FIXED] if command == "tune" else ["zero-shot", FIXED, "random"]
-    return [{"selectors": selectors, "k": len(examples)}, *layers, {"prompt": {"examples": examples}}]
+    if "selectors" in preset:
+        selectors = [*preset["selectors"], FIXED]
+    return [{"k": len(examples)}, preset, {"selectors": selectors}, *layers, {"prompt": {"examples": examples}}]
 
 
 def validated(kind: type[S], values: dict[str, Any]) -> S:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rebe_core import UserError
-from rebe_core.config.loading import load_config, parse_overrides
+from rebe_core.config.loading import PRESET_FOLDERS, load_config, parse_overrides
 from rebe_core.config.schema import MlflowConfig, ModelConfig, PromptConfig, ResourceConfig
 from rebe_core.config.task import TaskConfig
 from rebe_core.config.tuning import SearchConfig, TrainConfig, TuneConfig, VaryConfig
@@ -39,6 +39,16 @@ def test_presets():
     assert (len(paper.models), paper.k, paper.pool_size, paper.test_size, len(paper.seeds)) == (8, [18], 400, 200, 30)
     assert load_config() == load_config(preset="quick")
     assert load_config().selectors == paper.selectors == ["zero-shot", "random", "perplexity", "similarity", "dpp"]
+
+
+def test_own_examples_join_every_presets_selectors():
+    own = {"task.path": "mine.csv", "prompt.examples": [{"text": "So glad.", "label": "joy"}]}
+    demo = load_config(preset="demo", overrides=own)
+    assert (demo.selectors, demo.k, demo.test_size) == (["zero-shot", "random", "fixed"], [16], 224)
+    assert load_config(preset="demo", overrides=own | {"selectors": "fixed"}).selectors == ["fixed"]
+    for command, folder in PRESET_FOLDERS.items():
+        for file in folder.glob("*.yaml"):
+            assert "fixed" in load_settings(None, file.stem, own, command).selectors
 
 
 @pytest.mark.parametrize(
