@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,6 +13,7 @@ from transformers import modeling_utils
 
 from rebe_core.errors import UserError
 from rebe_core.models.files import explained, fetch_first
+from rebe_core.wording import listing
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
@@ -107,6 +108,14 @@ class Lora:
         from peft import LoraConfig, PeftModel
 
         folder = str(self.fetch().parent)
+        # PEFT drops the keys that it does not know. That is harmless only for an option that is turned off.
+        saved, known = json.loads(Path(folder, CONFIG_FILE).read_bytes()), {field.name for field in fields(LoraConfig)}
+        if ignored := [key for key in saved if key not in known and not _is_off(saved[key])]:
+            raise UserError(
+                f"Cannot use the adapter '{self.source}' as a model: its {CONFIG_FILE} sets {listing(ignored)}, which "
+                "this version of PEFT would ignore. Merge it with the library that trained it, and save the whole "
+                "model. If such a key does not affect the model's output, remove it."
+            )
         with explained(failure):
             tuned = PeftModel(module, LoraConfig.from_pretrained(folder))
             report = tuned.load_adapter(folder, "default", torch_device="cpu", strict_adapter_check="ignore")
@@ -123,6 +132,10 @@ class Lora:
         names = [name.rpartition(".")[2] for name, layer in module.named_modules() if layer in _embeddings(module)]
         saved = tuple(f".{name}{wrapper}.weight" for name in names for wrapper in ("", ".base_layer"))
         return [shape[0] for name, shape in self._shapes.items() if name.endswith(saved)]
+
+
+def _is_off(value: object) -> bool:
+    return value is False or value in (None, "", [], {})
 
 
 def _resize_vocabulary(module: Any, size: int) -> bool:

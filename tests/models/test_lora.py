@@ -153,6 +153,12 @@ def test_the_revision_and_the_identity_change_with_the_adapter_and_with_its_base
     assert identity(locate(str(shutil.copytree(adapter, adapter.with_name("copy"))))) == identities[-1]
 
 
+def test_unknown_options_that_are_turned_off_do_no_harm(base, tmp_path):
+    tuned = tiny.save_lora(str(base), tmp_path / "lora")
+    edit_adapter(tmp_path / "lora", enable_lora=None, merge_weights=False, later_pattern={})
+    assert_same_logits(tmp_path / "lora", tuned)
+
+
 def test_the_tokenizer_is_the_adapters_if_it_has_one(adapter, base):
     assert inspect_checkpoint(str(adapter)).tokenizer.name_or_path == str(base)
     tokenizer = copy.deepcopy(tiny.tokenizer())
@@ -178,6 +184,7 @@ def test_the_tokenizer_is_the_adapters_if_it_has_one(adapter, base):
         ({"target_modules": ["query"]}, "does not fit its base.*not found"),
         ({"target_modules": ["q_proj"]}, "does not fit its base.*match no layer"),
         ({"r": 3}, "does not fit its base"),
+        ({"use_later_scaling": True, "later_scale": 0, "off": None}, "sets use_later_scaling.*later_scale, which"),
     ],
 )
 def test_an_adapter_that_cannot_be_right_is_refused_when_planning_and_when_loading(adapter, changes, message):
