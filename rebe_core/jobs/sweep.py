@@ -28,5 +28,6 @@ def sweep(
         job.experiment, record = attach_adapters(job.experiment)
         tracker = Tracker(job.experiment.resolved_config(), folder)
         with job.locked(tracker):
+            folder.check_job(settings)
             job.score(record)
             return job.publish(job.results(), tracker)

@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from rebe_core.config.schema import Config
+from rebe_core.config.selecting import SelectConfig
 from rebe_core.config.task import TaskConfig
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.atomic import PARTIAL_SUFFIX, write_bytes
@@ -113,6 +114,15 @@ class RunFolder:
             )
         return None
 
+    def check_job(self, config: Config) -> None:
+        """Raise UserError if this config's job would take away a selection's prompt.json, or someone else's files."""
+        previous = self.previous_record()
+        if previous and previous.selection and (self.path / PROMPT).is_file() and not isinstance(config, SelectConfig):
+            raise UserError(
+                f"{self} holds the results of 'rebe select', and this job would take away its {PROMPT}. "
+                "Choose another --out."
+            )
+
     @contextmanager
     def locked(self, *, existing: bool = False) -> Iterator[Self]:
         check = self.record if existing else self.previous_record
@@ -166,6 +176,7 @@ class RunFolder:
         return models
 
     def begin_search(self, config: Config, models: Models) -> None:
+        self.check_job(config)
         write_bytes(self.path / TUNING_MODELS, TypeAdapter(Models).dump_json(models))
         write_bytes(self.path / RUN_ID, self.run_id().encode())
         if self.previous_record() is None:  # Else config.yaml goes on describing the results beside it.

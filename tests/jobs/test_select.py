@@ -151,6 +151,18 @@ def test_a_fair_prompt_is_kept(selected, settings, tmp_path, rebe):
     assert rebe("compare", selected.folder, folder, "--old", "fixed", "--margin", "0.05")[0] == 0
 
 
+@pytest.mark.parametrize("job", [rebe_core.sweep, rebe_core.tune])
+def test_another_job_leaves_a_selections_folder_as_it_is(selected, settings, job, tmp_path):
+    def contents():
+        return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+    folder = shutil.copytree(selected.folder, tmp_path / "run")
+    before, shared = contents(), {key: value for key, value in settings.items() if key != "search"}
+    with pytest.raises(UserError, match=r"would take away its prompt\.json"):
+        job(shared, out=folder, progress=False)
+    assert contents() == before
+
+
 def test_someone_elses_prompt_is_not_overwritten(settings, tmp_path):
     (tmp_path / "prompt.json").write_text("mine")
     with pytest.raises(UserError, match=r"has a prompt\.json that this would overwrite"):
