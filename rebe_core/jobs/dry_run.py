@@ -72,7 +72,7 @@ def dry_run(
     command = "tune" if tuning else "select" if selecting else "sweep"
     settings = load_settings(config, preset, overrides, command)
     folder = RunFolder.to_read(output_folder(out, config, preset, command))
-    folder.previous_record()  # Refuses a folder that the job would.
+    folder.check_job(settings)
     stored = folder.stored_models()
     settings = with_stored_dtypes(settings, stored)
     with Progress(progress) as bar:
