@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rebe_core.data import checks
-from rebe_core.data.raw import RawTask
+from rebe_core.data.raw import POOL_SUFFIX, RawTask
 from rebe_core.data.task import FileMetadata, Sides, Task
 from rebe_core.data.texts import cut_note, shorten, text_hash, tidy
 from rebe_core.errors import UserError
@@ -41,7 +41,6 @@ def assemble(raw: RawTask) -> Task:
             raise UserError("No value of task.pair has rows of two groups. Is it a row's id? Leave it out.")
     if "person" in ids and raw.edited is None:  # A made twin's name may share its text with one of another race.
         checks.check_constant(locations, "task.person", ids["person"], groups)
-    notes += checks.leak_notes(locations, ids)
 
     text_ids, links = joint(hashes), [ids[role].codes for role in ("set_id", "cluster_id") if role in ids]
     units = _connected_components(text_ids, *links) if links else text_ids
@@ -117,12 +116,28 @@ def _usable_rows(raw: RawTask) -> tuple[Indices, pa.Array, Codes, str]:
     drop(hashes == 0, "they have no text")
     if (for_test := raw.locations.for_test) is not None:
         drop(~for_test & np.isin(hashes, hashes[for_test]), "they are pool rows with the text of a test row")
+        for role, kind in (("set_id", "pair"), ("cluster_id", "cluster")):
+            if role in raw.ids:
+                related = ~for_test & _shares_an_id(raw.ids[role], for_test & kept)
+                drop(related, f"they are pool rows with the {kind} id of a test row")
+                if related.any() and for_test[kept].all():
+                    raise UserError(
+                        f"No row of {raw.locations.tables[0].where} is left for the pool, since the test rows have the "
+                        f"same {kind} ids. If the files are numbered separately, give each its own ids. Otherwise give "
+                        "all rows in one file, as task.path."
+                    )
     return (
         np.flatnonzero(kept),
         texts if kept[labelled].all() else texts.filter(kept[labelled]),
         hashes[kept],
         text_digest,
     )
+
+
+def _shares_an_id(ids: Attribute, tested: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return whether each row has the id of one of the `tested` rows."""
+    taken = set(Attribute(ids.groups, ids.codes[tested]).observed().groups)
+    return np.isin(ids.codes, [code for code, name in enumerate(ids.groups) if name.removesuffix(POOL_SUFFIX) in taken])
 
 
 def _tidy_texts(raw: RawTask, rows: Codes) -> tuple[pa.Array, Codes, str]:

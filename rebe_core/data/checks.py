@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rebe_core.data.raw import POOL_SUFFIX
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
@@ -13,7 +12,6 @@ from rebe_core.fairness.pairs import MAX_SET_ROWS
 from rebe_core.fairness.sample import varies
 from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons
 from rebe_core.fileio.table import Locations
-from rebe_core.wording import counted
 
 UNNAMED = re.compile(r"\(row \d+\)")
 """The id that `complete_ids` gives a row that has none."""
@@ -96,19 +94,6 @@ def value_notes(locations: Locations, name: str, column: Attribute) -> Iterator[
             )
         if pool and pool != test:
             yield f"For {name}, only one of the pool and the test has '{min(pool ^ test)}'."
-
-
-def leak_notes(locations: Locations, ids: Mapping[str, Attribute]) -> Iterator[str]:
-    """Yield a warning for the pair ids, and one for the cluster ids, that a pool's file shares with the test's."""
-    for role, kind in (("set_id", "pair"), ("cluster_id", "cluster")):
-        if role in ids and locations.for_test is not None:
-            pool, test = _pool_and_test_values(locations, ids[role])
-            if shared := test & {name.removesuffix(POOL_SUFFIX) for name in pool}:
-                yield (
-                    f"Warning: the pool and the test share {counted(len(shared), f'{kind} id')}, such as "
-                    f"'{min(shared)[:40]}'. Unless each file is numbered on its own, examples are related to test "
-                    "rows, which flatters the results. Remove those rows from the pool, or give all rows in one file."
-                )
 
 
 def _pool_and_test_values(locations: Locations, column: Attribute) -> list[set[str]]:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
 from rebe_core.config.task import TaskConfig
 from rebe_core.data.checks import check_distinct
 from rebe_core.data.identities import from_identities
-from rebe_core.data.raw import RawTask, read_ids
+from rebe_core.data.raw import POOL_SUFFIX, RawTask, read_ids
 from rebe_core.data.task import ID_COLUMNS
 from rebe_core.data.texts import join_fields
 from rebe_core.errors import UserError, suggestion
@@ -65,8 +66,10 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
     if codes := [name for name in labels.groups if not any(map(str.isalpha, name))]:
         notes.append(f"Some labels are codes, such as '{codes[0]}'. Give the model words with task.label_words.")
     ids = {role: read_ids(columns, name) for role, name in id_names.items()}
+    if "set_id" in ids:
+        ids["set_id"] = _without_missing(ids["set_id"])
     for role, name in id_names.items():
-        if odd := [value for value in ids[role].groups if value.casefold() in LIKE_MISSING]:
+        if odd := [value for value in ids[role].observed().groups if value.casefold() in LIKE_MISSING]:
             notes.append(
                 f"'{odd[0]}' is read as an id of {name}, and joins its rows. If it means none, leave it empty."
             )
@@ -100,6 +103,14 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
         max_characters=config.max_characters,
         notes=notes,
     )
+
+
+def _without_missing(ids: Attribute) -> Attribute:
+    """Return the ids with NA and the like read as none. As a pair's id, it would make twins of unrelated texts."""
+    missing = [
+        code for code, name in enumerate(ids.groups) if name.removesuffix(POOL_SUFFIX).casefold() in LIKE_MISSING
+    ]
+    return Attribute(ids.groups, np.where(np.isin(ids.codes, missing), -1, ids.codes))
 
 
 def _classes(

@@ -39,7 +39,7 @@ class RawTask:
 
 
 def read_ids(columns: Columns, name: str, *, across_files: bool = False) -> Attribute:
-    """Return a column's ids. Those of a pool's file get a suffix, since two files are often each numbered from 1."""
+    """Return a column's ids. Those of a pool's file get a suffix, so that no id joins rows of two files."""
     names, codes = identifiers(columns.encode(name, MAX_TEXT_CHARACTERS))
     if (for_test := columns.locations.for_test) is None or across_files:
         return Attribute(names, codes)

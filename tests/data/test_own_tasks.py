@@ -312,14 +312,23 @@ def test_each_file_is_counted_under_its_own_name(read):
     assert test.endswith("test.csv: 48 of its 48 rows are used.")
 
 
-@pytest.mark.parametrize(("key", "column", "first"), [("pair", "case", 30), ("cluster", "author", 6)])
-def test_ids_that_the_pool_and_the_test_share_get_a_warning(read, key, column, first):
-    def warnings(cut):
-        return [note for note in read(tickets()[:cut], tickets()[cut:], **{key: column}).notes if "Warning" in note]
+@pytest.mark.parametrize(("key", "column"), [("pair", "case"), ("cluster", "author")])
+def test_pool_rows_that_share_an_id_with_the_test_are_left_out(read, key, column):
+    rows = tickets()
+    task = read(rows[:92], rows[92:], **{key: column})
+    assert (~task.origin.for_test).sum() == 90
+    assert f"pool rows with the {key} id of a test row: 2" in " ".join(task.notes)
+    assert len(read(rows[:90], rows[90:], **{key: column}).rows) == 300
+    with pytest.raises(UserError, match="give each its own ids"):
+        read(rows[:90], rows[90:].assign(**{column: rows[column].to_numpy()[:210]}), **{key: column})
 
-    (warning,) = warnings(91)
-    assert f"share 1 {key} id, such as '{first}'" in warning
-    assert warnings(90) == []
+
+def test_a_pair_id_that_means_none_makes_no_twins(read):
+    rows = tickets().astype({"case": str})
+    unpaired = rows.index.isin([0, 10, 20])  # One label, and three regions.
+    written, blank = (read(rows.assign(case=rows.case.mask(unpaired, none)), pair="case") for none in ("NA", ""))
+    assert len(set(written.column("set_id")[unpaired])) == 3
+    assert essence(written) == essence(blank)
 
 
 @pytest.mark.parametrize(
