@@ -11,12 +11,12 @@ from pathlib import Path
 from rebe_core.data.corpus import Corpus, csv_target, read_corpus
 from rebe_core.errors import UserError
 from rebe_core.fileio.atomic import write_csv
+from rebe_core.fileio.journal import Journal, open_journal
 from rebe_core.fileio.sources import Source
 from rebe_core.hashing import digest
 from rebe_core.progress import Progress
 from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, Sentence, clean_reply, rejection_reason
 from rebe_core.rewriting.endpoint import Endpoint
-from rebe_core.rewriting.journal import Journal, open_journal
 
 ORIGINAL = "original"
 
