@@ -120,6 +120,11 @@ class TunedModel:
         else:
             self._scorer = self._load(source, device)
 
+    @property
+    def server(self) -> Server | None:
+        """The server that scores the texts, or None if the model is in this process."""
+        return self._server
+
     def _load(self, checkpoint: Checkpoint, device: str) -> LocalScorer:
         card = self._card
         (warm_up,) = self._prompts({0: dict.fromkeys(card.prompt.text_columns, card.labels[0])})
