@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import rebe_core
-from rebe_core.cli.options import TrustRemoteCode
+from rebe_core.cli.options import Force, TrustRemoteCode, resumable
 
 
 def predict(
@@ -22,20 +22,12 @@ def predict(
     concurrency: Annotated[int | None, Option(metavar="N", help="Requests to it at a time.")] = None,
     device: Annotated[str, Option(metavar="auto|cpu|cuda")] = "auto",
     trust_remote_code: TrustRemoteCode = False,
+    force: Force = False,
 ) -> None:
-    """Classify a file's texts with a prompt or an adapter, and write its rows with their predictions."""
-    predictions = rebe_core.predict(
-        adapter,
-        file,
-        out,
-        text=text,
-        model=model,
-        device=device,
-        trust_remote_code=trust_remote_code,
-        endpoint=endpoint,
-        key_variable=key_variable,
-        concurrency=concurrency,
-    )
+    """Write a file's rows with the predictions of a prompt or an adapter. Run it again to resume."""
+    options = dict(locals())
+    with resumable():
+        predictions = rebe_core.predict(**options)
     blank = (
         f" ({predictions.count(None):,} had no text or got no label, and have no prediction)"
         if None in predictions

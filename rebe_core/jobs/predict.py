@@ -1,25 +1,38 @@
 """Classifying a table's texts with a prompt.json or an adapter."""
 
+import io
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rebe_core.debias.adapter import load_classifier
 from rebe_core.errors import UserError, first_line
-from rebe_core.fileio.atomic import check_writable, csv_bytes, parquet_bytes, write_bytes
-from rebe_core.fileio.opening import check_not_source, holds_lines, is_parquet, open_table
+from rebe_core.fileio.atomic import csv_bytes, parquet_bytes
+from rebe_core.fileio.journal import Journal, open_journal
+from rebe_core.fileio.opening import holds_lines, is_parquet, open_table
+from rebe_core.fileio.outputs import Output
 from rebe_core.fileio.sources import Source, is_path
 from rebe_core.fileio.table import Record
+from rebe_core.hashing import digest
 from rebe_core.progress import Progress
-from rebe_core.wording import listing
+from rebe_core.wording import counted, listing
+
+if TYPE_CHECKING:
+    from rebe_core.jobs.classifier import TunedModel
+    from rebe_core.servers.server import Server
 
 PREDICTION = "prediction"
+Texts = Mapping[int, Mapping[str, str]]
+"""By row number, the text of each column that the prompt reads."""
+Answers = dict[int, list[str | float | None]]
+"""By row number, the label and then each label's score. What the model did not give is None."""
 
 
 def predict(
@@ -34,14 +47,19 @@ def predict(
     endpoint: str | None = None,
     key_variable: str | None = None,
     concurrency: int | None = None,
+    force: bool = False,
     progress: bool = True,
 ) -> list[str | None]:
     """Return a prediction for each row of a table. With `out`, write the rows there with it and each label's score.
 
     `adapter` is a prompt.json or an adapter's folder. `text` names the column to classify, if it is not called 'text'.
     A row with no text has no prediction, nor has one for which a chat API shows no label.
+
+    Until `out` is written, the answers are saved beside it, and the same call resumes from them. Without `force`, a
+    file that was edited, or that this function did not write, is not replaced.
     """
-    card = load_classifier(adapter)[0]
+    output = None if out is None else Output(out, "predict", WRITERS, force=force, source=file)
+    card, _, offsets = load_classifier(adapter)
     added, fields = [PREDICTION, *(f"score_{label}" for label in card.labels)], card.prompt.text_columns
     if text and fields[1:]:
         raise UserError(f"{adapter} reads the columns {listing(fields)}. Give the table those names, and no --text.")
@@ -53,35 +71,66 @@ def predict(
         raise UserError(f"{table.where} has no text to classify.")
     names = list(dict.fromkeys(name for record in records for name in record))
     records = [dict.fromkeys(names) | record | dict.fromkeys(added) for record in records]
-    if out is not None:
+    if output:
         if taken := [name for name in names if name.casefold() in map(str.casefold, added)]:
             raise UserError(
                 f"{table.where} has a column '{taken[0]}' already, and the output needs that name. Rename it."
             )
-        write = _writer(target := Path(out).expanduser(), file, added)
+        write = _writer(output.path, file, added)
         write(records)  # What cannot be written is better found before the model has worked.
 
     from rebe_core.jobs.classifier import TunedModel
 
-    with Progress(progress) as bar:
+    with Progress(progress) as bar, ExitStack() as stack:
         bar.stage("Loading the model")
         server = {"endpoint": endpoint, "key_variable": key_variable, "concurrency": concurrency}
         tuned = TunedModel(adapter, model, device, trust_remote_code, server)
-        for row, (label, scores) in zip(wanted, tuned.classify(wanted), strict=True):
-            given = (None if math.isnan(score) else score for score in scores.values())
-            records[row - 1] |= dict(zip(added, [label or None, *given], strict=True))
-            bar.status(f"Classified {row:,} of {len(records):,} rows")
-    if out is not None:
-        write_bytes(target, write(records))
+        if output:
+            journal = stack.enter_context(open_journal(Path(f"{output.path}.progress"), temporary=True))
+        else:
+            journal = Journal(io.BytesIO())
+        author = digest(card.model_dump(mode="json"), offsets.tolist(), _served_model(tuned.server, journal))
+        for row, answer in _classify(tuned, wanted, author, journal, bar).items():
+            records[row - 1] |= dict(zip(added, answer, strict=True))
+        if output:
+            output.write(write(records))
     return [record[PREDICTION] for record in records]
 
 
+def _served_model(server: "Server | None", journal: Journal) -> list[str]:
+    """Return what tells a server's model from any other. A loaded model has been checked against the prompt's own."""
+    if server is None:
+        return []
+    if not server.record.fingerprint:
+        return [server.revision, server.record.endpoint]
+    # Rounding moves a fingerprint from one probe to the next, so the first that was saved stands for those like it.
+    saved = journal.replies["fingerprint"]
+    if not any(server.record.matches(json.loads(fingerprint)) for fingerprint in saved):
+        journal.add("fingerprint", json.dumps(server.record.fingerprint))
+    return [server.revision, next(one for one in saved if server.record.matches(json.loads(one)))]
+
+
+def _classify(tuned: "TunedModel", texts: Texts, author: str, journal: Journal, bar: Progress) -> Answers:
+    """Return each row's answer, asking once for each text that the journal lacks of this `author`."""
+    keys = {row: digest(author, text) for row, text in texts.items()}
+    answers = {key: json.loads(reply) for key in keys.values() for reply in journal.replies[key]}
+    first_rows: dict[str, int] = {}
+    for row, key in keys.items():
+        first_rows.setdefault(key, row)
+    missing = {row: texts[row] for key, row in first_rows.items() if key not in answers}
+    if answers:
+        bar.say(f"Resuming with {counted(len(answers), 'saved answer')}")
+    for row, (label, scores) in zip(missing, tuned.classify(missing), strict=True):
+        answers[keys[row]] = [label or None, *(None if math.isnan(score) else score for score in scores.values())]
+        if label:  # The lack of one may be the server's fault, so a rerun asks again.
+            journal.add(keys[row], json.dumps(answers[keys[row]]))
+        bar.status(f"Classified {len(answers):,} of {len(first_rows):,} texts")
+    return {row: answers[key] for row, key in keys.items()}
+
+
 def _writer(target: Path, source: Source, added: Sequence[str]) -> Callable[[Sequence[Record]], bytes]:
-    """Return the function that gives the bytes of `target`. Raise UserError if it cannot be written."""
-    if (write := WRITERS.get(target.suffix.lower())) is None:
-        raise UserError(f"The name of the output must end in {', '.join(WRITERS)}, which '{target}' does not.")
-    check_not_source(target, source)
-    check_writable(target)
+    """Return the function that gives the bytes of `target`."""
+    write = WRITERS[target.suffix.lower()]
     if write is _parquet and is_path(source) and is_parquet(path := Path(source).expanduser()):
         return partial(_parquet_beside, path, added)
     return write
