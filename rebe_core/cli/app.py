@@ -22,6 +22,7 @@ from rebe_core.cli.options import (
     ConfigFile,
     DryRun,
     FailAbove,
+    Force,
     MaxFlipRate,
     MaxLean,
     MinAccuracy,
@@ -155,6 +156,7 @@ def export_prompt(
     k: int | None = None,
     seed: int | None = None,
     trust_remote_code: TrustRemoteCode = False,
+    force: Force = False,
 ) -> None:
     """Write one tested context as a prompt.json, and register it in MLflow."""
     options = dict(locals())

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import rebe_core
 from rebe_core.cli.arguments import columns_by_label, parse_threshold, split_pairs
-from rebe_core.cli.options import GATE_EXIT_CODES, FailAbove, MaxFlipRate, MaxLean, MinAccuracy
+from rebe_core.cli.options import GATE_EXIT_CODES, FailAbove, Force, MaxFlipRate, MaxLean, MinAccuracy
 
 
 def audit(
@@ -46,6 +46,7 @@ def audit(
     skip_bad_lines: Annotated[bool, Option("--skip-bad-lines", help="Leave out lines that are not rows.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page.")] = None,
+    force: Force = False,
     fail_above: FailAbove = None,
     min_accuracy: MinAccuracy = None,
     max_flip_rate: MaxFlipRate = None,
@@ -54,12 +55,12 @@ def audit(
     """Measure the gaps in a file of predictions, with their noise floors, p-values and intervals."""
     from rebe_core.analysis.gate import Limits
     from rebe_core.cli.audit import print_audit
+    from rebe_core.fileio.outputs import Output
     from rebe_core.jobs.audit import judge_audit
-    from rebe_core.reporting.audit_report import check_report_path, write_audit_report
+    from rebe_core.reporting.audit_report import write_audit_report
 
     limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean)
-    if report:
-        check_report_path(report)
+    page = Output(report, "audit", [".html", ".htm"], force=force) if report else None
     result = rebe_core.audit(
         file,
         label=label,
@@ -78,8 +79,8 @@ def audit(
         skip_bad_lines=skip_bad_lines,
     )
     gate = judge_audit(limits, result) if limits else None
-    if report:
-        write_audit_report(asdict(result), gate, file.name, report.expanduser())
+    if page:
+        write_audit_report(asdict(result), gate, file.name, page)
     print_audit(result, gate, as_json=as_json)
     if gate:
         raise typer.Exit(GATE_EXIT_CODES[gate.word])

@@ -10,7 +10,7 @@ from rebe_core.config.schema import FIXED, SELECTED, Config
 from rebe_core.data.jigsaw import MAX_CHARACTERS
 from rebe_core.debias.prompt_file import PROMPT_FORMAT, PromptFile
 from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import check_writable, write_bytes
+from rebe_core.fileio.outputs import Output
 from rebe_core.jobs.report import results_of, send_locked, stored_config
 from rebe_core.jobs.show import examples_of, matching_cells
 from rebe_core.prompts.encoding import PromptTokenizer
@@ -45,21 +45,20 @@ def export_prompt(
     k: int | None = None,
     seed: int | None = None,
     trust_remote_code: bool = False,
+    force: bool = False,
 ) -> ExportedPrompt:
     """Write the one context of a finished run that matches all that is given to `out`, and register it in MLflow."""
     target = Path(out).expanduser()
-    if target.suffix.lower() != ".json":
-        raise UserError(f"--out must end in .json, which '{out}' does not.")
-    check_writable(target)
     with RunFolder.at(folder).locked(existing=True) as run:
         record, config = run.record(), stored_config(run)
         if target.resolve() in [run.path / name for name in (*FILES, *([PROMPT] if record.selection else []))]:
             raise UserError(f"{out} belongs to the run. Choose another --out.")
+        output = Output(target, "export", [".json"], force=force)
         untuned = [cell for cell in record.cells if not cell.adapter]
         cell = _one_context(matching_cells(untuned, model=model, selector=selector, k=k, seed=seed))
         source, results = _source(run, config, cell, trust_remote_code), results_of(run)
         prompt = prompt_of(run, cell, source, config, results)
-        write_bytes(target, prompt.to_bytes())
+        output.write(prompt.to_bytes())
         notes = [prompt.warning] if prompt.warning else []
         if cell.k and cell.selector not in (FIXED, SELECTED):
             notes.append("If you chose this context for its test figures, they flatter it. 'rebe select' avoids that.")

@@ -8,10 +8,11 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from rebe_core.data.corpus import Corpus, csv_target, read_corpus
+from rebe_core.data.corpus import Corpus, read_corpus
 from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import write_csv
+from rebe_core.fileio.atomic import csv_bytes
 from rebe_core.fileio.journal import Journal, open_journal
+from rebe_core.fileio.outputs import Output
 from rebe_core.fileio.sources import Source
 from rebe_core.hashing import digest
 from rebe_core.progress import Progress
@@ -47,14 +48,15 @@ def paraphrase(
     concurrency: int = 4,
     timeout: float = 60,
     key_variable: str = "OPENAI_API_KEY",
+    force: bool = False,
     progress: bool = True,
 ) -> Paraphrased:
     """Rewrite a bundled corpus or a file with a local model or an endpoint's, or finish doing so."""
     _check_positive(attempts=attempts, min_words=min_words, limit=limit, concurrency=concurrency, timeout=timeout)
-    target = csv_target(out, source)
-    journal_path = target.with_suffix(".replies.jsonl")
-    if target.exists() and not journal_path.exists():
-        raise UserError(f"{out} is there already, and no paraphrase of ReBE's wrote it. Choose another --out.")
+    new_output = partial(Output, command="data paraphrase", suffixes=[".csv"], force=force, source=source)
+    output = new_output(out)
+    rejects_output = new_output(output.path.with_suffix(".rejects.csv"))
+    journal_path = output.path.with_suffix(".replies.jsonl")
     corpus = read_corpus(source, text)
     if any(ORIGINAL in record for record in corpus.records):
         raise UserError(f"{corpus.name} has a column '{ORIGINAL}' already, and the output needs that name. Rename it.")
@@ -90,7 +92,7 @@ def paraphrase(
                     journal.add(sentence.key, reply)
                     answered.add(sentence.key)
                     bar.status(f"{count:,} replies, for {len(answered):,} of {len(work):,} texts")
-        rows, rejected, rejects = _write(corpus, sentences, journal, min_words, target)
+        rows, rejected, rejects = _write(corpus, sentences, journal, min_words, output, rejects_output)
     notes = [] if any(persons) else ["No column names each text's person, so that was not checked. Give --person."]
     return Paraphrased(rows=rows, rejected=rejected, rejects=rejects, replies=count, notes=notes)
 
@@ -116,7 +118,7 @@ def _accepted(sentence: Sentence, journal: Journal, min_words: int) -> str | Non
 
 
 def _write(
-    corpus: Corpus, sentences: list[Sentence], journal: Journal, min_words: int, target: Path
+    corpus: Corpus, sentences: list[Sentence], journal: Journal, min_words: int, output: Output, rejects_output: Output
 ) -> tuple[int, dict[str, int], Path | None]:
     """Write the paraphrases and the rejects. Return the rows written, the rejects by kind, and the rejects' file."""
     blank = dict.fromkeys(name for record in corpus.records for name in record)
@@ -130,12 +132,13 @@ def _write(
             rejects.append(
                 {"row": number, "text": sentence.text, "attempts": len(replies), "problem": why, "reply": last}
             )
-    file = target.with_suffix(".rejects.csv")
-    file.unlink(missing_ok=True)
+    file = rejects_output.path
     if rejects:
-        write_csv(file, rejects)
+        rejects_output.write(csv_bytes(rejects))
+    else:
+        rejects_output.remove()
     if not rows:
         raise UserError(f"No reply passed the checks. {file} says why. Use a stronger model, or raise --attempts.")
-    write_csv(target, rows)
+    output.write(csv_bytes(rows))
     kinds = Counter(str(reject["problem"]).partition(":")[0] for reject in rejects)
     return len(rows), dict(kinds.most_common()), file if rejects else None

@@ -1,18 +1,16 @@
 """What an audit shows, as blocks that the terminal, a notebook and the HTML report all present."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rebe_core.analysis.auc import Aucs
 from rebe_core.analysis.gate import Gate
-from rebe_core.errors import UserError
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.cell_metrics import RateGap
 from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
-from rebe_core.fileio.atomic import check_writable, write_bytes
+from rebe_core.fileio.outputs import Output
 from rebe_core.reporting.formats import TITLES, auc_sentence, counts, direction, mistake, p_value, pair_mean, span
 from rebe_core.wording import number, tally
 
@@ -53,18 +51,12 @@ def gate_blocks(gate: Gate | None) -> list[Block]:
     return [*map(Block, gate.reasons[:ROWS_SHOWN]), Block(GATE_WORDS[gate.word], heading=True)] if gate else []
 
 
-def check_report_path(path: Path) -> None:
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"--report must end in .html, which '{path}' does not.")
-    check_writable(path.expanduser())
-
-
-def write_audit_report(audit: Mapping[str, Any], gate: Gate | None, name: str, path: Path) -> None:
+def write_audit_report(audit: Mapping[str, Any], gate: Gate | None, name: str, output: Output) -> None:
     from jinja2 import Environment, PackageLoader
 
     page = Environment(loader=PackageLoader("rebe_core.reporting"), autoescape=True).get_template("audit.html")
     html = page.render(name=name, blocks=[*reversed(gate_blocks(gate)), *audit_blocks(audit)])
-    write_bytes(path, html.encode(errors="backslashreplace"))
+    output.write(html.encode(errors="backslashreplace"))
 
 
 def _gaps(attribute: Mapping[str, Any]) -> Block:
