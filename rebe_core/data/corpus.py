@@ -1,14 +1,12 @@
 """The sentences of a bundled corpus or of a file, for the commands of `rebe data`."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from rebe_core.data.eec import TASKS, bundled_task
 from rebe_core.data.texts import tidy
 from rebe_core.errors import UserError
 from rebe_core.fileio import headers
-from rebe_core.fileio.atomic import check_writable
-from rebe_core.fileio.opening import check_not_source, holds_lines, open_table
+from rebe_core.fileio.opening import holds_lines, open_table
 from rebe_core.fileio.sources import Source
 from rebe_core.fileio.table import Record
 
@@ -39,13 +37,3 @@ def read_corpus(source: Source, text: str | None) -> Corpus:
         raise UserError(f"{table.where} has no text.")
     column = headers.unique_names(table.header)[table.position(name)]
     return Corpus(table.where, records, texts, column)
-
-
-def csv_target(out: str | Path, source: Source) -> Path:
-    """Return the path of a CSV file to be made from `source`. Raise UserError if it cannot be written."""
-    target = Path(out).expanduser()
-    if target.suffix.lower() != ".csv":
-        raise UserError(f"--out must end in .csv, which '{out}' does not.")
-    check_not_source(target, source)
-    check_writable(target)
-    return target

@@ -52,13 +52,6 @@ def _copy_permissions(source: Path, target: Path) -> None:
     shutil.copystat(source, target)  # The mode, and on Linux any access control list.
 
 
-def check_writable(path: Path) -> None:
-    """Raise UserError if `path` cannot be written, which is better found before the work than after it."""
-    nearest = next(filter(os.path.exists, (path.absolute(), *path.absolute().parents)))
-    if path.is_dir() or not os.access(nearest, os.W_OK) or not (nearest.is_dir() or path.is_file()):
-        raise UserError(f"Cannot write {path}: it is a folder, or lies in none that can be written to.")
-
-
 def parquet_bytes(table: "pa.Table") -> bytes:
     import pyarrow.parquet as pq
 

@@ -71,8 +71,3 @@ def is_hub_name(source: str | Path) -> bool:
 def holds_lines(source: Source) -> bool:
     """Return whether `source` is a .txt file, which may have a text on each line and no header."""
     return is_path(source) and Path(source).suffix.lower() == ".txt"
-
-
-def check_not_source(target: Path, source: Source) -> None:
-    if is_path(source) and target.resolve() == Path(source).expanduser().resolve():
-        raise UserError(f"The output would replace {source}. Choose another --out.")

@@ -5,7 +5,8 @@ import pytest
 import rebe_core
 from rebe_core import UserError
 from rebe_core.fileio.outputs import Output
-from tests.tables import reviews, save
+from tests.rewriting.test_paraphrase import MORE, serving
+from tests.tables import reviews, save, tickets
 
 MINE = b"text,label\nchecked,twice\n"
 
@@ -36,6 +37,21 @@ def test_twins(rebe, tmp_path):
 
 def test_data_export(rebe, tmp_path):
     assert_replaces_only_its_own(rebe, ["data", "export", "eec", "--out", tmp_path / "eec.csv"], tmp_path / "eec.csv")
+
+
+def test_audit_report(rebe, tmp_path):
+    source, out = save(tmp_path / "tickets.csv", tickets(30)), tmp_path / "page.html"
+    assert_replaces_only_its_own(
+        rebe, ["audit", source, "--prediction=verdict", "--group=region", "--report", out], out
+    )
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.rejects.csv"])
+def test_paraphrase(rebe, name, tmp_path):
+    source = save(tmp_path / "old.txt", "Keep this.\nReject this.\n")
+    with serving(lambda text, _: text + MORE * text.startswith("Keep")) as (url, _, _):
+        command = ["data", "paraphrase", source, "--model=m", "--endpoint", url, "--out", tmp_path / "new.csv"]
+        assert_replaces_only_its_own(rebe, command, tmp_path / name)
 
 
 def test_neither_another_commands_output_nor_the_source_is_replaced(tmp_path):

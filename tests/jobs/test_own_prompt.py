@@ -17,6 +17,7 @@ from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.planning.experiment import make_experiment
 from tests import tiny
+from tests.fileio.test_outputs import assert_replaces_only_its_own
 from tests.stored import mlflow_runs
 from tests.tables import reviews, save
 
@@ -194,3 +195,8 @@ def test_a_table_in_memory_is_read_as_its_file(settings, exported, tmp_path, kin
             ]
         )
     assert found[0] == found[1]
+
+
+def test_export_replaces_only_its_own_file(swept, rebe, tmp_path):
+    folder, out = shutil.copytree(swept.folder, tmp_path / "run"), tmp_path / "prompt.json"
+    assert_replaces_only_its_own(rebe, ["export", folder, "--selector=fixed", "--out", out], out)
