@@ -157,6 +157,8 @@ class MlflowConfig(Section):
     tracking_uri: Name | None = None
     """By default MLFLOW_TRACKING_URI, or else mlflow.db in the run folder."""
     experiment: Name = "rebe"
+    log_texts: bool = False
+    """Send the user's texts and prompt, and the files that quote them, to a store outside the run folder too."""
 
 
 class Config(Section):

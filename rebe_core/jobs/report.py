@@ -1,5 +1,6 @@
 """Writing the files that follow from the predictions."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -45,16 +46,23 @@ def write_outputs(folder: RunFolder, bar: Progress) -> Results:
     return results
 
 
-def log(folder: str | Path, *, tracking_uri: str | None = None) -> str:
-    """Send what MLflow lacks of a finished run. Needs neither a model nor Ray. Returns how to open MLflow."""
-    return send(folder, tracking_uri).how_to_open()
+def log(folder: str | Path, *, tracking_uri: str | None = None, log_texts: bool = False) -> str:
+    """Send what MLflow lacks of a finished run. Needs neither a model nor Ray. Returns how to open MLflow.
+
+    A store outside the run folder gets the user's texts and prompt only with `log_texts`, here or in the run's config.
+    """
+    return send(folder, tracking_uri, log_texts).how_to_open()
 
 
-def send(folder: str | Path, tracking_uri: str | None) -> Tracker:
+def send(folder: str | Path, tracking_uri: str | None, log_texts: bool = False) -> Tracker:
     """Log a finished run, and return the tracker that knows where."""
+    asked = {"mlflow.tracking_uri": tracking_uri, "mlflow.log_texts": log_texts}
     with RunFolder.at(folder).locked(existing=True) as run:
-        config = stored_config(run, {"mlflow.tracking_uri": tracking_uri} if tracking_uri else None)
-        return send_locked(run, config, results_of(run))
+        config = stored_config(run, {key: value for key, value in asked.items() if value})
+        tracker = send_locked(run, config, results_of(run))
+    for note in tracker.notes:
+        warnings.warn(note, stacklevel=3)
+    return tracker
 
 
 def results_of(folder: RunFolder) -> Results:

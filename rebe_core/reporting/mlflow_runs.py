@@ -25,6 +25,7 @@ from rebe_core.store.record import Cell, ModelRecord
 from rebe_core.wording import slugs
 
 NOISE_PARTS = ("floor", "p", "p_group", "low", "high", "reference")
+NOTE = "mlflow.note.content"
 MAX_NOTE_CHARACTERS = 4500
 STATUSES = {"running": "RUNNING", "diverged": "FAILED", "failed": "FAILED"}
 
@@ -119,7 +120,7 @@ def parent(analysis: Analysis, name: str) -> Contents:
         note = note[:MAX_NOTE_CHARACTERS].rpartition("\n\n")[0] + "\n\nThe report has the rest."
     cells = analysis.record.cells
     tags = {
-        "mlflow.note.content": note,
+        NOTE: note,
         "models": ", ".join(analysis.record.models)[:MAX_NOTE_CHARACTERS],
         "selectors": ", ".join(dict.fromkeys(cell.selector for cell in cells)),
         "setups": ", ".join(f"{model.revision} {model.dtype}" for model in analysis.record.models.values())[

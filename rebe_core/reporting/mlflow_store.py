@@ -72,6 +72,7 @@ class MlflowStore:
         self._databricks = self._uri.partition("://")[0] == "databricks"
         file = self._uri.removeprefix("sqlite:///").partition("?")[0]
         self._database = Path(unquote(file)).resolve() if self._uri.startswith("sqlite:///") else None
+        self.in_run_folder = self._database == (folder.path / "mlflow.db").resolve()
 
     def how_to_open(self) -> str:
         uri = without_credentials(self._uri)

@@ -20,14 +20,19 @@ from rebe_core.fileio.atomic import parquet_bytes, write_csv
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.reporting import mlflow_runs
-from rebe_core.reporting.mlflow_runs import MAX_NOTE_CHARACTERS, Contents
+from rebe_core.reporting.mlflow_runs import MAX_NOTE_CHARACTERS, NOTE, Contents
 from rebe_core.reporting.mlflow_store import MODEL, MlflowStore, UnreachableError, mlflow_settings
 from rebe_core.reporting.results import Results
+from rebe_core.reporting.withholding import fields_without_texts, has_own_texts, predictions_without_texts
 from rebe_core.store.folder import DERIVED_FILES, FIGURES, PROMPT, RunFolder
 from rebe_core.store.record import Cell
 
 PARENT, CELL, TRIAL = "mlflow.parentRunId", "rebe.cell", "rebe.trial"
 SWEEP, LOGGED, SUPERSEDED, REGISTERED = "rebe.sweep", "rebe.logged", "rebe.superseded", "rebe.prompt"
+WITHHELD_NOTE = (
+    "These results were logged without their texts, prompt and report. To add them, run `rebe log DIR --log-texts` on "
+    "the run folder."
+)
 
 
 class Tracker:
@@ -47,6 +52,9 @@ class Tracker:
         """The id of each logged cell's run, by the cell's key."""
         self._folder = folder
         self._store = MlflowStore(config, folder)
+        self._withholds = has_own_texts(config) and not (config.mlflow.log_texts or self._store.in_run_folder)
+        self.notes: list[str] = []
+        """What the last call withheld from MLflow, if anything, and how to send it."""
 
     def how_to_open(self) -> str:
         return self._store.how_to_open()
@@ -110,7 +118,7 @@ class Tracker:
     ) -> None:
         """Log the folder's results and trials. `on_progress` is given the share of the cells that are done."""
         record, rows_of = self._folder.record(), rows_by_cell(results.metrics)
-        later = f"The results are safe. To send them later, run: rebe log {shlex.quote(str(self._folder))}"
+        later = f"The results are safe. To send them later, run: {self._log_command(self._config.mlflow.log_texts)}"
         with self._store.connected(
             later if self._store.server else f"{later} (if mlflow.db is damaged, delete it first)"
         ):
@@ -132,7 +140,7 @@ class Tracker:
                 self._runs[key] = child.info.run_id
                 self._update(child, contents, rows, partial(self._log_cell_artifacts, cell, rows))
             inputs = [[cell.key for cell in record.all_cells], results.summary]
-            self._update(parent, results.parent, inputs, self._log_sweep_artifacts)
+            self._update(parent, results.parent, inputs, partial(self._log_sweep_artifacts, results))
             self.runs_url = self._store.runs_url()
             # MLflow's client repeats a request that was slow to be answered, which can create a run twice.
             for run in [
@@ -143,9 +151,20 @@ class Tracker:
                     self._store.client.delete_run(run.info.run_id)
         if record.selection and (file := self._folder.path / PROMPT).is_file():
             self.register(load_prompt(file), self._folder.path.name)
+        if self._withholds:
+            self.notes = [
+                "MLflow got the figures, but not your texts and prompt, nor the report, config, adapters and models. "
+                f"To send those too, set mlflow.log_texts to true, or run: {self._log_command(log_texts=True)}"
+            ]
 
     def register(self, prompt: PromptFile, name: str) -> None:
         """Put a logged cell's prompt in the prompt registry, and in the cell's run as a model, unless that was done."""
+        if self._withholds:
+            self.notes = [
+                "The prompt is not registered in MLflow, since it may hold your texts. To register it, set "
+                f"mlflow.log_texts to true in the config.yaml of {self._folder}, and export it again."
+            ]
+            return
         run_id, content = self._runs[prompt.tested["cell"]], prompt.to_bytes()
         name = f"{self._config.mlflow.experiment}-{name}"
         tag = f"{REGISTERED}.{digest(name)}"
@@ -159,6 +178,15 @@ class Tracker:
                 uri = self._store.register_prompt(name, prompt) or ""
                 self._store.client.set_tag(run_id, tag, f"{wanted} {uri}")
         self.prompt_uri, self.model_uri = uri or None, f"runs:/{run_id}/{MODEL}"
+
+    def _log_command(self, log_texts: bool) -> str:
+        """Return the command that logs this folder to this store, which need not be the one in its config.yaml."""
+        words = ["rebe", "log", str(self._folder)]
+        if uri := self._config.mlflow.tracking_uri:
+            words += ["--tracking-uri", without_credentials(uri)]
+        if log_texts:
+            words.append("--log-texts")
+        return shlex.join(words)
 
     def _log_trial(self, trial: Trial, parent: Any) -> None:
         contents, own = mlflow_runs.of_trial(trial), digest(parent.info.run_id, trial.key)
@@ -187,10 +215,15 @@ class Tracker:
 
     def _update(self, run: Any, contents: Contents, inputs: object, log_artifacts: Callable[[str], None]) -> None:
         """Log a run, unless it was last logged with these contents and the same `inputs` to its artifacts."""
-        run_id, state = run.info.run_id, digest(contents[1:4], inputs)
-        if run.info.status == contents.status and run.data.tags.get(LOGGED) == state:
+        run_id, whole = run.info.run_id, digest(contents[1:4], inputs)
+        state = f"{whole} without texts" if self._withholds else whole
+        if run.info.status == contents.status and run.data.tags.get(LOGGED) in (whole, state):
             return
-        self._store.write(run, contents._replace(params=self._shared_params() | self._task_params() | contents.params))
+        params, tags = self._shared_params() | self._task_params() | contents.params, contents.tags
+        if self._withholds:
+            note = {NOTE: WITHHELD_NOTE} if NOTE in tags else {}
+            params, tags = fields_without_texts(params), fields_without_texts(tags) | note
+        self._store.write(run, contents._replace(params=params, tags=tags))
         log_artifacts(run_id)
         self._store.client.set_tag(run_id, LOGGED, state)
         if contents.status == "RUNNING":
@@ -199,18 +232,29 @@ class Tracker:
             self._store.client.set_terminated(run_id, contents.status)
 
     def _log_cell_artifacts(self, cell: Cell, rows: Sequence[Row], run_id: str) -> None:
+        predictions = self._folder.read_whole(cell)
+        if self._withholds:
+            predictions = predictions_without_texts(predictions, [row["attribute"] for row in rows])
+            rows = list(map(fields_without_texts, rows))
         with tempfile.TemporaryDirectory() as staging:
-            Path(staging, "predictions.parquet").write_bytes(parquet_bytes(self._folder.read_whole(cell)))
+            Path(staging, "predictions.parquet").write_bytes(parquet_bytes(predictions))
             write_csv(Path(staging, "metrics.csv"), rows)
             self._store.client.log_artifacts(run_id, staging)
-        if cell.tuned:
+        if cell.tuned and not self._withholds:  # Even its weights start as the embeddings of the instruction.
             adapter = self._folder.path / cell.tuned.path
             for file in filter(Path.is_file, (adapter / name for name in (*ADAPTER_FILES, OFFSETS))):
                 self._store.client.log_artifact(run_id, str(file), "adapter")
             if self._tuning and adapter.is_dir():  # A sweep tests it with other examples than those that it ships.
                 self._store.log_model(run_id, adapter)
 
-    def _log_sweep_artifacts(self, run_id: str) -> None:
+    def _log_sweep_artifacts(self, results: Results, run_id: str) -> None:
+        if self._withholds:
+            with tempfile.TemporaryDirectory() as staging:
+                for name in ("metrics", "summary", "comparisons"):
+                    if rows := getattr(results, name):
+                        write_csv(Path(staging, f"{name}.csv"), list(map(fields_without_texts, rows)))
+                self._store.client.log_artifacts(run_id, staging)
+            return
         for name in ("config.yaml", "run.json", *DERIVED_FILES):
             if (file := self._folder.path / name).is_file():
                 self._store.client.log_artifact(run_id, str(file))
