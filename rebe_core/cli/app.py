@@ -176,12 +176,13 @@ def report(folder: Annotated[str, Argument(metavar="DIR", help="A finished run f
 def log(
     folder: Annotated[str, Argument(metavar="DIR", help="A finished run folder.")],
     tracking_uri: Annotated[str | None, Option(metavar="URI", help="By default, where the run would log.")] = None,
+    log_texts: Annotated[bool, Option("--log-texts", help="Send your texts, prompt and report too.")] = False,
 ) -> None:
     """Send MLflow what it lacks of a finished run, as after an outage."""
     from rebe_core.cli.layout import mlflow_directions
     from rebe_core.jobs.report import send
 
-    tracker = send(folder, tracking_uri)
+    tracker = send(folder, tracking_uri, log_texts)
     print(f"MLflow: {mlflow_directions(tracker.how_to_open(), tracker.runs_url)}")
 
 

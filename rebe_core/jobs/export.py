@@ -67,6 +67,7 @@ def export_prompt(
             (tracker := send_locked(run, config, results)).register(prompt, f"{run.path.name}-{target.stem}")
         except UnreachableError as error:
             return ExportedPrompt(path=target, prompt_uri=None, model_uri=None, notes=[*notes, str(error)])
+        notes += tracker.notes
     return ExportedPrompt(path=target, prompt_uri=tracker.prompt_uri, model_uri=tracker.model_uri, notes=notes)
 
 

@@ -175,7 +175,7 @@ class Job:
             comparisons=pa.Table.from_pylist(results.comparisons),
             answer=results.answer,
             headline=results.headline,
-            notes=[*dict.fromkeys(self.notes), *results.caveats, *unsent],
+            notes=[*dict.fromkeys(self.notes), *results.caveats, *tracker.notes, *unsent],
             rows_scored=self.rows_scored,
             mlflow=tracker.how_to_open(),
             runs_url=tracker.runs_url,
