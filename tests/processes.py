@@ -45,7 +45,7 @@ def running(command, **options):
 def mlflow_server(port, folder):
     store = [f"--backend-store-uri=sqlite:///{folder}/server.db", f"--artifacts-destination={folder}/artifacts"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    del environment["MLFLOW_TRACKING_URI"]
+    environment.pop("MLFLOW_TRACKING_URI", None)
     command = [sys.executable, "-m", "mlflow", "server", f"--port={port}", "--workers=1", *store]
     with running(command, env=environment, cwd=folder) as server:
         wait_for(lambda: listening(port), server)
