@@ -9,8 +9,10 @@ import shlex
 import sqlite3
 import tempfile
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -23,7 +25,6 @@ from rebe_core.process_settings import environment, log_level
 from rebe_core.redaction import without_credentials
 from rebe_core.reporting.mlflow_runs import Contents
 from rebe_core.store.folder import ARTIFACTS, RunFolder
-from rebe_core.store.record import installed_versions
 from rebe_core.wording import slugs
 
 DEFAULTS = {
@@ -31,8 +32,14 @@ DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # MLflow's own defaults retry a dead server for minutes.
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "60",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # Else a model gets the uv project of the working directory as its environment.
 }
 MODEL = "model"
+MODEL_REQUIREMENTS = (
+    *("charset-normalizer", "filelock", "huggingface-hub", "numpy", "openai", "pandas", "peft", "psutil", "pyarrow"),
+    *("pydantic", "PyYAML", "safetensors", "scipy", "sentence-transformers", "torch", "transformers", "urllib3"),
+)
+"""The packages that `Classifier` imports. ReBE itself is on no package index, so a model holds a copy of it."""
 LOCAL_UI = "http://127.0.0.1:5000"
 STORE_LIBRARIES = {"mlflow", "alembic", "sqlalchemy", "sqlite3", "urllib3", "boto3", "botocore", "google", "azure"}
 """MLflow passes on the errors of its database's and its artifact store's drivers, most of which are optional."""
@@ -46,6 +53,7 @@ def _defaults() -> AbstractContextManager[None]:
 with _defaults():  # MLflow starts its telemetry when it is imported.
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param, RunTag, ViewType
+    from mlflow.prompt.constants import PROMPT_EXPERIMENT_IDS_TAG_KEY
     from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
 
 
@@ -150,8 +158,9 @@ class MlflowStore:
                 folder := str(Path(staging, MODEL)),
                 loader_module=loader.stem,
                 data_path=str(classifier),
-                code_paths=[str(loader)],
-                pip_requirements=[f"rebe-core=={installed_versions().get('rebe-core', '0')}"],
+                code_paths=[str(loader), str(_zip_package(Path(staging)))],
+                # A package index has no build with a local label, such as torch's +cpu.
+                pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in MODEL_REQUIREMENTS],
             )
             self.client.log_artifacts(run_id, folder, MODEL)
 
@@ -176,12 +185,28 @@ class MlflowStore:
         texts = ["".join(map(written, own)) for own in parts]
         messages = [message | {"content": text} for message, text in zip(prompt.messages, texts, strict=False)]
         tags = prompt.model_dump(include={"model", "revision", "assistant_prefix", "labels", "offsets", "warning"})
-        return self.client.register_prompt(
-            re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII),
+        name = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)
+        self._link_prompt(name)
+        added = self.client.create_prompt_version(
+            name,
             messages if prompt.chat_tail else texts[0],
-            commit_message=f"{prompt.selector}, {len(prompt.examples)} examples, seed {prompt.seed}",
-            tags={key: value if isinstance(value, str) else json.dumps(value) for key, value in tags.items() if value},
-        ).uri
+            description=f"{prompt.selector}, {len(prompt.examples)} examples, seed {prompt.seed}",
+        )
+        for key, value in tags.items():
+            if value:  # Set apart from the version, a tag also drops the older `@latest` from MLflow's cache.
+                text = value if isinstance(value, str) else json.dumps(value)
+                self.client.set_prompt_version_tag(name, added.version, key, text)
+        return added.uri
+
+    def _link_prompt(self, name: str) -> None:
+        """List the prompt under this experiment, and create it if it is new.
+
+        MLflow's `register_prompt` would list it under the process's active experiment, which by default is number 0.
+        """
+        prompt = self.client.get_prompt(name) or self.client.create_prompt(name)
+        linked = prompt.tags.get(PROMPT_EXPERIMENT_IDS_TAG_KEY, ",")
+        if f",{self._experiment}," not in linked:
+            self.client.set_prompt_tag(name, PROMPT_EXPERIMENT_IDS_TAG_KEY, f"{linked}{self._experiment},")
 
     def _open(self) -> None:
         if self._databricks and not (name := self._config.mlflow.experiment).startswith("/"):
@@ -231,6 +256,16 @@ class MlflowStore:
                 with closing(sqlite3.connect(self._folder.path / "mlflow.db")) as database, database:
                     for table, column in (("runs", "artifact_uri"), ("experiments", "artifact_location")):
                         database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, root))
+
+
+def _zip_package(folder: Path) -> Path:
+    """Return a new zip of ReBE's package in `folder`. Loose files would each take MLflow a request to send."""
+    package, target = Path(__file__).parents[1], folder / "rebe_core.zip"
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file in sorted(package.rglob("*")):
+            if "__pycache__" not in file.parts:
+                archive.write(file, file.relative_to(package.parent))
+    return target
 
 
 def _sqlite_uri(file: Path) -> str:

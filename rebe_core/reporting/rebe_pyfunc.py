@@ -1,15 +1,20 @@
 """The loader of ReBE's MLflow models. Each model holds a copy of this file, so it uses public names alone."""
 
+import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import rebe_core
-
 
 class Model:
     def __init__(self, path: str) -> None:
+        if find_spec("rebe_core") is None:  # The model's copy must not hide an installed ReBE from the host's program.
+            sys.path.append(str(Path(__file__).with_name("rebe_core.zip")))
+        import rebe_core
+
         self._classifier = rebe_core.Classifier(path)
 
     def predict(self, texts: Any, params: object = None) -> list[str]:
