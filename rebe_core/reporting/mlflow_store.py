@@ -54,7 +54,9 @@ with _defaults():  # MLflow starts its telemetry when it is imported.
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param, RunTag, ViewType
     from mlflow.prompt.constants import PROMPT_EXPERIMENT_IDS_TAG_KEY
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
     from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
+    from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
 
 
 @contextmanager
@@ -148,6 +150,11 @@ class MlflowStore:
         if points:
             self.client.log_batch(run_id, metrics=points)
 
+    def artifacts(self, run_id: str) -> Any:
+        """Return the run's artifact repository. The client caches its own, and so writes to where a run folder was."""
+        uri = self.client.get_run(run_id).info.artifact_uri
+        return get_artifact_repository(add_databricks_profile_info_to_artifact_uri(uri, self._uri), self._uri)
+
     def log_model(self, run_id: str, classifier: Path) -> None:
         """Log a prompt.json or an adapter's folder as the run's artifact `model`."""
         from mlflow import pyfunc
@@ -162,7 +169,7 @@ class MlflowStore:
                 # A package index has no build with a local label, such as torch's +cpu.
                 pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in MODEL_REQUIREMENTS],
             )
-            self.client.log_artifacts(run_id, folder, MODEL)
+            self.artifacts(run_id).log_artifacts(folder, MODEL)
 
     def register_prompt(self, name: str, prompt: PromptFile) -> str | None:
         """Add a version to the prompt registry, and return its address. A chat prompt is registered as messages.
@@ -221,7 +228,7 @@ class MlflowStore:
         except ValueError as error:  # The parsers of URLs raise nothing more specific.
             raise UserError(f"Cannot log to MLflow at {self._uri}: {first_line(error)}. Correct the address.") from None
         self._experiment = self._experiment_id()
-        if not self.server:
+        if self.in_run_folder:
             self._follow_move()
 
     def _create_database(self) -> None:

@@ -173,7 +173,7 @@ class Tracker:
             if state != (wanted := digest(content.decode())):
                 with tempfile.TemporaryDirectory() as staging:
                     (file := Path(staging, PROMPT)).write_bytes(content)
-                    self._store.client.log_artifact(run_id, str(file))
+                    self._store.artifacts(run_id).log_artifact(str(file))
                     self._store.log_model(run_id, file)
                 uri = self._store.register_prompt(name, prompt) or ""
                 self._store.client.set_tag(run_id, tag, f"{wanted} {uri}")
@@ -232,34 +232,35 @@ class Tracker:
             self._store.client.set_terminated(run_id, contents.status)
 
     def _log_cell_artifacts(self, cell: Cell, rows: Sequence[Row], run_id: str) -> None:
-        predictions = self._folder.read_whole(cell)
+        artifacts, predictions = self._store.artifacts(run_id), self._folder.read_whole(cell)
         if self._withholds:
             predictions = predictions_without_texts(predictions, [row["attribute"] for row in rows])
             rows = list(map(fields_without_texts, rows))
         with tempfile.TemporaryDirectory() as staging:
             Path(staging, "predictions.parquet").write_bytes(parquet_bytes(predictions))
             write_csv(Path(staging, "metrics.csv"), rows)
-            self._store.client.log_artifacts(run_id, staging)
+            artifacts.log_artifacts(staging)
         if cell.tuned and not self._withholds:  # Even its weights start as the embeddings of the instruction.
             adapter = self._folder.path / cell.tuned.path
             for file in filter(Path.is_file, (adapter / name for name in (*ADAPTER_FILES, OFFSETS))):
-                self._store.client.log_artifact(run_id, str(file), "adapter")
+                artifacts.log_artifact(str(file), "adapter")
             if self._tuning and adapter.is_dir():  # A sweep tests it with other examples than those that it ships.
                 self._store.log_model(run_id, adapter)
 
     def _log_sweep_artifacts(self, results: Results, run_id: str) -> None:
+        artifacts = self._store.artifacts(run_id)
         if self._withholds:
             with tempfile.TemporaryDirectory() as staging:
                 for name in ("metrics", "summary", "comparisons"):
                     if rows := getattr(results, name):
                         write_csv(Path(staging, f"{name}.csv"), list(map(fields_without_texts, rows)))
-                self._store.client.log_artifacts(run_id, staging)
+                artifacts.log_artifacts(staging)
             return
         for name in ("config.yaml", "run.json", *DERIVED_FILES):
             if (file := self._folder.path / name).is_file():
-                self._store.client.log_artifact(run_id, str(file))
+                artifacts.log_artifact(str(file))
         for figure in self._folder.figures():
-            self._store.client.log_artifact(run_id, str(figure), FIGURES)
+            artifacts.log_artifact(str(figure), FIGURES)
 
     def _shared_params(self) -> dict[str, Any]:
         config = self._config

@@ -151,6 +151,17 @@ def test_a_moved_run_keeps_its_ids_and_its_artifacts(stored, tmp_path):
     assert all(run.info.artifact_uri.startswith(moved.as_uri()) for run in runs)
 
 
+def test_a_folder_that_moves_within_one_process_gets_its_new_artifacts(stored, tmp_path):
+    rebe_core.log(stored)
+    moved = stored.rename(tmp_path / "moved")
+    client, (parent,), _ = mlflow_runs(moved)
+    client.delete_tag(parent.info.run_id, "rebe.logged")
+    (moved / "report.html").write_text("New.")
+    rebe_core.log(moved)
+    assert not stored.exists()
+    assert (moved / "mlflow-artifacts" / parent.info.run_id / "artifacts/report.html").read_text() == "New."
+
+
 @pytest.mark.slow
 def test_the_hosts_settings_are_left_as_they_were(stored):
     program = """
