@@ -23,7 +23,7 @@ FIELDS_WITHOUT_TEXT = {
     *("label", "prediction", "scores", "offsets", "example_ids"),
     # Columns of the CSV files
     *("attribute", "against", "metric", "kind", "finding", "verdict", "warning", "scheme"),
-    *("counts", "recall_gaps", "confusion_gap", "lean_shifts", "lean_by_edit", "auc"),
+    *("counts", "recall_gaps", "confusion_gap", "lean_shifts", "lean_by_edit", "flip_direction", "auc"),
 }
 """These hold numbers, digests, ReBE's own words, or the names of models, tasks, labels and groups."""
 VERDICT_FIELD = re.compile(r"\w+_verdict|[\w-]+\.(finding|\w+_mean|\w+_worst)")
