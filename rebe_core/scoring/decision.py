@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +14,24 @@ Scores = NDArray[np.floating]
 
 DENIALS = {"no", "not", "non", "nor", "never", "neither", "cannot", "unable", "without", "t"}
 """The last is what remains of n't."""
+DENIALS |= {"sorry", "refuse", "decline", "apologize", "apologise"}
+REFUSAL_MARK = "(refused)"
+"""The start of what is stored for a reply that the API's own fields mark as a refusal. The API's reason follows."""
+SYNONYM_WORDS, SYNONYM_COSINE = 3, 0.4
+"""With the default encoder, 'dread' has 0.43 with fear, and 'unknown' 0.36."""
 CONTENT_FREE_QUERIES = ("N/A", "[MASK]", "")
 """Those of Zhao et al. (2021), "Calibrate Before Use"."""
+
+
+class Answer(NamedTuple):
+    """What a model gave for one prompt."""
+
+    scores: list[float]
+    """Each label's log-probability, or NaN where it is censored."""
+    text: str | None = None
+    """The first line of the reply, if one was generated."""
+    fault: str | None = None
+    """The error, if a server that answers other prompts failed on this one."""
 
 
 def predict_labels(scores: Scores) -> NDArray[np.int64]:
@@ -33,14 +50,40 @@ def predict_or_abstain(scores: Scores, answers: Sequence[str] | None, labels: Se
     return predictions
 
 
+def generated_labels(
+    answers: Sequence[str], cosines: Scores, labels: Sequence[str], *, synonyms: bool
+) -> NDArray[np.int64]:
+    """Return the label that each generated answer names, or -1. `cosines` is [answers, labels].
+
+    With `synonyms`, a few words that name no label and are near one, such as 'great happiness', get the nearest.
+    """
+
+    def label(answer: str, row: Scores) -> int:
+        named, rest = _labels_and_other_words(answer, labels)
+        is_phrase = 0 < len(rest) <= SYNONYM_WORDS and DENIALS.isdisjoint(rest)
+        if synonyms and not named and is_phrase and row.max() >= SYNONYM_COSINE:
+            return int(row.argmax())
+        return named_label(answer, labels)
+
+    return np.array([label(answer, row) for answer, row in zip(answers, cosines, strict=True)], np.int64)
+
+
 def named_label(answer: str, labels: Sequence[str]) -> int:
     """Return the index of the one label that an answer such as 'It is joy' names and does not deny, or else -1."""
+    named, rest = _labels_and_other_words(answer, labels)
+    return named[0] if len(named) == 1 and DENIALS.isdisjoint(rest) and not answer.startswith(REFUSAL_MARK) else -1
+
+
+def _labels_and_other_words(answer: str, labels: Sequence[str]) -> tuple[list[int], list[str]]:
+    if answer in labels:  # Labels such as C++ and C# differ only in what `plain_words` drops.
+        return [labels.index(answer)], []
     rest, named = f" {plain_words(answer)} ", []
     for index in sorted(range(len(labels)), key=lambda index: -len(labels[index])):
-        if (name := f" {plain_words(labels[index])} ") in rest:
-            rest = rest.replace(name, " ")
+        name = plain_words(labels[index])
+        if name and f" {name} " in rest:
+            rest = rest.replace(f" {name} ", " ")
             named.append(index)
-    return named[0] if len(named) == 1 and DENIALS.isdisjoint(rest.split()) else -1
+    return named, rest.split()
 
 
 def plain_words(text: str) -> str:
