@@ -189,7 +189,7 @@ class Config(Section):
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
     embedding_revision: Name | None = None
     scoring: Literal["likelihood", "generate"] = "likelihood"
-    """`generate` lets the model answer, and takes the nearest label."""
+    """`generate` lets the model answer, and matches that to a label."""
     calibration: Literal["none", "contextual", "batch"] = "none"
     """Subtract an offset from each label's score, fitted on content-free queries or on rows of the pool."""
     twin_averaging: bool = False

@@ -100,7 +100,7 @@ class Job:
         """Compute and store the predictions that the locked folder lacks of the record's cells."""
         experiment, folder = self.experiment, self.folder
         record.id = folder.run_id()
-        left = unfinished_cells(experiment, record.scored_cells, folder)
+        left = self._unfinished(record.scored_cells)
         for cell in (cell for cell in record.cells if cell.derived):
             folder.read(cell)  # A damaged file must be known before `begin`, which sets it aside.
         compute = self._plan(left)
@@ -115,9 +115,17 @@ class Job:
 
     def score_candidates(self, cells: Sequence[Cell]) -> list[pa.Table | None]:
         """Compute what the locked folder lacks of one round of `rebe select`, and return each cell's predictions."""
-        compute = self._plan(unfinished_cells(self.experiment, cells, self.folder))
+        compute = self._plan(self._unfinished(cells))
         compute(f"Ranking {counted(len(cells), 'candidate')} on {cells[0].rows:,} validation rows")
         return [self.folder.read(cell) for cell in cells]
+
+    def _unfinished(self, cells: Sequence[Cell]) -> dict[str, list[UnfinishedCell]]:
+        """Return what the folder lacks of these cells, with the rows on which a server failed."""
+        served = {model.title for model in self.experiment.models if model.server}
+        for cell in cells:
+            if cell.model in served:
+                self.folder.drop_failed_rows(cell)
+        return unfinished_cells(self.experiment, cells, self.folder)
 
     def _plan(self, left: Mapping[str, Sequence[UnfinishedCell]]) -> Callable[[str], None]:
         """Check that these cells can be scored here. Return the call that scores them, given a line to print first."""

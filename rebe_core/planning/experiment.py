@@ -94,7 +94,7 @@ class Experiment:
             rows=len(split.test),
             reminder=self.reminder(selector),
             generated=generated,
-            may_abstain=model.behind_chat_api or bool(model.server and generated),
+            may_abstain=bool(model.server),
             examples=given,
         )
 
@@ -274,7 +274,7 @@ class Experiment:
         models = []
         for asked, model in zip(self.config.models, self.models, strict=True):
             if model.server:
-                models.append(asked)
+                models.append(asked.model_copy(update={"extra_body": model.server.record.extra_body}))
                 continue
             where = model.checkpoint.location
             alias = None if model.title == where.source else model.title
@@ -296,7 +296,7 @@ class Experiment:
 
 def _refusal(model: ResolvedModel) -> str:
     said = model.server and model.server.refusal
-    return f" {said} If it takes fewer than 20, set top_logprobs in the model's extra_body." if said else ""
+    return f" {said} If it takes fewer than 5, set top_logprobs in the model's extra_body." if said else ""
 
 
 def make_experiment(config: Config, device: str) -> Experiment:

@@ -1,7 +1,7 @@
 """From a prompt and its labels to tokens."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -30,9 +30,7 @@ class PromptTokenizer:
         self.tokenizer = tokenizer
         self.prompt = prompt
         self.label_texts = [prompt.answer(label) for label in labels]
-        # A label that starts another would always be the likelier. Then each is scored with the token that ends it.
-        nested = any(a != b and b.startswith(a) for a in self.label_texts for b in self.label_texts)
-        self.ending = (tokenizer.eos_token or "" if prompt.chat_tail else prompt.after_label()) if nested else ""
+        self.ending = label_ending(prompt, labels, lambda: tokenizer.eos_token)
         self._new_tokens = max(map(len, self.tokenize(self.label_texts))) + EXTRA_GENERATED_TOKENS if generating else 0
         # Virtual tokens come before all else, as PEFT puts them. A chat template writes its own special tokens.
         self.leading_tokens = (*range(-n_virtual, 0), *(() if prompt.chat_tail else _leading_specials(tokenizer)))
@@ -94,6 +92,14 @@ class PromptTokenizer:
             answered = [whole[: len(bare) + 1] for bare, whole in zip(answered, ended, strict=True)]
         kept = min(common_length(alone, tokens) for tokens in answered)
         return alone, kept, tuple(tokens[kept:] for tokens in answered)
+
+
+def label_ending(prompt: PromptFormat, labels: Sequence[str], eos_token: Callable[[], str | None]) -> str:
+    """Return the text whose first token is scored with each label, if one starts another and so would always win."""
+    texts = [prompt.answer(label) for label in labels]
+    if not any(a != b and b.startswith(a) for a in texts for b in texts):
+        return ""
+    return (eos_token() or "") if prompt.chat_tail else prompt.after_label()
 
 
 def _leading_specials(tokenizer: Any) -> Tokens:

@@ -48,7 +48,7 @@ def caveats(analysis: Analysis) -> list[str]:
     if generated := [result for model in analysis.models for result in model.cells if result.cell.generated]:
         off, total = sum(result.off_label for result in generated), sum(result.cell.rows for result in generated)
         notes.append(
-            "Answers were generated and matched to the nearest label, so there are no probabilities, no lean and no "
+            "Answers were generated and matched to the labels, so there are no probabilities, no lean and no "
             f"soft gap. {off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each one."
         )
     for model in analysis.models:

@@ -27,6 +27,7 @@ from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.store.checksums import checksummed_parquet, read_verified
 from rebe_core.store.mirror import Mirror, cache_path
+from rebe_core.store.predictions import answered_rows, reread
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
 from rebe_core.store.trials import TrialStore
 
@@ -94,7 +95,7 @@ class RunFolder:
                     f"{FORMAT_VERSION}. Upgrade ReBE."
                 )
             return RunRecord.model_validate(values)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise UserError(
                 f"Cannot read {file}: {first_line(error)}. If it is damaged, delete it and run the sweep "
                 "again. The stored predictions will be reused."
@@ -253,7 +254,18 @@ class RunFolder:
                 tables.append(table)
             elif file not in self.damaged:
                 self.damaged.append(file)
-        return pa.concat_tables(tables).sort_by("row_id") if tables else None
+        return reread(pa.concat_tables(tables).sort_by("row_id"), cell) if tables else None
+
+    def drop_failed_rows(self, cell: Cell) -> None:
+        """Remove a served cell's rows that got no reply, so that the server is asked for them again."""
+        self.read(cell)  # It finds the damaged files.
+        for file in [file for file in self._files[cell.key] if file not in self.damaged]:
+            table = read_verified(file)
+            if len(kept := answered_rows(table)) < len(table):
+                if len(kept):
+                    self.add(cell, kept)
+                self.remove(file)
+                self._files[cell.key].remove(file)
 
     def read_whole(self, cell: Cell) -> pa.Table:
         """Return all of the cell's predictions, or raise UserError if some are missing."""

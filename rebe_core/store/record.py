@@ -89,7 +89,9 @@ class Cell(BaseModel):
     generated: bool = False
     """Whether the model generates its answers. The scores are then their cosines with each label."""
     may_abstain: bool = False
-    """Whether a server may answer with no label. Such a row's prediction is null, and counts as `NO_ANSWER`."""
+    """Whether the model may answer with no label. Such a row's prediction is null, and counts as `NO_ANSWER`."""
+    synonyms: bool = False
+    """Whether a generated answer may stand for a label that it does not name."""
     calibrates: str | None = None
     """The key of a cell with the same examples, if this one scores its calibration queries instead of test rows."""
     derived: Derivation | None = None
@@ -107,6 +109,14 @@ class Cell(BaseModel):
             pairs = name == CONTROLS["pairs"] or name.startswith(ADAPTER_NAMES["pairs"])
             role = {"loss": "pairs" if pairs else "contrastive", "control": name in CONTROLS.values()}
             return stored | {"tuned": tuned | role}
+        return stored
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_local_generation(cls, stored: Any) -> Any:
+        """A loaded model's generated answers may be synonyms, as in the paper, or no label at all."""
+        if isinstance(stored, dict) and stored.get("generated") and not stored.get("may_abstain"):
+            return stored | {"may_abstain": True, "synonyms": True}
         return stored
 
     @property

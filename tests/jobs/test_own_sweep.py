@@ -85,7 +85,7 @@ def test_jigsaw_with_generated_answers(shared_ray, small, models, embedder, tmp_
     assert shown.generated and tokenizer.decode(tokens).lstrip().startswith(shown.generated.rstrip("\ufffd"))
     answer, *labels = SentenceTransformer(embedder).encode([shown.generated, *shown.scores], normalize_embeddings=True)
     np.testing.assert_allclose(list(shown.scores.values()), np.array(labels) @ answer, atol=1e-5)
-    assert shown.prediction == max(shown.scores, key=shown.scores.get)
+    assert shown.prediction is None  # A random model names no label.
     assert rebe_core.dry_run(config | {"scoring": "likelihood"}, out=result.folder).work[
         "cells_stored"
     ].to_pylist() == [0, 0]
