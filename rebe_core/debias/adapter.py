@@ -117,7 +117,7 @@ def load_adapter(path: str | Path) -> Adapter:
         virtual = safetensors.numpy.load(read(file))[TENSOR]
         if weights_digest(virtual) != card.weights:
             raise ValueError(f"these are not the weights that {CARD} describes")
-    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
         raise UserError(
             f"Cannot read {path}/{file}: {first_line(error).rstrip('.')}. Copy the adapter again, or run 'rebe tune' "
             "again to restore it."

@@ -119,7 +119,7 @@ def load_prompt(path: str | Path) -> PromptFile:
             raise UserError(f"{path} has format {values['format_version']}, which takes a later ReBE. Upgrade it.")
         prompt = PromptFile.model_validate(values)
         stale = [name for name in PromptFile.model_computed_fields if values[name] != getattr(prompt, name)]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(
             f"Cannot read {path} as a prompt: {first_line(error).rstrip('.')}. Give a prompt.json that 'rebe select' "
             "or 'rebe export' wrote, or an adapter's folder."

@@ -19,7 +19,9 @@ class Journal:
         file.seek(0)
         line = b"\n"
         for line in file:
-            with suppress(ValueError, KeyError, TypeError):  # A line that was cut off is asked for again.
+            with suppress(
+                ValueError, KeyError, TypeError, RecursionError
+            ):  # A line that was cut off is asked for again.
                 entry = json.loads(line)
                 self.replies[entry["key"]].append(str(entry["reply"]))
         if not line.endswith(b"\n"):
