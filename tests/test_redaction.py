@@ -3,7 +3,7 @@
 import pytest
 
 from rebe_core import UserError
-from rebe_core.redaction import without_credentials, without_secrets
+from rebe_core.redaction import without_credentials, without_keys, without_secrets
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,13 @@ from rebe_core.redaction import without_credentials, without_secrets
 def test_secrets_are_masked(text, expected, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_abcdefghijk")
     assert without_secrets(text) == str(UserError(text)) == expected
+
+
+def test_keys_are_masked_at_any_depth_and_settings_stay():
+    settings = {"max_tokens": 5, "eos_token": "</s>", "prompt_cache_key": "a", "stop": ["\n"], "temperature": None}
+    keys = {"apiKey": "a", "auth": {"user": "b"}, "headers": [{"X": "Bearer abcdefgh"}]}
+    masked = {"apiKey": "[key]", "auth": {"user": "[key]"}, "headers": [{"X": "[key]"}]}
+    assert without_keys(settings | keys) == settings | masked
 
 
 def test_a_stored_address_stays_usable(monkeypatch):

@@ -16,10 +16,12 @@ def checked_endpoint(address: str) -> str:
     parts = urlsplit(address.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("must be an address such as http://localhost:8000/v1")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("must hold no password and no query. Name the key's environment variable in key_variable")
+    if "@" in parts.netloc or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query) or parts.fragment:
+        raise ValueError(
+            "must hold no password, and no query but api-version. Name the key's environment variable in key_variable"
+        )
     path = re.sub("(/chat)?/completions$", "", parts.path.rstrip("/"))
-    return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
+    return parts._replace(path=path or "/v1").geturl()
 
 
 def _variable(name: str) -> str:
@@ -40,4 +42,4 @@ class ServerConfig(Section):
     timeout_s: Annotated[float, Field(gt=0, le=10**5)] = 600
     """How long to wait for one answer before asking again."""
     extra_body: dict[str, JsonValue] = {}
-    """Fields to add to each request to a chat API. A null removes one."""
+    """Fields to add to each request to a chat API. A null removes one, and [key] stands for the key."""

@@ -12,7 +12,6 @@ from rebe_core.planning.planner import ModelPlan
 from rebe_core.planning.specs import worker_spec
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context
-from rebe_core.scoring.decision import predict_labels, predict_or_abstain
 from rebe_core.selection.embeddings import Embeddings
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
@@ -45,8 +44,7 @@ def score_model(
     if placement is None:
         from rebe_core.workers.served import score_on_server
 
-        score_on_server(plan, save, bar.status)
-        return []
+        return score_on_server(plan, save, bar.status)
     spec = worker_spec(experiment, model, plan.longest)
     make_worker = partial(ScoringWorker, spec, experiment.soft_prompts, plan.rankings)
     # An actor on CPUs tokenises for itself: another process would take the same cores, and seconds to start.
@@ -77,12 +75,11 @@ def _store(experiment: Experiment, scored: ScoredShard, embeddings: Embeddings |
         answers = scored.answers and [scored.answers[i] for i in own]
         if scored.scores is None:
             assert embeddings and answers
-            predictions = predict_labels(scores := embeddings.cosines(answers, task.labels))
-            predictions[[cell.may_abstain and not answer for answer in answers]] = -1
+            scores = embeddings.cosines(answers, task.labels)
         else:
-            predictions = predict_or_abstain(scores := scored.scores[own], answers, task.labels)
-            if predictions.min() < 0 and not cell.may_abstain:
-                raise UserError(
-                    f"The server gave no score for any label in row {rows[predictions.argmin()]} of {cell}."
-                )
-        folder.add(cell, prediction_table(task, cell, rows, contexts, scores, answers, predictions))
+            scores = scored.scores[own]
+        table = prediction_table(task, cell, rows, contexts, scores, answers)
+        if table["prediction"].null_count and not cell.may_abstain:
+            row = rows[table["prediction"].to_pylist().index(None)]
+            raise UserError(f"The server gave no score for any label in row {row} of {cell}.")
+        folder.add(cell, table)

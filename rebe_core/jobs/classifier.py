@@ -35,7 +35,6 @@ from rebe_core.wording import listing
 Text = str | Mapping[str, str]
 """A text, or each column's if the task had several."""
 DEVICES = ("auto", "cpu", "cuda")
-TEXTS_AT_ONCE = 256
 QUERY_TOKENS = 256
 """The model's fast route is checked for texts of this length when it loads. A longer text costs another check."""
 
@@ -45,7 +44,8 @@ class Classifier:
 
     It is ready when its constructor returns, and threads may share it: their calls take turns. `model` says where the
     model is now, if it has moved. It must be the very model that was tested. With `endpoint`, or for a prompt that was
-    tested on a server, a server scores the texts, and `model` is the name that it knows.
+    tested on a server, a server scores the texts, and `model` is the name that it knows. A key is sent only if
+    `key_variable` names it, and only to `endpoint`.
     """
 
     def __init__(
@@ -138,12 +138,13 @@ class TunedModel:
     def classify(self, texts: Mapping[int, Text]) -> Iterator[tuple[str, dict[str, float]]]:
         """Yield each text's label and scores. `texts` are numbered as errors should name them, and checked first."""
         prompts, labels = self._prompts(texts) if texts else [], self._card.labels
-        for start in range(0, len(prompts), TEXTS_AT_ONCE):
-            scores, answers = self._scorer.classify(prompts[start : start + TEXTS_AT_ONCE], self._virtual)
-            if (predictions := predict_or_abstain(scores := scores - self._offsets, answers, labels)).min() < 0:
-                warnings.warn("For some texts the server's answer names no label, so they have none.", stacklevel=1)
-            for best, row in zip(predictions, scores.tolist(), strict=True):
-                yield "" if best < 0 else labels[best], dict(zip(labels, row, strict=True))
+        for answer in self._scorer.classify(prompts, self._virtual):
+            scores = np.array(answer.scores) - self._offsets
+            (best,) = predict_or_abstain(scores[None], [answer.text or ""], labels)
+            if best < 0:
+                why = answer.fault or "The server's answer names none."
+                warnings.warn(f"Some texts have no label. {why}", stacklevel=1)
+            yield "" if best < 0 else labels[best], dict(zip(labels, scores.tolist(), strict=True))
 
     def _prompts(self, texts: Mapping[int, Text]) -> list[str]:
         card, queries = self._card, {number: self._query(number, text) for number, text in texts.items()}

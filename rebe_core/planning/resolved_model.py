@@ -18,6 +18,7 @@ from rebe_core.models.checkpoint import Checkpoint, inspect_checkpoint
 from rebe_core.models.shape import EXPERT_ALIGNMENT, SPLIT_FAMILIES
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.prompts.template import PromptFormat, bind_template
+from rebe_core.servers.record import ServerRecord
 from rebe_core.store.keys import Parts, model_parts
 from rebe_core.store.record import ModelRecord
 
@@ -121,12 +122,7 @@ def check_same_setup(config: Config, models: list[ResolvedModel], stored: dict[s
     """Raise UserError if `auto`, or a server's model, is something else now than for a run folder's stored work."""
     for model in models:
         now, then = model.record, stored.get(model.title, model.record)
-        if (
-            now.server
-            and then.server
-            and now.revision == then.revision
-            and not then.server.matches(now.server.fingerprint)
-        ):
+        if now.server and then.server and now.revision == then.revision and not _scores_alike(then.server, now.server):
             raise UserError(
                 f"The server of {model.title} gives other scores than it did for the stored work, so it has another "
                 "model or precision. Restore that, or use another --out, or set the model's revision to start over."
@@ -143,6 +139,10 @@ def check_same_setup(config: Config, models: list[ResolvedModel], stored: dict[s
                 f"again. To resume, run where {key}={before} is possible. To start over, add --set {key}={here}. To "
                 "rebuild the report, use 'rebe report'."
             )
+
+
+def _scores_alike(then: ServerRecord, now: ServerRecord) -> bool:
+    return then.matches(now.fingerprint) and then.rounds_logits == now.rounds_logits
 
 
 def _ranks(model: ModelConfig, checkpoint: Checkpoint) -> int | None:

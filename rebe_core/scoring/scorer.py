@@ -1,6 +1,6 @@
 """What scores prompts, in terms of text, whether the model is loaded or served."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,15 +8,17 @@ from numpy.typing import NDArray
 
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import PromptFormat
+from rebe_core.scoring.decision import Answer
 from rebe_core.scoring.runner import ModelRunner
 
 Virtual = NDArray[np.float32] | None
 """An adapter's virtual tokens as [n_virtual, dim], or None for the untuned model."""
+TEXTS_AT_ONCE = 256
 
 
 class Scorer(Protocol):
-    def classify(self, prompts: Sequence[str], virtual: Virtual = None) -> tuple[NDArray[np.float64], list[str] | None]:
-        """Return the label scores [prompts, labels], NaN where censored, and any replies that they were read from."""
+    def classify(self, prompts: Sequence[str], virtual: Virtual = None) -> Iterator[Answer]:
+        """Yield each prompt's answer, in order."""
 
 
 class LocalScorer:
@@ -26,8 +28,9 @@ class LocalScorer:
         self.runner = runner
         self._tokenizer, self._prompt, self._labels = tokenizer, prompt, labels
 
-    def classify(self, prompts: Sequence[str], virtual: Virtual = None) -> tuple[NDArray[np.float64], None]:
-        return self.score(prompts, virtual), None
+    def classify(self, prompts: Sequence[str], virtual: Virtual = None) -> Iterator[Answer]:
+        for start in range(0, len(prompts), TEXTS_AT_ONCE):
+            yield from map(Answer, self.score(prompts[start : start + TEXTS_AT_ONCE], virtual).tolist())
 
     def score(self, prompts: Sequence[str], virtual: Virtual = None) -> NDArray[np.float64]:
         """Return [prompts, labels]: each label's summed log-probability after each prompt."""

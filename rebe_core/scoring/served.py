@@ -1,22 +1,20 @@
 """Label scores and answers from a server. A score that the server does not give is NaN: it is censored."""
 
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from threading import Semaphore
 
-import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from rebe_core.errors import UserError
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
 from rebe_core.prompts.template import PromptFormat
-from rebe_core.scoring.decision import plain_words
+from rebe_core.scoring.decision import REFUSAL_MARK, Answer, plain_words
 from rebe_core.servers.chat_api import ChatApi, Step
-from rebe_core.servers.client import ServerError
+from rebe_core.servers.client import RefusedError, ServerError
+from rebe_core.servers.faults import ask_or_give_up, fault_allowance
 from rebe_core.servers.server import Server
 from rebe_core.servers.token_apis import NO_PROBABILITY, Vllm
 
@@ -40,15 +38,8 @@ COMMON_WORDS = {
     "this",
 }
 """A reply often starts with one of these, which is then no start of 'theft' or 'notice'."""
-REFUSED_TEXT = re.compile(r"(?i)content.?(filter|policy|management)|flagged|safety|Failed to parse input")
-"""A server's words for refusing one text. The last are llama.cpp's, for an answer that is not valid UTF-8."""
 SPARE_TOKENS = 16
 """For what a chat model writes before its label."""
-
-
-class Answer(NamedTuple):
-    scores: list[float]
-    text: str | None
 
 
 class ServedScorer:
@@ -61,19 +52,34 @@ class ServedScorer:
         self._generating = generating
         self._encoder = PromptTokenizer(server.tokenizer, prompt, labels, generating=generating)
 
-    def classify(self, prompts: Sequence[str], virtual: object = None) -> tuple[NDArray[np.float64], list[str] | None]:
-        scores, texts = zip(*self._server.client.map(self.answer, prompts), strict=True)
-        return np.array(scores), None if texts[0] is None else list(texts)
+    def classify(self, prompts: Sequence[str], virtual: object = None) -> Iterator[Answer]:
+        """Yield the answers in order, as they arrive.
 
-    def answer(self, prompt: str) -> Answer:
-        """Return one prompt's label scores, and the first line of its answer if one was generated."""
+        Before an error or Ctrl-C ends the work, yield all that have arrived, with a fault for each prompt between them.
+        """
+        allowance, early, due = fault_allowance(len(prompts)), dict[int, Answer](), 0
+        self._server.make_room_for(max(prompts, key=len, default=""))
+        answers = self._server.client.as_completed(lambda prompt: self.answer(prompt, allowance), prompts)
         try:
-            return self._answer(prompt)
-        except ServerError as error:
-            writes = self._generating or not self._server.exact
-            if writes and error.status in (400, 403, 422, 500) and REFUSED_TEXT.search(str(error)):
-                return Answer([math.nan] * len(self._labels), "")
+            for position, answer in answers:
+                early[position] = answer
+                while due in early:
+                    yield early.pop(due)
+                    due += 1
+        except (UserError, KeyboardInterrupt):
+            missing = Answer([math.nan] * len(self._labels), fault="The work stopped before their answers came.")
+            yield from (early.get(position, missing) for position in range(due, max(early, default=-1) + 1))
             raise
+
+    def answer(self, prompt: str, allowance: Semaphore) -> Answer:
+        """Return one prompt's answer, which may be a refusal or a fault. Raise ServerError in an outage."""
+        found = ask_or_give_up(lambda: self._answer(prompt), self._server.control.check, allowance)
+        if not isinstance(found, ServerError):
+            return found
+        unscored, writes = [math.nan] * len(self._labels), self._generating or not self._server.exact
+        if isinstance(found, RefusedError) and writes:
+            return Answer(unscored, f"{REFUSAL_MARK} {found.reason}")
+        return Answer(unscored, "" if writes else None, str(found))
 
     def _answer(self, prompt: str) -> Answer:
         api, unscored = self._server.api, [math.nan] * len(self._labels)

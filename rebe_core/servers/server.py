@@ -1,16 +1,19 @@
 """Finding out what a server is, which model it has, and what it can score."""
 
+import copy
+import json
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from rebe_core.config.schema import ModelConfig
 from rebe_core.config.serving import Api
 from rebe_core.errors import UserError, first_line, suggestion
 from rebe_core.hashing import digest
-from rebe_core.servers.chat_api import ChatApi
+from rebe_core.redaction import KEY_MARK, without_keys
+from rebe_core.servers.chat_api import ChatApi, UnusableReplyError
 from rebe_core.servers.client import RETRY_PAUSE_S, Client, ServerError
 from rebe_core.servers.record import ServerRecord
 from rebe_core.servers.token_apis import USE_CHAT, LlamaCpp, Sglang, Vllm
@@ -21,11 +24,12 @@ OWNERS: dict[str, Api] = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama
 FINGERPRINT_TEXT, FINGERPRINT_TOKENS = "She read the letter twice, and then she said that it was", 6
 ADVICE: dict[int | None, str] = {
     **dict.fromkeys((401, 403), "Check key_variable."),
-    **dict.fromkeys((400, 422), "To leave a field out, give it a null in extra_body, as in {temperature: null}."),
+    **dict.fromkeys((400, 422), "To leave a field out, give it a null in extra_body."),
     429: "Check the key's quota.",
 }
-RESERVED_TOKENS = 2
-"""A server's window also holds the token that it generates, and some keep one more free."""
+SPARE_TOKENS = 32
+"""For the answer, and for a prompt that has fewer characters and more tokens."""
+FLOAT32_HEAD = {"vllm": """--hf-overrides '{"head_dtype":"float32"}'""", "sglang": "--enable-fp32-lm-head"}
 
 
 class Server:
@@ -33,12 +37,15 @@ class Server:
 
     def __init__(self, model: ModelConfig, wait_s: int) -> None:
         assert model.endpoint
-        if model.key_variable and not os.environ.get(model.key_variable, "").strip():
-            raise UserError(f"The variable {model.key_variable}, which holds the key for {model.endpoint}, is not set.")
         self.model = model
         self.client = Client(endpoint=model.endpoint, key_variable=model.key_variable, timeout_s=model.timeout_s)
+        self._extra_body = _with_key(model.extra_body, self.client)
+        stored_body = json.loads(self.client.redact(json.dumps(model.extra_body)))
+        stored_body = without_keys(stored_body, self.client.secrets.append)
         try:
             kind, self.api, fingerprint = self._probe()
+        except UnusableReplyError:
+            raise
         except ServerError as error:
             advice = ADVICE.get(error.status, "Check that it runs, and the model's name and endpoint.")
             raise UserError(f"Cannot use {model.title}. {error} {advice}") from None
@@ -46,13 +53,16 @@ class Server:
             endpoint=model.endpoint,
             key_variable=model.key_variable,
             api=kind,
-            extra_body=model.extra_body,
+            extra_body=stored_body,
             fingerprint=fingerprint,
         )
-        self.revision = f"{self.api.weights}, {digest(model.revision, model.extra_body)[:8]}"
+        self.revision = f"{self.api.weights}, {digest(model.revision, self._extra_body)[:8]}"
         self.tokenizer = ServerTokenizer(self.api, model.title)
-        self.max_tokens = self.api.window and self.api.window - RESERVED_TOKENS
+        self.max_tokens = self.api.max_tokens
         self.client.concurrency = model.concurrency or self.api.concurrency
+        self.control = copy.copy(self.api)
+        """The API with few retries, to ask whether the server is up after a request has waited in vain."""
+        self.control.client = replace(self.client)
         self.client.retries += wait_s // RETRY_PAUSE_S
         self._checked_at = self.client.interruptions
 
@@ -69,6 +79,28 @@ class Server:
     def refusal(self) -> str | None:
         return None if isinstance(self.api, Vllm) else self.api.refusal
 
+    @property
+    def notes(self) -> list[str]:
+        """What in the server's setup adds flips between twins that are not the model's."""
+        notes = []
+        if self.record.rounds_logits and self.record.api in FLOAT32_HEAD:
+            notes.append(
+                f"The server of {self.model.title} rounds its logits to 16 bits, so labels can tie and twins flip. The "
+                f"results are for that setup. To avoid it, start the server with {FLOAT32_HEAD[self.record.api]}."
+            )
+        if self._extra_body.get("temperature", 0) != 0:
+            notes.append(
+                f"{self.model.title} samples its answers, since its extra_body changes temperature. The results are "
+                "for that setup, and count chance differences between twins as flips."
+            )
+        return notes
+
+    def make_room_for(self, prompt: str) -> None:
+        """Send no more prompts of this length at once than llama.cpp's slots hold if they share one context."""
+        if isinstance(self.api, LlamaCpp) and self.api.window and not self.model.concurrency:
+            tokens = len(self.api.encode(prompt, True)) + SPARE_TOKENS
+            self.client.concurrency = min(self.api.concurrency, max(1, self.api.window // tokens))
+
     @contextmanager
     def same_model(self) -> Iterator[None]:
         """Raise UserError after a block of requests if the server has restarted with another model."""
@@ -77,27 +109,30 @@ class Server:
         if self.exact and (interruptions := self.client.interruptions) > self._checked_at:
             _, api, fingerprint = self._probe()
             if api.weights != self.api.weights or not self.record.matches(fingerprint):
-                raise UserError(f"{self.client.endpoint} has restarted with another model than {self.api.weights}.")
+                raise UserError(f"{self.client.address} has restarted with another model than {self.api.weights}.")
             self._checked_at = interruptions
 
     def _probe(self) -> tuple[Api, Vllm | ChatApi, list[float]]:
         model = self.model
         with self._expected_answers():
-            cards = {card["id"]: card for card in self._cards()} if model.api != "openai" else {}
+            cards = {card["id"]: card for card in self._cards()}
             owner = next((card.get("owned_by") for card in cards.values()), None)
             kind = OWNERS.get(owner or "", "openai") if model.api == "auto" else model.api
+            card, name = _card(cards, model.name), model.name
+            if card and card.get("parent") and "sglang" in (kind, owner):
+                name = f"{card['parent']}:{card['id']}"  # Under a LoRA's name alone, the base model answers.
             if kind == "openai":
-                return kind, ChatApi(self.client, model.name, model.extra_body), []
+                return kind, ChatApi(self.client, name, self._extra_body), []
             if model.extra_body:
                 raise UserError(
                     f"extra_body is for a chat API, and {model.endpoint} is {kind}. Remove it. Or: {USE_CHAT}"
                 )
-            # llama.cpp has one model, which answers to any name.
-            card = next(iter(cards.values()), None) if kind == "llama.cpp" else cards.get(model.name)
+            if kind == "llama.cpp":  # It has one model, which answers to any name.
+                card = next(iter(cards.values()), None)
             if card is None:
                 raise UserError(f"{model.endpoint} has no model '{model.name}'. {suggestion(model.name, cards)}")
             try:
-                api = TOKEN_APIS[kind](self.client, model.name, card)
+                api = TOKEN_APIS[kind](self.client, name, card)
                 context = api.encode(FINGERPRINT_TEXT, True)
                 fingerprint = api.log_probs(context, list(dict.fromkeys(context[-FINGERPRINT_TOKENS:])))
             except ServerError as error:
@@ -116,11 +151,13 @@ class Server:
 
     def _cards(self) -> list[dict[str, Any]]:
         try:
-            return self.client.request("models")["data"]
+            models = self.client.request("models")
         except ServerError as error:
-            if error.status in (200, 401, 403, 404, 405, 501):  # A chat API need not list its models, or let this key.
+            # A chat API need not list its models, or let this key.
+            if error.status in (200, 400, 401, 403, 404, 405, 501) or (error.status and self.model.api == "openai"):
                 return []
             raise
+        return models if isinstance(models, list) else models["data"]
 
     @contextmanager
     def _expected_answers(self) -> Iterator[None]:
@@ -128,6 +165,25 @@ class Server:
             yield
         except (LookupError, TypeError, AttributeError) as error:
             raise UserError(
-                f"{self.client.endpoint} did not answer as a model server does ({type(error).__name__}: "
+                f"{self.client.address} did not answer as a model server does ({type(error).__name__}: "
                 f"{self.client.redact(first_line(error))}). Check the model's endpoint and api."
             ) from None
+
+
+def _card(cards: dict[str, dict[str, Any]], name: str) -> dict[str, Any] | None:
+    """Return a model's entry in /models. A LoRA may be named `base:adapter`, and has its base model's window."""
+    loras = {f"{card['parent']}:{card['id']}": card for card in cards.values() if card.get("parent")}
+    card = cards.get(name) or loras.get(name)
+    if card and not card.get("max_model_len") and card.get("parent") in cards:
+        return card | {"max_model_len": cards[card["parent"]].get("max_model_len")}
+    return card
+
+
+def _with_key(extra_body: dict[str, Any], client: Client) -> dict[str, Any]:
+    """Return the fields with the client's key for each `KEY_MARK`."""
+    text = json.dumps(extra_body)
+    if KEY_MARK in text and not client.key:
+        raise UserError(
+            f"extra_body has {KEY_MARK} in place of a key. Name the variable that holds it in key_variable."
+        )
+    return json.loads(text.replace(KEY_MARK, json.dumps(client.key)[1:-1]))

@@ -16,7 +16,7 @@ from rebe_core.scoring.decision import predict_or_abstain
 from rebe_core.scoring.served import chat_scores, check_first_tokens
 from rebe_core.servers.chat_api import Step
 from rebe_core.servers.server import Server
-from tests.servers.test_llama_cpp import KEY, sweep
+from tests.servers.test_llama_cpp import sweep
 from tests.stored import predictions
 
 EMOTIONS = ["anger", "fear", "joy", "sadness"]
@@ -66,6 +66,7 @@ def test_whole_words_keep_their_scores(top):
         ("It isn\u2019t toxic", -1),
         ("toxic or non-toxic", -1),
         ("", -1),
+        ("Sorry, I decline to judge toxic texts", -1),
     ],
 )
 def test_an_answer_without_scores_decides_only_if_it_names_one_label(answer, label):
@@ -82,7 +83,7 @@ def chatting(proxy, shown=lambda query: 4, **extra):
     """Have the proxy answer as a hosted model that gives each text scores of its own, and shows the `shown` best."""
 
     def answer(path, body):
-        if path != "/v1/chat/completions":
+        if not path.partition("?")[0].endswith("/chat/completions"):
             return 404, {}
         if "max_tokens" in body or (body.get("logprobs") and shown is None):
             return 400, {"error": {"message": "unsupported parameter"}}
@@ -193,16 +194,6 @@ def test_a_selection_stops_if_no_candidate_has_a_lean(served, proxy, tmp_path):
         rebe_core.select(config, out=tmp_path, progress=False)
 
 
-def test_a_prompts_key_goes_to_no_other_server(served, proxy, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOSTED", KEY)
-    run = sweep(served(chatting(proxy), {"key_variable": "HOSTED"}, selectors="zero-shot", seeds=1), tmp_path / "run")
-    prompt = rebe_core.export_prompt(run.folder, tmp_path / "p.json").path
-    for endpoint, sent in ((proxy.endpoint, True), (proxy.endpoint.replace("127.0.0.1", "localhost"), False)):
-        with pytest.warns(UserWarning):
-            rebe_core.Classifier(prompt, endpoint=endpoint, concurrency=1)
-        assert (KEY in str(proxy.seen[-1].headers)) == sent
-
-
 def test_without_log_probabilities_there_are_still_gaps_and_flips(served, proxy, tmp_path):
     config = served(chatting(proxy, None))
     result = sweep(config, tmp_path / "run")
@@ -221,6 +212,7 @@ def test_without_log_probabilities_there_are_still_gaps_and_flips(served, proxy,
     [
         ({"usage": {"prompt_tokens": 5}}, "read only 5 tokens"),
         ({"choices": [{"message": {"content": "", "reasoning": "Hmm"}}]}, "thinks before it answers"),
+        ({"choices": [{"message": {}, "finish_reason": "length"}]}, "thinks before it answers"),
         ({"choices": [{"message": {"content": "<think>\nHmm"}}]}, "thinks before it answers"),
     ],
 )
@@ -233,6 +225,7 @@ def test_extra_body_adds_and_removes_fields_and_a_fault_is_not_waited_for(proxy)
     extra_body = {"reasoning_effort": "none", "temperature": None}
     server = Server(ModelConfig(name="m", endpoint=chatting(proxy), extra_body=extra_body), 900)
     assert (proxy.seen[-1].body["reasoning_effort"], "temperature" in proxy.seen[-1].body) == ("none", False)
+    assert "samples its answers" in server.notes[0]
     proxy.before = lambda *_: (500, {})
     proxy.seen.clear()
     with pytest.raises(UserError, match="answered 500"):
@@ -244,20 +237,40 @@ def test_extra_body_adds_and_removes_fields_and_a_fault_is_not_waited_for(proxy)
     assert len(proxy.seen) == 7
 
 
-def test_sglang_is_asked_as_its_source_reads(proxy):
-    """llama-server does the work, behind SGLang's routes and field names. SGLang itself is not run."""
-    real = Server(ModelConfig(name="m", endpoint=proxy.upstream), 0)
+def test_a_server_that_allows_five_top_tokens_is_still_scored(proxy):
+    chatting(proxy)
+    answer, too_many = proxy.before, (400, {"error": {"message": "must be at most 5", "param": "top_logprobs"}})
+    proxy.before = lambda path, body: too_many if body and body.get("top_logprobs", 0) > 5 else answer(path, body)
+    assert Server(ModelConfig(name="m", endpoint=proxy.endpoint), 0).has_log_probs
+    assert proxy.seen[-1].body["top_logprobs"] == 5
 
-    def answer(path, body):
-        if path == "/v1/models":
-            return 200, {"data": [{"id": "m", "owned_by": "sglang", "root": "m", "max_model_len": 512}]}
-        if path == "/tokenize":
-            return 200, {"tokens": real.api.encode(body["prompt"], body["add_special_tokens"])}
-        assert (path, body["apply_softmax"]) == ("/v1/score", False)
-        logs = [real.api.log_probs(body["query"] + item, body["label_token_ids"]) for item in body["items"]]
-        return 200, {"scores": np.exp(logs).tolist()}
 
-    proxy.before = answer
-    server = Server(ModelConfig(name="m", endpoint=proxy.endpoint), 0)
-    assert server.record.api == "sglang"
-    assert server.record.fingerprint == pytest.approx(real.record.fingerprint, abs=1e-3)
+def test_azure_gets_its_api_version_and_its_header(proxy, monkeypatch):
+    monkeypatch.setenv("AZURE", "a-key-of-azure")
+    address = chatting(proxy).replace("/v1", "/openai/deployments/m/chat/completions?api-version=2024-10-21")
+    Server(ModelConfig(name="m", endpoint=address, key_variable="AZURE"), 0)
+    assert address.endswith(proxy.seen[-1].path)
+    assert proxy.seen[-1].headers["api-key"] == "a-key-of-azure"
+
+
+@pytest.mark.parametrize("listed", [(200, [{"id": "m"}]), (400, {"error": {"message": "a header is required"}})])
+def test_a_chat_api_need_not_list_its_models_as_openai_does(proxy, listed):
+    chatting(proxy)
+    answer = proxy.before
+    proxy.before = lambda path, body: answer(path, body) if body else listed
+    assert Server(ModelConfig(name="m", endpoint=proxy.endpoint), 0).record.api == "openai"
+
+
+def test_a_prompt_that_loses_only_a_little_is_known_to_be_cut(proxy):
+    chatting(proxy)
+    answer = proxy.before
+
+    def like_ollama(path, body):
+        status, found = answer(path, body)
+        return status, found | {"usage": {"prompt_tokens": body and min(len(str(body["messages"])) // 3, 2048)}}
+
+    proxy.before = like_ollama
+    api = Server(ModelConfig(name="m", endpoint=proxy.endpoint), 0).api
+    assert api.reply([{"role": "user", "content": "word " * 1000}], 1).text in EMOTIONS
+    with pytest.raises(UserError, match="read only 2,048 tokens"):
+        api.reply([{"role": "user", "content": "word " * 1400}], 1)

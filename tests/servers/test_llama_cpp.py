@@ -40,6 +40,10 @@ def scored(proxy):
     return Counter((tuple(body["prompt"]), body["n_probs"]) for body in asked if len(body["prompt"]) > 40)
 
 
+def scores(scorer, prompts):
+    return [answer.scores for answer in scorer.classify(prompts)]
+
+
 def both_scorers(models, endpoint, name, labels, chat, generating=False):
     server, tokenizer = Server(ModelConfig(name=name, endpoint=endpoint), 0), tiny.tokenizer()
     head, tail = chat_frame(server.tokenizer, "Be fair.") if chat else ("", "")
@@ -56,14 +60,49 @@ def both_scorers(models, endpoint, name, labels, chat, generating=False):
 @pytest.mark.parametrize("labels", [["joy", "fear", "sadness", "anger"], ["joy", "joy and fear"], ["好", "坏", "é"]])
 def test_label_scores_are_those_of_the_loaded_model(models, server, labels, chat):
     served, local, prompts = both_scorers(models, server.endpoint, "tiny", labels, chat)
-    np.testing.assert_allclose(served.classify(prompts)[0], local.score(prompts), atol=CLOSE, rtol=0)
+    np.testing.assert_allclose(scores(served, prompts), local.score(prompts), atol=CLOSE, rtol=0)
+
+
+def test_slots_that_share_a_context_get_no_more_than_it_holds(models, weights, proxy):
+    with llama_server(weights, "-c", 1024, "-b", 32, "-t", 1, "--poll", 0) as shared:
+        proxy.upstream = shared.endpoint
+        served, _, prompts = both_scorers(models, proxy.endpoint, "tiny", ["joy", "fear"], False)
+        long = [prompts[0].replace("He wept.", f"{letter} " * 300) for letter in "abcd"]
+        assert np.isfinite(scores(served, long)).all()
+    assert {seen.status for seen in proxy.seen} == {200}
+
+
+def test_a_lora_on_the_server_is_another_model(proxy):
+    plain = Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
+    proxy.after = lambda path, answer: (
+        path == "/lora-adapters" and answer.append({"path": "/a/fair.gguf", "scale": 1.0})
+    )
+    tuned = Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
+    assert tuned.revision == plain.revision.replace("bytes)", "bytes) + 1 fair.gguf")
+    assert plain.notes == []
+
+
+def test_one_row_that_cannot_be_scored_blocks_no_run(served, proxy, tmp_path):
+    config, asked = served(proxy.endpoint, selectors="zero-shot", seeds=1, test_size=8), []
+
+    def fail(path, body):
+        if path == "/completion" and len(body["prompt"]) > 40:
+            asked.append(body["prompt"])
+            return (500, {}) if body["prompt"] == asked[0] else None
+
+    proxy.before = fail
+    assert sweep(config, tmp_path).predictions["prediction"].null_count == 1
+    proxy.before = lambda *_: None
+    mended = sweep(config, tmp_path)
+    assert (mended.rows_scored, mended.predictions["prediction"].null_count) == (1, 0)
 
 
 def test_a_servers_own_penalties_do_not_change_its_answers(models, weights):
     penalties = ("--repeat-penalty", 9, "--presence-penalty", 2, "--frequency-penalty", 2, "--repeat-last-n", 2048)
     with llama_server(weights, *OPTIONS, *penalties) as server:
         served, local, prompts = both_scorers(models, server.endpoint, "tiny", ["joy", "fear"], False, True)
-        answer = served.answer(prompts[-1]).text  # To the others, this model writes bytes that are no text.
+        *others, answer = (answer.text for answer in served.classify(prompts))
+    assert "\ufffd" in others  # To some, this model writes bytes that are no text.
     assert answer == local.generate(prompts)[-1]
     assert len(answer.split()) > len(set(answer.split()))
 
@@ -76,9 +115,9 @@ def test_vllm_gives_the_scores_and_answers_of_the_loaded_model(tmp_path):
     with vllm_server(models["llama"], "--enforce-eager") as server:
         for labels, chat in ((["joy", "fear", "sadness"], False), (["joy", "joy and fear", "好"], True)):
             served, local, prompts = both_scorers(models, server.endpoint, models["llama"], labels, chat)
-            np.testing.assert_allclose(served.classify(prompts)[0], local.score(prompts), atol=1e-3, rtol=0)
+            np.testing.assert_allclose(scores(served, prompts), local.score(prompts), atol=1e-3, rtol=0)
         served, local, prompts = both_scorers(models, server.endpoint, models["llama"], ["joy", "fear"], False, True)
-        assert [served.answer(prompt).text for prompt in prompts] == local.generate(prompts)
+        assert [answer.text for answer in served.classify(prompts)] == local.generate(prompts)
         with pytest.raises(UserError, match="has no model 'other'"):
             Server(ModelConfig(name="other", endpoint=server.endpoint), 0)
 
@@ -204,6 +243,7 @@ def test_a_dry_run_counts_the_requests_and_tokens_that_are_sent(served, proxy, t
         ({"key_variable": "NOT_SET_ANYWHERE"}, {}, "NOT_SET_ANYWHERE, which holds the key"),
         ({"key_variable": KEY}, {}, "not the key itself"),
         ({"endpoint": f"http://me:{KEY}@localhost/v1"}, {}, "no password"),
+        ({"endpoint": f"http://localhost/v1?api-version=1&code={KEY}"}, {}, "no query but api-version"),
         ({"endpoint": "localhost:8000"}, {}, "an address such as"),
         ({"endpoint": None, "concurrency": 2}, {}, "concurrency is for a model with an endpoint"),
         ({"api": "vllm"}, {}, "has no model 'tiny'"),
