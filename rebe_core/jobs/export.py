@@ -13,7 +13,7 @@ from rebe_core.errors import UserError
 from rebe_core.fileio.atomic import check_writable, write_bytes
 from rebe_core.jobs.report import results_of, send_locked, stored_config
 from rebe_core.jobs.show import examples_of, matching_cells
-from rebe_core.prompts.encoding import PromptTokenizer
+from rebe_core.prompts.encoding import label_ending
 from rebe_core.reporting.mlflow_store import UnreachableError
 from rebe_core.reporting.results import Results
 from rebe_core.selection.selectors import SELECTORS
@@ -23,6 +23,7 @@ from rebe_core.wording import listing
 
 if TYPE_CHECKING:
     from rebe_core.models.checkpoint import Checkpoint
+    from rebe_core.planning.serving import StoredServer
     from rebe_core.servers.server import Server
 
 
@@ -71,7 +72,7 @@ def export_prompt(
 
 
 def prompt_of(
-    folder: RunFolder, cell: Cell, source: "Checkpoint | Server", config: Config, results: Results
+    folder: RunFolder, cell: Cell, source: "Checkpoint | Server | StoredServer", config: Config, results: Results
 ) -> PromptFile:
     """Return a cell's prompt with its test figures. All of the cell's rows must have the same examples."""
     from rebe_core.models.checkpoint import Checkpoint, identity
@@ -113,7 +114,7 @@ def prompt_of(
         max_characters=_max_characters(config),
         calibration=record.calibration,
         offsets=table["offsets"][0].as_py() if cell.derived else dict.fromkeys(record.labels, 0.0),
-        ending=PromptTokenizer(source.tokenizer, form, record.labels).ending,
+        ending=label_ending(form, record.labels, lambda: source.tokenizer.eos_token),
         tested=plain(tested | {"attributes": figures}),
         warning=warning,
     )
@@ -134,14 +135,16 @@ def _one_context(cells: list[Cell]) -> Cell:
     return cell
 
 
-def _source(folder: RunFolder, config: Config, cell: Cell, trusted: bool) -> "Checkpoint | Server":
+def _source(folder: RunFolder, config: Config, cell: Cell, trusted: bool) -> "Checkpoint | StoredServer":
     from rebe_core.models.checkpoint import inspect_checkpoint
-    from rebe_core.servers.server import Server
+    from rebe_core.planning.serving import StoredServer
 
     model = next(model for model in config.models if model.title == cell.model)
-    source = Server(model, wait_s=0) if model.endpoint else inspect_checkpoint(model.name, model.revision, trusted)
-    revision = source.revision if isinstance(source, Server) else source.location.revision
-    if revision != folder.record().models[cell.model].revision:
+    revision = folder.record().models[cell.model].revision
+    if model.endpoint:
+        return StoredServer(model, revision)
+    source = inspect_checkpoint(model.name, model.revision, trusted)
+    if source.location.revision != revision:
         advice = "Add --trust-remote-code" if model.trust_remote_code and not trusted else "Put it back, or sweep again"
         raise UserError(f"{model.name} is not known to be the model that {folder} tested. {advice}.")
     return source
