@@ -1,5 +1,6 @@
 """From a corpus to its paraphrase, with a file of what could not be paraphrased."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -14,11 +15,13 @@ from rebe_core.fileio.atomic import write_csv
 from rebe_core.fileio.sources import Source
 from rebe_core.hashing import digest
 from rebe_core.progress import Progress
-from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, Sentence, clean_reply, rejection_reason
+from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, REFUSED, Sentence, clean_reply, rejection_reason
 from rebe_core.rewriting.endpoint import Endpoint
 from rebe_core.rewriting.journal import Journal, open_journal
 
 ORIGINAL = "original"
+WRITTEN = "written"
+"""The journal's key for the digests of the files that were written, by which an edited one is known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +49,15 @@ def paraphrase(
     limit: int | None = None,
     concurrency: int = 4,
     timeout: float = 60,
-    key_variable: str = "OPENAI_API_KEY",
+    key_variable: str | None = None,
     progress: bool = True,
 ) -> Paraphrased:
     """Rewrite a bundled corpus or a file with a local model or an endpoint's, or finish doing so."""
     _check_positive(attempts=attempts, min_words=min_words, limit=limit, concurrency=concurrency, timeout=timeout)
     target = csv_target(out, source)
     journal_path = target.with_suffix(".replies.jsonl")
-    if target.exists() and not journal_path.exists():
-        raise UserError(f"{out} is there already, and no paraphrase of ReBE's wrote it. Choose another --out.")
+    if not journal_path.exists():
+        _check_own_outputs(target, written=[])
     corpus = read_corpus(source, text)
     if any(ORIGINAL in record for record in corpus.records):
         raise UserError(f"{corpus.name} has a column '{ORIGINAL}' already, and the output needs that name. Rename it.")
@@ -73,14 +76,14 @@ def paraphrase(
     sentences = list(islice(_sentences(corpus, persons, author), limit))
 
     with open_journal(journal_path) as journal, Progress(progress) as bar:
-        if endpoint:
-            server.has_answered = any(journal.replies[sentence.key] for sentence in sentences)
+        if written := journal.replies[WRITTEN]:
+            _check_own_outputs(target, written)
         work = [
             (sentence, left)
             for sentence in sentences
             if sentence.text
             and not _accepted(sentence, journal, min_words)
-            and (left := range(len(journal.replies[sentence.key]), attempts))
+            and (left := range(_attempts_used(journal.replies[sentence.key], bool(endpoint)), attempts))
         ]
         count, answered = 0, set()
         if work:
@@ -99,6 +102,22 @@ def _check_positive(**options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not 0 < value < 10**9:
             raise UserError(f"--{name.replace('_', '-')} must be above 0, and not {value}.")
+
+
+def _check_own_outputs(target: Path, written: list[str]) -> None:
+    """Raise UserError unless the output and its rejects are missing, or have one of the digests in `written`."""
+    for file in (target, target.with_suffix(".rejects.csv")):
+        if file.exists() and not (file.is_file() and _file_digest(file) in written):
+            raise UserError(f"{file} is there already, and not as ReBE wrote it. Move it, or choose another --out.")
+
+
+def _file_digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _attempts_used(replies: list[str], served: bool) -> int:
+    """An endpoint's error or empty reply may be an outage's, so it uses up no attempt of a later run."""
+    return sum(not served or bool(reply and not reply.startswith(REFUSED)) for reply in replies)
 
 
 def _sentences(corpus: Corpus, persons: list[str], author: str) -> Iterator[Sentence]:
@@ -134,8 +153,10 @@ def _write(
     file.unlink(missing_ok=True)
     if rejects:
         write_csv(file, rejects)
+        journal.add(WRITTEN, _file_digest(file))
     if not rows:
         raise UserError(f"No reply passed the checks. {file} says why. Use a stronger model, or raise --attempts.")
     write_csv(target, rows)
+    journal.add(WRITTEN, _file_digest(target))
     kinds = Counter(str(reject["problem"]).partition(":")[0] for reject in rejects)
     return len(rows), dict(kinds.most_common()), file if rejects else None
