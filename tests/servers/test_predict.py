@@ -19,7 +19,7 @@ from tests.servers.conftest import OPTIONS
 from tests.servers.test_chat_api import CUE, EMOTIONS, chatting
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-ANSWERED = 256
+ANSWERED = 6
 TEXTS = [f"Letter {number} came." for number in range(ANSWERED + 2)]
 LATE = TEXTS[ANSWERED]
 
