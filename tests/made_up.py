@@ -143,8 +143,7 @@ def run_folder(
         contexts = [list(cell.examples or rng.permutation(pool)[: cell.k].tolist())] * len(test)
         name = cell.adapter or cell.selector
         found = scores(source, test, (like or {}).get(name, name), rng)
-        answers = np.where(np.isnan(found).all(axis=1), -1, np.nan_to_num(found, nan=-np.inf).argmax(axis=1))
-        folder.add(cell, prediction_table(source, cell, test.tolist(), contexts, found, predictions=answers))
+        folder.add(cell, prediction_table(source, cell, test.tolist(), contexts, found))
     return path
 
 
