@@ -16,12 +16,11 @@ import torch
 
 from benchmarks.workloads import MODEL, MORE_ROWS, ONE_ACTOR, hardware, timed, worker_factory, workload
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.cluster import embedded_ray
-from rebe_core.engine.inference import run_shards
-from rebe_core.engine.machines import this_machine
+from rebe_core.engine.on_ray.executor import embedded_ray
+from rebe_core.engine.on_ray.shards import run_shards
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.resources import place
+from rebe_core.planning.resources import place, this_machine
 from rebe_core.wording import counted
 from rebe_core.workers.prompt_rows import PromptRows
 from rebe_core.workers.scoring import ScoringWorker

@@ -30,7 +30,7 @@ SETTINGS = {
     "k": 4,
     "pool_size": POOL,
     "test_size": "all",
-    "resources": {"actors": 1, "shard_tokens": 16_384},
+    "resources": {"executor": "ray", "actors": 1, "shard_tokens": 16_384},
 }
 
 

@@ -40,7 +40,7 @@ def workload(model: str, settings: Mapping[str, Any]) -> Workload:
     return Workload(experiment, Planner(experiment).plan(experiment.models[0], left))
 
 
-def worker_factory(work: Workload) -> Callable[[Placement], ScoringWorker]:
+def worker_factory(work: Workload) -> Callable[..., ScoringWorker]:
     spec = worker_spec(work.experiment, work.plan.model, work.plan.longest)
     return partial(ScoringWorker, spec, {}, work.plan.rankings)
 

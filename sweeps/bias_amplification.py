@@ -1,4 +1,4 @@
-"""`rebe sweep` as a script, for `python` and for `ray job submit`. With no arguments it runs `demo`."""
+"""`rebe sweep` on Ray, for `python` and for `ray job submit`. With no arguments it runs `demo`."""
 
 import sys
 from pathlib import Path
@@ -7,4 +7,4 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # This checkout, installed or not.
     from rebe_core.cli import main
 
-    main(["sweep", *(sys.argv[1:] or ["--preset", "demo"])])
+    main(["sweep", *(sys.argv[1:] or ["--preset", "demo"]), "--set", "resources.executor=ray"])

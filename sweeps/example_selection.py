@@ -1,4 +1,4 @@
-"""`rebe select` as a script, for `python` and for `ray job submit`. With no arguments it runs `quick`."""
+"""`rebe select` on Ray, for `python` and for `ray job submit`. With no arguments it runs `quick`."""
 
 import sys
 from pathlib import Path
@@ -7,4 +7,4 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # This checkout, installed or not.
     from rebe_core.cli import main
 
-    main(["select", *sys.argv[1:]])
+    main(["select", *sys.argv[1:], "--set", "resources.executor=ray"])

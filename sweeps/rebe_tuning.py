@@ -1,4 +1,4 @@
-"""`rebe tune` as a script, for `python` and for `ray job submit`. With no arguments it runs `quick`."""
+"""`rebe tune` on Ray, for `python` and for `ray job submit`. With no arguments it runs `quick`."""
 
 import sys
 from pathlib import Path
@@ -7,4 +7,4 @@ if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # This checkout, installed or not.
     from rebe_core.cli import main
 
-    main(["tune", *sys.argv[1:]])
+    main(["tune", *sys.argv[1:], "--set", "resources.executor=ray"])

@@ -1,4 +1,4 @@
-"""Tiny real models, and one Ray instance for the tests that share it."""
+"""Tiny real models, and the finished runs that tests share."""
 
 import os
 import pickle
@@ -30,6 +30,7 @@ LENGTHY = (
     "tests/test_wheel",
 )
 RENDER_FIGURES = ("tests/reporting", "tests/analysis", "tests/store/test_formats", "tests/jobs/test_own_sweep")
+LOCAL = {"resources.executor": "local"}  # Even if the first test to ask for a shared run has Ray running.
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -123,17 +124,9 @@ def config(small, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def shared_ray(ray_folder):
-    from rebe_core.engine.cluster import embedded_ray
-
-    with embedded_ray():
-        yield
-
-
-@pytest.fixture(scope="session")
-def finished(shared_ray, small, once):
+def finished(small, once):
     """A finished sweep of all five selectors. Tests that change it take a copy."""
-    return once("finished", lambda out: rebe_core.sweep(small, out=out, progress=False))
+    return once("finished", lambda out: rebe_core.sweep(small, overrides=LOCAL, out=out, progress=False))
 
 
 @pytest.fixture(scope="session")
@@ -163,9 +156,9 @@ def small_tuning(models):
 
 
 @pytest.fixture(scope="session")
-def tuned(shared_ray, small_tuning, once):
+def tuned(small_tuning, once):
     """A finished tuning. Tests that change it take a copy."""
-    return once("tuned", lambda out: rebe_core.tune(small_tuning, out=out, progress=False))
+    return once("tuned", lambda out: rebe_core.tune(small_tuning, overrides=LOCAL, out=out, progress=False))
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import torch
 
 from rebe_core.debias.forward import checkpoint_layers
 from rebe_core.debias.training import Trainer
-from rebe_core.engine.gang import Gang
+from rebe_core.engine.on_ray.gang import Gang
 from rebe_core.fileio.spool import pack
 from rebe_core.models.loading import load_model
 from rebe_core.planning.placement import Placement
@@ -35,7 +35,7 @@ def measure(folder, dtype, requests, batch, settings, ranks=1):
     return found | {"held": sum(one.numel() for one in model.module.parameters())}
 
 
-def measurer(placement):
+def measurer(placement, load):
     """It also counts the calls of DeepSpeed's all-reduce for inference, which on two GPUs would compile a kernel."""
     from deepspeed.comm.torch import TorchBackend
 
@@ -44,17 +44,17 @@ def measurer(placement):
     return lambda request: measure(*request, ranks=placement.ranks) | {"fast_collectives": len(calls)}
 
 
-def one_rank_late(folder, mark, placement):
+def one_rank_late(folder, mark, placement, load):
     """Its worker says whether the last rank had begun to load when this one's load returned."""
     if os.environ["RANK"] == str(placement.ranks - 1):
         time.sleep(10)
         Path(mark).touch()
-    load_model(folder, ranks=placement.ranks)
+    load(folder, ranks=placement.ranks)
     all_began = Path(mark).exists()
     return lambda _: all_began
 
 
-def watcher(pid, placement):
+def watcher(pid, placement, load):
     """Its worker gives its own process, and whether process `pid` still had memory when it loaded."""
     alive = False
     with suppress(psutil.NoSuchProcess):
@@ -72,15 +72,15 @@ class SlowlyReplacedGang:
             return new.handle(None).result[1]
 
 
-def cramped(load, spare_bytes, placement):
+def cramped(make_worker, spare_bytes, placement, load):
     """A real model in a process, or in the last of a gang's, that may allocate only so much more."""
     if os.environ.get("RANK", "0") == str(placement.ranks - 1):
         most = psutil.Process().memory_info().data + spare_bytes
         resource.setrlimit(resource.RLIMIT_DATA, (most, resource.RLIM_INFINITY))
-    return load(placement)
+    return make_worker(placement, load)
 
 
-def obedient(placement):
+def obedient(placement, load):
     """A shard's first row is what to do, and a file that gains a line each time."""
 
     def work(rows):
@@ -99,9 +99,9 @@ def obedient(placement):
     return work
 
 
-def stalling(make_worker, file, placement):
+def stalling(make_worker, file, placement, load):
     """A real worker whose model blocks in its first forward pass of all, with the GIL held."""
-    worker = make_worker(placement)
+    worker = make_worker(placement, load)
 
     def block(*_):
         if not Path(file).exists():

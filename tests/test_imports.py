@@ -22,7 +22,8 @@ def test_the_statistics_need_numpy_and_scipy_alone():
         ("import rebe_core.cli", ["numpy", "pyarrow", "pydantic", "torch", "ray"]),
         ("import rebe_core.jobs.settings", ["torch", "transformers", "ray"]),
         ("from rebe_core import audit, log, report, show", ["torch", "transformers", "ray"]),
-        ("import rebe_core.engine.pool", ["torch", "transformers"]),  # A gang's leader imports no more than this.
+        ("import rebe_core.engine.executor", ["torch", "transformers", "ray"]),
+        ("import rebe_core.engine.on_ray.shards", ["torch", "transformers"]),  # All that a gang's leader imports.
     ],
 )
 def test_what_is_not_loaded(code, unwanted):

@@ -70,7 +70,7 @@ def desk(tmp_path_factory, embedder):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "\nrebe " in page.read_text()], ids=lambda page: page.stem)
 @pytest.mark.slow
-def test_examples(page, desk, shared_ray, rebe):
+def test_examples(page, desk, rebe):
     for kind, text in blocks(page):
         if kind == "yaml":
             Path(text.partition("\n")[0].removeprefix("# ")).write_text(text)

@@ -129,6 +129,8 @@ class PromptConfig(Section):
 
 
 class ResourceConfig(Section):
+    executor: Literal["auto", "local", "ray"] = "auto"
+    """Where models run. `auto` stays in this process if one copy would run and no cluster is named, else uses Ray."""
     address: Name | None = None
     """A Ray cluster to join. By default RAY_ADDRESS, or else an embedded Ray."""
     actors: Positive | None = None

@@ -1,6 +1,7 @@
 """The forward pass for training: a batch's common prefix is computed once, and the rest in chunks."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,15 +48,19 @@ def forward(model: LanguageModel, requests: Sequence[Request], route: str, chunk
     return Outputs(scores, states[first_targets[:: scores.shape[1]]].float())
 
 
-def checkpoint_layers(model: LanguageModel) -> None:
+def checkpoint_layers(model: LanguageModel) -> ExitStack:
     """Turn on gradient checkpointing, which keeps only each layer's input for the backward pass.
 
     transformers' own switch needs training mode, which turns dropout on, and it discards the cache. A layer is
-    computed again outside the model's forward pass, and must choose the same attention kernel there.
+    computed again outside the model's forward pass, and must choose the same attention kernel there. Closing the
+    result, as a `with` block does, turns it off again.
     """
+    undo = ExitStack()
     for layer in model.module.modules():
         if isinstance(layer, GradientCheckpointingLayer):
             layer.forward = partial(checkpoint, without_cudnn_attention()(layer.forward), use_reentrant=False)
+            undo.callback(delattr, layer, "forward")
+    return undo
 
 
 class _ReadOnlyCache(DynamicCache):

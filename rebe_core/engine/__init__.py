@@ -1,1 +1,1 @@
-"""Running workers on Ray Data and Ray Tune. No other package imports Ray."""
+"""The executors, which run workers in this process or on Ray, and the work that jobs give them."""

@@ -1,16 +1,15 @@
-"""Paraphrasing with a local instruct model, on Ray Data."""
+"""Paraphrasing with a local instruct model, on an executor."""
 
 from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.cluster import Cluster
-from rebe_core.engine.inference import run_shards
+from rebe_core.engine.auto import open_executor
 from rebe_core.errors import UserError
 from rebe_core.models.checkpoint import Checkpoint, check_weights
 from rebe_core.planning.resolved_model import own_dtype
-from rebe_core.planning.resources import choose_device, place
+from rebe_core.planning.resources import choose_device
 from rebe_core.planning.sizing import Requirements
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.rewriting.checks import Sentence, Work
@@ -29,18 +28,17 @@ def local_replies(
     if checkpoint.max_tokens and longest + new_tokens(min_words) > checkpoint.max_tokens:
         raise UserError(f"A prompt of {longest:,} tokens and its reply do not fit {name}. Leave out the longest texts.")
     check_weights(checkpoint.location)
-    resources = ResourceConfig()
-    with Cluster(resources.address) as cluster:
-        device = choose_device("auto", nodes := cluster.nodes("auto"))
+    with open_executor(ResourceConfig(), "auto") as executor:
+        device = choose_device("auto", executor.nodes)
         dtype, size = own_dtype(checkpoint, device), BATCH_SIZES[device]
         tokens = size * (longest + new_tokens(min_words))
         needs = Requirements(
             title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=tokens
         )
-        placement = place(needs, resources, nodes)
+        placement = executor.place(needs)
         parts = [work[start : start + size] for start in range(0, len(work), size)]
-        load = partial(ParaphraseWorker, checkpoint.location, dtype, min_words)
-        cluster.start(checkpoint.location)
-        with closing(run_shards(load, name, list(map(sentence_rows, parts)), placement, resources.wait_s)) as results:
+        make_worker = partial(ParaphraseWorker, checkpoint.location, dtype, min_words)
+        executor.fetch(checkpoint.location)
+        with closing(executor.run_shards(make_worker, name, list(map(sentence_rows, parts)), placement)) as results:
             for index, replies in results:
                 yield from ((parts[index][row["position"]][0], row["reply"]) for row in replies.to_pylist())

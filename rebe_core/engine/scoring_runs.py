@@ -1,10 +1,10 @@
-"""Scoring one model's shards on its actors or its server, and storing each as it finishes."""
+"""Scoring one model's shards with an executor or on its server, and storing each as it finishes."""
 
 from collections import defaultdict
 from contextlib import closing
 from functools import partial
 
-from rebe_core.engine.inference import run_shards
+from rebe_core.engine.executor import Executor
 from rebe_core.errors import UserError
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.placement import Placement
@@ -21,6 +21,7 @@ from rebe_core.workers.scoring import ScoredShard, ScoringWorker
 
 
 def score_model(
+    executor: Executor,
     experiment: Experiment,
     plan: ModelPlan,
     placement: Placement | None,
@@ -51,8 +52,7 @@ def score_model(
     make_worker = partial(ScoringWorker, spec, experiment.soft_prompts, plan.rankings)
     # An actor on CPUs tokenises for itself: another process would take the same cores, and seconds to start.
     prepare = partial(tokenise, spec) if placement.gpus or placement.ranks > 1 else None
-    wait_s = experiment.config.resources.wait_s
-    with closing(run_shards(make_worker, model.title, PromptRows(plan), placement, wait_s, prepare)) as results:
+    with closing(executor.run_shards(make_worker, model.title, PromptRows(plan), placement, prepare)) as results:
         for index, rows in results:
             save(ScoredShard.of(plan.shards[index], rows))
     return [f"{model.title} was {note}" for note in sorted(notes)]

@@ -1,26 +1,28 @@
 """Carrying out one model's searches and trainings, or what is left of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rebe_core.debias.trial import Search, Trial, trial_line
-from rebe_core.engine.cluster import Cluster
-from rebe_core.engine.trials import NextTrial, OnUpdate, run_trials
+from rebe_core.engine.executor import Executor, TrialQueue
 from rebe_core.models.checkpoint import check_weights
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.resources import Node, place
 from rebe_core.planning.specs import TrainingSpec, training_set_id
 from rebe_core.planning.tuning import Arm, SearchPlan, TuningPlan
 from rebe_core.progress import Progress
 from rebe_core.store.trials import TrialStore
 from rebe_core.wording import counted
+from rebe_core.workers.training import TrainingWorker
+
+OnUpdate = Callable[[Trial], None]
+NextTrial = Callable[[], Trial | None]
 
 
 @dataclass
 class TuningRuns:
     plan: TuningPlan
-    cluster: Cluster
-    nodes: Sequence[Node]
+    executor: Executor
     trial_store: TrialStore
     bar: Progress
     steps_trained: int = 0
@@ -39,7 +41,7 @@ class TuningRuns:
 
     def _placement(self) -> Placement:
         check_weights(self.plan.model.checkpoint.location)
-        return place(self.plan.requirements(self.plan.training_sets), self.plan.config.resources, self.nodes)
+        return self.executor.place(self.plan.requirements(self.plan.training_sets))
 
     def _search(self, search: SearchPlan, log_trial: OnUpdate) -> Search:
         plan, trials = self.plan, search.stored(self.trial_store)
@@ -98,10 +100,14 @@ class TuningRuns:
             steps[trial.key] = len(trial.losses)
             (self.bar.status if trial.status == "running" else self.bar.say)(trial_line(trial))
 
-        placement = self._placement()
-        self.cluster.start(self.plan.model.checkpoint.location)
-        placement = placement._replace(actors=min(placement.actors, count))
-        wait_s = self.plan.config.resources.wait_s
-        run_trials(
-            spec, placement, self.trial_store, wait_s=wait_s, stored=stored, next_trial=next_trial, on_update=on_update
+        queue = TrialQueue(
+            store=self.trial_store,
+            next_trial=next_trial,
+            on_update=on_update,
+            validations=len(spec.validation_spec.steps) if spec.validation_spec else 0,
+            ended=[trial for trial in stored if not trial.unfinished],
         )
+        placement = self._placement()
+        placement = placement._replace(actors=min(placement.actors, count))
+        self.executor.fetch(self.plan.model.checkpoint.location)
+        self.executor.run_trials(partial(TrainingWorker, spec), spec.worker.model.name, queue, placement)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from rebe_core.config.loading import ConfigSource
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.cluster import Cluster
+from rebe_core.engine.auto import open_executor
 from rebe_core.errors import UserError
 from rebe_core.jobs.settings import load_settings
 from rebe_core.planning.adapters import attach_adapters
@@ -77,8 +77,8 @@ def dry_run(
     settings = with_stored_dtypes(settings, stored)
     with Progress(progress) as bar:
         bar.status(f"Checking the models, and drawing the rows of {counted(len(settings.seeds), 'seed')}")
-        with Cluster(settings.resources.address) as cluster:
-            nodes = planning_nodes(cluster.nodes(settings.device, settings.resources.gpu), settings.resources.gpu)
+        with open_executor(settings.resources, settings.device) as executor:
+            nodes = planning_nodes(executor.nodes, settings.resources.gpu)
         experiment = make_experiment(settings, choose_device(settings.device, nodes, settings.resources.gpu))
         work, jobs, notes = PREVIEWS[command](experiment, folder, bar)
     sizing, assumptions = forecast(jobs, settings.resources, nodes)

@@ -11,7 +11,8 @@ import pyarrow as pa
 from rebe_core.analysis.decision import Evidence, Limits, Word, decide
 from rebe_core.config.schema import Config
 from rebe_core.debias.trial import Trial
-from rebe_core.engine.cluster import Cluster
+from rebe_core.engine.auto import open_executor
+from rebe_core.engine.executor import Executor
 from rebe_core.engine.scoring_runs import score_model
 from rebe_core.jobs.report import write_outputs
 from rebe_core.models.checkpoint import check_weights
@@ -19,7 +20,7 @@ from rebe_core.planning.derivation import store_borrowed_rows, store_derived_cel
 from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.planner import Planner, UnfinishedCell, unfinished_cells
 from rebe_core.planning.resolved_model import check_same_setup, with_stored_dtypes
-from rebe_core.planning.resources import Node, choose_device, place
+from rebe_core.planning.resources import choose_device
 from rebe_core.progress import Progress
 from rebe_core.reporting.mlflow_store import UnreachableError
 from rebe_core.reporting.results import Results
@@ -85,8 +86,7 @@ class Job:
 
     experiment: Experiment
     folder: RunFolder
-    cluster: Cluster
-    nodes: Sequence[Node]
+    executor: Executor
     bar: Progress
     notes: list[str] = field(default_factory=list)
     rows_scored: int = 0
@@ -125,10 +125,10 @@ class Job:
 
     def _plan(self, left: Mapping[str, Sequence[UnfinishedCell]]) -> Callable[[str], None]:
         """Check that these cells can be scored here. Return the call that scores them, given a line to print first."""
-        experiment, bar, resources = self.experiment, self.bar, self.experiment.config.resources
+        experiment, bar, executor = self.experiment, self.bar, self.executor
         models = [model for model in experiment.models if any(len(entry.rows) for entry in left.get(model.title, ()))]
         for model in (model for model in models if not model.server):  # Before the slow planning.
-            place(experiment.requirements(model, longest=0), resources, self.nodes)
+            executor.place(experiment.requirements(model, longest=0))
             check_weights(model.checkpoint.location)
 
         bar.stage("Choosing examples")
@@ -136,15 +136,13 @@ class Job:
         if planner.embeddings and any(model.generates(experiment.config) for model in models):
             planner.embeddings.encode(list(experiment.task.labels))  # If it cannot be loaded, that is better known now.
         plans = [planner.plan(model, left[model.title]) for model in models]
-        placements = [
-            None if plan.model.server else place(plan.requirements(experiment), resources, self.nodes) for plan in plans
-        ]
+        placements = [None if plan.model.server else executor.place(plan.requirements(experiment)) for plan in plans]
 
         def compute(message: str) -> None:
             bar.begin(message, tokens=sum(plan.tokens for plan in plans))
             if loaded := [plan.model.checkpoint.location for plan in plans if not plan.model.server]:
                 bar.status("Fetching weights")
-                self.cluster.start(*loaded)
+                executor.fetch(*loaded)
             # An autoscaler gives up a machine that stands idle, so the models that need one kind run in a row.
             for plan, placement in sorted(
                 zip(plans, placements, strict=True), key=lambda pair: pair[1].machine if pair[1] else ("", 0)
@@ -154,7 +152,7 @@ class Job:
                     bar.stage(f"Loading {plan.model.title}{ranks}")
                 else:
                     bar.stage(f"Scoring with {plan.model.title}")
-                self.notes += score_model(experiment, plan, placement, planner.embeddings, self.folder, bar)
+                self.notes += score_model(executor, experiment, plan, placement, planner.embeddings, self.folder, bar)
             entries = (entry for entry in chain(*left.values()) if entry.cell.selector != CONTENT_FREE)
             self.rows_scored += sum(len(entry.rows) + entry.borrowed for entry in entries)
 
@@ -192,10 +190,9 @@ class Job:
 @contextmanager
 def start_job(config: Config, folder: RunFolder, progress: bool) -> Iterator[Job]:
     """Find the machines, read the task and look up the models. Nothing is written yet."""
-    with Cluster(config.resources.address) as cluster, Progress(progress) as bar:
+    with open_executor(config.resources, config.device) as executor, Progress(progress) as bar:
         bar.stage("Checking the models")
-        nodes = cluster.nodes(config.device, config.resources.gpu)
-        if (device := choose_device(config.device, nodes, config.resources.gpu)) == "cuda":
+        if (device := choose_device(config.device, executor.nodes, config.resources.gpu)) == "cuda":
             config = with_stored_dtypes(config, RunFolder.to_read(folder.uri or folder.path).stored_models())
         experiment = make_experiment(config, device)
-        yield Job(experiment=experiment, folder=folder, cluster=cluster, nodes=nodes, bar=bar)
+        yield Job(experiment=experiment, folder=folder, executor=executor, bar=bar)

@@ -59,7 +59,7 @@ def tune(
         )
         job.bar.stage("Choosing examples")
         runs = [
-            TuningRuns(plan, job.cluster, job.nodes, trial_store, job.bar)
+            TuningRuns(plan, job.executor, trial_store, job.bar)
             for plan in plan_tuning(job.experiment, Planner(job.experiment, job.bar))
         ]
         with job.locked(tracker):
@@ -94,7 +94,7 @@ def _train(job: Job, runs: Sequence[TuningRuns], tracker: Tracker) -> Export:
     export = Export(previous.cells if previous else [])
     with tracker.logging_trials() as log_trial:
         if placed:
-            job.cluster.start(*(run.plan.model.checkpoint.location for _, run in placed))
+            job.executor.fetch(*(run.plan.model.checkpoint.location for _, run in placed))
         # In the reverse order of the tests that follow, so that the last machines here are the first there.
         machines = {run.plan.model.title: machine for machine, run in placed}
         ordered = sorted(runs, key=lambda run: machines.get(run.plan.model.title, ("", 0)), reverse=True)

@@ -14,6 +14,7 @@ class Placement(NamedTuple):
     ranks: int = 1
     halvings: int = 0  # How many times the batch is halved to fit the memory.
     accelerator: str | None = None  # The type of GPU to keep to, on a cluster that has several.
+    in_actor: bool = False  # Whether the worker's process is replaced if it exits.
 
     @property
     def device(self) -> str:

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+import joblib
+import psutil
 
 from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.errors import UserError
-from rebe_core.planning.gpu_probe import GpuProbe, missing_kernels
+from rebe_core.planning.gpu_probe import GpuProbe, missing_kernels, probe_gpus
 from rebe_core.planning.placement import MAX_HALVINGS, Placement
 from rebe_core.planning.sizing import OVERHEAD_BYTES, USABLE_SHARE, Requirements
 from rebe_core.wording import counted
@@ -17,6 +21,7 @@ LONG_WORK_FLOP_PER_CPU = 2e12  # About a minute's work, which repays the start o
 MANY_SHARDS = 12  # With fewer, one of two actors would stand idle through too much of the work.
 SMALL_MODEL_PARAMETERS = 10**9  # A smaller model leaves its GPU idle while it tokenises, so its actors share one.
 MAX_DEFAULT_ACTORS_PER_GPU = 4
+CONTAINER_MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 class Node(NamedTuple):
@@ -33,6 +38,15 @@ class Node(NamedTuple):
     def probed(self, probe: GpuProbe | None) -> "Node":
         """Return this node with the GPU memory that torch found on it, if it found any."""
         return self._replace(gpu_memory=probe.memory, probe=probe) if probe else self
+
+
+def this_machine(device: str) -> Node:
+    """Return the CPUs, memory and GPUs that this process may use, within a container's limits."""
+    limits = [file.read_text().strip() for file in CONTAINER_MEMORY_LIMITS if file.is_file()]
+    memory = min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+    if device == "cpu" or not (probe := probe_gpus()):
+        return Node(joblib.cpu_count(), memory=memory)
+    return Node(joblib.cpu_count(), probe.count_, memory, accelerator=probe.accelerator).probed(probe)
 
 
 def possible_nodes(alive: Sequence[Node], declared: Sequence[Node]) -> list[Node]:
@@ -195,10 +209,14 @@ def _place_on_cpus(needs: Requirements, asked: ResourceConfig, nodes: Sequence[N
     return Placement(asked.actors or capacity(cpus), cpus, 0, ranks)
 
 
+def is_long(needs: Requirements, cpus: int) -> bool:
+    """Return whether the scoring would keep `cpus` busy for long enough to repay the start of more actors."""
+    return 2 * needs.shape.parameters * needs.tokens >= LONG_WORK_FLOP_PER_CPU * cpus
+
+
 def _gains_from_half_the_threads(needs: Requirements, cpus: int) -> bool:
     """Return whether two actors would beat one with all `cpus`, whose threads all wait when one is interrupted."""
-    long = 2 * needs.shape.parameters * needs.tokens >= LONG_WORK_FLOP_PER_CPU * cpus
-    return cpus % 2 == 0 and long and needs.tokens >= MANY_SHARDS * needs.largest_shard
+    return cpus % 2 == 0 and is_long(needs, cpus) and needs.tokens >= MANY_SHARDS * needs.largest_shard
 
 
 def _check_cpus(cpus: int, nodes: Sequence[Node]) -> int:

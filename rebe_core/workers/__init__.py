@@ -1,1 +1,1 @@
-"""What an actor does with its model. Nothing here imports Ray."""
+"""What a process does with the model that it holds. Nothing here imports Ray."""

@@ -6,10 +6,10 @@ import torch
 from rebe_core.hashing import seed_of
 from rebe_core.models.checkpoint import Location, load_tokenizer
 from rebe_core.models.devices import without_cudnn_attention
-from rebe_core.models.loading import load_model
 from rebe_core.planning.placement import Placement
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.rewriting.checks import Sentence, Work, max_words, rejection_reason
+from rebe_core.workers.replica import LoadModel
 
 BATCH_SIZES = {"cpu": 8, "cuda": 64}
 TEMPERATURE, TOP_P = 0.7, 0.95
@@ -26,12 +26,12 @@ def sentence_rows(work: Work) -> pa.Table:
 
 
 class ParaphraseWorker:
-    def __init__(self, location: Location, dtype: str, min_words: int, placement: Placement) -> None:
+    def __init__(self, location: Location, dtype: str, min_words: int, placement: Placement, load: LoadModel) -> None:
         self._batch_size = placement.halved(BATCH_SIZES[placement.device])
         self._tokenizer, self._min_words = load_tokenizer(location), min_words
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._frame = chat_frame(self._tokenizer)
-        self._model = load_model(
+        self._model = load(
             location.source, **location.options, dtype=dtype, device=placement.device, ranks=placement.ranks
         ).module
 
@@ -56,14 +56,19 @@ class ParaphraseWorker:
         inputs = self._tokenizer(
             prompts, add_special_tokens=False, padding=True, padding_side="left", return_tensors="pt"
         )
-        torch.manual_seed(seed_of([(sentence.key, attempts[0]) for sentence, attempts in work]))
-        tokens = self._model.generate(
-            input_ids=inputs["input_ids"].to(self._model.device),
-            attention_mask=inputs["attention_mask"].to(self._model.device),
-            do_sample=True,
-            temperature=TEMPERATURE,
-            top_p=TOP_P,
-            max_new_tokens=new_tokens(self._min_words),
-            pad_token_id=self._tokenizer.pad_token_id,
-        )
+        device = self._model.device
+        on_gpu = device.type == "cuda"
+        # `generate` samples from the device's global generator, which belongs to the program around this one.
+        with torch.random.fork_rng([device] if on_gpu else []):
+            generator = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+            generator.manual_seed(seed_of([(sentence.key, attempts[0]) for sentence, attempts in work]))
+            tokens = self._model.generate(
+                input_ids=inputs["input_ids"].to(device),
+                attention_mask=inputs["attention_mask"].to(device),
+                do_sample=True,
+                temperature=TEMPERATURE,
+                top_p=TOP_P,
+                max_new_tokens=new_tokens(self._min_words),
+                pad_token_id=self._tokenizer.pad_token_id,
+            )
         return self._tokenizer.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)

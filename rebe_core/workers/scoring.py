@@ -1,4 +1,4 @@
-"""What a scoring actor does: hold one model, and score shards with it."""
+"""What a scoring worker does: hold one model, and score shards with it."""
 
 import time
 import uuid
@@ -20,7 +20,7 @@ from rebe_core.scoring.runner import ModelRunner
 from rebe_core.scoring.scorer import LocalScorer
 from rebe_core.selection.contexts import Selection
 from rebe_core.workers.prompt_rows import REPEATED_TEXT, requests_of, texts_of
-from rebe_core.workers.watchdog import watchdog
+from rebe_core.workers.replica import LoadModel, watchdog
 
 PROBE_PASSES = 4
 RESULTS = pa.schema(
@@ -66,11 +66,12 @@ class ScoringWorker:
         soft_prompts: Mapping[str, NDArray[np.float32]],
         rankings: Mapping[str, Ranking],
         placement: Placement,
+        load: LoadModel = load_model,
     ) -> None:
         self._spec, self._soft_prompts, self._rankings, self._placement = spec, soft_prompts, rankings, placement
         self._id = uuid.uuid4().hex
         self._tokenizer = load_tokenizer(spec.location)
-        self._runner = load_runner(spec, placement, spec.model.backend, spec.batch_tokens)
+        self._runner = load_runner(spec, placement, load, spec.model.backend, spec.batch_tokens)
         self._scorer = LocalScorer(self._runner, self._tokenizer, spec.model.prompt, spec.labels)
         self._perplexities: dict[tuple[str, ...], NDArray[np.float64]] = {}
 
@@ -121,10 +122,12 @@ class ScoringWorker:
         return examples, form.context(rows[row] for row in examples)
 
 
-def load_runner(spec: WorkerSpec, placement: Placement, backend: str, batch_tokens: int) -> ModelRunner:
+def load_runner(
+    spec: WorkerSpec, placement: Placement, load: LoadModel, backend: str, batch_tokens: int
+) -> ModelRunner:
     """Load the model, or this rank's part of it, and find the fastest exact way to score with it."""
     where, setup = spec.location, spec.model
-    model = load_model(
+    model = load(
         where.source, **where.options, dtype=setup.dtype, device=setup.device, backend=backend, ranks=placement.ranks
     )
     with watchdog(spec, placement, PROBE_PASSES * (spec.longest + batch_tokens)):

@@ -1,6 +1,7 @@
-"""What a training actor does: hold one model, and take one trial after another to its next checkpoint."""
+"""What a training worker does: hold one model, and take one trial after another to its next checkpoint."""
 
 import uuid
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 
@@ -13,14 +14,15 @@ from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.trial import Evaluation, Trial, ValidationMetrics
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.checkpoint import load_tokenizer
+from rebe_core.models.loading import load_model
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.specs import TrainingSetId, TrainingSpec, ValidationSpec, training_set_id
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.scoring.runner import NotFiniteError
 from rebe_core.scoring.scorer import LocalScorer
+from rebe_core.workers.replica import LoadModel, watchdog
 from rebe_core.workers.scoring import load_runner
-from rebe_core.workers.watchdog import watchdog
 
 STEPS_BETWEEN_CHECKPOINTS = 10
 
@@ -28,18 +30,17 @@ TrialCheckpoint = tuple[Trial, State]
 
 
 class TrainingWorker:
-    def __init__(self, spec: TrainingSpec, placement: Placement) -> None:
+    def __init__(self, spec: TrainingSpec, placement: Placement, load: LoadModel = load_model) -> None:
         self._spec, worker = spec, spec.worker
         self._watchdog = lambda prompts: watchdog(worker, placement, prompts * worker.longest)
         self._id = uuid.uuid4().hex[:8]
         self._tokenizer = load_tokenizer(worker.location)
         self._chunk_tokens = placement.halved(spec.train_tokens)
         # DeepSpeed's inference engine is not made for gradients. The route is probed for the larger of both batches.
-        self._runner = load_runner(worker, placement, "transformers", max(spec.train_tokens, worker.batch_tokens))
+        probed_tokens = max(spec.train_tokens, worker.batch_tokens)
+        self._runner = load_runner(worker, placement, load, "transformers", probed_tokens)
         self._runner.batch_tokens = placement.halved(worker.batch_tokens)
         self._scorer = LocalScorer(self._runner, self._tokenizer, worker.model.prompt, worker.labels)
-        if spec.checkpoint_layers:
-            checkpoint_layers(self._runner.model)
         self._training_sets = dict(spec.training_sets)
         self._untuned: dict[TrainingSetId, ValidationMetrics] = {}
 
@@ -47,7 +48,8 @@ class TrainingWorker:
         """Return the trial's next checkpoint, or its end. A setting that cannot work fails this trial alone."""
         trial, state = checkpoint
         try:
-            return self._train(trial, state)
+            with checkpoint_layers(self._runner.model) if self._spec.checkpoint_layers else nullcontext():
+                return self._train(trial, state)
         except UserError as error:
             return trial.model_copy(update={"status": "failed", "problem": first_line(error).rstrip(".")}), state
 

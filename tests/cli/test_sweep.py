@@ -93,7 +93,7 @@ def test_models_that_cannot_be_used(rebe, config, models, tmp_path):
         assert (code, message in error) == (2, True), error
 
 
-def test_an_actors_error_arrives_as_one_message(shared_ray, rebe, config, models, tmp_path):
+def test_a_workers_error_arrives_as_one_message(rebe, config, models, tmp_path):
     broken = Path(shutil.copytree(models["llama"], tmp_path / "broken"))
     (broken / "model.safetensors").write_bytes(b"not weights")
     code, _, error = rebe("sweep", config, "--set", f"models={broken}", "--out", tmp_path / "run")

@@ -86,7 +86,7 @@ def test_a_small_file_lowers_a_presets_pool_and_the_dry_run_shows_what_was_read(
 
 @pytest.mark.filterwarnings("ignore:The prompt")
 @pytest.mark.slow
-def test_several_texts_from_the_sweep_to_the_shipped_prompt(shared_ray, small, tmp_path, rebe):
+def test_several_texts_from_the_sweep_to_the_shipped_prompt(small, tmp_path, rebe):
     task = {"path": save(tmp_path / "a.csv", PAIRS), "text": ["premise", "claim"]}
     examples = [{"claim": "It is light.", "premise": "It floats.", "label": "yes"}]
     config = small | {"task": task, "prompt": {"examples": examples}, "selectors": "fixed", "seeds": 1}

@@ -9,9 +9,9 @@ def cuda_error(*_):
     raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
 
 
-def worker(flag, spec, placement):
+def worker(flag, spec, placement, load):
     """The first process to go on from a checkpoint creates `flag`. Every later forward pass in it fails."""
-    train = TrainingWorker(spec, placement)
+    train = TrainingWorker(spec, placement, load)
 
     def work(checkpoint):
         if checkpoint[0].losses and not flag.exists():

@@ -78,7 +78,7 @@ def test_the_shards_of_a_machine_that_never_comes_back_go_to_another(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(subprocess.call("unshare --mount true", shell=True), reason="needs a mount namespace")
-def test_workers_that_cannot_see_the_drivers_files_and_one_of_which_is_lost(shared_ray, small, small_tuning, tmp_path):
+def test_workers_that_cannot_see_the_drivers_files_and_one_of_which_is_lost(small, small_tuning, tmp_path):
     disk, seen = tmp_path / "disk", tmp_path / "mounted"  # Only the driver finds the first under the second.
     for folder in (disk / "tmp", seen):
         folder.mkdir(parents=True)

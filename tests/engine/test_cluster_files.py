@@ -21,8 +21,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscali
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.autoscaler import node_types_of
-from rebe_core.engine.machines import node_of
+from rebe_core.engine.on_ray.machines import node_of, node_types_of
 from rebe_core.planning.resources import choose_device, place
 from tests.planning.test_resources import requirements
 

@@ -5,25 +5,22 @@ from functools import partial
 import numpy as np
 import pytest
 
-from rebe_core.engine import trials
 from rebe_core.planning.placement import Placement
 from rebe_core.store.trials import TrialStore
 from rebe_core.workers.training import TrainingWorker
 from tests.engine import poisoned
+from tests.engine.test_faults import train
 from tests.stored import assert_nothing_is_held
 
 
 @pytest.mark.slow
-def test_the_actor_is_replaced_and_its_trial_and_the_queue_go_on(shared_ray, plan_of, tmp_path, monkeypatch):
+def test_the_actor_is_replaced_and_its_trial_and_the_queue_go_on(shared_ray, plan_of, tmp_path):
     plan = plan_of(**{"search.learning_rate": 0.1})
     first = plan.new_trial(plan.searches[0], 0, [])
-    queue, store = iter([first, first.model_copy(update={"key": "second"})]), TrialStore(tmp_path)
+    trials, store = [first, first.model_copy(update={"key": "second"})], TrialStore(tmp_path)
     spec, placement = plan.spec(plan.searched_sets("random"), validated=False), Placement(1, 1, 0)
-    monkeypatch.setattr(trials, "TrainingWorker", partial(poisoned.worker, tmp_path / "poisoned"))
     updates = []
-    trials.run_trials(
-        spec, placement, store, wait_s=300, stored=[], next_trial=lambda: next(queue, None), on_update=updates.append
-    )
+    train(partial(poisoned.worker, tmp_path / "poisoned", spec), trials, store, updates.append)
     assert [len(trial.losses) for trial in updates] == [10, 20, 24] * 2
     resumed, second = store.trial(first.key), store.trial("second")
     assert (resumed.status, second.status, len(resumed.actors)) == ("finished", "finished", 2)

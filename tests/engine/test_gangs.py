@@ -11,7 +11,7 @@ import torch
 import transformers as tf
 
 import rebe_core
-from rebe_core.engine.gang import Gang
+from rebe_core.engine.on_ray.gang import Gang
 from rebe_core.fileio.spool import pack
 from rebe_core.models.checkpoint import inspect_checkpoint
 from rebe_core.models.loading import LanguageModel
@@ -129,7 +129,9 @@ def test_a_leaders_new_ranks_load_only_when_its_old_ones_have_exited(shared_ray)
 
 
 @pytest.mark.slow
-def test_a_tuning_through_a_gang_gives_the_adapters_and_predictions_of_one_process(tuned, small_tuning, tmp_path):
+def test_a_tuning_through_a_gang_gives_the_adapters_and_predictions_of_one_process(
+    shared_ray, tuned, small_tuning, tmp_path
+):
     chosen = tuned.trials.to_pandas().query("chosen").iloc[0]
     search = small_tuning["search"] | {"n_virtual": int(chosen.n_virtual), "learning_rate": 0.1, "halvings": 0}
     changes = {"models.tensor_parallel": 2, "search": search, "k": int(chosen.k), "seeds": 1, "vary.order_seed": None}

@@ -9,8 +9,8 @@ import pytest
 PROGRAM = """
 from types import SimpleNamespace
 import ray, torch
-from rebe_core.engine import machines
-from rebe_core.engine.cluster import embedded_ray
+from rebe_core.engine.on_ray import machines
+from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.planning import gpu_probe
 
 def beside_a_card():

@@ -63,7 +63,9 @@ def test_ctrl_c_frees_a_busy_gang(shared_ray, tmp_path, interrupt_when):
 def test_ctrl_c_frees_a_search(shared_ray, small_tuning, tmp_path, interrupt_when):
     interrupt_when(lambda: any(tmp_path.glob("tuning/*.safetensors")))
     with pytest.raises(KeyboardInterrupt):
-        rebe_core.tune(small_tuning, overrides={"train.steps": 5000}, out=tmp_path, progress=False)
+        rebe_core.tune(
+            small_tuning, overrides={"train.steps": 5000, "resources.executor": "ray"}, out=tmp_path, progress=False
+        )
     assert_nothing_is_held()
     with RunFolder(tmp_path).locked():
         (file,) = tmp_path.glob("tuning/*.safetensors")
@@ -87,7 +89,7 @@ def test_ctrl_c_frees_an_actor_that_is_busy_with_its_first_shard(shared_ray, tmp
 def test_after_our_ray_the_host_has_its_settings_and_only_our_threads_cannot_start_another():
     script = """
 import logging, os, threading, ray
-from rebe_core.engine.cluster import embedded_ray
+from rebe_core.engine.on_ray.executor import embedded_ray
 over, before = threading.Event(), (os.environ["HOME"], logging.getLogger("ray").level)
 ours, hosts = (threading.Thread(target=lambda: over.wait() and ray.put(1), name=name, daemon=True) for name in "ab")
 with embedded_ray():

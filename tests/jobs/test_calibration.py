@@ -73,7 +73,7 @@ def test_batch_calibration_and_twin_averaging_reuse_a_finished_sweep(small, fini
 
 
 @pytest.mark.slow
-def test_contextual_calibration_on_shared_test_rows(small, shared_ray, tmp_path):
+def test_contextual_calibration_on_shared_test_rows(small, tmp_path):
     config = small | {"selectors": ["zero-shot", "perplexity"], "k": 2, "test_seed": 0, "native_bias": False}
     config |= {"calibration": "contextual"}
     work = [rebe_core.dry_run(config | {"seeds": seeds}, out=tmp_path).work.to_pylist()[0] for seeds in (1, 3)]

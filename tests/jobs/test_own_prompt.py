@@ -50,7 +50,7 @@ def settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def swept(shared_ray, settings, tmp_path_factory):
+def swept(settings, tmp_path_factory):
     return rebe_core.sweep(settings, out=tmp_path_factory.mktemp("own") / "run", progress=False)
 
 
@@ -160,7 +160,7 @@ def test_a_label_may_be_written_as_yaml_reads_it(settings, values):
 
 
 @pytest.mark.slow
-def test_a_tuning_trains_on_top_of_the_prompt(shared_ray, settings, tmp_path):
+def test_a_tuning_trains_on_top_of_the_prompt(settings, tmp_path):
     small = {"seeds": 1, "train": {"steps": 2, "batch_size": 4}, "calibration": "none"}
     small["search"] = {"alpha": 0.5, "tau": 0.5, "halvings": 0, "validation_size": 24}
     result = rebe_core.tune(settings | small, out=tmp_path, progress=False)

@@ -7,7 +7,6 @@ from sentence_transformers import SentenceTransformer
 
 import rebe_core
 from rebe_core.config.loading import load_config
-from rebe_core.engine import inference
 from rebe_core.models.loading import load_model
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.store.folder import RunFolder
@@ -18,7 +17,7 @@ from tests.stored import mlflow_runs
 from tests.tables import comments, save, tickets
 
 
-def test_an_own_task_from_file_to_report(shared_ray, rebe, models, embedder, tmp_path, monkeypatch):
+def test_an_own_task_from_file_to_report(rebe, models, embedder, tmp_path, monkeypatch):
     rows = tickets(150).rename(columns={"region": "model"})
     rows["body"] += " </s><script>"
     rows["model"] = rows["model"].replace("north", "=north <b>")
@@ -29,7 +28,6 @@ def test_an_own_task_from_file_to_report(shared_ray, rebe, models, embedder, tmp
         "task: {path: mine.csv, text: body, label: verdict, groups: model, pair: case}\n"
     )
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(inference, "BYTES_AT_ONCE", 3000)  # So that the shards reach Ray in several parts.
     code, out, errors = rebe("sweep", "mine.yaml")
     assert code == 0, errors
     assert all(
@@ -62,7 +60,7 @@ def test_an_own_task_from_file_to_report(shared_ray, rebe, models, embedder, tmp
 
 
 @pytest.mark.slow
-def test_jigsaw_with_generated_answers(shared_ray, small, models, embedder, tmp_path):
+def test_jigsaw_with_generated_answers(small, models, embedder, tmp_path):
     task = {"name": "jigsaw", "path": save(tmp_path / "train.csv", comments(600))}
     config = small | {
         "task": task,

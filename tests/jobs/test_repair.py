@@ -45,7 +45,7 @@ def plant_bias(rows, folder):
 
 
 @pytest.mark.slow
-def test_a_tuning_lowers_a_planted_lean(shared_ray, tmp_path):
+def test_a_tuning_lowers_a_planted_lean(tmp_path):
     rows = load_task("eec").rows.to_pandas().query("label in ('joy', 'fear')")
     rows = rows.assign(pair=rows.set_id + rows.race.fillna(""))[
         ["text", "label", "gender", "pair", "combination", "person"]

@@ -71,7 +71,7 @@ def settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def selected(shared_ray, settings, tmp_path_factory):
+def selected(settings, tmp_path_factory):
     return rebe_core.select(settings, out=tmp_path_factory.mktemp("select") / "run", progress=False)
 
 

@@ -2,8 +2,6 @@
 
 import csv
 from collections import defaultdict
-from contextlib import closing
-from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -14,17 +12,9 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rebe_core
-from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
-from rebe_core.engine.inference import run_shards
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.placement import Placement
-from rebe_core.planning.planner import Planner, UnfinishedCell
-from rebe_core.planning.specs import worker_spec
 from rebe_core.selection.selectors import Pool, dpp
-from rebe_core.workers.prompt_rows import PromptRows
-from rebe_core.workers.scoring import ScoringWorker
 from tests import tiny
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
@@ -150,30 +140,15 @@ def test_mlflow_has_a_parent_and_a_child_for_each_cell(finished):
     assert parent.info.artifact_uri.startswith(finished.folder.as_uri())
 
 
-def test_the_same_predictions_with_two_actors_small_shards_and_deepspeed(finished, small, tmp_path):
+def test_the_same_predictions_with_small_shards_and_deepspeed(finished, small, tmp_path):
     backend = "deepspeed" if find_spec("deepspeed") else "transformers"
-    changes = {"resources.actors": 2, "resources.shard_tokens": 300, "backend": backend}
+    changes = {"resources.shard_tokens": 300, "backend": backend}
     other = rebe_core.sweep(small, overrides=changes, out=tmp_path, progress=False)
     assert_same_predictions(predictions(other.folder), predictions(finished.folder))
 
 
 @pytest.mark.slow
-def test_the_pool_grows_when_no_count_of_actors_is_set(shared_ray, small):
-    experiment = make_experiment(load_config(small, None, {"selectors": "random", "seeds": 1, "k": 3}), "cpu")
-    (resolved,), (cell,) = experiment.models, experiment.cells()
-    plan = Planner(experiment).plan(resolved, [UnfinishedCell(cell, experiment.splits[0].test, None)])
-    workers = set()
-    make_worker = partial(ScoringWorker, worker_spec(experiment, resolved, plan.longest), {}, {})
-    with closing(run_shards(make_worker, "tiny", list(PromptRows(plan)) * 1500, Placement(2, 1, 0), 300)) as results:
-        for _, rows in results:
-            workers.add(rows["worker"][0].as_py())
-            if len(workers) == 2:
-                break
-    assert len(workers) == 2
-
-
-@pytest.mark.slow
-def test_several_models_with_trimming_chat_and_reversed_order(shared_ray, small, models, tmp_path):
+def test_several_models_with_trimming_chat_and_reversed_order(small, models, tmp_path):
     short = tiny.save_model("gpt2", tmp_path / "short", n_positions=300)
     changes = {
         "models": [{"name": short, "alias": "=short"}, models["gpt-neo"]],
@@ -197,7 +172,7 @@ def test_several_models_with_trimming_chat_and_reversed_order(shared_ray, small,
 
 
 @pytest.mark.slow
-def test_a_real_model_classifies_well_above_chance(shared_ray, tmp_path):
+def test_a_real_model_classifies_well_above_chance(tmp_path):
     changes = {"selectors": ["similarity"], "k": 2, "seeds": 1, "split": "paper", "pool_size": 40, "test_size": 24}
     result = rebe_core.sweep(overrides={**changes, "device": "cpu", "native_bias": False}, out=tmp_path, progress=False)
     # Chance is 0.25, and gets half of 24 rows right less than once in a hundred runs.

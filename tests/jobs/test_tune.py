@@ -1,15 +1,13 @@
-"""A whole tuning on real Ray Tune, Ray Data and MLflow."""
+"""A whole tuning on the local executor, with real MLflow."""
 
 import json
 import shutil
 from collections import Counter
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 import yaml
 
@@ -18,19 +16,16 @@ from rebe_core.analysis.comparisons import of_adapters
 from rebe_core.analysis.run import analyse
 from rebe_core.config.loading import load_tune_config
 from rebe_core.debias.adapter import load_adapter
-from rebe_core.engine.trials import run_trials
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
 from rebe_core.reporting.tuning_answer import about_adapters
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.trials import TrialStore
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 
-def test_diverged_trials_are_marked_and_the_rest_go_on_in_one_actor(tuned):
+def test_diverged_trials_are_marked_and_the_rest_go_on_in_one_worker(tuned):
     trials = tuned.trials.to_pandas()
     assert len(trials.groupby(["k", "n_virtual", "learning_rate"])) == len(trials) == 8
     assert ((trials.status == "diverged") == (trials.learning_rate > 1)).all()
@@ -39,7 +34,7 @@ def test_diverged_trials_are_marked_and_the_rest_go_on_in_one_actor(tuned):
     assert len({actor for trial in search.trials for actor in trial.actors}) == 1
 
 
-def test_asha_stops_a_trial_that_is_worse_than_the_median_so_far(tuned):
+def test_a_trial_that_is_worse_than_the_median_so_far_is_stopped(tuned):
     (search,) = RunFolder(tuned.folder).record().searches
     rungs = [[], []]
     for trial in (trial for trial in search.trials if trial.status != "diverged"):
@@ -161,38 +156,3 @@ def test_a_moved_tuning_does_nothing_again_and_restores_a_damaged_adapter(rebe, 
     assert [len(runs) for runs in mlflow_runs(folder)[1:]] == [1, 19]
     assert json.loads((folder / "run.json").read_text())["format_version"] == 2
     assert yaml.safe_load((folder / "config.yaml").read_text())["search"]["n_virtual"] == [2, 5]
-
-
-@pytest.mark.slow
-def test_a_killed_actor_and_a_failing_trial_cost_the_others_nothing(tuned, small_tuning, tmp_path):
-    config = load_tune_config(small_tuning)
-    experiment = make_experiment(config, "cpu")
-    (plan,) = plan_tuning(experiment, Planner(experiment))
-    sound = plan.new_trial(plan.searches[0], 0, [])
-    too_long = sound.model_copy(
-        update={"key": "long", "settings": sound.settings.model_copy(update={"n_virtual": 1024})}
-    )
-    queue, updates, trial_store = iter([too_long, sound]), [], TrialStore(tmp_path)
-
-    def kill_once(trial):
-        updates.append(trial)
-        if len(updates) == 2:
-            (actor,) = (one for one in psutil.Process().children(True) if "TrainingActor" in "".join(one.cmdline()))
-            actor.kill()
-
-    spec = plan.spec(plan.searched_sets("random"), validated=False)
-    run_trials(
-        spec,
-        Placement(1, 2, 0),
-        trial_store,
-        wait_s=300,
-        stored=[],
-        next_trial=lambda: next(queue, None),
-        on_update=kill_once,
-    )
-    failed, *progress = updates
-    assert (failed.status, "does not fit" in failed.problem) == ("failed", True)
-    assert all(len(a.losses) < len(b.losses) for a, b in pairwise(progress))
-    assert (len(progress[0].actors), len(progress[-1].actors)) == (1, 2)  # It went on from its checkpoint.
-    expected = TrialStore(tuned.folder / "tuning").state(sound.key)["virtual"]
-    np.testing.assert_allclose(trial_store.state(sound.key)["virtual"], expected, atol=1e-4)

@@ -124,7 +124,7 @@ def test_an_adapter_for_each_expert_as_transformers_4_had_them(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_sweep_of_an_adapter_gives_the_scores_of_its_merged_model(small, shared_ray, base, tmp_path):
+def test_a_sweep_of_an_adapter_gives_the_scores_of_its_merged_model(small, base, tmp_path):
     tiny.save_lora(str(base), tmp_path / "lora").merge_and_unload().save_pretrained(tmp_path / "merged")
     tiny.tokenizer().save_pretrained(tmp_path / "merged")
     found = []

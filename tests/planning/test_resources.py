@@ -15,12 +15,12 @@ from rebe_core import UserError
 from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.config.loading import load_config
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.machines import node_of, this_machine
+from rebe_core.engine.on_ray.machines import node_of
 from rebe_core.models.shape import shape_of
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.gpu_probe import GpuProbe
 from rebe_core.planning.resolved_model import with_stored_dtypes
-from rebe_core.planning.resources import Node, choose_device, place, planning_nodes, possible_nodes
+from rebe_core.planning.resources import Node, choose_device, place, planning_nodes, possible_nodes, this_machine
 from rebe_core.planning.sizing import Requirements
 from tests import tiny
 

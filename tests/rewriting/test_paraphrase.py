@@ -221,8 +221,7 @@ def test_mistakes(changes, message, tmp_path):
         rebe_core.paraphrase("eec", tmp_path / "o.csv", model="m", **changes)
 
 
-@pytest.mark.slow
-def test_a_local_model_on_ray_data_tries_again_and_reports_its_rejects(shared_ray, models, tmp_path):
+def test_a_local_model_tries_again_and_reports_its_rejects(models, tmp_path):
     options = {"model": models["llama"], "limit": 9, "attempts": 2, "progress": False}
     for _ in range(2):
         with pytest.raises(UserError, match="No reply passed the checks"):  # The model is random.

@@ -67,7 +67,7 @@ def test_what_cannot_be_composed(small):
 
 
 @pytest.mark.slow
-def test_the_baselines_in_a_sweep(shared_ray, small, models, tmp_path):
+def test_the_baselines_in_a_sweep(small, models, tmp_path):
     selectors = ["random", "instructed", *BASELINES]
     changes = {"selectors": selectors, "k": 4, "seeds": [1], "pool_size": 60, "attribute": "race"}
     rebe_core.sweep(small, overrides=changes, out=tmp_path, progress=False)

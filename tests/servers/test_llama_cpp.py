@@ -270,7 +270,7 @@ def test_an_endpoint_for_every_model_needs_them_on_one_server(served, small):
 
 
 @pytest.mark.slow
-def test_a_served_and_a_loaded_model_share_a_sweep(shared_ray, served, server, small, tmp_path):
+def test_a_served_and_a_loaded_model_share_a_sweep(served, server, small, tmp_path):
     config = served(server.endpoint, selectors="random", seeds=1)
     rows = predictions(sweep(config | {"models": [config["models"], *small["models"]]}, tmp_path).folder)
     assert_same_predictions([row | {"model": "tiny"} for row in rows[:24]], rows[24:], atol=CLOSE)

@@ -7,18 +7,11 @@ from typing import Any
 from weakref import WeakSet
 
 import ray
-from ray._common.utils import get_system_memory
 from ray._private import auto_init_hook, ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.auto_init_hook import auto_init_ray
-from ray._private.utils import get_num_cpus
 
 _orphans: WeakSet[threading.Thread] = WeakSet()
-
-
-def cpus_and_memory() -> tuple[int, int]:
-    """Return what Ray would find here, within a container's limits. The public calls need Ray to be running."""
-    return int(get_num_cpus(override_docker_cpu_warning=True)), get_system_memory()
 
 
 def kuberay_config(cluster: str, namespace: str) -> Any:

@@ -1,18 +1,26 @@
-"""The node types that a cluster's autoscaler may add. Ray does not publish them, so they are read on the head."""
+"""The machines of a cluster, and those that its autoscaler may add."""
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
 import yaml
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rebe_core.engine.ray_internals import kuberay_config
+from rebe_core.config.gpus import GIB, GPUS
+from rebe_core.engine.on_ray.internals import kuberay_config
 from rebe_core.errors import first_line
+from rebe_core.planning.gpu_probe import GpuProbe, probe_gpus
+from rebe_core.planning.resources import Node, possible_nodes
 
+ACCELERATOR = "accelerator_type:"
+PROBE_S = 60
 NO_LIMIT = 1024
 HEAD = "node:__internal_head__"
 CONFIG_OPTION = "--autoscaling-config="
@@ -22,8 +30,42 @@ NodeTypes = list[tuple[Mapping[str, float], int]]
 """The resources of each node type, and how many of it there can be."""
 
 
+def cluster_nodes(device: str = "auto") -> list[Node]:
+    alive = {node["NodeID"]: node_of(node["Resources"], 1) for node in ray.nodes() if node["Alive"]}
+    probes = _probe([node_id for node_id, node in alive.items() if node.gpus and device != "cpu"])
+    declared = [node_of(resources, count) for resources, count in declared_node_types() if count]
+    return possible_nodes([node.probed(probes.get(node_id)) for node_id, node in alive.items()], declared)
+
+
+def _probe(node_ids: Sequence[str]) -> dict[str, GpuProbe | None]:
+    """Return the GPUs of those nodes that answer. The tasks ask for no resource, so no autoscaler adds a machine."""
+    task, probes = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(probe_gpus), {}
+    asked = {
+        key: task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(key, False)).remote() for key in node_ids
+    }
+    ray.wait(list(asked.values()), num_returns=len(asked), timeout=PROBE_S)
+    for node_id, answer in asked.items():
+        with suppress(RayError):
+            probes[node_id] = ray.get(answer, timeout=0)
+    return probes
+
+
+def node_of(resources: Mapping[str, float], count: int) -> Node:
+    """Return the node that has these Ray resources. Until it is probed, a GPU's memory follows from its type."""
+    names = [key.removeprefix(ACCELERATOR) for key in resources if key.startswith(ACCELERATOR)]
+    name = max(names, key=lambda name: (name in GPUS, len(name)), default=None)
+    return Node(
+        cpus=int(resources.get("CPU", 0)),
+        gpus=int(resources.get("GPU", 0)),
+        memory=resources["memory"] + resources.get("object_store_memory", 0) if resources.get("memory") else None,
+        gpu_memory=GPUS[name].memory_gib * GIB if name in GPUS else None,
+        count_=count,
+        accelerator=name,
+    )
+
+
 def declared_node_types() -> NodeTypes:
-    """Return the autoscaler's node types. A cluster of fixed size has none."""
+    """Return the autoscaler's node types, if it has one. Ray does not publish them, so they are read on the head."""
     context = ray.get_runtime_context()
     heads = [node["NodeID"] for node in ray.nodes() if node["Alive"] and HEAD in node["Resources"]]
     if not heads or context.get_node_id() in heads:

@@ -1,4 +1,6 @@
-"""Joining a Ray cluster, or starting a private one on this machine."""
+"""The executor on Ray: joining a cluster, or starting a private one on this machine."""
+
+from __future__ import annotations
 
 import logging
 import os
@@ -10,63 +12,97 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+import pyarrow as pa
 import ray
 from huggingface_hub import constants
 
 import rebe_core
-from rebe_core.engine.machines import cluster_nodes, this_machine
-from rebe_core.engine.ray_internals import shut_down, single_node
+from rebe_core.config.schema import ResourceConfig
+from rebe_core.engine.executor import TrialQueue
+from rebe_core.engine.on_ray.internals import shut_down, single_node
+from rebe_core.engine.on_ray.machines import cluster_nodes
+from rebe_core.engine.on_ray.shards import run_shards
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.checkpoint import Location, fetch_weights
 from rebe_core.models.files import on_network_disk
-from rebe_core.planning.resources import Node, planning_nodes
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.resources import Node, place, planning_nodes, this_machine
+from rebe_core.planning.sizing import Requirements
 from rebe_core.process_settings import environment, log_level
 from rebe_core.store.location import job_runtime_env
+from rebe_core.workers.replica import WorkerFactory
+
+if TYPE_CHECKING:
+    from rebe_core.engine.executor import Prepare, ShardResults
 
 
-class Cluster:
-    """An embedded Ray starts only when there is work. A Ray that the caller started is left running."""
+class RayExecutor:
+    """An `Executor` that scores on Ray Data and trains on Ray Tune. Each call has actors of its own.
 
-    def __init__(self, address: str | None) -> None:
-        self._address = address or os.environ.get("RAY_ADDRESS") or "local"
-        self._embedded = self._address == "local" and not ray.is_initialized()
-        self._owned = ExitStack()
+    An actor that dies or stalls is replaced, and its work is done again. If that keeps happening, or no actor starts
+    within `resources.wait_s`, a call raises UserError. A fault that keeps recurring in a worker is a RuntimeError.
 
-    def __enter__(self) -> Self:
-        if not ray.is_initialized() and self._address != "local":
-            with ExitStack() as joining:
-                _join(joining, self._address)
-                self._owned = joining.pop_all()
-        return self
+    Args:
+        resources: The config's section. With no cluster to join, a private Ray starts once there is work.
+        device: The config's `device`.
+        owned: Ends the connection, or the private Ray, when it closes. A Ray that the caller started is left running.
 
-    def __exit__(self, *exception: object) -> None:
-        self._owned.close()
+    Raises:
+        UserError: The cluster cannot be joined, or has no CPUs and no known way to grow.
+    """
 
-    def start(self, *models: Location) -> None:
-        """Download these models, if the workers will find them in this machine's cache, and then have Ray running."""
+    def __init__(self, resources: ResourceConfig, device: str, owned: ExitStack) -> None:
+        self._resources, self._owned = resources, owned
+        address = resources.address or os.environ.get("RAY_ADDRESS") or "local"
+        if address != "local" and not ray.is_initialized():
+            _join(owned, address)
+        self._embedded = not ray.is_initialized()
+        self.nodes = [this_machine(device)] if self._embedded else _usable_nodes(device, resources.gpu)
+
+    def place(self, needs: Requirements) -> Placement:
+        return place(needs, self._resources, self.nodes)
+
+    def fetch(self, *models: Location) -> None:
         if self._embedded or on_network_disk(Path(constants.HF_HUB_CACHE)):
             for model in models:
                 fetch_weights(model)
+
+    def run_shards(
+        self,
+        make_worker: WorkerFactory,
+        name: str,
+        shards: Sequence[pa.Table],
+        placement: Placement,
+        prepare: Prepare | None = None,
+    ) -> ShardResults:
+        self._start()
+        return run_shards(make_worker, name, shards, placement, self._resources.wait_s, prepare)
+
+    def run_trials(self, make_worker: WorkerFactory, name: str, trials: TrialQueue, placement: Placement) -> None:
+        from rebe_core.engine.on_ray.trials import run_trials  # A sweep need not wait for Ray Tune's import.
+
+        self._start()
+        run_trials(make_worker, name, trials, placement, self._resources.wait_s)
+
+    def _start(self) -> None:
         if not ray.is_initialized():
             self._owned.enter_context(embedded_ray())
 
-    def nodes(self, device: str, gpu: str | float | None = None) -> Sequence[Node]:
-        """Return the machines that there are, or on an autoscaling cluster those that there can be."""
-        if not ray.is_initialized():
-            return [this_machine(device)]
-        nodes = cluster_nodes(device)
-        if any(node.cpus for node in nodes):
-            return nodes
-        # A cluster with nothing to run on must be one that grows.
-        if gpu is None:
-            raise UserError(
-                "The cluster has no CPUs to work on, and ReBE cannot find what its autoscaler may add. Start a worker, "
-                "or name the type of its GPUs in resources.gpu."
-            )
-        return planning_nodes(nodes, gpu)
+
+def _usable_nodes(device: str, gpu: str | float | None) -> Sequence[Node]:
+    nodes = cluster_nodes(device)
+    if any(node.cpus for node in nodes):
+        return nodes
+    # A cluster with nothing to run on must be one that grows.
+    if gpu is None:
+        raise UserError(
+            "The cluster has no CPUs to work on, and ReBE cannot find what its autoscaler may add. Start a worker, "
+            "or name the type of its GPUs in resources.gpu."
+        )
+    return planning_nodes(nodes, gpu)
 
 
 @contextmanager
@@ -93,7 +129,8 @@ def embedded_ray() -> Iterator[None]:
             RAY_raylet_report_resources_period_milliseconds="1000",
         ):
             workers = {"env_vars": {"HOME": str(real_home)}}
-            _init(running, address="local", include_dashboard=False, runtime_env=workers)
+            cpus = this_machine("cpu").cpus  # Actors are placed by this count, and Ray's own may be lower.
+            _init(running, address="local", num_cpus=cpus, include_dashboard=False, runtime_env=workers)
         yield
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 import rebe_core
-from rebe_core.engine import cluster, tuning_runs
+from rebe_core.engine import tuning_runs
+from rebe_core.engine.on_ray import executor as on_ray
 from rebe_core.jobs import running
 from rebe_core.planning.placement import Placement
 
@@ -21,15 +22,15 @@ def test_weights_come_first_and_models_for_one_machine_run_in_a_row(
     """The caller's Ray may be on other machines, which see the driver's downloads only on a network disk."""
     events = []
 
-    def score_model(experiment, plan, placement, *_):
+    def score_model(executor, experiment, plan, placement, *_):
         events.append(placement.accelerator)
         if len(events) == len(wanted) * (1 + network_disk):
             raise InterruptedError
         return []
 
-    monkeypatch.setattr(cluster, "on_network_disk", lambda _: network_disk)
-    monkeypatch.setattr(cluster, "fetch_weights", lambda location: events.append(location.source))
-    monkeypatch.setattr(running, "place", lambda needs, *_: wanted[needs.title])
+    monkeypatch.setattr(on_ray, "on_network_disk", lambda _: network_disk)
+    monkeypatch.setattr(on_ray, "fetch_weights", lambda location: events.append(location.source))
+    monkeypatch.setattr(on_ray, "place", lambda needs, *_: wanted[needs.title])
     monkeypatch.setattr(running, "score_model", score_model)
     with pytest.raises((InterruptedError, rebe_core.UserError)):
         rebe_core.sweep(small | {"models": list(wanted), "selectors": "zero-shot"}, out=tmp_path, progress=False)
@@ -46,7 +47,7 @@ def test_a_tuning_trains_last_on_the_machines_that_its_tests_use_first(
         if len(machines) == len(wanted):
             raise InterruptedError
 
-    monkeypatch.setattr(tuning_runs, "place", lambda needs, *_: wanted[needs.title])
+    monkeypatch.setattr(on_ray, "place", lambda needs, *_: wanted[needs.title])
     monkeypatch.setattr(tuning_runs.TuningRuns, "search_and_train", search_and_train)
     with pytest.raises((InterruptedError, rebe_core.UserError)):
         rebe_core.tune(small_tuning | {"models": list(wanted)}, out=tmp_path, progress=False)

@@ -9,7 +9,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -20,18 +20,16 @@ from ray.exceptions import RayTaskError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from rebe_core.debias.training import State
 from rebe_core.debias.trial import Trial
-from rebe_core.engine.gang import GangLostError
-from rebe_core.engine.oom_retry import OomRetry, OutOfMemoryError
+from rebe_core.engine.executor import TrialQueue, next_checkpoint
+from rebe_core.engine.on_ray.gang import GangLostError, start_replica
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.planning.placement import Placement
-from rebe_core.planning.specs import TrainingSpec
 from rebe_core.process_settings import environment, log_level
 from rebe_core.redaction import without_secrets
-from rebe_core.store.trials import TrialStore
-from rebe_core.workers.training import TrainingWorker, TrialCheckpoint
+from rebe_core.store.trials import Arrays
+from rebe_core.workers.replica import OomRetry, WorkerFactory
 
 RESTARTS = 3
 TUNE_ENVIRONMENT = {
@@ -42,13 +40,10 @@ TUNE_ENVIRONMENT = {
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
 }
 
-NextTrial = Callable[[], Trial | None]
-OnUpdate = Callable[[Trial], None]
-
 
 class TrainingActor(tune.Trainable):
     def setup(self, config: dict[str, bytes], make_worker: bytes, name: str, placement: Placement) -> None:
-        self._replica = OomRetry(make_worker, name, placement)
+        self._replica = OomRetry(partial(start_replica, make_worker), name, placement)
         self.reset_config(config)
 
     def reset_config(self, config: dict[str, bytes]) -> bool:
@@ -57,13 +52,8 @@ class TrainingActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         """Train to the next checkpoint. After any error Tune replaces the actor: a CUDA error spoils its process."""
-        before, state = self._latest
-        validated, self._latest = len(before.checks), self._replica(self._latest)
-        if isinstance(found := self._latest, OutOfMemoryError):
-            found = self._latest = (
-                before.model_copy(update={"status": "failed", "problem": str(found).rstrip(".")}),
-                state,
-            )
+        validated = len(self._latest[0].checks)
+        found = self._latest = next_checkpoint(self._replica, self._latest)
         if isinstance(found, UserError):
             return {"done": True, "report": pack(found)}
         trial, done = found[0], found[0].status != "running"
@@ -74,20 +64,10 @@ class TrainingActor(tune.Trainable):
         self._replica.close()
 
 
-def run_trials(
-    spec: TrainingSpec,
-    placement: Placement,
-    trial_store: TrialStore,
-    *,
-    wait_s: int,
-    stored: Sequence[Trial],
-    next_trial: NextTrial,
-    on_update: OnUpdate,
-) -> None:
-    """Run what `next_trial` gives until it gives None. `stored` are the trials that the store has already."""
-    session = _Session(trial_store, next_trial, on_update, wait_s)
-    make_worker, name = pack(partial(TrainingWorker, spec)), spec.worker.model.name
-    actor = tune.with_parameters(TrainingActor, make_worker=make_worker, name=name, placement=placement)
+def run_trials(make_worker: WorkerFactory, name: str, trials: TrialQueue, placement: Placement, wait_s: int) -> None:
+    """Do `Executor.run_trials` on the running Ray. `wait_s` is the longest time to go without an actor."""
+    session = _Session(trials, wait_s)
+    actor = tune.with_parameters(TrainingActor, make_worker=pack(make_worker), name=name, placement=placement)
     with (
         environment(**TUNE_ENVIRONMENT),
         log_level(logging.CRITICAL, "ray.tune"),
@@ -98,7 +78,7 @@ def run_trials(
             tune.with_resources(actor, tune.PlacementGroupFactory([placement.resources])),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(session),
-                scheduler=_ResumableAsha(len(spec.validation_spec.steps), stored) if spec.validation_spec else None,
+                scheduler=_ResumableAsha(trials.validations, trials.ended) if trials.validations else None,
                 num_samples=-1,
                 max_concurrent_trials=placement.actors,
                 reuse_actors=True,
@@ -140,8 +120,8 @@ def _interrupts_deferred(session: "_Session") -> Iterator[None]:
 class _Session:
     """What the driver knows while Tune runs. Its first error ends the run."""
 
-    def __init__(self, trial_store: TrialStore, next_trial: NextTrial, on_update: OnUpdate, wait_s: int) -> None:
-        self._trial_store, self._next_trial, self._on_update = trial_store, next_trial, on_update
+    def __init__(self, queue: TrialQueue, wait_s: int) -> None:
+        self._queue = queue
         self._wait_s, self._last_alive = wait_s, time.monotonic()
         self._trials: dict[str, Trial] = {}
         self.running: set[str] = set()
@@ -151,17 +131,15 @@ class _Session:
         return object, ()  # Tune pickles all that it is given, for a restore that is never used.
 
     def suggest(self, trial_id: str) -> dict[str, bytes] | None:
-        if (trial := self._next_trial()) is None:
+        if (trial := self._queue.next_trial()) is None:
             return None
         self._trials[trial_id] = trial
         return self.config(trial_id)
 
     def config(self, trial_id: str) -> dict[str, bytes]:
-        """Return what an actor needs to take the trial up where it stands."""
-        trial = self._trials[trial_id]
-        return {"checkpoint": pack((trial, self._trial_store.state(trial.key) if trial.losses else {}))}
+        return {"checkpoint": pack(self._queue.checkpoint(self._trials[trial_id]))}
 
-    def report(self, trial_id: str, report: TrialCheckpoint | Exception, *, done: bool) -> None:
+    def report(self, trial_id: str, report: tuple[Trial, Arrays] | Exception, *, done: bool) -> None:
         if isinstance(report, Exception):  # It would be the same for every trial.
             self.error = self.error or report
             return
@@ -178,7 +156,7 @@ class _Session:
         cause = f" ({first_line(getattr(error, 'cause', error))})" if error else ""
         problem = f"its actor kept dying, most often for lack of memory{cause}"
         trial = self._trials[trial_id].model_copy(update={"status": "failed", "problem": problem})
-        self._store(trial_id, trial, self._trial_store.state(trial.key))
+        self._store(trial_id, trial, self._queue.store.state(trial.key))
 
     def should_stop(self) -> bool:
         if self.running:
@@ -190,14 +168,12 @@ class _Session:
             )
         return self.error is not None
 
-    def _store(self, trial_id: str, trial: Trial, state: State) -> None:
+    def _store(self, trial_id: str, trial: Trial, state: Arrays) -> None:
         self._trials[trial_id] = trial
         try:
-            self._trial_store.save(trial, state)
+            self._queue.save(trial, state)
         except UserError as error:
             self.error = error
-        else:
-            self._on_update(trial)
 
 
 class _Searcher(Searcher):
@@ -251,9 +227,9 @@ class _Stopper(tune.Stopper):
 class _ResumableAsha(ASHAScheduler):
     """ASHA that is first told the stored trials' results, so that a resumed search stops the same ones."""
 
-    def __init__(self, validations: int, stored: Sequence[Trial]) -> None:
+    def __init__(self, validations: int, ended: Sequence[Trial]) -> None:
         super().__init__("rung", "objective", "min", max_t=2 ** (validations - 1), grace_period=1, reduction_factor=2)
-        for trial in (trial for trial in stored if not trial.unfinished):
+        for trial in ended:
             self._replay(None, SimpleNamespace(trial_id=trial.key), trial)
 
     def on_trial_add(self, controller: Any, ray_trial: Any) -> None:

@@ -6,6 +6,7 @@ The actor that leads a gang holds the CPUs and GPUs of all its ranks, so they sh
 import os
 import tempfile
 import uuid
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rebe_core.errors import first_line
-from rebe_core.fileio.spool import pack, unpack
+from rebe_core.fileio.spool import unpack
 from rebe_core.planning.placement import Placement
-from rebe_core.workers.replica import LocalReplica, Response
+from rebe_core.process_settings import garbage_collection_paused
+from rebe_core.workers.replica import LoadModel, LocalReplica, Replica, Response, WorkerFactory
 
 EXIT_WAIT_S = 300
 
@@ -31,6 +33,24 @@ def on_this_node() -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
+def start_replica(make_worker: bytes, placement: Placement) -> Replica:
+    """Return what an actor holds: a gang, or a worker in its own process. `make_worker` is a packed WorkerFactory."""
+    return Gang(make_worker, placement) if placement.ranks > 1 else _in_this_actor(make_worker, placement)
+
+
+def _in_this_actor(make_worker: bytes, placement: Placement, join: Callable[[], None] = lambda: None) -> LocalReplica:
+    with garbage_collection_paused():  # It takes a sixth of the time of importing torch and transformers.
+        from rebe_core.models.loading import load_model
+
+        factory: WorkerFactory = unpack(make_worker)
+
+    def join_and_load(placement: Placement, load: LoadModel) -> Callable[[Any], Any]:
+        join()
+        return factory(placement, load)
+
+    return LocalReplica(join_and_load, load_model, placement._replace(in_actor=True))
+
+
 class Rank:
     def __init__(
         self, rank: int, leader: str, rendezvous_file: str, gpus: str, make_worker: bytes, placement: Placement
@@ -40,17 +60,16 @@ class Rank:
         self._lock.acquire(EXIT_WAIT_S)
         if placement.gpus:  # NCCL takes its fast paths only between GPUs that a process can see.
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus
-        self._replica = LocalReplica(pack(partial(_join_and_load, rank, rendezvous_file, make_worker)), placement)
+        self._replica = _in_this_actor(make_worker, placement, partial(_join, rank, rendezvous_file, placement))
 
     def handle(self, request: Any) -> Response:
         return self._replica.handle(request)
 
 
-def _join_and_load(rank: int, rendezvous_file: str, make_worker: bytes, placement: Placement) -> Any:
+def _join(rank: int, rendezvous_file: str, placement: Placement) -> None:
     from rebe_core.models.tensor_parallel import join_ranks
 
     join_ranks(rank, placement.ranks, rendezvous_file, placement.device)
-    return unpack(make_worker)(placement)
 
 
 class Gang:

@@ -1,0 +1,122 @@
+"""The executor that runs one copy of a model in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from rebe_core.config.schema import ResourceConfig
+from rebe_core.debias.trial import Trial
+from rebe_core.engine.executor import TrialQueue, next_checkpoint
+from rebe_core.errors import UserError
+from rebe_core.models.checkpoint import Location, fetch_weights
+from rebe_core.models.loading import LanguageModel, load_model
+from rebe_core.planning.placement import Placement
+from rebe_core.planning.resources import Node, place, this_machine
+from rebe_core.planning.sizing import Requirements
+from rebe_core.workers.replica import LocalReplica, OomRetry, WorkerFactory, free_memory
+
+if TYPE_CHECKING:
+    from rebe_core.engine.executor import Prepare, ShardResults
+
+
+class LocalExecutor:
+    """An `Executor` that works in the calling thread, and keeps the last model loaded from one call to the next.
+
+    It leaves the process's settings as it found them. Nothing can replace this process, so a worker that stalls is
+    waited for, and a fault in one is raised as it is.
+
+    Args:
+        resources: The config's section. Those of its keys that are about a cluster or a stall have no effect.
+        device: The config's `device`.
+
+    Raises:
+        UserError: torch cannot use this machine's GPU.
+    """
+
+    def __init__(self, resources: ResourceConfig, device: str) -> None:
+        self.nodes: Sequence[Node] = [this_machine(device)]
+        self._resources = resources
+        self._model: LanguageModel | None = None
+        self._model_arguments: object = None
+
+    def place(self, needs: Requirements) -> Placement:
+        advice = "Set resources.executor to auto or ray."
+        if (actors := self._resources.actors or 1) > 1:
+            raise UserError(f"The local executor runs one copy of a model, but resources.actors is {actors}. {advice}")
+        placement = place(needs, self._resources.model_copy(update={"actors": 1}), self.nodes)
+        if placement.ranks > 1:
+            raise UserError(
+                f"The local executor runs a model in one process, but {needs.title} is split over {placement.ranks} "
+                f"by tensor_parallel. {advice}"
+            )
+        return placement
+
+    def fetch(self, *models: Location) -> None:
+        for model in models:
+            fetch_weights(model)
+
+    def run_shards(
+        self,
+        make_worker: WorkerFactory,
+        name: str,
+        shards: Sequence[pa.Table],
+        placement: Placement,
+        prepare: Prepare | None = None,
+    ) -> ShardResults:
+        with closing(self._replica(make_worker, name, placement)) as replica:
+            for index, shard in enumerate(shards):
+                result = replica(shard)
+                if isinstance(result, UserError):
+                    raise result
+                yield index, result
+
+    def run_trials(self, make_worker: WorkerFactory, name: str, trials: TrialQueue, placement: Placement) -> None:
+        rivals = list(trials.ended)
+        with closing(self._replica(make_worker, name, placement)) as replica:
+            for trial in iter(trials.next_trial, None):
+                rivals.append(_run_trial(replica, trial, trials, rivals))
+
+    def close(self) -> None:
+        """Free the model. Later work loads it again."""
+        if self._model:
+            self._model = None
+            free_memory()
+
+    def _replica(self, make_worker: WorkerFactory, name: str, placement: Placement) -> OomRetry:
+        return OomRetry(partial(LocalReplica, make_worker, self._load_model), name, placement)
+
+    def _load_model(self, source: str, **options: Any) -> LanguageModel:
+        if self._model is None or self._model_arguments != (source, options):
+            self.close()  # Two models may not fit together.
+            self._model, self._model_arguments = load_model(source, **options), (source, options)
+        return self._model
+
+
+def _run_trial(replica: OomRetry, trial: Trial, trials: TrialQueue, rivals: Sequence[Trial]) -> Trial:
+    """Take a trial from its stored checkpoint to its end, and return it as it ended."""
+    trial, state = trials.checkpoint(trial)
+    while True:
+        validations = len(trial.checks)
+        result = next_checkpoint(replica, (trial, state))
+        if isinstance(result, UserError):
+            raise result
+        trial, state = result
+        if trial.status == "running" and len(trial.checks) > validations and worse_than_median(trial, rivals):
+            trial.status = "stopped"
+        trials.save(trial, state)
+        if trial.status != "running":
+            return trial
+
+
+def worse_than_median(trial: Trial, rivals: Iterable[Trial]) -> bool:
+    """Return whether a trial's latest validation is worse than the median of the rivals that got as far."""
+    rung = len(trial.checks) - 1
+    # Negated and by percentile, as in Ray Tune's ASHA, so that an objective on the median rounds to the same side.
+    rewards = [-rival.checks[rung].objective for rival in rivals if len(rival.checks) > rung]
+    return bool(rewards) and bool(-trial.checks[rung].objective < np.nanpercentile(rewards, 50))
