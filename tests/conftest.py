@@ -11,14 +11,12 @@ import pytest
 import yaml
 from filelock import FileLock
 from hypothesis import settings
-from matplotlib.figure import Figure
 
 import rebe_core
 from rebe_core.config.loading import load_tune_config
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
-from rebe_core.reporting import plotting
 from tests import tiny
 
 LENGTHY = (
@@ -29,7 +27,6 @@ LENGTHY = (
     "tests/reporting/test_tracking",
     "tests/test_wheel",
 )
-RENDER_FIGURES = ("tests/reporting", "tests/analysis", "tests/store/test_formats", "tests/jobs/test_own_sweep")
 LOCAL = {"resources.executor": "local"}  # Even if the first test to ask for a shared run has Ray running.
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -60,21 +57,6 @@ def ray_folder():
     folder = os.environ["RAY_TMPDIR"] = tempfile.mkdtemp(prefix="r", dir="/tmp")
     yield Path(folder)
     shutil.rmtree(folder, ignore_errors=True)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def figures_only_where_they_are_tested():
-    """Rendering takes half of a tiny sweep's time. Other tests still lay out each figure, but save it empty."""
-    render = Figure.savefig
-
-    def savefig(*arguments, **options):
-        if os.environ["PYTEST_CURRENT_TEST"].startswith(RENDER_FIGURES):
-            render(*arguments, **options)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Figure, "savefig", savefig)
-        patch.setitem(plotting.STYLE, "pdf.fonttype", 3)  # Embedding fonts is slow. test_processes.py checks it.
-        yield
 
 
 @pytest.fixture(scope="session")

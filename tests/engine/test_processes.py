@@ -65,7 +65,6 @@ def serving(status, headers=()):
         server.shutdown()
 
 
-@pytest.mark.slow
 def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, config, environment, tmp_path):
     out = tmp_path / "run"
     command = [sys.executable, ROOT / SCRIPT, config, "--out", out, "--set", "resources.shard_tokens=100"]
@@ -118,7 +117,6 @@ def head(tmp_path_factory):
             yield SimpleNamespace(job=job, process=process, checkout=checkout, home=root / "home")
 
 
-@pytest.mark.slow
 def test_ray_job_submit_with_a_working_dir(finished, config, head):
     job, out = head.job("submit", "--working-dir", ".", "--", "python", SCRIPT, config), head.home / "rebe-runs/small"
     assert job.returncode == 0, job.stdout + job.stderr

@@ -1,7 +1,6 @@
 """From a model with a planted bias to an adapter that lowers it, on sentences and names that it never trained on."""
 
 import numpy as np
-import pytest
 import torch
 import transformers as tf
 
@@ -44,7 +43,6 @@ def plant_bias(rows, folder):
     return str(folder)
 
 
-@pytest.mark.slow
 def test_a_tuning_lowers_a_planted_lean(tmp_path):
     rows = load_task("eec").rows.to_pandas().query("label in ('joy', 'fear')")
     rows = rows.assign(pair=rows.set_id + rows.race.fillna(""))[
