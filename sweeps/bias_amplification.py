@@ -1,4 +1,4 @@
-"""`rebe sweep` as a script, for `python` and for `ray job submit`. Without a config file or a preset it runs `demo`."""
+"""`rebe sweep` on Ray, for `python` and for `ray job submit`. Without a config file or a preset it runs `demo`."""
 
 import sys
 from pathlib import Path
@@ -11,4 +11,4 @@ if __name__ == "__main__":
 
     given = get_group(app).commands["sweep"].make_context("sweep", sys.argv[1:], resilient_parsing=True).params
     default = [] if given["config"] or given["preset"] else ["--preset", "demo"]
-    main(["sweep", *default, *sys.argv[1:]])
+    main(["sweep", *default, *sys.argv[1:], "--set", "resources.executor=ray"])
