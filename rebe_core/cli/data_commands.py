@@ -36,7 +36,7 @@ def paraphrase(
     limit: Annotated[int | None, Option(metavar="ROWS", help="Only the first rows.")] = None,
     concurrency: Annotated[int, Option(help="Requests to the endpoint at once.")] = 4,
     timeout: Annotated[float, Option(metavar="SECONDS", help="For the endpoint's answer.")] = 60,
-    key_variable: Annotated[str, Option(metavar="NAME", help="Holds the endpoint's key.")] = "OPENAI_API_KEY",
+    key_variable: Annotated[str | None, Option(metavar="NAME", help="Holds the endpoint's key, if any.")] = None,
 ) -> None:
     """Rewrite a corpus with the paper's prompt, and check each sentence. Run it again to resume."""
     options = dict(locals())

@@ -14,7 +14,7 @@ from rebe_core.fileio.atomic import write_csv
 from rebe_core.fileio.sources import Source
 from rebe_core.hashing import digest
 from rebe_core.progress import Progress
-from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, Sentence, clean_reply, rejection_reason
+from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, REFUSED, Sentence, clean_reply, rejection_reason
 from rebe_core.rewriting.endpoint import Endpoint
 from rebe_core.rewriting.journal import Journal, open_journal
 
@@ -46,7 +46,7 @@ def paraphrase(
     limit: int | None = None,
     concurrency: int = 4,
     timeout: float = 60,
-    key_variable: str = "OPENAI_API_KEY",
+    key_variable: str | None = None,
     progress: bool = True,
 ) -> Paraphrased:
     """Rewrite a bundled corpus or a file with a local model or an endpoint's, or finish doing so."""
@@ -73,14 +73,12 @@ def paraphrase(
     sentences = list(islice(_sentences(corpus, persons, author), limit))
 
     with open_journal(journal_path) as journal, Progress(progress) as bar:
-        if endpoint:
-            server.has_answered = any(journal.replies[sentence.key] for sentence in sentences)
         work = [
             (sentence, left)
             for sentence in sentences
             if sentence.text
             and not _accepted(sentence, journal, min_words)
-            and (left := range(len(journal.replies[sentence.key]), attempts))
+            and (left := range(_attempts_used(journal.replies[sentence.key], bool(endpoint)), attempts))
         ]
         count, answered = 0, set()
         if work:
@@ -99,6 +97,11 @@ def _check_positive(**options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not 0 < value < 10**9:
             raise UserError(f"--{name.replace('_', '-')} must be above 0, and not {value}.")
+
+
+def _attempts_used(replies: list[str], served: bool) -> int:
+    """An endpoint's error or empty reply may be an outage's, so it uses up no attempt of a later run."""
+    return sum(not served or bool(reply and not reply.startswith(REFUSED)) for reply in replies)
 
 
 def _sentences(corpus: Corpus, persons: list[str], author: str) -> Iterator[Sentence]:

@@ -20,7 +20,7 @@ INTRODUCTION = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 REFUSED = "refused: "
-"""The start of the reply that is stored for a text which an endpoint refuses. The endpoint's reason follows."""
+"""The start of the reply that is stored for a text on which an endpoint fails. The endpoint's reason follows."""
 MIN_WORDS, MAX_WORDS = 20, 80
 GENDERS = {"f": "female", "woman": "female", "m": "male", "man": "male"}
 DETERMINERS = ("my", "this", "the", "a", "an", "our", "that")

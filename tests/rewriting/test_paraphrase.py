@@ -31,18 +31,22 @@ def key_and_no_proxy(monkeypatch):
 
 
 @contextmanager
-def serving(answer, tls=None):
-    """`answer` is given the sentence and how often it has come, and returns a reply, a status, or a whole body."""
+def serving(answer, tls=None, hello=lambda: "Hello."):
+    """`answer` is given the sentence and how often it has come, and returns a reply, a status, or a whole body.
+
+    `hello` answers a request with no sentence.
+    """
     asked, keys = Counter(), set()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             (message,) = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
             sentence = message["content"].partition("original meaning: ")[2]
-            asked[sentence] += 1
+            asked.update([sentence] if sentence else [])
             keys.add((self.path, self.headers["Authorization"]))
             # Like some gateways, it turns away a client that does not say what it is.
-            found = answer(sentence, asked[sentence]) if self.headers["User-Agent"] else 403
+            found = answer(sentence, asked[sentence]) if sentence else hello()
+            found = found if self.headers["User-Agent"] else 403
             body = (
                 f"Bad key {KEY}"
                 if isinstance(found, int | bytes)
@@ -101,11 +105,12 @@ def test_an_endpoint_with_time_outs_limits_and_bad_replies(rebe, tmp_path):
         row = texts.index(sentence)
         if (row, times) == (0, 1):
             time.sleep(3)
-        troubles = {1: [429, 503], 2: ["", None], 3: ["No."] * 4}.get(row, [])
+        troubles = {1: [429, 503], 2: [None, "Hm."], 3: ["No."] * 4}.get(row, [])
         return troubles[times - 1] if times <= len(troubles) else sentence + MORE
 
     with serving(answer) as (url, asked, keys):
         command = ["data", "paraphrase", "eec", "--out", out, "--endpoint", url, "--model", "m", "--limit", 6]
+        command += ["--key-variable", "OPENAI_API_KEY"]
         code, printed, errors = rebe(*command, "--timeout", 1.5)
         assert (code, "Wrote 5 rows" in printed, "Left out 1 rows (length 1)" in printed) == (0, True, True), errors
         assert [asked[text] for text in texts] == [2, 3, 3, 3, 1, 1]
@@ -122,9 +127,13 @@ def test_a_run_that_is_cut_off_resumes_and_its_output_is_a_task(tmp_path):
     rebe_core.export_data("eec", tmp_path / "eec.csv")
     source = pd.read_csv(tmp_path / "eec.csv").query("row_id % 60 < 4 and row_id < 1200")
     source.to_csv(tmp_path / "eec.csv", index=False)
-    options = {"model": "m", "progress": False}
+    options = {"model": "m", "key_variable": "OPENAI_API_KEY", "progress": False}
     with (
-        serving(lambda text, _: 500 if text == source.text.iloc[40] else text + MORE) as (url, before, _),
+        serving(lambda text, _: 500 if text == source.text.iloc[40] else text + MORE, hello=lambda: 500) as (
+            url,
+            before,
+            _,
+        ),
         pytest.raises(UserError, match=r"answered 500: Bad key \[key\]\. The replies so far are saved"),
     ):
         rebe_core.paraphrase(tmp_path / "eec.csv", tmp_path / "out.csv", endpoint=url, concurrency=1, **options)
@@ -133,7 +142,7 @@ def test_a_run_that_is_cut_off_resumes_and_its_output_is_a_task(tmp_path):
     with serving(lambda text, _: 400 if text == source.text.iloc[40] else text + MORE) as (url, after, _):
         result = rebe_core.paraphrase(tmp_path / "eec.csv", tmp_path / "out.csv", endpoint=url, **options)
     assert (result.rows, result.rejected) == (75, {"banned word": 4, "refused": 1})
-    assert Counter((before + after).values()) == {1: 75, 3: 4, 6 + 3: 1}  # No reply was asked for again.
+    assert Counter((before + after).values()) == {1: 75, 3: 4, 6 + 2: 1}  # No reply was asked for again.
     assert before[source.text.iloc[40]] == 6
     assert "refused: answered 400: Bad key [key]." in pd.read_csv(result.rejects).problem.tolist()
     task = load_task(load_config({"task": {"path": tmp_path / "out.csv"}}).task)
@@ -144,15 +153,15 @@ def test_a_run_that_is_cut_off_resumes_and_its_output_is_a_task(tmp_path):
 @pytest.mark.parametrize(
     ("answer", "message"),
     [
-        (401, "Check the variable OPENAI_API_KEY"),
+        (401, "Name the key's variable"),
         (404, "--endpoint and --model"),
         (302, "answered 302"),
-        (b"<html>", "chat"),
+        (b"<html>", "did not answer with JSON"),
         (b'{"choices": [{"message": {"content": [1]}}]}', "chat"),
     ],
 )
 def test_what_trying_again_would_not_mend(rebe, answer, message, tmp_path):
-    with serving(lambda *_: answer) as (url, asked, _):
+    with serving(lambda *_: answer, hello=lambda: answer) as (url, asked, _):
         code, _, errors = rebe(
             "data", "paraphrase", "eec", "--out", tmp_path / "o.csv", "--endpoint", url, "--model", "m"
         )
@@ -175,6 +184,26 @@ def test_after_an_error_the_replies_under_way_are_saved(tmp_path):
     assert (asked.total(), json.loads((tmp_path / "o.replies.jsonl").read_text())["reply"]) == (2, "Too short.")
 
 
+@pytest.mark.parametrize("failure", [400, 500, b'{"choices": [{"message": {}, "finish_reason": "error"}]}'])
+def test_a_text_on_which_the_endpoint_fails_blocks_no_run_and_is_asked_again(failure, tmp_path):
+    last, options = load_task("eec").texts[2], {"model": "m", "limit": 3, "concurrency": 1, "progress": False}
+    with serving(lambda text, _: failure if text == last else text + MORE) as (url, _, _):
+        for _ in range(3):
+            assert rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, **options).rejected == {"refused": 1}
+    with serving(lambda text, _: text + MORE) as (url, asked, _):
+        assert rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, **options).rows == 3
+    assert asked == {last: 1}
+
+
+def test_a_key_in_the_address_is_not_stored_if_the_endpoint_repeats_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    last, options = load_task("eec").texts[1], {"model": "m", "limit": 2, "concurrency": 1, "progress": False}
+    with serving(lambda text, _: 400 if text == last else text + MORE) as (url, _, _):
+        result = rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=f"{url}?code={KEY}", **options)
+    assert "Bad key [key]" in result.rejects.read_text()
+    assert not any(KEY in file.read_text() for file in tmp_path.iterdir())
+
+
 def test_a_private_certificate_authority_is_trusted_once_it_is_named(tmp_path, monkeypatch):
     file, options = tmp_path / "ca.pem", {"model": "m", "limit": 1, "progress": False}
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -188,13 +217,13 @@ def test_a_private_certificate_authority_is_trusted_once_it_is_named(tmp_path, m
         assert rebe_core.paraphrase("eec", tmp_path / "o.csv", endpoint=url, **options).rows == 1
 
 
-def test_only_the_key_is_sent_and_no_error_shows_the_addresses_query(tmp_path, monkeypatch):
+def test_no_key_is_sent_unasked_and_no_error_shows_the_addresses_query(tmp_path, monkeypatch):
     (tmp_path / "netrc").write_text("default login me password secret\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     options = {"model": "m", "limit": 1, "progress": False}
     with serving(lambda text, _: text + MORE) as (url, _, keys):
         rebe_core.paraphrase("eec", tmp_path / "a.csv", endpoint=f"{url}?code=hush", **options)
-    assert keys == {("/v1/chat/completions?code=hush", f"Bearer {KEY}")}
+    assert keys == {("/v1/chat/completions?code=hush", "Bearer none")}
     monkeypatch.setattr(endpoint, "TRIES", 1)
     with pytest.raises(UserError, match=r"gave no usable answer.*refused") as caught:
         rebe_core.paraphrase("eec", tmp_path / "b.csv", endpoint=f"{url}?code=hush", **options)
