@@ -1,5 +1,6 @@
 """Writing the files that follow from the predictions."""
 
+import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from rebe_core.analysis.run import analyse
 from rebe_core.analysis.tables import candidate_rows, trial_rows
 from rebe_core.config.loading import KINDS, load
 from rebe_core.config.schema import Config
+from rebe_core.errors import UserError
 from rebe_core.fileio.atomic import write_csv
 from rebe_core.progress import Progress
 from rebe_core.reporting.page import write_report
@@ -16,6 +18,8 @@ from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.keys import model_parts
+
+MLFLOW_KEYS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD")
 
 
 def report(folder: str | Path, *, progress: bool = False) -> Path:
@@ -82,4 +86,12 @@ def send_locked(folder: RunFolder, config: Config, results: Results) -> Tracker:
 def stored_config(folder: RunFolder, overrides: Mapping[str, Any] | None = None) -> Config:
     record = folder.record()
     command = "tune" if record.searches else "select" if record.selection else "sweep"
-    return load(KINDS[command], folder.path / "config.yaml", None, overrides)
+    config = load(KINDS[command], folder.path / "config.yaml", None, overrides)
+    address = config.mlflow.tracking_uri or ""
+    named = address in (os.environ.get("MLFLOW_TRACKING_URI"), (overrides or {}).get("mlflow.tracking_uri"))
+    if address.startswith("http") and not named and (keys := [name for name in MLFLOW_KEYS if os.environ.get(name)]):
+        raise UserError(
+            f"The config of {folder} names the MLflow server {address}, and {keys[0]} goes only to an address that you "
+            "give. If you trust that one, set MLFLOW_TRACKING_URI to it."
+        )
+    return config

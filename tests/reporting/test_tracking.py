@@ -21,6 +21,7 @@ from rebe_core.jobs.report import results_of, send
 from rebe_core.reporting.mlflow_store import MlflowStore
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
+from tests import made_up
 from tests.made_up import gender_only, run_folder
 from tests.stored import mlflow_runs
 
@@ -195,3 +196,11 @@ def test_sweeps_that_differ_can_be_told_apart(tmp_path):
     assert names == {"run": "The first instruction.", "run (2)": "The second instruction."}
     assert {run.data.params["instruction"] for run in children} == set(names.values())
     assert tracker.runs_url == f"http://127.0.0.1:5000/#/experiments/{parents[0].info.experiment_id}/runs"
+
+
+def test_a_folder_does_not_decide_where_your_mlflow_token_goes(tmp_path, monkeypatch):
+    folder = made_up.run_folder(tmp_path, ["random"], seeds=1, rows=24, task=made_up.gender_only())
+    (folder / "config.yaml").write_text("mlflow: {tracking_uri: 'http://127.0.0.1:9'}")
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "a token of mine")
+    with pytest.raises(rebe_core.UserError, match="MLFLOW_TRACKING_TOKEN goes only to an address that you give"):
+        rebe_core.log(folder)
