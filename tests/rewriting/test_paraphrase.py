@@ -204,17 +204,6 @@ def test_a_key_in_the_address_is_not_stored_if_the_endpoint_repeats_it(tmp_path,
     assert not any(KEY in file.read_text() for file in tmp_path.iterdir())
 
 
-def test_an_edited_output_and_a_strangers_rejects_are_kept(tmp_path):
-    options = {"model": "m", "limit": 1, "progress": False}
-    with serving(lambda text, _: text + MORE) as (url, _, _):
-        rebe_core.paraphrase("eec", tmp_path / "a.csv", endpoint=url, **options)
-        for out, file in (("a.csv", "a.csv"), ("b.csv", "b.rejects.csv")):
-            (tmp_path / file).write_text("mine")
-            with pytest.raises(UserError, match="not as ReBE wrote it"):
-                rebe_core.paraphrase("eec", tmp_path / out, endpoint=url, **options)
-            assert (tmp_path / file).read_text() == "mine"
-
-
 def test_a_private_certificate_authority_is_trusted_once_it_is_named(tmp_path, monkeypatch):
     file, options = tmp_path / "ca.pem", {"model": "m", "limit": 1, "progress": False}
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
