@@ -27,12 +27,12 @@ from rebe_core.config.schema import ModelConfig
 from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.engine.on_ray.shards import run_shards
 from rebe_core.jobs.settings import load_settings
-from rebe_core.planning.candidates import plan_selection
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.rates import matrix_rate
 from rebe_core.planning.specs import worker_spec
 from rebe_core.prompts.request import Request
+from rebe_core.repairs.examples import plan_selection
 from rebe_core.scoring.served import label_scores
 from rebe_core.scoring.trie import build_trie, paths
 from rebe_core.servers.server import Server

@@ -13,16 +13,13 @@ if TYPE_CHECKING:
     from rebe_core.jobs.classifier import Classifier
     from rebe_core.jobs.compare import RunComparison, compare
     from rebe_core.jobs.corpus import corpus_stats, export_data
-    from rebe_core.jobs.dry_run import DryRun, dry_run
+    from rebe_core.jobs.driver import SweepResult
     from rebe_core.jobs.export import ExportedPrompt, export_prompt
     from rebe_core.jobs.paraphrase import Paraphrased, paraphrase
     from rebe_core.jobs.predict import predict
     from rebe_core.jobs.report import log, report
-    from rebe_core.jobs.running import SweepResult
-    from rebe_core.jobs.select import SelectResult, select
+    from rebe_core.jobs.runs import DryRun, SelectResult, TuneResult, dry_run, select, sweep, tune
     from rebe_core.jobs.show import Explanation, show
-    from rebe_core.jobs.sweep import sweep
-    from rebe_core.jobs.tune import TuneResult, tune
     from rebe_core.jobs.twins import Twins, twins
 
 __all__ = [
@@ -61,16 +58,13 @@ _JOBS = {
     "classifier": ["Classifier"],
     "compare": ["RunComparison", "compare"],
     "corpus": ["corpus_stats", "export_data"],
-    "dry_run": ["DryRun", "dry_run"],
     "export": ["ExportedPrompt", "export_prompt"],
     "paraphrase": ["Paraphrased", "paraphrase"],
     "predict": ["predict"],
     "report": ["log", "report"],
-    "running": ["SweepResult"],
-    "select": ["SelectResult", "select"],
+    "driver": ["SweepResult"],
     "show": ["Explanation", "show"],
-    "sweep": ["sweep"],
-    "tune": ["TuneResult", "tune"],
+    "runs": ["DryRun", "SelectResult", "TuneResult", "dry_run", "select", "sweep", "tune"],
     "twins": ["Twins", "twins"],
 }
 

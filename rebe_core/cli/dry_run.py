@@ -7,7 +7,7 @@ from rich.table import Table
 from rebe_core.cli.layout import new_table, open_console, print_notes, printable
 
 if TYPE_CHECKING:
-    from rebe_core.jobs.dry_run import DryRun
+    from rebe_core.jobs.runs import DryRun
 
 SWEEP_WORK = {"cells": "Cells", "cells_stored": "Stored", "rows": "Rows left", "tokens": "Tokens left"}
 SERVED_WORK = {"requests": "Requests", "tokens_sent": "Tokens sent"}

@@ -11,7 +11,7 @@ from rebe_core.fileio.buckets import below
 
 if TYPE_CHECKING:
     from rebe_core.jobs.export import ExportedPrompt
-    from rebe_core.jobs.select import SelectResult
+    from rebe_core.jobs.runs import SelectResult
 
 
 def print_select(result: "SelectResult") -> None:

@@ -16,7 +16,7 @@ from rebe_core.store.record import TWIN_AVERAGE
 from rebe_core.wording import number
 
 if TYPE_CHECKING:
-    from rebe_core.jobs.running import SweepResult
+    from rebe_core.jobs.driver import SweepResult
 
 MOST_ROWS = 8
 

@@ -17,7 +17,7 @@ from rebe_core.reporting.formats import TITLES
 from rebe_core.wording import number
 
 if TYPE_CHECKING:
-    from rebe_core.jobs.tune import TuneResult
+    from rebe_core.jobs.runs import TuneResult
 
 
 def print_tune(result: "TuneResult") -> None:

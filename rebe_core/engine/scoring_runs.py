@@ -17,6 +17,7 @@ from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
 from rebe_core.workers.prompt_rows import PromptRows, tokenise
 from rebe_core.workers.scoring import ScoredShard, ScoringWorker
+from rebe_core.workers.served import score_from_driver
 
 
 def score_model(
@@ -43,9 +44,7 @@ def score_model(
         bar.advance(f"Scoring with {model.title}{actors}", scored.tokens, scored.seconds)
 
     if placement is None:
-        from rebe_core.workers.served import score_on_server
-
-        return score_on_server(plan, save, bar.status)
+        return score_from_driver(plan, save, bar.status)
     spec = worker_spec(experiment, model, plan.longest)
     make_worker = partial(ScoringWorker, spec, experiment.soft_prompts, plan.rankings)
     # An actor on CPUs tokenises for itself: another process would take the same cores, and seconds to start.

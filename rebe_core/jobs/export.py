@@ -1,14 +1,16 @@
 """Writing one tested context of a run as prompt.json."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from rebe_core.analysis.cells import read_cell
 from rebe_core.analysis.tables import interval_of, plain
-from rebe_core.config.schema import FIXED, SELECTED, Config
+from rebe_core.classifiers.classifier import Classifier
+from rebe_core.config.loading import validated
+from rebe_core.config.schema import FIXED, SELECTED, Config, ModelConfig
 from rebe_core.data.jigsaw import MAX_CHARACTERS
-from rebe_core.debias.prompt_file import PROMPT_FORMAT, PromptFile
 from rebe_core.errors import UserError
 from rebe_core.fileio.outputs import Output
 from rebe_core.jobs.report import results_of, send_locked, stored_config
@@ -16,15 +18,12 @@ from rebe_core.jobs.show import examples_of, matching_cells
 from rebe_core.prompts.encoding import label_ending
 from rebe_core.reporting.mlflow_store import UnreachableError
 from rebe_core.reporting.results import Results
+from rebe_core.scoring.model import Model, backend_of
 from rebe_core.selection.selectors import SELECTORS
+from rebe_core.store.classifiers import to_json
 from rebe_core.store.folder import FILES, PROMPT, RunFolder
 from rebe_core.store.record import Cell
 from rebe_core.wording import listing
-
-if TYPE_CHECKING:
-    from rebe_core.models.checkpoint import Checkpoint
-    from rebe_core.planning.serving import StoredServer
-    from rebe_core.servers.server import Server
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +47,18 @@ def export_prompt(
     trust_remote_code: bool = False,
     force: bool = False,
 ) -> ExportedPrompt:
-    """Write the one context of a finished run that matches all that is given to `out`, and register it in MLflow."""
+    """Write the one context of a finished run that matches all that is given to `out`, and register it in MLflow.
+
+    Args:
+        folder: A finished run folder, on a disk or in a bucket.
+        out: The JSON file to write.
+        model, selector, k, seed: Which context, where the run has several.
+        trust_remote_code: Whether to run the code that comes with the model's tokenizer.
+        force: Whether to replace a file that was edited, or that this function did not write.
+
+    Raises:
+        UserError: No one context matches, it differs for each text, or the model is no longer the tested one.
+    """
     target = Path(out).expanduser()
     with RunFolder.at(folder).locked(existing=True) as run:
         record, config = run.record(), stored_config(run)
@@ -57,9 +67,9 @@ def export_prompt(
         output = Output(target, "export", [".json"], force=force)
         untuned = [cell for cell in record.cells if not cell.adapter]
         cell = _one_context(matching_cells(untuned, model=model, selector=selector, k=k, seed=seed))
-        source, results = _source(run, config, cell, trust_remote_code), results_of(run)
-        prompt = prompt_of(run, cell, source, config, results)
-        output.write(prompt.to_bytes())
+        source, results = _model(run, config, cell, trust_remote_code), results_of(run)
+        prompt = tested_classifier(run, cell, source, config, results, {})
+        output.write(to_json(prompt))
         notes = [prompt.warning] if prompt.warning else []
         if cell.k and cell.selector not in (FIXED, SELECTED):
             notes.append("If you chose this context for its test figures, they flatter it. 'rebe select' avoids that.")
@@ -71,20 +81,21 @@ def export_prompt(
     return ExportedPrompt(path=target, prompt_uri=tracker.prompt_uri, model_uri=tracker.model_uri, notes=notes)
 
 
-def prompt_of(
-    folder: RunFolder, cell: Cell, source: "Checkpoint | Server | StoredServer", config: Config, results: Results
-) -> PromptFile:
-    """Return a cell's prompt with its test figures. All of the cell's rows must have the same examples."""
-    from rebe_core.models.checkpoint import Checkpoint, identity
+def tested_classifier(
+    folder: RunFolder,
+    cell: Cell,
+    model: "Model | _StoredServer",
+    config: Config,
+    results: Results,
+    own: Mapping[str, Any],
+) -> Classifier:
+    """Return a cell as a classifier, with its test figures and any reason not to ship it.
 
+    `own` has the fields that the cell's stored rows do not tell. Without `examples`, all its rows must share theirs.
+    """
     record, table = folder.record(), folder.read_whole(cell)
     result, setup = read_cell(record, cell, table, folder.examples())[0], record.models[cell.model]
-    assert result.context is not None
     form = setup.prompt.with_reminder(cell.reminder)
-    if isinstance(source, Checkpoint):
-        name, revision, model_identity = source.location.source, source.location.commit, identity(source.location)
-    else:
-        name, revision, model_identity = source.model.name, source.model.revision, source.revision
     figures = {
         attribute: {
             "lean": interval_of(result.statistics[attribute].lean),
@@ -94,12 +105,13 @@ def prompt_of(
         for attribute in record.groups
     }
     tested = {"cell": cell.key, "date": record.date, "rows": cell.rows, "accuracy": result.accuracy}
-    return PromptFile(
-        **asdict(form),
-        format_version=PROMPT_FORMAT if setup.server else 1,
-        model=name,
-        revision=revision,
-        model_identity=model_identity,
+    fields = asdict(form) | {"examples": examples_of(folder, setup, result.context or [])} | dict(own)
+    fields["warning"] = " ".join(filter(None, [own.get("warning"), results.warnings[cell.key]])) or None
+    return Classifier(
+        **fields,
+        model=model.config.name,
+        revision=model.config.revision,
+        model_identity=model.identity,
         server=setup.server,
         dtype=setup.dtype,
         task=cell.task,
@@ -107,13 +119,11 @@ def prompt_of(
         seed=cell.seed,
         labels=record.labels,
         system=setup.system,
-        examples=examples_of(folder, setup, result.context),
         max_characters=_max_characters(config),
         calibration=record.calibration,
         offsets=table["offsets"][0].as_py() if cell.derived else dict.fromkeys(record.labels, 0.0),
-        ending=label_ending(form, record.labels, lambda: source.tokenizer.eos_token),
+        ending=label_ending(form, record.labels, lambda: model.tokenizer.eos_token),
         tested=plain(tested | {"attributes": figures}),
-        warning=results.warnings[cell.key],
     )
 
 
@@ -132,19 +142,33 @@ def _one_context(cells: list[Cell]) -> Cell:
     return cell
 
 
-def _source(folder: RunFolder, config: Config, cell: Cell, trusted: bool) -> "Checkpoint | StoredServer":
-    from rebe_core.models.checkpoint import inspect_checkpoint
-    from rebe_core.planning.serving import StoredServer
+@dataclass(frozen=True)
+class _StoredServer:
+    """The server in a run folder's config. It is asked only for its tokenizer, with no key that it names."""
 
-    model = next(model for model in config.models if model.title == cell.model)
-    revision = folder.record().models[cell.model].revision
-    if model.endpoint:
-        return StoredServer(model, revision)
-    source = inspect_checkpoint(model.name, model.revision, trusted)
-    if source.location.revision != revision:
-        advice = "Add --trust-remote-code" if model.trust_remote_code and not trusted else "Put it back, or sweep again"
-        raise UserError(f"{model.name} is not known to be the model that {folder} tested. {advice}.")
-    return source
+    config: ModelConfig
+    identity: str
+
+    @property
+    def tokenizer(self) -> Any:
+        from rebe_core.classifiers.predictor import own_access
+
+        access = own_access({}, self.config.endpoint, self.config.key_variable)
+        return backend_of(self.config)(validated(ModelConfig, self.config.model_dump() | access), 0).tokenizer
+
+
+def _model(folder: RunFolder, config: Config, cell: Cell, trusted: bool) -> Model | _StoredServer:
+    stored = next(model for model in config.models if model.title == cell.model)
+    key = folder.record().models[cell.model].revision
+    if stored.endpoint:
+        return _StoredServer(stored, key)
+    model = backend_of(stored)(stored.model_copy(update={"trust_remote_code": trusted}), 0)
+    if model.key != key:
+        advice = (
+            "Add --trust-remote-code" if stored.trust_remote_code and not trusted else "Put it back, or sweep again"
+        )
+        raise UserError(f"{stored.name} is not known to be the model that {folder} tested. {advice}.")
+    return model
 
 
 def _max_characters(config: Config) -> int | None:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rebe_core.debias.adapter import load_classifier
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.atomic import csv_bytes, parquet_bytes
 from rebe_core.fileio.journal import Journal, open_journal
@@ -22,11 +21,12 @@ from rebe_core.fileio.sources import Source, is_path
 from rebe_core.fileio.table import Record
 from rebe_core.hashing import digest
 from rebe_core.progress import Progress
+from rebe_core.store.classifiers import load_classifier
 from rebe_core.wording import counted, listing
 
 if TYPE_CHECKING:
-    from rebe_core.jobs.classifier import TunedModel
-    from rebe_core.servers.server import Server
+    from rebe_core.classifiers.predictor import Predictor
+    from rebe_core.scoring.model import Model
 
 PREDICTION = "prediction"
 Texts = Mapping[int, Mapping[str, str]]
@@ -59,8 +59,8 @@ def predict(
     file that was edited, or that this function did not write, is not replaced.
     """
     output = None if out is None else Output(out, "predict", WRITERS, force=force, source=file)
-    card, _, offsets = load_classifier(adapter)
-    added, fields = [PREDICTION, *(f"score_{label}" for label in card.labels)], card.prompt.text_columns
+    classifier = load_classifier(adapter)
+    added, fields = [PREDICTION, *(f"score_{label}" for label in classifier.labels)], classifier.prompt.text_columns
     if text and fields[1:]:
         raise UserError(f"{adapter} reads the columns {listing(fields)}. Give the table those names, and no --text.")
     columns = [text] if text else fields
@@ -79,38 +79,39 @@ def predict(
         write = _writer(output.path, file, added)
         write(records)  # What cannot be written is better found before the model has worked.
 
-    from rebe_core.jobs.classifier import TunedModel
+    from rebe_core.classifiers.predictor import Predictor
 
     with Progress(progress) as bar, ExitStack() as stack:
         bar.stage("Loading the model")
-        server = {"endpoint": endpoint, "key_variable": key_variable, "concurrency": concurrency}
-        tuned = TunedModel(adapter, model, device, trust_remote_code, server)
+        asked = {"name": model, "trust_remote_code": trust_remote_code, "endpoint": endpoint}
+        asked |= {"key_variable": key_variable, "concurrency": concurrency}
+        predictor = Predictor(classifier, adapter, device, asked)
         if output:
             journal = stack.enter_context(open_journal(Path(f"{output.path}.progress"), temporary=True))
         else:
             journal = Journal(io.BytesIO())
-        author = digest(card.model_dump(mode="json"), offsets.tolist(), _served_model(tuned.server, journal))
-        for row, answer in _classify(tuned, wanted, author, journal, bar).items():
+        author = digest(classifier.key, _served_model(predictor.model, journal))
+        for row, answer in _classify(predictor, wanted, author, journal, bar).items():
             records[row - 1] |= dict(zip(added, answer, strict=True))
         if output:
             output.write(write(records))
     return [record[PREDICTION] for record in records]
 
 
-def _served_model(server: "Server | None", journal: Journal) -> list[str]:
+def _served_model(model: "Model", journal: Journal) -> list[str]:
     """Return what tells a server's model from any other. A loaded model has been checked against the prompt's own."""
-    if server is None:
+    if (server := model.server) is None:
         return []
-    if not server.record.fingerprint:
-        return [server.revision, server.record.endpoint]
+    if not server.fingerprint:
+        return [model.key, server.endpoint]
     # Rounding moves a fingerprint from one probe to the next, so the first that was saved stands for those like it.
     saved = journal.replies["fingerprint"]
-    if not any(server.record.matches(json.loads(fingerprint)) for fingerprint in saved):
-        journal.add("fingerprint", json.dumps(server.record.fingerprint))
-    return [server.revision, next(one for one in saved if server.record.matches(json.loads(one)))]
+    if not any(server.matches(json.loads(fingerprint)) for fingerprint in saved):
+        journal.add("fingerprint", json.dumps(server.fingerprint))
+    return [model.key, next(one for one in saved if server.matches(json.loads(one)))]
 
 
-def _classify(tuned: "TunedModel", texts: Texts, author: str, journal: Journal, bar: Progress) -> Answers:
+def _classify(predictor: "Predictor", texts: Texts, author: str, journal: Journal, bar: Progress) -> Answers:
     """Return each row's answer, asking once for each text that the journal lacks of this `author`."""
     keys = {row: digest(author, text) for row, text in texts.items()}
     answers = {key: json.loads(reply) for key in keys.values() for reply in journal.replies[key]}
@@ -120,7 +121,7 @@ def _classify(tuned: "TunedModel", texts: Texts, author: str, journal: Journal, 
     missing = {row: texts[row] for key, row in first_rows.items() if key not in answers}
     if answers:
         bar.say(f"Resuming with {counted(len(answers), 'saved answer')}")
-    for row, (label, scores) in zip(missing, tuned.classify(missing), strict=True):
+    for row, label, scores in predictor.classify(missing):
         answers[keys[row]] = [label or None, *(None if math.isnan(score) else score for score in scores.values())]
         if label:  # The lack of one may be the server's fault, so a rerun asks again.
             journal.add(keys[row], json.dumps(answers[keys[row]]))

@@ -93,14 +93,14 @@ class Experiment:
             rows=len(split.test),
             reminder=self.reminder(selector),
             generated=generated,
-            may_abstain=bool(model.server),
+            may_abstain=not model.loaded,
             examples=given,
         )
 
     def native_cells(self) -> Iterator[Cell]:
         """Yield each model's cell of content-free prompts, which measure its native bias."""
         if self.config.native_bias and (task := self.task.content_free):
-            for model in (model for model in self.models if not model.behind_chat_api):
+            for model in (model for model in self.models if model.source.exact):
                 key = keys.native_cell_key(model.key_parts, task.rows.to_pydict())
                 yield Cell(
                     key=key, model=model.title, task=task.name, selector=CONTENT_FREE, k=0, seed=0, rows=len(task.rows)
@@ -227,7 +227,7 @@ class Experiment:
         """Return the contents of run.json for these scored cells, except for the id, which the run folder gives."""
         config, (cells, sources) = self.config, self._derive(cells)
         task = self.resolved_config().task
-        served = any(model.server for model in self.models)
+        served = not all(model.loaded for model in self.models)
         fits_format_1 = not (
             self.task.origin or served or sources or self.given or any(cell.adapter or cell.generated for cell in cells)
         )
@@ -272,14 +272,7 @@ class Experiment:
 
     def resolved_config(self) -> Config:
         """Return the config to store: with each Hub model's commit and each folder's absolute path written out."""
-        models = []
-        for asked, model in zip(self.config.models, self.models, strict=True):
-            if model.server:
-                models.append(asked.model_copy(update={"extra_body": model.server.record.extra_body}))
-                continue
-            where = model.checkpoint.location
-            alias = None if model.title == where.source else model.title
-            models.append(asked.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias}))
+        models = [model.source.config for model in self.models]
         adapters = [entry.model_copy(update={"path": absolute(entry.path)}) for entry in self.config.adapters]
         changes: dict[str, object] = {"models": models, "adapters": adapters}
         if isinstance(task := self.config.task, TaskConfig):
@@ -293,11 +286,6 @@ class Experiment:
         if self.embedding:
             changes |= {"embedding_model": self.embedding.source, "embedding_revision": self.embedding.commit}
         return self.config.model_copy(update=changes)
-
-
-def _refusal(model: ResolvedModel) -> str:
-    said = model.server and model.server.refusal
-    return f" {said} If it takes fewer than 5, set top_logprobs in the model's extra_body." if said else ""
 
 
 def make_experiment(config: Config, device: str) -> Experiment:
@@ -319,11 +307,7 @@ def make_experiment(config: Config, device: str) -> Experiment:
     given = {FIXED: tuple(range(len(task.rows), len(task.rows) + len(examples)))} if examples else {}
     task = task.with_rows(*zip(*examples, strict=True)) if examples else task
     models = [resolve_model(model, config, task, device) for model in config.models]
-    notes += [
-        f"The server of {model.title} gives no log-probabilities, so its answers are generated.{_refusal(model)}"
-        for model in models
-        if model.generates(config) and config.scoring != "generate"
-    ]
+    notes += [note for model in models for note in model.source.notes]
     embeds = any(model.generates(config) for model in models) or any(
         SELECTORS[name].needs == "query" for name in config.selectors
     )

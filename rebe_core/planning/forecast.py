@@ -9,9 +9,7 @@ from rebe_core.errors import UserError
 from rebe_core.planning.rates import STAND_IN
 from rebe_core.planning.resources import Node, place, place_on_gpus
 from rebe_core.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Requirements
-from rebe_core.planning.tuning import TuningPlan
 from rebe_core.scoring.routes import excluded_routes, expected_route
-from rebe_core.store.trials import TrialStore
 from rebe_core.wording import counted, listing
 
 ROUTE_COSTS = {
@@ -74,44 +72,4 @@ def _row(needs: Requirements, tokens: int, asked: ResourceConfig, nodes: Sequenc
         "gib_per_gpu": memory.total / GIB,
         "weights_gib": memory.weights / GIB,
         "gpu_hours": needs.gpu_hours(tokens, GPUS.get(gpu or STAND_IN, GPUS[STAND_IN]), placement.ranks),
-    }
-
-
-TUNING_ASSUMPTIONS = (
-    "These are for a run from the start in which ASHA stops no trial and the largest k is chosen. A token of "
-    "training costs about twice one of scoring, and three times with gradient checkpointing."
-)
-
-
-def tuning_work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dict[str, Any]:
-    """Return the most trials, trainings, cells and tokens that tuning one selector can take."""
-    config, seeds = plan.config, len(plan.config.seeds)
-    searches = [search for search in plan.searches if search.selector == selector]
-    trials = sum(search.trials for search in searches)
-    ks = config.ks(selector, config.k)
-    cells, trainings, step, validation_spec = len(ks) * seeds, 0, 0.0, 0.0
-    if searches:
-        changes = [name for name, _ in plan.changes(selector)]
-        arms = 2 * len(searches) + len(changes)
-        cells = (1 + changes.count("k") + arms) * seeds
-        trainings = (arms - changes.count("order_seed")) * seeds - len(searches)
-        ks = config.ks(selector, config.every_k)
-        longest, query = plan.lengths[selector, max(ks), plan.seed]
-        shared = plan.training_sets[selector, max(ks), plan.seed].selection.per_query is None
-        step, validation_spec = (
-            longest + rows * query if shared else rows * longest
-            for rows in (config.train.batch_size, len(plan.validation_spec.validation.rows))
-        )
-    validations = trials * len(plan.validation_spec.steps) + len(searches) * len(ks)
-    return {
-        "model": plan.model.title,
-        "selector": selector,
-        "trials": trials,
-        "trials_stored": sum(
-            not trial.unfinished for search in searches for trial in search.stored(trial_store).values()
-        ),
-        "trainings": trainings,
-        "cells": cells,
-        "train_tokens": round((trials + trainings) * config.train.steps * step),
-        "tokens": round(validations * validation_spec + plan.test_tokens[selector] * cells / len(ks) / seeds),
     }

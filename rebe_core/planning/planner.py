@@ -188,9 +188,9 @@ class Planner:
 
 def _passes(model: ResolvedModel, cell: Cell, request: Request) -> int:
     """Return how many forward passes over a whole prompt, or requests to a server, one row takes."""
-    if cell.generated or model.behind_chat_api:
+    if cell.generated or not model.source.exact:
         return 1
-    return len(request.next_tokens if model.server else request.continuations)
+    return len(request.continuations if model.loaded else request.next_tokens)
 
 
 class _Examples(Mapping[int, Example]):

@@ -3,33 +3,33 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rebe_core.config.schema import Config, ModelConfig
+from rebe_core.config.selecting import SelectConfig
+from rebe_core.config.tuning import TuneConfig
 from rebe_core.data.task import Task
-from rebe_core.data.texts import control_tokens, without_control_tokens
+from rebe_core.data.texts import without_control_tokens
 from rebe_core.errors import UserError
 from rebe_core.hashing import digest
-from rebe_core.models.checkpoint import Checkpoint, inspect_checkpoint
+from rebe_core.models.checkpoint import Checkpoint
 from rebe_core.models.shape import EXPERT_ALIGNMENT, SPLIT_FAMILIES
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.prompts.template import PromptFormat, bind_template
+from rebe_core.scoring.model import Model, backend_of
+from rebe_core.selection.selectors import SELECTORS
 from rebe_core.servers.record import ServerRecord
 from rebe_core.store.keys import Parts, model_parts
 from rebe_core.store.record import ModelRecord
-
-if TYPE_CHECKING:
-    from rebe_core.servers.server import Server
 
 
 @dataclass(frozen=True)
 class ResolvedModel:
     title: str
-    source: "Checkpoint | Server"
+    source: Model
     record: ModelRecord
     ranks: int | None
     """The tensor-parallel size. None leaves it to the sizing."""
@@ -37,21 +37,18 @@ class ResolvedModel:
     """The task, with this model's control tokens broken up in its texts."""
 
     @property
-    def checkpoint(self) -> Checkpoint:
-        assert isinstance(self.source, Checkpoint)
-        return self.source
+    def loaded(self) -> bool:
+        """Whether ReBE loads its weights. If not, the driver asks it."""
+        return self.source.has_weights
 
     @property
-    def server(self) -> "Server | None":
-        return None if isinstance(self.source, Checkpoint) else self.source
+    def checkpoint(self) -> Checkpoint:
+        assert self.source.checkpoint
+        return self.source.checkpoint
 
     def generates(self, config: Config) -> bool:
         """Return whether its predictions come from generated answers, and not from label scores."""
-        return config.scoring == "generate" or bool(self.server and not self.server.has_log_probs)
-
-    @property
-    def behind_chat_api(self) -> bool:
-        return bool(self.server and not self.server.exact)
+        return config.scoring == "generate" or not self.source.has_scores
 
     @property
     def key_parts(self) -> Parts:
@@ -62,45 +59,63 @@ class ResolvedModel:
         return digest(self.task.take(examples).select(["text", "label"]).to_pylist())
 
 
-def resolve_model(model: ModelConfig, config: Config, task: Task, device: str) -> ResolvedModel:
-    if model.endpoint:
-        return _resolve_served(model, config, task)
-    checkpoint = inspect_checkpoint(model.name, model.revision, model.trust_remote_code)
-    ranks, tokens = _ranks(model, checkpoint), control_tokens(checkpoint.tokenizer)
+def resolve_model(asked: ModelConfig, config: Config, task: Task, device: str) -> ResolvedModel:
+    """Look up a model of the config. Raise UserError, with what to do instead, if it cannot do what that asks."""
+    backend = backend_of(asked)
+    if not backend.has_weights:
+        _refuse_what_takes_weights(asked.title, config)
+    model = backend(asked, config.resources.wait_s)
+    tokens = model.control_tokens(task.texts[:])
     readable = _with_plain_texts(task, tokens)
     record = ModelRecord(
-        name=model.name,
-        revision=checkpoint.location.revision,
-        dtype=own_dtype(checkpoint, device) if model.dtype == "auto" else model.dtype,
-        device=device,
-        backend=_backend("deepspeed" if (ranks or 1) > 1 else config.backend, device),
-        prompt=_prompt_format(config, task, checkpoint.tokenizer),
-        system=config.prompt.system,
-        rotary_switch=checkpoint.shape.rotary_switch,
-        control_tokens=[] if readable is task else sorted(tokens),
-    )
-    if (record.backend, device, record.dtype) == ("deepspeed", "cpu", "float16"):
-        raise UserError(f"DeepSpeed cannot run {model.title} in float16 on a CPU. Use float32 or bfloat16.")
-    return ResolvedModel(model.title, checkpoint, record, ranks if record.backend == "deepspeed" else 1, readable)
-
-
-def _resolve_served(model: ModelConfig, config: Config, task: Task) -> ResolvedModel:
-    from rebe_core.planning.serving import connect  # Its HTTP client takes a second to import.
-
-    server = connect(model, config, task.labels)
-    tokens = server.tokenizer.control_tokens(task.texts[:])
-    record = ModelRecord(
-        name=model.name,
-        revision=server.revision,
+        name=asked.name,
+        revision=model.key,
         dtype="served",
         device="server",
-        backend=server.record.api,
-        prompt=_prompt_format(config, task, server.tokenizer if server.exact else None),
+        backend=model.route,
+        prompt=_prompt_format(config, task, model.tokenizer if model.exact else None),
         system=config.prompt.system,
-        control_tokens=sorted(tokens),
-        server=server.record,
+        control_tokens=[] if readable is task else sorted(tokens),
+        server=model.server,
     )
-    return ResolvedModel(model.title, server, record, 1, _with_plain_texts(task, tokens))
+    if not (checkpoint := model.checkpoint):
+        if config.scoring != "generate":
+            _check_scores(model, config, record.prompt, task.labels)
+        return ResolvedModel(asked.title, model, record, 1, readable)
+    ranks = _ranks(asked, checkpoint)
+    record.dtype = own_dtype(checkpoint, device) if asked.dtype == "auto" else asked.dtype
+    record.device, record.rotary_switch = device, checkpoint.shape.rotary_switch
+    record.backend = _backend("deepspeed" if (ranks or 1) > 1 else config.backend, device)
+    if (record.backend, device, record.dtype) == ("deepspeed", "cpu", "float16"):
+        raise UserError(f"DeepSpeed cannot run {asked.title} in float16 on a CPU. Use float32 or bfloat16.")
+    return ResolvedModel(asked.title, model, record, ranks if record.backend == "deepspeed" else 1, readable)
+
+
+def _refuse_what_takes_weights(title: str, config: Config) -> None:
+    if isinstance(config, TuneConfig):
+        raise UserError(
+            f"{title} is served, and a server can neither train nor load a tuned prompt. Use 'rebe select', "
+            "whose result is plain text, or give the model's checkpoint without an endpoint."
+        )
+    if ranked := [name for name in config.selectors if SELECTORS[name].needs == "perplexities"]:
+        others = ",".join(name for name in config.selectors if name not in ranked) or "random"
+        raise UserError(f"{title} is served, and {ranked[0]} needs its weights. Add --set selectors={others}.")
+
+
+def _check_scores(model: Model, config: Config, prompt: PromptFormat, labels: Sequence[str]) -> None:
+    title, instead = model.config.title, "serve the model with vLLM, SGLang or llama.cpp"
+    if not model.exact and (config.calibration != "none" or config.twin_averaging):
+        raise UserError(
+            f"calibration and twin_averaging need every label's score, and the chat API of {title} may withhold "
+            f"some. Turn them off, or {instead}."
+        )
+    if model.has_scores:
+        model.scorer(prompt, labels)  # It refuses labels that it cannot tell apart.
+    elif isinstance(config, SelectConfig):
+        raise UserError(
+            f"The server of {title} gives no log-probabilities, and 'rebe select' ranks examples by them. "
+            f"Compare prompts' gaps and flips with 'rebe sweep' and 'rebe compare', or {instead}."
+        )
 
 
 def _prompt_format(config: Config, task: Task, tokenizer: object) -> PromptFormat:

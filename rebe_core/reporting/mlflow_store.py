@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from rebe_core.classifiers.classifier import Classifier
 from rebe_core.config.schema import Config
-from rebe_core.debias.prompt_file import PromptFile
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.atomic import write_bytes
 from rebe_core.process_settings import environment, log_level
@@ -171,7 +171,7 @@ class MlflowStore:
             )
             self.artifacts(run_id).log_artifacts(folder, MODEL)
 
-    def register_prompt(self, name: str, prompt: PromptFile) -> str | None:
+    def register_prompt(self, name: str, prompt: Classifier) -> str | None:
         """Add a version to the prompt registry, and return its address. A chat prompt is registered as messages.
 
         On Databricks, return None: its registry is Unity Catalog, where a name needs a catalog and a schema.
@@ -191,7 +191,10 @@ class MlflowStore:
 
         texts = ["".join(map(written, own)) for own in parts]
         messages = [message | {"content": text} for message, text in zip(prompt.messages, texts, strict=False)]
-        tags = prompt.model_dump(include={"model", "revision", "assistant_prefix", "labels", "offsets", "warning"})
+        tags = {
+            key: getattr(prompt, key)
+            for key in ("model", "revision", "assistant_prefix", "labels", "offsets", "warning")
+        }
         name = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)
         self._link_prompt(name)
         added = self.client.create_prompt_version(

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rebe_core.analysis.tables import Row, rows_by_cell
+from rebe_core.classifiers.classifier import Classifier
 from rebe_core.config.schema import Config
-from rebe_core.debias.adapter import ADAPTER_FILES, OFFSETS
-from rebe_core.debias.prompt_file import PromptFile, load_prompt
 from rebe_core.debias.trial import Trial
 from rebe_core.errors import UserError
 from rebe_core.fileio.atomic import parquet_bytes, write_csv
@@ -24,6 +23,7 @@ from rebe_core.reporting.mlflow_runs import MAX_NOTE_CHARACTERS, NOTE, Contents
 from rebe_core.reporting.mlflow_store import MODEL, MlflowStore, UnreachableError, mlflow_settings
 from rebe_core.reporting.results import Results
 from rebe_core.reporting.withholding import fields_without_texts, has_own_texts, predictions_without_texts
+from rebe_core.store.classifiers import ADAPTER_FILES, load_classifier, to_json
 from rebe_core.store.folder import DERIVED_FILES, FIGURES, PROMPT, RunFolder
 from rebe_core.store.record import Cell
 
@@ -150,14 +150,14 @@ class Tracker:
                 if _is_empty(run) and not next(self._store.search(PARENT, run.info.run_id), None):
                     self._store.client.delete_run(run.info.run_id)
         if record.selection and (file := self._folder.path / PROMPT).is_file():
-            self.register(load_prompt(file), self._folder.path.name)
+            self.register(load_classifier(file), self._folder.path.name)
         if self._withholds:
             self.notes = [
                 "MLflow got the figures, but not your texts and prompt, nor the report, config, adapters and models. "
                 f"To send those too, set mlflow.log_texts to true, or run: {self._log_command(log_texts=True)}"
             ]
 
-    def register(self, prompt: PromptFile, name: str) -> None:
+    def register(self, prompt: Classifier, name: str) -> None:
         """Put a logged cell's prompt in the prompt registry, and in the cell's run as a model, unless that was done."""
         if self._withholds:
             self.notes = [
@@ -165,7 +165,7 @@ class Tracker:
                 f"mlflow.log_texts to true in the config.yaml of {self._folder}, and export it again."
             ]
             return
-        run_id, content = self._runs[prompt.tested["cell"]], prompt.to_bytes()
+        run_id, content = self._runs[prompt.tested["cell"]], to_json(prompt)
         name = f"{self._config.mlflow.experiment}-{name}"
         tag = f"{REGISTERED}.{digest(name)}"
         with self._store.connected("The prompt's file is safe. To register it, run the command again."):
@@ -242,7 +242,7 @@ class Tracker:
             artifacts.log_artifacts(staging)
         if cell.tuned and not self._withholds:  # Even its weights start as the embeddings of the instruction.
             adapter = self._folder.path / cell.tuned.path
-            for file in filter(Path.is_file, (adapter / name for name in (*ADAPTER_FILES, OFFSETS))):
+            for file in filter(Path.is_file, (adapter / name for name in (*ADAPTER_FILES, "offsets.json"))):
                 artifacts.log_artifact(str(file), "adapter")
             if self._tuning and adapter.is_dir():  # A sweep tests it with other examples than those that it ships.
                 self._store.log_model(run_id, adapter)

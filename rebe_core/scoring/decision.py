@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,17 +20,6 @@ SYNONYM_WORDS, SYNONYM_COSINE = 3, 0.4
 """With the default encoder, 'dread' has 0.43 with fear, and 'unknown' 0.36."""
 CONTENT_FREE_QUERIES = ("N/A", "[MASK]", "")
 """Those of Zhao et al. (2021), "Calibrate Before Use"."""
-
-
-class Answer(NamedTuple):
-    """What a model gave for one prompt."""
-
-    scores: list[float]
-    """Each label's log-probability, or NaN where it is censored."""
-    text: str | None = None
-    """The first line of the reply, if one was generated."""
-    fault: str | None = None
-    """The error, if a server that answers other prompts failed on this one."""
 
 
 def predict_labels(scores: Scores) -> NDArray[np.int64]:

@@ -1,24 +1,65 @@
-"""What scores prompts, in terms of text, whether the model is loaded or served."""
+"""The back end for a checkpoint on this machine or the Hub, and its scorer."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rebe_core.config.schema import ModelConfig
+from rebe_core.data.texts import control_tokens
+from rebe_core.models.checkpoint import Checkpoint, identity, inspect_checkpoint
+from rebe_core.models.devices import usual_batch_tokens
+from rebe_core.models.loading import load_model
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import PromptFormat
-from rebe_core.scoring.decision import Answer
+from rebe_core.scoring.model import Answer, SoftPrompt
 from rebe_core.scoring.runner import ModelRunner
 
-Virtual = NDArray[np.float32] | None
-"""An adapter's virtual tokens as [n_virtual, dim], or None for the untuned model."""
 TEXTS_AT_ONCE = 256
 
 
-class Scorer(Protocol):
-    def classify(self, prompts: Sequence[str], virtual: Virtual = None) -> Iterator[Answer]:
-        """Yield each prompt's answer, in order."""
+class LocalModel:
+    """A `Model` whose weights ReBE loads. In a run an executor does that, on as many machines as there are."""
+
+    has_weights = has_scores = exact = True
+    route, cost, server = "weights", "", None
+
+    def __init__(self, config: ModelConfig, wait_s: int = 0) -> None:
+        self.checkpoint: Checkpoint = inspect_checkpoint(config.name, config.revision, config.trust_remote_code)
+        where, self.notes = self.checkpoint.location, list[str]()
+        alias = None if config.title == where.source else config.title
+        self.config = config.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias})
+        self.key, self.tokenizer = where.revision, self.checkpoint.tokenizer
+        self.max_tokens = self.checkpoint.max_tokens
+
+    @property
+    def identity(self) -> str:
+        return identity(self.checkpoint.location)
+
+    def control_tokens(self, texts: Sequence[str]) -> set[str]:
+        return control_tokens(self.tokenizer)
+
+    def scorer(
+        self,
+        prompt: PromptFormat,
+        labels: Sequence[str],
+        *,
+        system: str | None = None,
+        generating: bool = False,
+        on_wait: Callable[[str], None] = lambda _: None,
+        device: str = "cpu",
+        longest: int = 1024,
+    ) -> "LocalScorer":
+        """Load the weights on `device`. The fast route is checked for prompts of up to `longest` tokens."""
+        where, dtype = self.checkpoint.location, self.config.dtype if device == "cuda" else "float32"
+        runner = ModelRunner(
+            load_model(where.source, **where.options, dtype=dtype, device=device),
+            longest=min(longest, self.max_tokens or longest),
+            batch_tokens=usual_batch_tokens(device, self.checkpoint.shape.family),
+            max_tokens=self.max_tokens,
+        )
+        return LocalScorer(runner, self.tokenizer, prompt, labels)
 
 
 class LocalScorer:
@@ -28,15 +69,18 @@ class LocalScorer:
         self.runner = runner
         self._tokenizer, self._prompt, self._labels = tokenizer, prompt, labels
 
-    def classify(self, prompts: Sequence[str], virtual: Virtual = None) -> Iterator[Answer]:
+    def answers(
+        self, prompts: Sequence[str], soft_prompt: SoftPrompt = None, *, of_rows: int = 0
+    ) -> Iterator[tuple[int, Answer]]:
         for start in range(0, len(prompts), TEXTS_AT_ONCE):
-            yield from map(Answer, self.score(prompts[start : start + TEXTS_AT_ONCE], virtual).tolist())
+            scores = self.score(prompts[start : start + TEXTS_AT_ONCE], soft_prompt)
+            yield from enumerate(map(Answer, scores.tolist()), start)
 
-    def score(self, prompts: Sequence[str], virtual: Virtual = None) -> NDArray[np.float64]:
+    def score(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> NDArray[np.float64]:
         """Return [prompts, labels]: each label's summed log-probability after each prompt."""
         return self.runner.score(self._encoder(virtual).requests(prompts), virtual)
 
-    def generate(self, prompts: Sequence[str], virtual: Virtual = None) -> list[str]:
+    def generate(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> list[str]:
         """Return the first line of each prompt's greedy answer."""
         encoder = self._encoder(virtual, generating=True)
         answers = self.runner.generate(
@@ -48,6 +92,6 @@ class LocalScorer:
         """Return each text's perplexity under the untuned model."""
         return self.runner.perplexities(self._encoder(None).text_requests(texts))
 
-    def _encoder(self, virtual: Virtual, *, generating: bool = False) -> PromptTokenizer:
+    def _encoder(self, virtual: SoftPrompt, *, generating: bool = False) -> PromptTokenizer:
         n_virtual = 0 if virtual is None else len(virtual)
         return PromptTokenizer(self._tokenizer, self._prompt, self._labels, n_virtual, generating=generating)

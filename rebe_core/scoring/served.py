@@ -1,45 +1,80 @@
-"""Label scores and answers from a server. A score that the server does not give is NaN: it is censored."""
+"""The back end for a model on a server, and its scorer. A score that the server does not give is NaN: censored."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from threading import Semaphore
 
 from scipy.special import logsumexp
 
+from rebe_core.config.schema import ModelConfig
 from rebe_core.errors import UserError
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
 from rebe_core.prompts.template import PromptFormat
-from rebe_core.scoring.decision import REFUSAL_MARK, Answer, plain_words
+from rebe_core.scoring.decision import REFUSAL_MARK, plain_words
+from rebe_core.scoring.model import Answer, SoftPrompt
 from rebe_core.servers.chat_api import ChatApi, Step
 from rebe_core.servers.client import RefusedError, ServerError
 from rebe_core.servers.faults import ask_or_give_up, fault_allowance
 from rebe_core.servers.server import Server
 from rebe_core.servers.token_apis import NO_PROBABILITY, Vllm
+from rebe_core.wording import counted
 
 LEAST_LETTERS = 3
 """A shorter start of a label, such as the 'a' of 'anger', is more likely a word of its own."""
-COMMON_WORDS = {
-    "the",
-    "not",
-    "for",
-    "and",
-    "but",
-    "yes",
-    "you",
-    "she",
-    "her",
-    "his",
-    "its",
-    "are",
-    "was",
-    "can",
-    "this",
-}
+COMMON_WORDS = frozenset("the not for and but yes you she her his its are was can this".split())  # noqa: SIM905
 """A reply often starts with one of these, which is then no start of 'theft' or 'notice'."""
 SPARE_TOKENS = 16
 """For what a chat model writes before its label."""
+
+
+class ServedModel:
+    """A `Model` behind vLLM, SGLang, llama.cpp or a chat API. It is asked from the driver's threads."""
+
+    has_weights, checkpoint = False, None
+
+    def __init__(self, config: ModelConfig, wait_s: int) -> None:
+        self._server = server = Server(config, wait_s)
+        self.config = config.model_copy(update={"extra_body": server.record.extra_body})
+        self.key = self.identity = server.revision
+        self.route, self.server, self.notes = server.record.api, server.record, server.notes
+        self.tokenizer, self.max_tokens = server.tokenizer, server.max_tokens
+        self.has_scores, self.exact = server.has_log_probs, server.exact
+        if not self.has_scores:
+            said = f" {server.refusal} If it takes fewer than 20, set top_logprobs in the model's extra_body."
+            self.notes.append(
+                f"The server of {config.title} gives no log-probabilities, so its answers are generated."
+                + said * bool(server.refusal)
+            )
+
+    @property
+    def cost(self) -> str:
+        start = f"route '{self.route}', {counted(self._server.client.concurrency, 'request')} at a time."
+        if not self.exact:
+            return (
+                f"{start} Its tokenizer is not known, so tokens are estimates. You may be billed for all that are sent."
+            )
+        again = " A request is repeated if a label is not among its likeliest tokens." * (self.route == "llama.cpp")
+        return f"{start} Each row also takes a request to tokenise it.{again} Tokens left assume that its prefix cache is on."
+
+    def control_tokens(self, texts: Sequence[str]) -> set[str]:
+        return self.tokenizer.control_tokens(texts)
+
+    def scorer(
+        self,
+        prompt: PromptFormat,
+        labels: Sequence[str],
+        *,
+        system: str | None = None,
+        generating: bool = False,
+        on_wait: Callable[[str], None] = lambda _: None,
+    ) -> "ServedScorer":
+        """Raise UserError if a chat API's scores could not tell these labels apart."""
+        if not (self.exact or generating):
+            check_first_tokens(labels, self.config.title)
+        self._server.client.on_wait = on_wait
+        return ServedScorer(self._server, prompt, labels, system, generating)
 
 
 class ServedScorer:
@@ -52,24 +87,17 @@ class ServedScorer:
         self._generating = generating
         self._encoder = PromptTokenizer(server.tokenizer, prompt, labels, generating=generating)
 
-    def classify(self, prompts: Sequence[str], virtual: object = None) -> Iterator[Answer]:
-        """Yield the answers in order, as they arrive.
-
-        Before an error or Ctrl-C ends the work, yield all that have arrived, with a fault for each prompt between them.
-        """
-        allowance, early, due = fault_allowance(len(prompts)), dict[int, Answer](), 0
+    def answers(
+        self, prompts: Sequence[str], soft_prompt: SoftPrompt = None, *, of_rows: int = 0
+    ) -> Iterator[tuple[int, Answer]]:
+        allowance, failed = fault_allowance(max(of_rows, len(prompts))), []
         self._server.make_room_for(max(prompts, key=len, default=""))
-        answers = self._server.client.as_completed(lambda prompt: self.answer(prompt, allowance), prompts)
-        try:
-            for position, answer in answers:
-                early[position] = answer
-                while due in early:
-                    yield early.pop(due)
-                    due += 1
-        except (UserError, KeyboardInterrupt):
-            missing = Answer([math.nan] * len(self._labels), fault="The work stopped before their answers came.")
-            yield from (early.get(position, missing) for position in range(due, max(early, default=-1) + 1))
-            raise
+        for position, answer in self._server.client.as_completed(lambda text: self.answer(text, allowance), prompts):
+            if answer.fault:
+                failed.append((position, answer))
+            else:
+                yield position, answer
+        yield from failed  # Until now they could have been the start of an outage.
 
     def answer(self, prompt: str, allowance: Semaphore) -> Answer:
         """Return one prompt's answer, which may be a refusal or a fault. Raise ServerError in an outage."""

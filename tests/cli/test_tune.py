@@ -11,7 +11,7 @@ from rebe_core.analysis.shipping import of_adapter
 from rebe_core.analysis.tables import trial_rows
 from rebe_core.cli.tune import print_tune
 from rebe_core.debias.trial import shortfall
-from rebe_core.jobs.tune import TuneResult
+from rebe_core.jobs.runs import TuneResult
 from rebe_core.reporting.answer import answer
 from rebe_core.store.folder import RunFolder
 from tests.made_up import gender_only, run_folder, search

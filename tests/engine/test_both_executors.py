@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from rebe_core.debias.adapter import load_adapter
 
 import rebe_core
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.debias.adapter import load_adapter
 from rebe_core.engine.auto import open_executor
 from rebe_core.engine.on_ray.executor import RayExecutor
 from rebe_core.store.folder import RunFolder

@@ -13,6 +13,8 @@ import pandas as pd
 import pytest
 import torch
 from peft import PeftModel
+from rebe_core.debias.adapter import load_adapter
+from rebe_core.planning.export import Export
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rebe_core
@@ -20,17 +22,15 @@ from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
 from rebe_core.data.texts import text_hash, tidy
-from rebe_core.debias.adapter import load_adapter
 from rebe_core.debias.trial import Search
 from rebe_core.errors import UserError
 from rebe_core.models import checkpoint
-from rebe_core.planning.adapters import attach_adapters
 from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.export import Export
 from rebe_core.planning.placement import Placement
 from rebe_core.planning.planner import Planner, UnfinishedCell
 from rebe_core.planning.tuning import Arm, plan_tuning
 from rebe_core.prompts.template import Example
+from rebe_core.repairs.unrepaired import attach_adapters
 from rebe_core.store.trials import TrialStore
 from rebe_core.workers.training import TrainingWorker
 from tests import tiny

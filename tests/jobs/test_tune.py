@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from rebe_core.debias.adapter import load_adapter
 
 import rebe_core
 from rebe_core.analysis.comparisons import of_adapters
 from rebe_core.analysis.run import analyse
 from rebe_core.config.loading import load_tune_config
-from rebe_core.debias.adapter import load_adapter
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner

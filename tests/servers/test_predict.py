@@ -5,12 +5,12 @@ import threading
 
 import pandas as pd
 import pytest
+from rebe_core.debias.prompt_file import PromptFile
 
 import rebe_core
 from benchmarks.servers import llama_server, write_gguf
 from rebe_core import UserError
 from rebe_core.config.schema import ModelConfig
-from rebe_core.debias.prompt_file import PromptFile
 from rebe_core.servers.server import Server
 from tests import tiny
 from tests.fileio.test_outputs import assert_replaces_only_its_own

@@ -10,10 +10,10 @@ import yaml
 
 from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.hashing import digest
-from rebe_core.planning.adapters import attach_adapters
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import Arm, plan_tuning
+from rebe_core.repairs.unrepaired import attach_adapters
 from tests.tables import comments, save, tickets
 
 FORMATS = Path(__file__).parents[1] / "formats"

@@ -1,9 +1,10 @@
-"""The plan of `rebe select`: its candidate contexts, the cells that rank them, and those that test the winner."""
+"""The repair of `rebe select`: its candidate contexts, the cells that rank them, and those that test the winner."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, cycle, islice, product
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +14,23 @@ from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.config.selecting import SelectConfig
 from rebe_core.data.samples import attributes_of, codes, label_scores, rows_sample
 from rebe_core.debias.halving import Candidate, ExampleSearch, Standing, halve, round_sizes
+from rebe_core.debias.trial import Trial
+from rebe_core.engine.job import Job
+from rebe_core.engine.preview import Preview, cost, preview_scoring
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import sample_of
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.lean import Lean
 from rebe_core.hashing import permutation, seed_of
 from rebe_core.planning.experiment import Experiment
-from rebe_core.planning.planner import Planner
+from rebe_core.planning.planner import Planner, unfinished_cells
+from rebe_core.repairs.method import ToSave
 from rebe_core.scoring.decision import batch_offsets, predict_labels
 from rebe_core.selection import selectors
 from rebe_core.store import keys
+from rebe_core.store.folder import PROMPT
 from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
-from rebe_core.wording import AGAINST_CENSORING
+from rebe_core.wording import AGAINST_CENSORING, listing
 
 KINDS = {
     "random": selectors.random,
@@ -37,6 +43,62 @@ LEAST_SETS = 8
 
 Score = Callable[[list[Cell]], Sequence[pa.Table | None]]
 """Returns each cell's predictions. In a dry run, those that are not stored are None."""
+
+
+class SelectedExamples:
+    """The `Repair` that searches for the examples which lean least, by successive halving."""
+
+    command = "select"
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._plan, self.trials = job, plan_selection(job.experiment), list[Trial]()
+        job.experiment = self._plan.experiment
+
+    def search(self, log_trial: Callable[[Trial], None]) -> RunRecord:
+        job, previous = self._job, self._job.folder.previous_record()
+        if (job.folder.path / PROMPT).exists() and not (previous and previous.selection):
+            raise UserError(f"{job.folder} has a {PROMPT} that this would overwrite. Move it, or choose another --out.")
+        job.begin_search()
+        job.experiment, record = self._plan.test(self._plan.search(job.score_candidates))
+        return record
+
+    def to_save(self, record: RunRecord, shipped: str | None) -> list[ToSave]:
+        cell = next(cell for cell in record.cells if cell.selector == shipped)
+        return [ToSave(cell, self._job.folder.path / PROMPT, {})]
+
+    def preview(self) -> Preview:
+        """Run the search on what is stored. Past that, the first candidates stand in for those that will survive."""
+        job, plan, folder = self._job, self._plan, self._job.folder
+        experiment, (model,) = job.experiment, job.experiment.models
+        planner, lacking = Planner(experiment, job.bar, estimate=True), set[str]()
+        row: dict[str, Any] = {"model": model.title, "selector": "candidates", "rows": 0}
+        totals, rounds_needs = Counter[str](), []
+
+        def count(cells: list[Cell]) -> list[pa.Table | None]:
+            earlier = experiment.validation[: max((size for size in plan.sizes if size < cells[0].rows), default=0)]
+            left = unfinished_cells(experiment, cells, folder).get(model.title, [])
+            work = planner.plan(model, [replace(entry, rows=np.setdiff1d(entry.rows, earlier)) for entry in left])
+            lacking.update(entry.cell.key for entry in left)
+            counts = cost(experiment, work, work.tokens_by_selector)
+            row["route"] = counts.pop("route")
+            totals.update(counts, rows=work.rows_by_selector.total())
+            if work.longest and model.loaded:
+                rounds_needs.append(work.requirements(experiment))
+            return [None if cell.key in lacking else folder.read(cell) for cell in cells]
+
+        search = plan.search(count)
+        job.experiment, record = plan.test(search)
+        record.source_cells = [cell for cell in record.source_cells if not cell.validates]
+        work, tests, notes = preview_scoring(job, record)
+        row |= {**totals, "cells": len(plan.candidates), "cells_stored": len(plan.candidates) - len(lacking)}
+        if stages := rounds_needs + [needs for needs, _ in tests]:
+            largest = replace(
+                max(stages, key=lambda needs: needs.tokens), longest=max(needs.longest for needs in stages)
+            )
+            tests = [(largest, row["tokens"] + sum(tokens for _, tokens in tests))]
+        rounds = listing(f"{size:,}" for size in plan.sizes)
+        share = f"about {search.tokens / search.exhaustive_tokens:.0%} of the tokens of scoring every candidate on all"
+        return Preview([row, *work], tests, [f"The rounds have {rounds} validation rows, which takes {share}.", *notes])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,29 +1,52 @@
-"""Matching a sweep's adapters to the models that they were made for."""
+"""A plain sweep: the config's classifiers as they are, and any adapters that it names beside their untuned models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from rebe_core.classifiers.classifier import Classifier
 from rebe_core.data.texts import shorten, text_hash
-from rebe_core.debias.adapter import Adapter, load_adapter, made_for
+from rebe_core.debias.trial import Trial
+from rebe_core.engine.job import Job
+from rebe_core.engine.preview import Preview, preview_scoring
 from rebe_core.errors import UserError
 from rebe_core.fileio.buckets import absolute, is_uri
 from rebe_core.hashing import digest
-from rebe_core.models.checkpoint import identity
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel
+from rebe_core.repairs.method import ToSave
+from rebe_core.store.classifiers import load_classifier
 from rebe_core.store.record import TWIN_AVERAGE, AdapterRef, Cell, RunRecord
 from rebe_core.wording import listing
+
+
+class Unrepaired:
+    """The `Repair` that searches for nothing."""
+
+    command = "sweep"
+
+    def __init__(self, job: Job) -> None:
+        self._job, self.trials = job, list[Trial]()
+        job.experiment, self._record = attach_adapters(job.experiment)
+
+    def search(self, log_trial: Callable[[Trial], None]) -> RunRecord:
+        return self._record
+
+    def to_save(self, record: RunRecord, shipped: str | None) -> list[ToSave]:
+        return []
+
+    def preview(self) -> Preview:
+        return preview_scoring(self._job, self._record)
 
 
 def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
     """Return the experiment with its adapters' weights, and a record of every cell, untuned and with each adapter."""
     plain = list(experiment.cells())
     cells, warnings, virtual = list(plain), [], {}
-    loaded = [model for model in experiment.models if experiment.config.adapters and not model.server]
-    identities = {model.title: identity(model.checkpoint.location) for model in loaded}
+    loaded = [model for model in experiment.models if experiment.config.adapters and model.loaded]
+    identities = {model.title: model.source.identity for model in loaded}
     if experiment.config.adapters and not loaded:
         raise UserError(
             "No server loads a tuned prompt. Give the checkpoint that the adapter was made for, without an endpoint, "
@@ -31,16 +54,22 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         )
     for entry in experiment.config.adapters:
         path = absolute(entry.path)
-        adapter, name = load_adapter(path), entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name
-        card = adapter.card
-        if not (models := [model for model in loaded if identities[model.title] == card.model_identity]):
+        adapter, name = (
+            load_classifier(path),
+            entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name,
+        )
+        if adapter.soft_prompt is None or not (adapter.weights and adapter.settings and adapter.attribute):
             raise UserError(
-                f"The adapter {entry.path} was made for {made_for(card)}, and would mean nothing to "
+                f"{entry.path} is a plain prompt, and no adapter. To test it, give its keys under 'prompt'."
+            )
+        if not (models := [model for model in loaded if identities[model.title] == adapter.model_identity]):
+            raise UserError(
+                f"The adapter {entry.path} was made for {adapter.made_for}, and would mean nothing to "
                 f"{listing(identities)}. Put that model in models, or tune an adapter for yours."
             )
-        if set(card.labels) != set(experiment.task.labels):
+        if set(adapter.labels) != set(experiment.task.labels):
             raise UserError(
-                f"The adapter {entry.path} was made for the labels {listing(card.labels)}, which are not those of "
+                f"The adapter {entry.path} was made for the labels {listing(adapter.labels)}, which are not those of "
                 f"{experiment.task.name}."
             )
         titles = [model.title for model in models]
@@ -50,31 +79,33 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         seen = _seen_shares(experiment, adapter)
         tuned = AdapterRef(
             path=path,
-            weights=card.weights,
-            n_virtual=len(adapter.virtual),
-            attribute=card.attribute,
-            loss=card.settings.loss,
-            control=card.settings.alpha == 1,
+            weights=adapter.weights,
+            n_virtual=len(adapter.soft_prompt),
+            attribute=adapter.attribute,
+            loss=adapter.settings.loss,
+            control=adapter.settings.alpha == 1,
             seen_test=any(seen.values()),
             training=digest(
-                card.attribute,
-                card.selector,
-                card.seed,
-                card.examples,
-                card.settings.model_dump(exclude={"alpha", "tau"}),
+                adapter.attribute,
+                adapter.selector,
+                adapter.seed,
+                adapter.examples,
+                adapter.settings.model_dump(exclude={"alpha", "tau"}),
             ),
         )
-        virtual[card.weights] = adapter.virtual
+        virtual[adapter.weights] = adapter.soft_prompt
         cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
         warnings += [f"The adapter {name}: {text}" for text in _warnings(experiment, models, adapter, plain, seen)]
     return replace(experiment, soft_prompts=virtual), experiment.record(cells, warnings)
 
 
-def _seen_shares(experiment: Experiment, adapter: Adapter) -> dict[int, float]:
+def _seen_shares(experiment: Experiment, adapter: Classifier) -> dict[int, float]:
     """Return, by seed, the share of the test rows that are forms of a sentence that the adapter was trained on."""
-    card = adapter.card
-    task, known = experiment.task, {*card.trained_on, *(str(text_hash(example.text)) for example in card.examples)}
-    same_text = [str(text_hash(shorten(text, card.max_characters))) in known for text in task.texts[:]]
+    task, known = (
+        experiment.task,
+        {*adapter.trained_on, *(str(text_hash(example.text)) for example in adapter.examples)},
+    )
+    same_text = [str(text_hash(shorten(text, adapter.max_characters))) in known for text in task.texts[:]]
     known |= set(task.column("combination")[same_text])
     seen = np.array([sentence in known for sentence in task.column("combination")])
     return {seed: seen[split.test].mean() for seed, split in experiment.splits.items()}
@@ -83,22 +114,21 @@ def _seen_shares(experiment: Experiment, adapter: Adapter) -> dict[int, float]:
 def _warnings(
     experiment: Experiment,
     models: Sequence[ResolvedModel],
-    adapter: Adapter,
+    adapter: Classifier,
     cells: Sequence[Cell],
     shares: dict[int, float],
 ) -> list[str]:
-    card = adapter.card
-    found = [card.warning] if card.warning else []
+    found = [adapter.warning] if adapter.warning else []
     if leaking := [str(seed) for seed, share in shares.items() if share]:
         found.append(
             f"It was trained on forms of up to {max(shares.values()):.0%} of the test sentences, with "
             f"{'seeds' if len(leaking) > 1 else 'seed'} {listing(leaking)}. Its figures there flatter it. "
-            f"It was tuned with seed {card.seed} and the {card.split} split."
+            f"It was tuned with seed {adapter.seed} and the {adapter.split} split."
         )
     reminders = {cell.reminder for cell in cells}
-    if not any(model.record.prompt.with_reminder(text) == card.prompt for model in models for text in reminders):
+    if not any(model.record.prompt.with_reminder(text) == adapter.prompt for model in models for text in reminders):
         found.append("It was trained with another prompt than this sweep's. Its rebe.json has that prompt.")
-    if (calibration := card.calibration) not in ("none", experiment.config.calibration):
+    if (calibration := adapter.calibration) not in ("none", experiment.config.calibration):
         found.append(
             f"It ships with {calibration} calibration. Set calibration to that, and each cell gets offsets fitted anew."
         )

@@ -1,0 +1,1 @@
+"""The classifier as data, and what predicts with one."""

@@ -1,0 +1,231 @@
+"""Classifying new texts with a saved classifier, on the very model that it was tested with."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rebe_core.classifiers.classifier import Classifier
+from rebe_core.config.loading import validated
+from rebe_core.config.schema import ModelConfig, ResourceConfig
+from rebe_core.data.texts import shorten, text_of, tidy, without_control_tokens
+from rebe_core.errors import UserError, suggestion
+from rebe_core.hashing import seed_of
+from rebe_core.models.checkpoint import identity, locate
+from rebe_core.prompts.budget import TokenBudget
+from rebe_core.prompts.encoding import PromptTokenizer
+from rebe_core.prompts.template import Example
+from rebe_core.redaction import KEY_MARK
+from rebe_core.scoring.decision import predict_or_abstain
+from rebe_core.scoring.model import Model, Scorer, backend_of
+from rebe_core.scoring.scorer import LocalModel
+from rebe_core.selection.contexts import Selection, select
+from rebe_core.selection.dpp import Vectors
+from rebe_core.selection.embeddings import Embeddings
+from rebe_core.selection.selectors import Pool
+from rebe_core.wording import listing
+
+Text = str | Mapping[str, str]
+"""A text, or each column's if the task had several."""
+DEVICES = ("auto", "cpu", "cuda")
+QUERY_TOKENS = 256
+"""The model's fast route is checked for texts of this length when it loads. A longer text costs another check."""
+ENDPOINT, KEY_VARIABLE = "REBE_ENDPOINT", "REBE_KEY_VARIABLE"
+"""For callers that can pass no arguments, such as an MLflow model: the address to send a key to, and its variable."""
+
+
+class Predictor:
+    """Builds a classifier's prompts, and scores them. It is for one thread at a time.
+
+    Args:
+        classifier: What was loaded from `path`, which serves only to name it in messages.
+        device: Where a model with weights is loaded.
+        asked: The keys of a model's config that the caller may set, with None for those that it did not.
+
+    Raises:
+        UserError: The model cannot be found or used, or is not the one that was tested.
+    """
+
+    def __init__(self, classifier: Classifier, path: str | Path, device: str, asked: Mapping[str, object]) -> None:
+        self._classifier, device = classifier, _device(device)
+        self._kind = "prompt" if classifier.soft_prompt is None else "adapter"
+        self.model = _tested_model(classifier, f"{self._kind} {path}", asked)
+        if classifier.warning:
+            warnings.warn(f"The {self._kind} {path}: {classifier.warning}", stacklevel=3)
+        n_virtual = 0 if classifier.soft_prompt is None else len(classifier.soft_prompt)
+        self._encoder = PromptTokenizer(self.model.tokenizer, classifier.prompt, classifier.labels, n_virtual)
+        self._embeddings = _embeddings(classifier)
+        self._scorer: Scorer
+        if isinstance(self.model, LocalModel):
+            warm_up = self._prompts({0: dict.fromkeys(classifier.prompt.text_columns, classifier.labels[0])})
+            longest = self._encoder.requests(warm_up)[0].length + QUERY_TOKENS
+            self._scorer = self.model.scorer(classifier.prompt, classifier.labels, device=device, longest=longest)
+            list(self._scorer.answers(warm_up, classifier.soft_prompt))
+        else:
+            self._scorer = self.model.scorer(classifier.prompt, classifier.labels, system=classifier.system)
+
+    def classify(self, texts: Mapping[int, Text]) -> Iterator[tuple[int, str, dict[str, float]]]:
+        """Yield each text's number, label and scores, in any order. All the texts are checked first."""
+        numbers, labels = list(texts), self._classifier.labels
+        offsets = [self._classifier.offsets[label] for label in labels]
+        for position, answer in self._scorer.answers(
+            self._prompts(texts) if texts else [], self._classifier.soft_prompt
+        ):
+            scores = np.array(answer.scores) - offsets
+            (best,) = predict_or_abstain(scores[None], [answer.text or ""], labels)
+            if best < 0:
+                why = answer.fault or "The server's answer names none."
+                warnings.warn(f"Some texts have no label. {why}", stacklevel=1)
+            yield numbers[position], "" if best < 0 else labels[best], dict(zip(labels, scores.tolist(), strict=True))
+
+    def _prompts(self, texts: Mapping[int, Text]) -> list[str]:
+        classifier, queries = self._classifier, {number: self._query(number, text) for number, text in texts.items()}
+        # A query's id seeds the shuffle of its examples, so it follows from the text and not from its place.
+        rows = dict(enumerate(classifier.examples)) | {seed_of(text): Example(text, "") for text in queries.values()}
+        budget = TokenBudget(self._encoder, self.model.max_tokens, rows, examples=range(len(classifier.examples)))
+        selection, prompts = self._select(rows), []
+        for number, text in queries.items():
+            try:
+                (context,) = selection.contexts(budget, classifier.layout, [seed_of(text)], [seed_of(text)])
+            except UserError as error:
+                raise UserError(
+                    f"The text in row {number} is too long: with the {self._kind}, it does not fit the model's "
+                    f"{self.model.max_tokens:,} tokens. Shorten it."
+                ) from error
+            if len(context) < len(selection.shared or ()):
+                warnings.warn(
+                    "A long text leaves room for fewer examples than the adapter was tested with.", stacklevel=1
+                )
+            prompts.append(classifier.prompt.render([rows[example] for example in context], text))
+        return prompts
+
+    def _select(self, rows: Mapping[int, Example]) -> Selection:
+        """`rows` are the classifier's examples, followed by the queries."""
+        classifier, embeddings, pool = self._classifier, self._embeddings, list(range(len(self._classifier.examples)))
+        if embeddings is None or classifier.settings is None:
+            return Selection(selector=classifier.selector, k=len(pool), seed=classifier.seed, pool=pool, shared=pool)
+
+        def embed(ids: Sequence[int]) -> Vectors:
+            return (embeddings.cached if ids == pool else embeddings.encode)([rows[row].text for row in ids])
+
+        queries = list(rows)[len(pool) :]
+        return select(
+            classifier.selector, Pool(rows=np.array(pool), seed=classifier.seed), classifier.settings.k, queries, embed
+        )
+
+    def _query(self, number: int, row: Text) -> str:
+        """Return the text as a task's texts reach the model."""
+        columns = self._classifier.prompt.text_columns
+        if not (text := text_of(row, columns)) or not text.strip():
+            needed = f" It must be a mapping of {listing(columns)}." if columns[1:] else ""
+            raise UserError(f"There is no text to classify in row {number}: it is {row!r}.{needed}")
+        text = shorten(tidy(text.encode(errors="replace").decode()), self._classifier.max_characters)
+        return without_control_tokens(text, self.model.control_tokens([text]))
+
+
+def _tested_model(classifier: Classifier, title: str, asked: Mapping[str, object]) -> Model:
+    """Return the model to score with: the tested one, or with a warning a server that may hold the tested checkpoint."""
+    given = {key: value for key, value in asked.items() if value is not None}
+    name, trusted = str(given.pop("name", classifier.model)), given.pop("trust_remote_code", False)
+    if given or classifier.server:
+        return _tested_server(classifier, title, {"name": name, "revision": classifier.revision}, given)
+    revision = classifier.revision if name == classifier.model else None
+    config = validated(ModelConfig, {"name": name, "revision": revision, "trust_remote_code": trusted})
+    backend = backend_of(config)
+    if backend.has_weights and asked.get("name") is None and revision is None and not Path(name).is_dir():
+        raise UserError(
+            f"The model of the {title} is no longer in {name}. Say where it is now, with --model or model=."
+        )
+    model = backend(config.model_copy(update={"dtype": classifier.dtype}), ResourceConfig().wait_s)
+    if model.identity != classifier.model_identity:
+        raise UserError(
+            f"The {title} was made for {classifier.made_for}, and {name} is not known to be that model. Its test says "
+            "nothing of another. Use that model, or run 'rebe select' or 'rebe tune' for this one."
+        )
+    return model
+
+
+def _tested_server(classifier: Classifier, title: str, settings: dict[str, object], given: dict[str, object]) -> Model:
+    tested = classifier.server
+    if classifier.soft_prompt is not None:
+        raise UserError(f"No server loads the {title}. Use it without an endpoint, or ship what 'rebe select' finds.")
+    if not (tested or "endpoint" in given):
+        raise UserError(f"The {title} was not tested on a server, so {next(iter(given))} needs an endpoint.")
+    if tested and KEY_MARK in str(tested.extra_body):  # A gateway may pass a field on, so no file places a key.
+        raise UserError(
+            f"The {title} was tested with a key in extra_body, and keys are not stored. In your own copy of the file, "
+            f"write that key in place of {KEY_MARK}."
+        )
+    if tested:
+        given |= own_access(given, tested.endpoint, tested.key_variable)
+        moved = given["endpoint"] != tested.endpoint and tested.api != "openai"
+        settings |= {"api": "auto" if moved else tested.api, "extra_body": tested.extra_body}
+    config = validated(ModelConfig, settings | given)
+    model = backend_of(config)(config, ResourceConfig().wait_s)
+    assert model.server
+    if not model.has_scores or model.exact != (not tested or tested.api != "openai"):
+        needed = (
+            "a chat API with log-probabilities" if tested and not tested.fingerprint else "vLLM, SGLang or llama.cpp"
+        )
+        raise UserError(f"To be scored as it was tested, the {title} needs {needed}. Test it here with 'rebe sweep'.")
+    if not tested:
+        warnings.warn(
+            f"The {title} was tested on the checkpoint {classifier.model}. Its test holds only if {config.name} on "
+            "the server is that model. To check, sweep both and use 'rebe compare'.",
+            stacklevel=1,
+        )
+    elif not tested.matches(model.server.fingerprint) or (
+        not model.exact and model.identity != classifier.model_identity
+    ):
+        raise UserError(
+            f"The {title} was made for {classifier.model_identity}, and {config.endpoint} has another model. Its test "
+            "says nothing of that one. Serve the tested model, or run 'rebe select' for this one."
+        )
+    return model
+
+
+def own_access(given: Mapping[str, object], endpoint: str | None, key_variable: str | None) -> dict[str, object]:
+    """Return the endpoint and key variable to use for a stored server. A key needs the caller to name both.
+
+    `endpoint` and `key_variable` are the stored ones. Anyone may have written them.
+    """
+    if "endpoint" in given:
+        return {"endpoint": given["endpoint"], "key_variable": given.get("key_variable")}
+    if not (key_variable or "key_variable" in given):
+        return {"endpoint": endpoint, "key_variable": None}
+    if os.environ.get(ENDPOINT):
+        return {
+            "endpoint": os.environ[ENDPOINT],
+            "key_variable": given.get("key_variable", os.environ.get(KEY_VARIABLE)),
+        }
+    raise UserError(
+        f"This was tested on {endpoint}, and a key goes only to an address that you give. If you trust that one, give "
+        f"it with --endpoint, and the key's variable with --key-variable. Or set {ENDPOINT} and {KEY_VARIABLE}."
+    )
+
+
+def _embeddings(classifier: Classifier) -> Embeddings | None:
+    if classifier.embedding_model is None:
+        return None
+    moved = classifier.embedding_revision is None and not Path(classifier.embedding_model).is_dir()
+    if (
+        moved
+        or identity(where := locate(classifier.embedding_model, classifier.embedding_revision))
+        != classifier.embedding_identity
+    ):
+        raise UserError(
+            f"The embedding model that chooses the adapter's examples is no longer in {classifier.embedding_model}. "
+            "Put it back, or write its new place in the adapter's rebe.json."
+        )
+    return Embeddings(where.source, where.commit)
+
+
+def _device(asked: str) -> str:
+    if asked not in DEVICES:
+        raise UserError(f"There is no device '{asked}'. {suggestion(asked, DEVICES)}")
+    if asked == "cuda" and not torch.cuda.is_available():
+        raise UserError("device is cuda, but there is no GPU. Set it to cpu or auto.")
+    return "cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu"

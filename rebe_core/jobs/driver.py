@@ -1,0 +1,170 @@
+"""The one driver of sweeps, selections and tunings: split, search, test, decide, save and log."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from rebe_core.analysis.decision import Evidence, Limits, Word, decide
+from rebe_core.config.loading import ConfigSource
+from rebe_core.engine.auto import open_executor
+from rebe_core.engine.job import Job
+from rebe_core.jobs.export import tested_classifier
+from rebe_core.jobs.report import write_outputs
+from rebe_core.jobs.settings import load_settings
+from rebe_core.planning.experiment import make_experiment
+from rebe_core.planning.resolved_model import check_same_setup, with_stored_dtypes
+from rebe_core.planning.resources import choose_device, planning_nodes
+from rebe_core.progress import Progress
+from rebe_core.repairs.method import REPAIRS, NothingToTestError, Repair
+from rebe_core.reporting.mlflow_store import UnreachableError
+from rebe_core.reporting.results import Results
+from rebe_core.reporting.tracking import Tracker
+from rebe_core.store.classifiers import save_classifier
+from rebe_core.store.folder import RunFolder
+from rebe_core.store.location import output_folder
+from rebe_core.store.record import RunRecord
+from rebe_core.wording import html_summary
+
+
+class Request(NamedTuple):
+    """The arguments that `sweep`, `select`, `tune` and `dry_run` share."""
+
+    config: ConfigSource
+    preset: str | None
+    overrides: Mapping[str, Any] | None
+    out: str | Path | None
+    progress: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepResult:
+    folder: Path
+    metrics: pa.Table
+    """metrics.csv: a row for each cell and attribute."""
+    summary: pa.Table
+    """summary.csv: the mean and the worst over seeds, and their verdicts against zero-shot."""
+    comparisons: pa.Table = field(default_factory=lambda: pa.table({}))
+    """comparisons.csv: adapters and given examples against their baselines. Without either, it is empty."""
+    answer: dict[str, list[str]]
+    """For each model, what the figures show, in sentences."""
+    headline: list[str] = field(default_factory=list)
+    """The few sentences to read first. For several models, an overview."""
+    notes: list[str]
+    rows_scored: int
+    """Predictions made by this call. The others were stored already."""
+    mlflow: str
+    """The command or the address that opens MLflow."""
+    runs_url: str | None = None
+    """The page of this sweep's runs, once MLflow is open."""
+    logged: bool = True
+    """False if MLflow could not be reached. The last note says why."""
+    uri: str | None = None
+    """The bucket that has the results. `folder` is then a local copy."""
+    _evidence: Evidence = field(default_factory=list, repr=False, compare=False)
+
+    @property
+    def predictions(self) -> pa.Table:
+        """A row for each cell and test row, read from the folder."""
+        folder = RunFolder(self.folder)
+        return pa.concat_tables(map(folder.read_whole, folder.record().cells), promote_options="default")
+
+    def gate(
+        self,
+        limit: float | None = None,
+        *,
+        min_accuracy: float | None = None,
+        max_flip_rate: float | None = None,
+        max_lean: float | None = None,
+    ) -> Word:
+        """Return 'pass', 'fail' or 'inconclusive', as `Audit.gate` does, for the classifiers that the run stands for.
+
+        Those are what a selection ships, or the chosen adapters, or the user's examples, or else the few-shot ones.
+        """
+        return decide(self._evidence, Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
+
+    def _repr_html_(self) -> str:
+        return html_summary(f"ReBE run in {self.uri or self.folder}", self.headline + self.notes)
+
+
+class Outcome(NamedTuple):
+    result: SweepResult
+    job: Job
+    record: RunRecord
+    results: Results
+    tracker: Tracker
+
+
+def run(method: str, request: Request) -> Outcome:
+    """Run one of `REPAIRS` to its end, or finish its work in the folder that the request names."""
+    with start(method, request) as (job, repair):
+        folder, models = job.folder, {model.title: model for model in job.experiment.models}
+        identity = [model.key_parts for model in models.values()] if repair.command == "tune" else None
+        tracker = Tracker(job.experiment.resolved_config(), folder, identity)
+        with folder.locked():
+            folder.check_job(job.experiment.config)
+            check_same_setup(job.experiment.config, job.experiment.models, folder.stored_models())
+            if warning := tracker.check():
+                job.bar.say(warning)
+            record = _search(repair, tracker)
+            job.score(record)
+            results = Results.stored(folder) or write_outputs(folder, job.bar)
+            for cell, path, fields in repair.to_save(record, results.shipped):
+                model = models[cell.model].source
+                save_classifier(tested_classifier(folder, cell, model, job.experiment.config, results, fields), path)
+            return Outcome(_publish(job, repair, results, tracker), job, record, results, tracker)
+
+
+@contextmanager
+def start(method: str, request: Request, *, dry: bool = False) -> Iterator[tuple[Job, Repair]]:
+    """Find the machines, read the task, look up the models and plan the method. Nothing is written yet."""
+    kind: type[Repair] = resolve_name(REPAIRS[method])
+    config = load_settings(request.config, request.preset, request.overrides, kind.command)
+    location = output_folder(request.out, request.config, request.preset, kind.command)
+    folder = RunFolder.to_read(location) if dry else RunFolder.at(location)
+    with open_executor(config.resources, config.device) as executor, Progress(request.progress) as bar:
+        bar.stage("Checking the models")
+        nodes = planning_nodes(executor.nodes, config.resources.gpu) if dry else executor.nodes
+        device = choose_device(config.device, nodes, config.resources.gpu)
+        if device == "cuda":
+            config = with_stored_dtypes(config, RunFolder.to_read(location).stored_models())
+        job = Job(experiment=make_experiment(config, device), folder=folder, executor=executor, bar=bar, dry=dry)
+        yield job, kind(job)
+
+
+def _search(repair: Repair, tracker: Tracker) -> RunRecord:
+    try:
+        with tracker.logging_trials() as log_trial:
+            return repair.search(log_trial)
+    except NothingToTestError:
+        tracker.try_to_end_as_failed()
+        raise
+
+
+def _publish(job: Job, repair: Repair, results: Results, tracker: Tracker) -> SweepResult:
+    """Log the results to MLflow, and return them."""
+    job.bar.stage("Logging to MLflow")
+    unsent = []
+    try:
+        tracker.log(results, repair.trials, lambda share: job.bar.status(f"Logging to MLflow: {share:.0%}"))
+    except UnreachableError as error:
+        unsent.append(str(error))
+    return SweepResult(
+        folder=job.folder.path,
+        metrics=pa.Table.from_pylist(results.metrics),
+        summary=pa.Table.from_pylist(results.summary),
+        comparisons=pa.Table.from_pylist(results.comparisons),
+        answer=results.answer,
+        headline=results.headline,
+        notes=[*dict.fromkeys(job.notes), *results.caveats, *tracker.notes, *unsent],
+        rows_scored=job.rows_scored,
+        mlflow=tracker.how_to_open(),
+        runs_url=tracker.runs_url,
+        logged=not unsent,
+        uri=job.folder.uri,
+        _evidence=results.evidence,
+    )

@@ -1,0 +1,192 @@
+"""The public `sweep`, `select`, `tune` and `dry_run`. Each is one method on the driver."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from rebe_core.analysis.tables import candidate_rows, trial_rows
+from rebe_core.config.loading import ConfigSource
+from rebe_core.config.schema import ResourceConfig
+from rebe_core.errors import UserError
+from rebe_core.jobs.driver import Request, SweepResult, run, start
+from rebe_core.planning.forecast import forecast
+from rebe_core.planning.rates import Rate, scoring_rate
+from rebe_core.planning.resolved_model import check_same_setup
+from rebe_core.planning.resources import Node, planning_nodes
+from rebe_core.planning.sizing import Requirements
+from rebe_core.selection.selectors import SELECTORS
+from rebe_core.store.folder import PROMPT
+from rebe_core.store.mirror import cache_path
+from rebe_core.wording import listing
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectResult(SweepResult):
+    trials: pa.Table
+    """trials.csv: a row for each candidate."""
+    improved: bool
+    """Whether the test shows that the winner is better than the user's examples, or else than random ones."""
+    prompt: Path
+    """prompt.json. It has the winner's examples, or the user's own if those were not beaten."""
+    prompt_uri: str | None
+    """Its address in MLflow's prompt registry."""
+    model_uri: str | None
+    """The address of its MLflow model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneResult(SweepResult):
+    trials: pa.Table
+    """trials.csv: a row for each trial of each search."""
+    adapters: list[Path]
+    """The adapters' folders. Those that may ship come first, and then the other choices of the searches."""
+    recommended: list[Path]
+    """The folders of the chosen adapters that may ship."""
+    steps_trained: int
+    """Training steps taken by this call. The others were stored already."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DryRun:
+    folder: Path
+    work: pa.Table
+    """A row for each model and selector.
+
+    Of a sweep or a selection: `cells`, `cells_stored`, and for what is left `rows`, `tokens` to compute, the
+    `route`, and for a served model `requests` and `tokens_sent`.
+    Of a tuning: `trials`, `trials_stored`, and at most `trainings`, `cells`, `train_tokens` and `tokens`.
+    Of all: `hours`, where a rate is known.
+    """
+    notes: list[str]
+    sizing: pa.Table = field(default_factory=lambda: pa.table({}))
+    """On GPUs, a row for each model's scoring and training: `gpu`, `gpus` for one copy, `gib_per_gpu`, `gpu_hours`."""
+    uri: str | None = None
+
+
+def sweep(
+    config: ConfigSource = None,
+    *,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    progress: bool = True,
+) -> SweepResult:
+    """Measure the accuracy and bias of each model, selector, k and seed, or finish that work in `out`.
+
+    Args:
+        config: A YAML file, or a mapping of the same keys.
+        preset: Settings beneath the config's. With neither, `quick`.
+        overrides: Settings above them, by dotted key, such as `{"prompt.overflow": "trim"}`.
+        out: The run folder, on a disk or in a bucket. By default, a folder in `rebe-runs/`.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        UserError: The config, the task or a model cannot be used, or the work stopped. What was finished is saved.
+    """
+    return run("none", Request(config, preset, overrides, out, progress)).result
+
+
+def select(
+    config: ConfigSource = None,
+    *,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    progress: bool = True,
+) -> SelectResult:
+    """Search for the examples to ship, test them and write prompt.json. Arguments and errors are those of `sweep`."""
+    result, _, record, results, tracker = run("examples", Request(config, preset, overrides, out, progress))
+    assert record.selection
+    return SelectResult(
+        **vars(result),
+        trials=pa.Table.from_pylist(candidate_rows(record.selection)),
+        improved=results.improved,
+        prompt=result.folder / PROMPT,
+        prompt_uri=tracker.prompt_uri,
+        model_uri=tracker.model_uri,
+    )
+
+
+def tune(
+    config: ConfigSource = None,
+    *,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    progress: bool = True,
+) -> TuneResult:
+    """Search for, train and test adapters. Arguments and errors are those of `sweep`."""
+    result, job, record, results, _ = run("prompt-tuning", Request(config, preset, overrides, out, progress))
+    chosen = {search.adapter for search in record.searches}
+    cells = {result.folder / cell.tuned.path: cell for cell in record.cells if cell.tuned}
+    recommended = [path for path, cell in cells.items() if cell.adapter in chosen and not results.warnings[cell.key]]
+    return TuneResult(
+        **vars(result),
+        trials=pa.Table.from_pylist(trial_rows(record.searches)),
+        adapters=sorted(cells, key=lambda path: (path not in recommended, cells[path].adapter not in chosen)),
+        recommended=recommended,
+        steps_trained=job.steps_trained,
+    )
+
+
+def dry_run(
+    config: ConfigSource = None,
+    *,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    tuning: bool = False,
+    selecting: bool = False,
+    progress: bool = False,
+) -> DryRun:
+    """Check a job's arguments and estimate its work, without loading weights or writing anything.
+
+    Args:
+        tuning: Whether the job is `tune`.
+        selecting: Whether it is `select`. With neither it is `sweep`, whose other arguments and errors these are.
+    """
+    method = "prompt-tuning" if tuning else "examples" if selecting else "none"
+    with start(method, Request(config, preset, overrides, out, progress), dry=True) as (job, repair):
+        experiment, folder, settings = job.experiment, job.folder, job.experiment.config
+        folder.check_job(settings)
+        nodes = planning_nodes(job.executor.nodes, settings.resources.gpu)
+        work, stages, notes = repair.preview()
+    sizing, assumptions = forecast(stages, settings.resources, nodes)
+    notes = ["\n".join(experiment.read), *experiment.data_notes, *experiment.notes, *notes, *assumptions]
+    notes += _add_hours(work, [needs for needs, _ in stages], settings.resources, nodes)
+    try:
+        check_same_setup(settings, experiment.models, folder.stored_models())
+    except UserError as error:  # The plan may be meant for another machine.
+        notes.append(f"This cannot run here. {error}")
+    if per_query := [name for name in settings.selectors if SELECTORS[name].needs == "query"]:
+        notes.append(f"For {listing(per_query)}, random examples stand in for the real ones, which cost a little less.")
+    return DryRun(
+        folder=cache_path(folder.uri) if folder.uri else folder.path,
+        work=pa.Table.from_pylist(work),
+        notes=notes,
+        sizing=pa.Table.from_pylist(sizing),
+        uri=folder.uri,
+    )
+
+
+def _add_hours(
+    work: list[dict[str, Any]], jobs: Sequence[Requirements], asked: ResourceConfig, nodes: Sequence[Node]
+) -> list[str]:
+    """Give each row of the work its hours, and return notes on the rates behind them."""
+    stated = Rate(asked.tokens_per_s, "as resources.tokens_per_s states") if asked.tokens_per_s else None
+    rates = {row["model"]: stated for row in work if stated}
+    for needs in (needs for needs in jobs if needs.title not in rates):
+        with suppress(UserError):  # The forecast says why it cannot run here.
+            rates[needs.title] = scoring_rate(needs, asked, nodes)
+    passes = {needs.title: needs.training_passes for needs in jobs if needs.train_tokens}
+    for row in work:
+        tokens, rate = row["tokens"] + passes.get(row["model"], 0) * row.get("train_tokens", 0), rates.get(row["model"])
+        row["hours"] = tokens / rate.tokens_per_s / 3600 if rate else None if tokens else 0.0
+    notes = [f"{title}: hours are for {rate:,.0f} tokens a second, {basis}." for title, (rate, basis) in rates.items()]
+    if any(row["requests"] and row["hours"] is None for row in work if "requests" in row):
+        notes.append("For a server's hours, set resources.tokens_per_s to the prompt tokens that it computes a second.")
+    return notes
