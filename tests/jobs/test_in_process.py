@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import ray
 import torch
+import yaml
 
 import rebe_core
 from rebe_core.config.loading import load_config
@@ -50,9 +51,10 @@ def loads(monkeypatch):
 
 
 @pytest.mark.lengthy
-def test_a_small_sweep_does_not_even_import_ray(config, tmp_path):
-    command = [sys.executable, "-c", SWEEP_AND_SAY_IF_RAY_IS_IMPORTED, config, tmp_path / "run"]
-    assert subprocess.check_output(command, text=True).split() == ["432", "False"]
+def test_a_small_sweep_does_not_even_import_ray(small, tmp_path):
+    (tmp_path / "brief.yaml").write_text(yaml.safe_dump(small | BRIEF | {"selectors": ["similarity"]}))
+    command = [sys.executable, "-c", SWEEP_AND_SAY_IF_RAY_IS_IMPORTED, tmp_path / "brief.yaml", tmp_path / "run"]
+    assert subprocess.check_output(command, text=True).split() == ["24", "False"]
 
 
 @pytest.mark.parametrize(
