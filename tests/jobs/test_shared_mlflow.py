@@ -101,7 +101,7 @@ def artifact(server, run, name):
     return Path(server.client.download_artifacts(run.info.run_id, name))
 
 
-def test_a_sweep_and_an_export_send_figures_and_no_texts_until_the_key_is_on(shared_ray, settings, server, tmp_path):
+def test_a_sweep_and_an_export_send_figures_and_no_texts_until_the_key_is_on(settings, server, tmp_path):
     out = tmp_path / "run"
     result = rebe_core.sweep(settings, out=out, progress=False)
     exported = rebe_core.export_prompt(out, tmp_path / "mine.json", selector="fixed")
@@ -140,9 +140,7 @@ def test_a_sweep_and_an_export_send_figures_and_no_texts_until_the_key_is_on(sha
 
 
 @pytest.mark.slow
-def test_a_selection_is_whole_in_its_own_store_and_registered_elsewhere_only_when_asked(
-    shared_ray, settings, server, tmp_path
-):
+def test_a_selection_is_whole_in_its_own_store_and_registered_elsewhere_only_when_asked(settings, server, tmp_path):
     own = {"mlflow.tracking_uri": None, "search": {"candidates": 2, "validation_size": 40}}
     result = rebe_core.select(settings, overrides=own, out=tmp_path / "run", progress=False)
     assert result.prompt_uri and not any("log_texts" in note for note in result.notes)
@@ -156,7 +154,7 @@ def test_a_selection_is_whole_in_its_own_store_and_registered_elsewhere_only_whe
 
 
 @pytest.mark.slow
-def test_a_tuning_sends_no_adapter_until_it_is_asked_to(shared_ray, settings, server, tmp_path):
+def test_a_tuning_sends_no_adapter_until_it_is_asked_to(settings, server, tmp_path):
     small = {"train": {"steps": 2, "batch_size": 4}, "resources": {"actors": 1}}
     small["search"] = {"alpha": 0.5, "tau": 0.5, "halvings": 0, "validation_size": 24}
     rebe_core.tune(settings | small, out=tmp_path / "run", progress=False)

@@ -19,6 +19,7 @@ from rebe_core.engine.on_ray.machines import node_of
 from rebe_core.models.shape import shape_of
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.gpu_probe import GpuProbe
+from rebe_core.planning.placement import Placement
 from rebe_core.planning.resolved_model import with_stored_dtypes
 from rebe_core.planning.resources import Node, choose_device, place, planning_nodes, possible_nodes, this_machine
 from rebe_core.planning.sizing import Requirements
@@ -124,7 +125,7 @@ def test_the_cache_and_the_hours_of_70b_by_hand():
     ],
 )
 def test_placement(wanted, asked, nodes, expected):
-    assert place(requirements(*wanted), ResourceConfig(**asked), nodes) == expected
+    assert place(requirements(*wanted), ResourceConfig(**asked), nodes) == Placement(*expected)
 
 
 @pytest.mark.parametrize(
