@@ -1,20 +1,19 @@
 """The keys under which predictions and trainings are stored: digests of everything that can change them.
 
 Keys are part of the disk format, and tests/store/test_keys.py pins them. So each function lists its fields, and a new
-setting must add a part only when it is not at its default.
+setting must add a part only when it is not at its default. A cell that is made from another gets its key from that
+one's, in `Cell.with_adapter` and `Cell.derive`.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rebe_core.config.tuning import Range, TuneConfig
 from rebe_core.debias.trial import Settings
 from rebe_core.hashing import digest
 from rebe_core.prompts.budget import Layout
 from rebe_core.prompts.template import Example
-
-if TYPE_CHECKING:
-    from rebe_core.store.record import ModelRecord
+from rebe_core.store.record import ModelRecord
 
 METHOD_VERSION = 1
 """Part of every cell's key. Raise it with any change to the code that changes predictions."""
@@ -25,7 +24,7 @@ Parts = list[object]
 Columns = Mapping[str, Sequence[Any]]
 
 
-def model_parts(title: str, model: "ModelRecord", task: str, labels: Sequence[str]) -> Parts:
+def model_parts(title: str, model: ModelRecord, task: str, labels: Sequence[str]) -> Parts:
     """Return what all of a model's cells and trainings depend on."""
     setup = _fields(model, "revision", "dtype", "device", "backend")
     setup["prompt"] = _fields(model.prompt, "instruction", "template", "separator", "chat_head", "chat_tail")
@@ -73,16 +72,8 @@ def candidate_cell_key(model: Parts, examples: str, validation: str) -> str:
     return digest(model, "candidate", examples, validation)
 
 
-def tuned_cell_key(untuned_key: str, adapter: str, weights: str, order_seed: int | None) -> str:
-    return digest(untuned_key, adapter, weights, order_seed)
-
-
 def calibration_cell_key(cell: str, queries: str) -> str:
     return digest(cell, "calibration", queries)
-
-
-def derived_cell_key(scores: str, calibration: str | None, averaged_over: str | None) -> str:
-    return digest(scores, "derived", calibration, averaged_over)
 
 
 def training_set_key(

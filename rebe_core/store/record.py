@@ -10,9 +10,9 @@ from rebe_core.config.schema import MARGIN, MAX_GAP, MAX_LEAN
 from rebe_core.debias.halving import ExampleSearch
 from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, Search
 from rebe_core.fairness.sample import Scheme
+from rebe_core.hashing import digest
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.servers.record import ServerRecord
-from rebe_core.store.keys import derived_cell_key, tuned_cell_key
 
 FORMAT_VERSION = 2
 """Format 2 adds adapters, tasks from files, generated answers, derived cells, given examples and servers."""
@@ -157,13 +157,13 @@ class Cell(BaseModel):
         return self.model, self.tuned.weights if self.tuned else None, self.examples
 
     def with_adapter(self, name: str, tuned: AdapterRef) -> "Cell":
-        key = tuned_cell_key(self.key, name, tuned.weights, tuned.order_seed)
+        key = digest(self.key, name, tuned.weights, tuned.order_seed)
         return self.model_copy(update={"key": key, "adapter": name, "tuned": tuned})
 
     def derive(self, calibration: str | None, averaged_over: str | None) -> "Cell":
         """Return the cell that has this one's scores after calibration, twin averaging or both."""
         derived = Derivation(scores=self.key, calibration=calibration, averaged_over=averaged_over)
-        key = derived_cell_key(self.key, calibration, averaged_over)
+        key = digest(self.key, "derived", calibration, averaged_over)
         adapter = TWIN_AVERAGE if averaged_over else self.adapter
         return self.model_copy(update={"key": key, "adapter": adapter, "derived": derived})
 
