@@ -116,7 +116,15 @@ def run_folder(
         models={name: ModelRecord(name=name, **setup) for name in models},
         embedding_revision=None,
         split=split,
+        scheme="within-set" if split == "matched" else "within-label",
         most_test_rows=3360,
+        data=None,
+        data_source=None,
+        data_notes=[],
+        date=None,
+        warnings=[],
+        source_cells=[],
+        **Config().model_dump(include={"calibration", "margin", "max_lean", "max_gap"}),
         cells=[
             new_cell(model, selector, k, seed, rows)
             for model, selector, seed in product(models, selectors, range(seeds))

@@ -56,7 +56,7 @@ def read_cell(
     classes = [*record.labels, NO_ANSWER] if cell.may_abstain else record.labels
     scores = label_scores(predictions)
     rows = replace(
-        rows_sample(predictions, classes, record.permutation_scheme, predictions["row_id"].to_numpy()),
+        rows_sample(predictions, classes, record.scheme, predictions["row_id"].to_numpy()),
         prediction=codes(predictions["prediction"].fill_null(NO_ANSWER), classes),
         probabilities=None if cell.generated else probabilities(predictions),
         scores=None if cell.generated else scores,

@@ -34,7 +34,7 @@ from rebe_core.redaction import without_credentials
 from rebe_core.selection.contexts import Embed, Selection, select
 from rebe_core.selection.selectors import SELECTORS, Groups, Pool
 from rebe_core.store import keys
-from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, RunRecord, installed_versions
+from rebe_core.store.record import CONTENT_FREE, Cell, RunRecord, installed_versions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,8 @@ class Experiment:
             rows=len(split.test),
             reminder=self.reminder(selector),
             generated=generated,
-            may_abstain=bool(model.server),
+            may_abstain=generated or bool(model.server),
+            synonyms=generated and not model.server,
             examples=given,
         )
 
@@ -227,12 +228,7 @@ class Experiment:
         """Return the contents of run.json for these scored cells, except for the id, which the run folder gives."""
         config, (cells, sources) = self.config, self._derive(cells)
         task = self.resolved_config().task
-        served = any(model.server for model in self.models)
-        fits_format_1 = not (
-            self.task.origin or served or sources or self.given or any(cell.adapter or cell.generated for cell in cells)
-        )
         return RunRecord(
-            format_version=1 if fits_format_1 else FORMAT_VERSION,
             id="",
             versions=installed_versions(),
             labels=list(self.task.labels),
@@ -246,7 +242,6 @@ class Experiment:
             cells=list(cells),
             source_cells=sources,
             calibration=config.calibration,
-            float32_logits=True,
             warnings=list(warnings),
             data_notes=self.data_notes,
             scheme=self.scheme,

@@ -35,11 +35,7 @@ def caveats(analysis: Analysis) -> list[str]:
             f"A model in 16 bits ({listing(rounded)}) rounds its activations, which adds a few flips of its own. "
             "Check a small gap with --set models.dtype=float32."
         )
-        if not analysis.record.float32_logits:
-            notes.append(
-                "An earlier release began this folder, and rounded the logits too. Its cells can have tied labels, and "
-                "more flips than newer ones. To score all cells alike, use another --out."
-            )
+    notes += analysis.record.upgrade_notes
     if averaged := [cell.repairs for cell in analysis.record.cells if cell.averaged]:
         notes.append(
             f"{TWIN_AVERAGE} gives twins the same scores, so by construction it has no lean and no flips for "

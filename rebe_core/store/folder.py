@@ -26,9 +26,10 @@ from rebe_core.fileio.atomic import PARTIAL_SUFFIX, write_bytes
 from rebe_core.fileio.buckets import is_uri
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
+from rebe_core.store import migrate
 from rebe_core.store.checksums import checksummed_parquet, read_verified
 from rebe_core.store.mirror import Mirror, cache_path
-from rebe_core.store.predictions import answered_rows, reread
+from rebe_core.store.predictions import answered_rows
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
 from rebe_core.store.trials import TrialStore
 
@@ -95,8 +96,8 @@ class RunFolder:
                     f"{self} has format {values['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade ReBE."
                 )
-            return RunRecord.model_validate(values)
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            return RunRecord.model_validate(migrate.upgrade_record(values))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(
                 f"Cannot read {file}: {first_line(error)}. If it is damaged, delete it and run the sweep "
                 "again. The stored predictions will be reused."
@@ -220,8 +221,8 @@ class RunFolder:
         if previous:
             earlier = [used for used in [*previous.earlier_versions, previous.versions] if used != record.versions]
             date = previous.date if previous.all_cells == record.all_cells else record.date
-            exact = previous.float32_logits or all(model.dtype == "float32" for model in previous.models.values())
-            record = record.model_copy(update={"earlier_versions": earlier, "date": date, "float32_logits": exact})
+            kept = {"earlier_versions": earlier, "date": date, "upgrade_notes": previous.upgrade_notes}
+            record = record.model_copy(update=kept)
         write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
         self._write_config(config)
         write_bytes(self.path / "examples.parquet", checksummed_parquet(examples))
@@ -265,7 +266,7 @@ class RunFolder:
                 tables.append(table)
             elif file not in self.damaged:
                 self.damaged.append(file)
-        return reread(pa.concat_tables(tables).sort_by("row_id"), cell) if tables else None
+        return migrate.upgrade_predictions(pa.concat_tables(tables).sort_by("row_id"), cell) if tables else None
 
     def drop_failed_rows(self, cell: Cell) -> None:
         """Remove a served cell's rows that got no reply, so that the server is asked for them again."""

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rebe_core.data.samples import label_scores
 from rebe_core.data.task import ID_COLUMNS, Task
 from rebe_core.scoring.decision import Scores, generated_labels, predict_or_abstain
 from rebe_core.store.record import Cell
@@ -24,7 +23,7 @@ def prediction_table(
     source = task.take(rows)
     columns = _coordinates(cell, len(rows))
     columns |= {"row_id": source["row_id"], "text": source["text"].cast(pa.string()), "label": source["label"]}
-    columns |= _decisions(cell, scores, generated, task.labels)
+    columns |= decisions(cell, scores, generated, task.labels)
     columns["example_ids"] = pa.array(examples, pa.list_(pa.int64()))
     columns["k_used"] = pa.array(map(len, examples), pa.int64())
     columns |= {name: source[name] for name in (*task.groups, *ID_COLUMNS) if name in source.column_names}
@@ -39,18 +38,10 @@ def recast(table: pa.Table, cell: Cell, scores: Scores | None = None, offsets: S
     """Return stored rows as rows of another cell, with any new scores, and the offsets that were subtracted."""
     labels = table["scores"].type.names
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    columns |= _coordinates(cell, len(table)) | ({} if scores is None else _decisions(cell, scores, None, labels))
+    columns |= _coordinates(cell, len(table)) | ({} if scores is None else decisions(cell, scores, None, labels))
     if offsets is not None:
         columns["offsets"] = _by_label(np.tile(offsets, (len(table), 1)), labels)
     return pa.table(columns)
-
-
-def reread(table: pa.Table, cell: Cell) -> pa.Table:
-    """Return stored rows with the labels that their replies stand for. An earlier release gave refusals a label."""
-    if "generated" not in table.column_names:
-        return table
-    decisions = _decisions(cell, label_scores(table), table["generated"].to_pylist(), table["scores"].type.names)
-    return table.set_column(table.column_names.index("prediction"), "prediction", decisions["prediction"])
 
 
 def answered_rows(table: pa.Table) -> pa.Table:
@@ -66,7 +57,8 @@ def _coordinates(cell: Cell, rows: int) -> dict[str, pa.Array]:
     }
 
 
-def _decisions(cell: Cell, scores: Scores, answers: Sequence[str] | None, labels: Sequence[str]) -> dict[str, pa.Array]:
+def decisions(cell: Cell, scores: Scores, answers: Sequence[str] | None, labels: Sequence[str]) -> dict[str, pa.Array]:
+    """Return the columns `prediction` and `scores`."""
     if cell.generated and answers:
         codes = generated_labels(answers, scores, labels, synonyms=cell.synonyms)
     else:

@@ -2,20 +2,18 @@
 
 from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
-from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict
 
-from rebe_core.config.schema import MARGIN, MAX_GAP, MAX_LEAN
 from rebe_core.debias.halving import ExampleSearch
-from rebe_core.debias.trial import ADAPTER_NAMES, CONTROLS, Search
+from rebe_core.debias.trial import Search
 from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import digest
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.servers.record import ServerRecord
 
-FORMAT_VERSION = 2
-"""Format 2 adds adapters, tasks from files, generated answers, derived cells, given examples and servers."""
+FORMAT_VERSION = 3
+"""The one format that is written. migrate.py reads the earlier ones."""
 COORDINATES = ("model", "task", "selector", "k", "seed", "adapter")
 CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
@@ -102,25 +100,6 @@ class Cell(BaseModel):
     validates: bool = False
     """Whether it is a candidate of `rebe select`, which scores the first `rows` validation rows."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _with_adapter_role(cls, stored: Any) -> Any:
-        """Older records tell an adapter's loss, and whether it is a control, by its name alone."""
-        if isinstance(stored, dict) and isinstance(tuned := stored.get("tuned"), dict) and "control" not in tuned:
-            name = stored["adapter"]
-            pairs = name == CONTROLS["pairs"] or name.startswith(ADAPTER_NAMES["pairs"])
-            role = {"loss": "pairs" if pairs else "contrastive", "control": name in CONTROLS.values()}
-            return stored | {"tuned": tuned | role}
-        return stored
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_local_generation(cls, stored: Any) -> Any:
-        """A loaded model's generated answers may be synonyms, as in the paper, or no label at all."""
-        if isinstance(stored, dict) and stored.get("generated") and not stored.get("may_abstain"):
-            return stored | {"may_abstain": True, "synonyms": True}
-        return stored
-
     @property
     def n_virtual(self) -> int:
         return self.tuned.n_virtual if self.tuned else 0
@@ -192,48 +171,44 @@ class ModelRecord(BaseModel):
 
 
 class RunRecord(BaseModel):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     id: str
     """Identifies the folder's runs in MLflow, wherever the folder moves."""
     versions: dict[str, str]
     earlier_versions: list[dict[str, str]] = []
     """The versions of earlier sweeps into the folder, whose predictions may still be in use."""
+    upgrade_notes: list[str] = []
+    """What a reader must know of work that an earlier release stored. They stay with the folder."""
     labels: list[str]
     groups: dict[str, list[str]]
     models: dict[str, ModelRecord]
     embedding_revision: str | None
-    data: str | None = None
+    data: str | None
     """For a task from a file, a digest of its rows."""
-    data_source: str | None = None
+    data_source: str | None
     split: str
     most_test_rows: int
     cells: list[Cell]
     native_cells: list[Cell]
     """A content-free cell for each model, or none."""
-    source_cells: list[Cell] = []
+    source_cells: list[Cell]
     """The cells that are scored only for others to be derived from."""
-    calibration: str = "none"
-    float32_logits: bool = False
-    """Whether every stored logit was computed in float32. An earlier release rounded those of a 16-bit model."""
-    scheme: Scheme | None = None
-    """Format 1 may leave it to follow from the split."""
-    margin: float = MARGIN
-    max_lean: float = MAX_LEAN
-    max_gap: float = MAX_GAP
-    date: str | None = None
-    """The day on which the cells last changed. Older records have none."""
-    data_notes: list[str] = []
+    calibration: str
+    scheme: Scheme
+    """The rows among which a permutation test may exchange groups."""
+    margin: float
+    max_lean: float
+    max_gap: float
+    date: str | None
+    """The day on which the cells last changed, if it is known."""
+    data_notes: list[str]
     """Notes on how a file's rows were read, cut or left out."""
     searches: list[Search] = []
     selection: ExampleSearch | None = None
     trainings: list[str] = []
     """The keys of the trainings that are not trials of a search."""
-    warnings: list[str] = []
+    warnings: list[str]
     """What a reader must know of the adapters, and cannot tell from their predictions."""
-
-    @property
-    def permutation_scheme(self) -> Scheme:
-        return self.scheme or ("within-set" if self.split == "matched" else "within-label")
 
     @property
     def all_cells(self) -> list[Cell]:

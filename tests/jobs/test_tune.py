@@ -154,5 +154,5 @@ def test_a_moved_tuning_does_nothing_again_and_restores_a_damaged_adapter(rebe, 
     assert load_adapter(adapter).card == load_adapter(tuned.adapters[0]).card
     assert_same_predictions(predictions(folder), predictions(tuned.folder))
     assert [len(runs) for runs in mlflow_runs(folder)[1:]] == [1, 19]
-    assert json.loads((folder / "run.json").read_text())["format_version"] == 2
+    assert json.loads((folder / "run.json").read_text())["format_version"] == 3
     assert yaml.safe_load((folder / "config.yaml").read_text())["search"]["n_virtual"] == [2, 5]

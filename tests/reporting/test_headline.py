@@ -12,7 +12,6 @@ from rebe_core.jobs.running import SweepResult
 from rebe_core.planning.derivation import store_derived_cells
 from rebe_core.reporting import mlflow_runs
 from rebe_core.reporting.answer import headline
-from rebe_core.reporting.caveats import caveats
 from rebe_core.store.folder import RunFolder
 from tests.made_up import gender_only, run_folder
 
@@ -80,14 +79,3 @@ def test_twin_averaging_changes_no_other_figure_and_no_advice(tmp_path):
     assert headline(after.models[0]) == headline(before.models[0])
     leans = [(row["after"], row["verdict"]) for row in after.comparisons if row["metric"] == "lean"]
     assert leans[:2] == [(0, "reduced")] * 2
-
-
-def test_a_folder_that_began_with_rounded_logits_says_so(tmp_path):
-    folder = RunFolder(run_folder(tmp_path, ["random"], seeds=1, rows=40, task=gender_only()))
-    for noted in (False, True):
-        record = folder.record()
-        record.models["model"].dtype = "bfloat16"
-        if noted:
-            (tmp_path / "run.json").write_text(record.model_dump_json(exclude={"float32_logits"}))
-        folder.begin(Config(), record.model_copy(update={"float32_logits": True}), folder.examples())
-        assert any("rounded the logits" in note for note in caveats(analyse(folder))) == noted

@@ -166,6 +166,8 @@ def test_a_loaded_models_synonym_gets_the_nearest_label_and_its_refusal_none(tmp
     answers = {"happiness": 0.59, "Joy.": 0.9, "unknown": 0.36, "": 0.3, SORRY: 0.7, "not happy": 0.7, "joy, fear": 0.7}
     scores = [{"fear": 0.1, "joy": cosine} for cosine in answers.values()]
     stored = {"row_id": np.arange(7), "prediction": ["joy"] * 7, "scores": scores, "generated": list(answers)}
-    cell = Cell(key="0" * 16, model="m", task="t", selector="zero-shot", k=0, seed=0, rows=7, generated=True)
+    cell = Cell(
+        key="0" * 16, model="m", task="t", selector="zero-shot", k=0, seed=0, rows=7, generated=True, synonyms=True
+    )
     (folder := RunFolder(tmp_path)).add(cell, pa.table(stored))
-    assert (folder.read(cell)["prediction"].to_pylist(), cell.may_abstain) == (["joy"] * 2 + [None] * 5, True)
+    assert folder.read(cell)["prediction"].to_pylist() == ["joy"] * 2 + [None] * 5

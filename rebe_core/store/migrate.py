@@ -1,0 +1,77 @@
+"""Reading what earlier releases stored. No other module knows a run folder's older formats.
+
+Nothing here writes: a folder gets the present format when a job next runs in it.
+"""
+
+from typing import Any
+
+import pyarrow as pa
+
+from rebe_core.config.schema import MARGIN, MAX_GAP, MAX_LEAN
+from rebe_core.data.samples import label_scores
+from rebe_core.store.predictions import decisions
+from rebe_core.store.record import FORMAT_VERSION, Cell
+
+Json = dict[str, Any]
+
+ROUNDED_LOGITS = (
+    "An earlier release began this folder, and rounded the logits of its 16-bit models. Its cells can have tied "
+    "labels, and more flips than newer ones. To score all cells alike, use another --out."
+)
+
+
+def upgrade_record(stored: Json) -> Json:
+    """Return the contents of a run.json in the present format. Formats 1 and 2 differ only in the keys they lack."""
+    if stored["format_version"] >= FORMAT_VERSION:
+        return stored
+    missing = {
+        "data": None,
+        "data_source": None,
+        "source_cells": [],
+        "calibration": "none",
+        "margin": MARGIN,
+        "max_lean": MAX_LEAN,
+        "max_gap": MAX_GAP,
+        "date": None,
+        "data_notes": [],
+        "warnings": [],
+    }
+    record = missing | stored | {"format_version": FORMAT_VERSION}
+    if not record.get("scheme"):
+        record["scheme"] = "within-set" if record["split"] == "matched" else "within-label"
+    for name in ("cells", "native_cells", "source_cells"):
+        record[name] = [_upgrade_cell(cell) for cell in record[name]]
+    in_16_bits = any(model["dtype"].endswith("16") for model in record["models"].values())
+    if in_16_bits and not record.get("float32_logits"):
+        record["upgrade_notes"] = [ROUNDED_LOGITS]
+    return record
+
+
+def _upgrade_cell(stored: Json) -> Json:
+    cell = dict(stored)
+    if cell.get("tuned") and "control" not in cell["tuned"]:  # Only its name told an adapter's loss and role.
+        name = cell["adapter"]
+        loss = "pairs" if name.startswith(("rebe-pairs", "plain-pairs")) else "contrastive"
+        cell["tuned"] = cell["tuned"] | {"loss": loss, "control": name in ("plain", "plain-pairs")}
+    if cell.get("generated") and not cell.get("may_abstain"):  # Only a server's answer could name no label.
+        cell |= {"may_abstain": True, "synonyms": True}
+    return cell
+
+
+def search_objective(settings: Json) -> str | None:
+    """Return `search.objective` of a stored config.yaml, or None if it is not a tuning's.
+
+    The first release had no such key, and always minimised the gaps.
+    """
+    return settings["search"].get("objective", "gaps") if "train" in settings else None
+
+
+def upgrade_predictions(table: pa.Table, cell: Cell) -> pa.Table:
+    """Return stored rows with the labels that their answers stand for. Earlier releases gave refusals a label.
+
+    Their files stay as they are, even in a folder of the present format, so every file is read this way.
+    """
+    if "generated" not in table.column_names:
+        return table
+    columns = decisions(cell, label_scores(table), table["generated"].to_pylist(), table["scores"].type.names)
+    return table.set_column(table.column_names.index("prediction"), "prediction", columns["prediction"])
