@@ -21,10 +21,10 @@ from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.forecast import TUNING_ASSUMPTIONS, forecast, tuning_work
 from rebe_core.planning.planner import ModelPlan, Planner, unfinished_cells
 from rebe_core.planning.rates import Rate, scoring_rate
-from rebe_core.planning.resolved_model import check_same_setup, with_stored_dtypes
+from rebe_core.planning.resolved_model import check_same_setup
 from rebe_core.planning.resources import Node, choose_device, planning_nodes
 from rebe_core.planning.sizing import Requirements
-from rebe_core.planning.tuning import plan_tuning, resume_objective
+from rebe_core.planning.tuning import plan_tuning
 from rebe_core.progress import Progress
 from rebe_core.scoring.routes import expected_route
 from rebe_core.selection.selectors import SELECTORS
@@ -74,7 +74,6 @@ def dry_run(
     folder = RunFolder.to_read(output_folder(out, config, preset, command))
     folder.check_job(settings)
     stored = folder.stored_models()
-    settings = with_stored_dtypes(settings, stored)
     with Progress(progress) as bar:
         bar.status(f"Checking the models, and drawing the rows of {counted(len(settings.seeds), 'seed')}")
         with open_executor(settings.resources, settings.device) as executor:
@@ -135,7 +134,6 @@ def _cost(experiment: Experiment, plan: ModelPlan, selectors: Iterable[str]) -> 
 def _tuning_work(experiment: Experiment, folder: RunFolder, bar: Progress) -> Preview:
     work, jobs = [], []
     plans = plan_tuning(experiment, Planner(experiment, bar, estimate=True))
-    resume_objective(plans, folder.trial_store())
     for plan in plans:
         work += (own := [tuning_work(plan, name, folder.trial_store()) for name in experiment.config.selectors])
         training = plan.requirements(plan.training_sets)

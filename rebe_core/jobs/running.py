@@ -19,7 +19,7 @@ from rebe_core.models.checkpoint import check_weights
 from rebe_core.planning.derivation import store_borrowed_rows, store_derived_cells
 from rebe_core.planning.experiment import Experiment, make_experiment
 from rebe_core.planning.planner import Planner, UnfinishedCell, unfinished_cells
-from rebe_core.planning.resolved_model import check_same_setup, with_stored_dtypes
+from rebe_core.planning.resolved_model import check_same_setup
 from rebe_core.planning.resources import choose_device
 from rebe_core.progress import Progress
 from rebe_core.reporting.mlflow_store import UnreachableError
@@ -200,7 +200,6 @@ def start_job(config: Config, folder: RunFolder, progress: bool) -> Iterator[Job
     """Find the machines, read the task and look up the models. Nothing is written yet."""
     with open_executor(config.resources, config.device) as executor, Progress(progress) as bar:
         bar.stage("Checking the models")
-        if (device := choose_device(config.device, executor.nodes, config.resources.gpu)) == "cuda":
-            config = with_stored_dtypes(config, RunFolder.to_read(folder.uri or folder.path).stored_models())
+        device = choose_device(config.device, executor.nodes, config.resources.gpu)
         experiment = make_experiment(config, device)
         yield Job(experiment=experiment, folder=folder, executor=executor, bar=bar)

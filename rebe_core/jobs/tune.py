@@ -19,7 +19,7 @@ from rebe_core.jobs.running import Job, SweepResult, start_job
 from rebe_core.jobs.settings import load_settings
 from rebe_core.planning.export import Export
 from rebe_core.planning.planner import Planner
-from rebe_core.planning.tuning import plan_tuning, resume_objective
+from rebe_core.planning.tuning import plan_tuning
 from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
@@ -85,7 +85,6 @@ def tune(
 def _train(job: Job, runs: Sequence[TuningRuns], tracker: Tracker) -> Export:
     """Run every model's searches and trainings, and return the adapters that they made."""
     folder, experiment = job.folder, job.experiment
-    resume_objective([run.plan for run in runs], folder.trial_store())
     placed = [(placement.machine, run) for run in runs if (placement := run.planned_placement())]
     if (previous := folder.previous_record()) and not previous.searches:
         job.bar.say(f"{folder} holds a sweep. Its predictions are kept, but this will replace its report.")
