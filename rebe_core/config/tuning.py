@@ -56,7 +56,7 @@ class SearchConfig(Section):
     noise: Choices = [0.05]
     """The noise's standard deviation, as a share of the root mean square of the virtual tokens before training."""
     objective: Literal["auto", "lean", "gaps"] = "auto"
-    """The bias that a search minimises. `auto` is the lean if there is one, unless the search began on the gaps."""
+    """The bias that a search minimises. `auto` is the lean if there is one."""
     halvings: Annotated[int, Field(ge=0, le=10)] = 2
     """How often ASHA stops the worse half of the trials."""
     validation_size: Positive = 200

@@ -120,7 +120,7 @@ def _prompt_format(config: Config, task: Task, tokenizer: object) -> PromptForma
 
 def check_same_setup(config: Config, models: list[ResolvedModel], stored: dict[str, ModelRecord]) -> None:
     """Raise UserError if `auto`, or a server's model, is something else now than for a run folder's stored work."""
-    for model in models:
+    for asked, model in zip(config.models, models, strict=True):
         now, then = model.record, stored.get(model.title, model.record)
         if now.server and then.server and now.revision == then.revision and not _scores_alike(then.server, now.server):
             raise UserError(
@@ -129,15 +129,16 @@ def check_same_setup(config: Config, models: list[ResolvedModel], stored: dict[s
             )
         if now.server or then.server:
             continue
-        key = "device" if now.device != then.device else "backend"
-        before, here = getattr(then, key), getattr(now, key)
-        # On a CPU, `auto` is always the same back end.
-        if before != here and getattr(config, key) == "auto" and "cuda" in (now.device, then.device):
+        key = next((key for key in ("device", "backend", "dtype") if getattr(now, key) != getattr(then, key)), None)
+        settings = {"device": config.device, "backend": config.backend, "dtype": asked.dtype}
+        # On a CPU, `auto` is always the same back end and dtype.
+        if key and settings[key] == "auto" and "cuda" in (now.device, then.device):
+            setting = "models.dtype" if key == "dtype" else key
             raise UserError(
                 f"The stored work of {model.title} was computed on {then.device} in {then.dtype} with {then.backend}. "
                 f"Here '{key}: auto' gives {now.device}, {now.dtype} and {now.backend}, so all of it would be computed "
-                f"again. To resume, run where {key}={before} is possible. To start over, add --set {key}={here}. To "
-                "rebuild the report, use 'rebe report'."
+                f"again. To resume, add --set {setting}={getattr(then, key)}, on a machine where that is possible. To "
+                f"start over, add --set {setting}={getattr(now, key)}. To rebuild the report, use 'rebe report'."
             )
 
 
@@ -170,16 +171,6 @@ def own_dtype(checkpoint: Checkpoint, device: str) -> str:
         return checkpoint.dtype
     # Every GPU has float16, and it rounds less than bfloat16. But Gemma's activations overflow it.
     return "bfloat16" if checkpoint.shape.family.startswith("gemma") else "float16"
-
-
-def with_stored_dtypes(config: Config, stored: dict[str, ModelRecord]) -> Config:
-    """Return the config with `dtype: auto` kept at float32 for the models that a run folder began so on a GPU."""
-    kept = {title for title, model in stored.items() if (model.device, model.dtype) == ("cuda", "float32")}
-    models = [
-        model.model_copy(update={"dtype": "float32"}) if model.dtype == "auto" and model.title in kept else model
-        for model in config.models
-    ]
-    return config.model_copy(update={"models": models})
 
 
 def _backend(asked: str, device: str) -> str:

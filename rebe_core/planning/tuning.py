@@ -80,16 +80,7 @@ class TuningPlan:
                 self.lengths[selector, k, seed] = training_sets.lengths(model, training_set, self.most_virtual)
                 for loss in config.train.loss:
                     training_set.queries(loss)
-        self.searches = self._searches(training_sets.validation.objective)
-
-    def began_on(self, objective: str, trial_store: TrialStore) -> bool:
-        """Return whether the store has trials of these searches under this objective."""
-        return any(search.stored(trial_store) for search in self._searches(objective))
-
-    def set_objective(self, objective: str) -> None:
-        validation = replace(self.validation_spec.validation, objective=objective)
-        self.validation_spec = replace(self.validation_spec, validation=validation)
-        self.searches = self._searches(objective)
+        self.searches = self._searches()
 
     def requirements(self, training_sets: Iterable[TrainingSetId]) -> Requirements:
         checkpoint, asked = self.model.checkpoint, self.config.train.gradient_checkpointing
@@ -168,8 +159,9 @@ class TuningPlan:
             training_set.key, training_set.twins, [training_set.rows[row] for row in sorted(outside)]
         )
 
-    def _searches(self, objective: str) -> list[SearchPlan]:
+    def _searches(self) -> list[SearchPlan]:
         config, searches = self.config, []
+        objective = self.validation_spec.validation.objective
         validation = self.model.task.take(self.validation_spec.validation.rows).to_pydict()
         for selector, loss in product(config.tuned_selectors, config.train.loss):
             data = [self._data_key(which, loss) for which in self.searched_sets(selector)]
@@ -177,14 +169,6 @@ class TuningPlan:
             trials = trial_count(config.search, space)
             searches.append(SearchPlan(key=key, selector=selector, loss=loss, space=space, trials=trials))
         return searches
-
-
-def resume_objective(plans: Sequence[TuningPlan], trial_store: TrialStore) -> None:
-    """Under `search.objective: auto`, go on with the gaps if the stored searches began on them alone."""
-    gaps, lean = (any(plan.began_on(objective, trial_store) for plan in plans) for objective in ("gaps", "lean"))
-    if plans[0].config.search.objective == "auto" and gaps and not lean:
-        for plan in plans:
-            plan.set_objective("gaps")
 
 
 def plan_tuning(experiment: Experiment, planner: Planner) -> list[TuningPlan]:

@@ -21,6 +21,7 @@ from pydantic import TypeAdapter
 from rebe_core.config.schema import Config
 from rebe_core.config.selecting import SelectConfig
 from rebe_core.config.task import TaskConfig
+from rebe_core.config.tuning import TuneConfig
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.atomic import PARTIAL_SUFFIX, write_bytes
 from rebe_core.fileio.buckets import is_uri
@@ -117,13 +118,26 @@ class RunFolder:
         return None
 
     def check_job(self, config: Config) -> None:
-        """Raise UserError if this config's job would take away a selection's prompt.json, or someone else's files."""
+        """Raise UserError if this config's job would take away a prompt.json, a search or someone else's files."""
         previous = self.previous_record()
         if previous and previous.selection and (self.path / PROMPT).is_file() and not isinstance(config, SelectConfig):
             raise UserError(
                 f"{self} holds the results of 'rebe select', and this job would take away its {PROMPT}. "
                 "Choose another --out."
             )
+        if isinstance(config, TuneConfig) and config.search.objective == "auto" and self._objective() == "gaps":
+            raise UserError(
+                f"The search in {self} minimised the gaps, and 'search.objective: auto' takes the lean where there is "
+                "one, so all of it could be trained again. To resume, add --set search.objective=gaps. To start over, "
+                "add --set search.objective=lean."
+            )
+
+    def _objective(self) -> str | None:
+        """Return `search.objective` of the folder's config.yaml, if that is a tuning's and can be read."""
+        try:
+            return migrate.search_objective(yaml.safe_load((self.path / "config.yaml").read_bytes()))
+        except (OSError, KeyError, TypeError, AttributeError, yaml.YAMLError):
+            return None
 
     @contextmanager
     def locked(self, *, existing: bool = False) -> Iterator[Self]:

@@ -19,7 +19,7 @@ from rebe_core.engine.on_ray.machines import node_of
 from rebe_core.models.shape import shape_of
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.gpu_probe import GpuProbe
-from rebe_core.planning.resolved_model import with_stored_dtypes
+from rebe_core.planning.resolved_model import check_same_setup
 from rebe_core.planning.resources import Node, choose_device, place, planning_nodes, possible_nodes, this_machine
 from rebe_core.planning.sizing import Requirements
 from tests import tiny
@@ -257,9 +257,14 @@ def test_a_whole_prompt_is_one_batch_past_a_change_of_rotary_frequencies():
     assert switching.memory(1).activations > 64_000 * 2 * 8192 * 2 + usual.memory(1).activations  # The MLP's own.
 
 
-def test_a_float32_checkpoint_takes_16_bits_on_a_gpu_unless_its_run_began_in_float32(small):
+def test_a_float32_checkpoint_takes_16_bits_on_a_gpu_and_a_run_that_began_in_float32_must_ask_for_that(small):
     config = load_config(small | {"device": "cuda", "backend": "transformers"})
     (model,) = make_experiment(config, "cuda").models
     assert model.record.dtype == "float16"
     stored = {model.title: model.record.model_copy(update={"dtype": "float32"})}
-    assert make_experiment(with_stored_dtypes(config, stored), "cuda").models[0].record == stored[model.title]
+    with pytest.raises(UserError, match=r"To resume, add --set models\.dtype=float32"):
+        check_same_setup(config, [model], stored)
+    asked = load_config(config.model_dump(), overrides={"models.dtype": "float32"})
+    (model,) = make_experiment(asked, "cuda").models
+    check_same_setup(asked, [model], stored)
+    assert model.record == stored[model.title]

@@ -11,8 +11,7 @@ from rebe_core.config.loading import PRESET_FOLDERS, load_config, load_tune_conf
 from rebe_core.debias.trial import shortfall
 from rebe_core.errors import UserError
 from rebe_core.planning.specs import validation_steps
-from rebe_core.planning.tuning import Arm, resume_objective
-from rebe_core.store.trials import TrialStore
+from rebe_core.planning.tuning import Arm
 from tests import made_up, tables
 
 
@@ -151,16 +150,9 @@ def test_a_preset_of_the_other_command_is_named_as_such():
         load_config(preset="ablation")
 
 
-@pytest.mark.parametrize(
-    ("stored", "asked", "expected"),
-    [([], "auto", "lean"), (["gaps"], "auto", "gaps"), (["gaps", "lean"], "auto", "lean"), (["gaps"], "lean", "lean")],
-)
-def test_a_new_search_takes_the_lean_and_a_stored_one_goes_on_as_it_began(plan_of, stored, asked, expected, tmp_path):
-    store, plans = TrialStore(tmp_path), {name: plan_of(**{"search.objective": name}) for name in {*stored, expected}}
-    for name in stored:
-        store.save(plans[name].new_trial(plans[name].searches[0], 0, []), {})
-    resume_objective([plan := plan_of(**{"search.objective": asked})], store)
-    assert (plan.validation_spec.validation.objective, plan.searches) == (expected, plans[expected].searches)
+@pytest.mark.parametrize(("asked", "expected"), [("auto", "lean"), ("gaps", "gaps")])
+def test_a_search_takes_the_lean_unless_it_is_asked_for_the_gaps(plan_of, asked, expected):
+    assert plan_of(**{"search.objective": asked}).validation_spec.validation.objective == expected
 
 
 def test_the_lean_as_an_objective_cannot_be_gamed_and_needs_twins(plan_of):

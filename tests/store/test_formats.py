@@ -36,7 +36,11 @@ def test_a_sweep_of_the_first_release_resumes():
 
 
 def test_a_tuning_of_the_first_release_resumes():
-    assert resume(rebe_core.tune, "2").steps_trained == 0
+    before = contents("2", "*/**/*")
+    with pytest.raises(rebe_core.UserError, match=r"To resume, add --set search\.objective=gaps"):
+        resume(rebe_core.tune, "2")
+    assert contents("2", "*/**/*") == before
+    assert resume(rebe_core.tune, "2", {"search.objective": "gaps"}).steps_trained == 0
     rows = pd.read_parquet("2/predictions").query("adapter == 'rebe'")
     found = pd.read_csv("2/comparisons.csv").query("adapter == 'rebe' and metric == 'accuracy'")
     assert found.after.tolist() == pytest.approx([(rows.label == rows.prediction).mean()] * 6)
@@ -60,7 +64,9 @@ def test_a_tuning_resumes():
 @pytest.mark.parametrize("folder", ["1", "2", "sweep", "generated", "selection", "tuning", "served"])
 def test_reading_a_folder_writes_nothing(folder):
     before, row = contents(folder), pd.read_parquet(f"{folder}/predictions").query("k > 0 and adapter.isna()").iloc[0]
-    assert rebe_core.show(folder, selector=row.selector, seed=int(row.seed), row_id=int(row.row_id)).prompt.count(row.text)
+    assert rebe_core.show(folder, selector=row.selector, seed=int(row.seed), row_id=int(row.row_id)).prompt.count(
+        row.text
+    )
     rebe_core.compare(folder, folder)
     assert contents(folder) == before
 
