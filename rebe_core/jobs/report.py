@@ -45,9 +45,8 @@ def write_outputs(folder: RunFolder, bar: Progress) -> Results:
     for name, rows in tables.items():
         if rows:
             write_csv(folder.path / name, rows)
-    (results := Results.of(analysis, folder.path.name)).store(folder)
     folder.push_all()
-    return results
+    return Results.of(analysis, folder.path.name)
 
 
 def log(folder: str | Path, *, tracking_uri: str | None = None, log_texts: bool = False) -> str:
@@ -70,7 +69,7 @@ def send(folder: str | Path, tracking_uri: str | None, log_texts: bool = False) 
 
 
 def results_of(folder: RunFolder) -> Results:
-    return Results.stored(folder) or Results.of(analyse(folder), folder.path.name)
+    return Results.of(analyse(folder), folder.path.name)
 
 
 def send_locked(folder: RunFolder, config: Config, results: Results) -> Tracker:

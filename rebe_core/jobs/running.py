@@ -167,8 +167,8 @@ class Job:
         return compute
 
     def results(self) -> Results:
-        """Write the locked folder's statistics and report, unless they are up to date."""
-        return Results.stored(self.folder) or write_outputs(self.folder, self.bar)
+        """Write the locked folder's statistics and report."""
+        return write_outputs(self.folder, self.bar)
 
     def publish(self, results: Results, tracker: Tracker, trials: Sequence[Trial] = ()) -> SweepResult:
         """Log the results to MLflow, and return them."""
