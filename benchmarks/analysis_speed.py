@@ -8,8 +8,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from rebe_core.reporting.results import Results
-from rebe_core.store.folder import RunFolder
 from tests import made_up
 
 SELECTORS = ["zero-shot", "random", "perplexity", "similarity", "dpp"]
@@ -36,9 +34,6 @@ def main() -> None:
         if options.against:
             time_report(options.against.resolve(), folder)
         time_report(Path(__file__).parents[1], folder)
-        began = time.monotonic()
-        assert Results.stored(RunFolder(folder))
-        print(f"An unchanged rerun reads the results in {time.monotonic() - began:.1f} s")
 
 
 if __name__ == "__main__":

@@ -37,8 +37,8 @@ from rebe_core.store.trials import TrialStore
 DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
 """These and the figures can be rebuilt from the predictions."""
 FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
-RESULTS, PROMPT = "results.json.gz", "prompt.json"
-FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", RESULTS, *DERIVED_FILES)
+PROMPT = "prompt.json"
+FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
 STORED_FOLDERS = ("predictions", "native", "sources", "superseded", TUNING)
 RUN_ID = f"{TUNING}/run-id"
 """A search stores work long before it knows its cells, and so before there is a run.json."""
@@ -228,7 +228,7 @@ class RunFolder:
         """Store this config, and move the predictions of others to superseded/. None is deleted."""
         previous = self.previous_record()
         if previous is None or previous.all_cells != record.all_cells:
-            for file in [*(self.path / name for name in (RESULTS, *DERIVED_FILES)), *self.figures()]:
+            for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
                 self.remove(file)
         if previous and previous.selection and previous.cells != record.cells and (self.path / PROMPT).is_file():
             self._move(self.path / PROMPT, self._superseded / f"{uuid.uuid4().hex[:8]}-{PROMPT}")
@@ -313,9 +313,6 @@ class RunFolder:
         reader = RunFolder(self.path)
         reader.uri, reader._files = self.uri, {cell.key: self._files[cell.key] for cell in cells}
         return reader
-
-    def stored_files(self, cells: Iterable[Cell]) -> list[Path]:
-        return [file for cell in cells for file in sorted(self._files[cell.key])]
 
     def examples(self) -> pa.Table:
         try:

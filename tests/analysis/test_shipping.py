@@ -116,12 +116,11 @@ def test_what_a_selection_ships_is_what_it_judges(leans, shipped, gate, start, t
     assert warning is None if gate == "pass" else f"is {leans[shipped == 'selected']:.1f}"[:-1] in warning
 
 
-def test_stored_results_give_the_same_decision(tmp_path):
+def test_the_headline_gives_every_reason_of_the_decision(tmp_path):
     rows = planted.twins(sets=200).query("gender != 'x' or label == 'calm'").reset_index(drop=True)
     scores = planted.scores(rows, 2 * (rows.name == "f0"))
     folder = RunFolder(planted.run_folder(tmp_path, rows, {"random": scores}))
     fresh = write_outputs(folder, Progress(visible=False))
-    assert repr(Results.stored(folder).evidence) == repr(fresh.evidence)
     assert "in the twins of 'f0'" in fresh.headline[0] and "cannot be measured" in fresh.headline[0]
 
 
