@@ -5,6 +5,7 @@ formats/2071e32 with the tiny models and the table beside them, and their paths 
 follow from the predictions are left out.
 """
 
+import json
 from dataclasses import replace
 
 import pandas as pd
@@ -15,6 +16,7 @@ from rebe_core.config.loading import load_tune_config
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.tuning import plan_tuning
+from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import ModelRecord
 from tests import tiny
 from tests.formats import assert_predicts, contents, resume, unpack
@@ -47,8 +49,12 @@ def test_a_tuning_of_the_first_release_resumes():
 
 
 @pytest.mark.parametrize("folder", ["sweep", "generated"])
-def test_a_sweep_resumes(folder):
+def test_a_sweep_resumes_with_the_cells_that_the_migration_gives_and_takes_the_present_format(folder):
+    run = RunFolder.at(folder)
+    migrated = run.record().all_cells
     resume(rebe_core.sweep, folder)
+    assert json.loads((run.path / "run.json").read_text())["format_version"] == 3
+    assert run.record().all_cells == migrated
 
 
 def test_a_selection_resumes():
