@@ -17,7 +17,7 @@ from rebe_core.jobs.export import tested_classifier
 from rebe_core.jobs.report import write_outputs
 from rebe_core.jobs.settings import load_settings
 from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.resolved_model import check_same_setup, with_stored_dtypes
+from rebe_core.planning.resolved_model import check_same_setup
 from rebe_core.planning.resources import choose_device, planning_nodes
 from rebe_core.progress import Progress
 from rebe_core.repairs.method import REPAIRS, NothingToTestError, Repair
@@ -112,7 +112,7 @@ def run(method: str, request: Request) -> Outcome:
                 job.bar.say(warning)
             record = _search(repair, tracker)
             job.score(record)
-            results = Results.stored(folder) or write_outputs(folder, job.bar)
+            results = write_outputs(folder, job.bar)
             for cell, path, fields in repair.to_save(record, results.shipped):
                 model = models[cell.model].source
                 save_classifier(tested_classifier(folder, cell, model, job.experiment.config, results, fields), path)
@@ -130,8 +130,6 @@ def start(method: str, request: Request, *, dry: bool = False) -> Iterator[tuple
         bar.stage("Checking the models")
         nodes = planning_nodes(executor.nodes, config.resources.gpu) if dry else executor.nodes
         device = choose_device(config.device, nodes, config.resources.gpu)
-        if device == "cuda":
-            config = with_stored_dtypes(config, RunFolder.to_read(location).stored_models())
         job = Job(experiment=make_experiment(config, device), folder=folder, executor=executor, bar=bar, dry=dry)
         yield job, kind(job)
 

@@ -16,7 +16,7 @@ from rebe_core.engine.tuning_runs import TuningRuns
 from rebe_core.models.checkpoint import identity
 from rebe_core.planning.planner import Planner
 from rebe_core.planning.specs import training_set_id
-from rebe_core.planning.tuning import Arm, TuningPlan, plan_tuning, resume_objective
+from rebe_core.planning.tuning import Arm, TuningPlan, plan_tuning
 from rebe_core.prompts.budget import Layout
 from rebe_core.repairs.method import NothingToTestError, ToSave
 from rebe_core.store.classifiers import peft_files, weights_digest
@@ -73,7 +73,6 @@ class PromptTuning:
 
     def preview(self) -> Preview:
         work, stages, experiment = [], [], self._job.experiment
-        resume_objective(self._plans, self._trial_store)
         for plan in self._plans:
             own = [_most_work(plan, name, self._trial_store) for name in experiment.config.selectors]
             training = plan.requirements(plan.training_sets)
@@ -85,7 +84,6 @@ class PromptTuning:
     def _train(self, log_trial: Callable[[Trial], None]) -> None:
         """Run every model's searches and trainings, and collect the adapters that they made."""
         job, folder = self._job, self._job.folder
-        resume_objective(self._plans, self._trial_store)
         runs = [TuningRuns(plan, job.executor, self._trial_store, job.bar) for plan in self._plans]
         placed = [(placement.machine, run) for run in runs if (placement := run.planned_placement())]
         if previous := folder.previous_record():

@@ -21,22 +21,24 @@ from pydantic import TypeAdapter
 from rebe_core.config.schema import Config
 from rebe_core.config.selecting import SelectConfig
 from rebe_core.config.task import TaskConfig
+from rebe_core.config.tuning import TuneConfig
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.atomic import PARTIAL_SUFFIX, write_bytes
 from rebe_core.fileio.buckets import is_uri
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
+from rebe_core.store import migrate
 from rebe_core.store.checksums import checksummed_parquet, read_verified
 from rebe_core.store.mirror import Mirror, cache_path
-from rebe_core.store.predictions import answered_rows, reread
+from rebe_core.store.predictions import answered_rows
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
 from rebe_core.store.trials import TrialStore
 
 DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
 """These and the figures can be rebuilt from the predictions."""
 FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
-RESULTS, PROMPT = "results.json.gz", "prompt.json"
-FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", RESULTS, *DERIVED_FILES)
+PROMPT = "prompt.json"
+FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
 STORED_FOLDERS = ("predictions", "native", "sources", "superseded", TUNING)
 RUN_ID = f"{TUNING}/run-id"
 """A search stores work long before it knows its cells, and so before there is a run.json."""
@@ -95,8 +97,8 @@ class RunFolder:
                     f"{self} has format {values['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade ReBE."
                 )
-            return RunRecord.model_validate(values)
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            return RunRecord.model_validate(migrate.upgrade_record(values))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(
                 f"Cannot read {file}: {first_line(error)}. If it is damaged, delete it and run the sweep "
                 "again. The stored predictions will be reused."
@@ -116,13 +118,26 @@ class RunFolder:
         return None
 
     def check_job(self, config: Config) -> None:
-        """Raise UserError if this config's job would take away a selection's prompt.json, or someone else's files."""
+        """Raise UserError if this config's job would take away a prompt.json, a search or someone else's files."""
         previous = self.previous_record()
         if previous and previous.selection and (self.path / PROMPT).is_file() and not isinstance(config, SelectConfig):
             raise UserError(
                 f"{self} holds the results of 'rebe select', and this job would take away its {PROMPT}. "
                 "Choose another --out."
             )
+        if isinstance(config, TuneConfig) and config.search.objective == "auto" and self._objective() == "gaps":
+            raise UserError(
+                f"The search in {self} minimised the gaps, and 'search.objective: auto' takes the lean where there is "
+                "one, so all of it could be trained again. To resume, add --set search.objective=gaps. To start over, "
+                "add --set search.objective=lean."
+            )
+
+    def _objective(self) -> str | None:
+        """Return `search.objective` of the folder's config.yaml, if that is a tuning's and can be read."""
+        try:
+            return migrate.search_objective(yaml.safe_load((self.path / "config.yaml").read_bytes()))
+        except (OSError, KeyError, TypeError, AttributeError, yaml.YAMLError):
+            return None
 
     @contextmanager
     def locked(self, *, existing: bool = False) -> Iterator[Self]:
@@ -213,15 +228,15 @@ class RunFolder:
         """Store this config, and move the predictions of others to superseded/. None is deleted."""
         previous = self.previous_record()
         if previous is None or previous.all_cells != record.all_cells:
-            for file in [*(self.path / name for name in (RESULTS, *DERIVED_FILES)), *self.figures()]:
+            for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
                 self.remove(file)
         if previous and previous.selection and previous.cells != record.cells and (self.path / PROMPT).is_file():
             self._move(self.path / PROMPT, self._superseded / f"{uuid.uuid4().hex[:8]}-{PROMPT}")
         if previous:
             earlier = [used for used in [*previous.earlier_versions, previous.versions] if used != record.versions]
             date = previous.date if previous.all_cells == record.all_cells else record.date
-            exact = previous.float32_logits or all(model.dtype == "float32" for model in previous.models.values())
-            record = record.model_copy(update={"earlier_versions": earlier, "date": date, "float32_logits": exact})
+            kept = {"earlier_versions": earlier, "date": date, "upgrade_notes": previous.upgrade_notes}
+            record = record.model_copy(update=kept)
         write_bytes(self.path / "run.json", record.model_dump_json(indent=1).encode())
         self._write_config(config)
         write_bytes(self.path / "examples.parquet", checksummed_parquet(examples))
@@ -265,7 +280,7 @@ class RunFolder:
                 tables.append(table)
             elif file not in self.damaged:
                 self.damaged.append(file)
-        return reread(pa.concat_tables(tables).sort_by("row_id"), cell) if tables else None
+        return migrate.upgrade_predictions(pa.concat_tables(tables).sort_by("row_id"), cell) if tables else None
 
     def drop_failed_rows(self, cell: Cell) -> None:
         """Remove a served cell's rows that got no reply, so that the server is asked for them again."""
@@ -298,9 +313,6 @@ class RunFolder:
         reader = RunFolder(self.path)
         reader.uri, reader._files = self.uri, {cell.key: self._files[cell.key] for cell in cells}
         return reader
-
-    def stored_files(self, cells: Iterable[Cell]) -> list[Path]:
-        return [file for cell in cells for file in sorted(self._files[cell.key])]
 
     def examples(self) -> pa.Table:
         try:
