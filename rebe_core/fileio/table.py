@@ -1,10 +1,11 @@
-"""An opened table, whose header is known, and the two ways to read its rows: as records or as columns."""
+"""An opened table of any format: finding its header and columns, filtering its rows, and reading them."""
 
 import re
 import warnings
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, reduce
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rebe_core.errors import UserError
-from rebe_core.fileio import headers
-from rebe_core.fileio.atomic import FORMULA
-from rebe_core.fileio.categories import MAX_CATEGORY_CHARACTERS, Column
+from rebe_core.errors import UserError, suggestion
+from rebe_core.fileio.values import MAX_CATEGORY_CHARACTERS, Column, abridged, key_of, normalize
+from rebe_core.fileio.writing import FORMULA
 from rebe_core.hashing import Indices
 
+HEADER_WITHIN_LINES = 50
+CONDITION = re.compile(r"(.+?)(!?=)(.*)", re.DOTALL)
 BATCH_ROWS = 8192
 ROWS_AT_ONCE = 256
 """More rows than this, held as Python lists, would set off the garbage collector again and again."""
@@ -42,10 +44,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def has(self, name: str) -> bool:
-        return bool(headers.find_all(self.header, name))
+        return bool(find_columns(self.header, name))
 
     def position(self, name: str) -> int:
-        return headers.position(self.where, self.header, name)
+        return column_position(self.where, self.header, name)
 
     def with_aliases(self, choices: Mapping[str, Sequence[str]]) -> "Table":
         """Return the table with a column renamed to each key: the first of that key's choices which it has."""
@@ -56,7 +58,7 @@ class Table:
 
     def records(self, *names: str) -> tuple[list[Record], *tuple[list[str], ...]]:
         """Return every row as a dict, and then each of the named columns as text. Issue the notes as warnings."""
-        positions, keys = list(map(self.position, names)), headers.unique_names(self.header)
+        positions, keys = list(map(self.position, names)), unique_names(self.header)
         records: list[Record] = []
         texts: list[list[str]] = [[] for _ in names]
         for number, fields in self.rows(range(len(keys))):
@@ -71,7 +73,7 @@ class Table:
 
     def batches(self, names: Sequence[str]) -> Iterator[tuple[Sequence[int], dict[str, Sequence[str]]]]:
         """Yield the row numbers of each batch of rows, and the named columns as text. A missing value is empty."""
-        found = {name: headers.find_all(self.header, name) or [self.position(name)] for name in names}
+        found = {name: find_columns(self.header, name) or [self.position(name)] for name in names}
         copies = [(name, at) for name, positions in found.items() for at in positions[1:]]
         rows = self.rows([*(positions[0] for positions in found.values()), *(at for _, at in copies)])
         while batch := list(islice(rows, ROWS_AT_ONCE)):
@@ -136,7 +138,8 @@ class Columns(NamedTuple):
         """Return the column dictionary-encoded. Raise UserError if a value is longer than `max_characters`."""
         encoded = self.texts[name].combine_chunks().dictionary_encode()
         values, codes = encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices).astype(np.int64)
-        if len(longest := max(values, key=len, default="")) > max_characters:
+        longest = max(values, key=len, default="")
+        if len(longest) > max_characters:
             raise UserError(
                 f"{self.locations.of((codes == values.index(longest)).argmax())}: '{name}' has a value of "
                 f"{len(longest):,} characters, and may have {max_characters:,}. Check the column and its quotes."
@@ -159,3 +162,161 @@ def read_columns(tables: Sequence[Table], names: Sequence[str], optional: Sequen
             raise UserError(f"{table.where} has a header and no rows.")
     locations = Locations(tables, np.asarray(table_index), np.asarray(numbers))
     return Columns(locations, {name: pa.chunked_array(chunk) for name, chunk in chunks.items()})
+
+
+def locate_header(
+    where: str, candidates: Mapping[tuple[int, str], Sequence[str]], hints: Sequence[str], notes: list[str]
+) -> tuple[int, str]:
+    """Return the header's line and its separator or sheet. Add a note if a title stands above it.
+
+    `candidates` has the fields of each (line, separator or sheet). The header is the first with the most hinted names.
+    """
+    widths = {key: sum(bool(name.strip()) for name in names) for key, names in candidates.items()}
+    best = max(candidates, key=lambda key: (count_hints(candidates[key], hints), widths[key] > 1))
+    if not count_hints(candidates[best], hints):
+        _check_has_header(where, [fields for key, fields in candidates.items() if key[1] == best[1] and any(fields)])
+    above = [key for key in candidates if key[1] == best[1] and key[0] < best[0]]
+    # One hinted name alone may be a value in a row. A title has fewer fields than the header, and few lines.
+    wide = [key for key in above if widths[key] >= widths[best]]
+    if count_hints(candidates[best], hints) < 2:
+        best = wide[0] if len(wide) > (2 if widths[best] == 1 else 0) else best
+    elif len(wide) > 2:
+        raise UserError(f"{where} has {len(wide)} rows above its header, as if that was sorted in. Move it to the top.")
+    titles = sum(key < best and any(candidates[key]) for key in above)
+    if titles:
+        notes.append(f"Lines above the header of {where}, which are taken for a title: {titles}.")
+    return best
+
+
+def _check_has_header(where: str, rows: Sequence[Sequence[str]]) -> None:
+    """Refuse a table whose first row has a number, a sentence or a value that recurs below it, as most rows do."""
+    first, *others = rows or [[]]
+    is_data = re.compile(r"^[-+]?[\d.]+( |$)|[.!?]$").search
+    recurs = any(name and name == value for row in others for name, value in zip(first, row, strict=False))
+    if recurs or sum(any(map(is_data, row)) for row in rows[:3]) == 3:
+        raise UserError(
+            f"{where} has none of the columns that were named. The file seems to have no header. Line 1 is "
+            f"'{', '.join(first)[:80]}'. Add a line that names the columns, or use those names."
+        )
+
+
+def count_hints(header: Sequence[str], hints: Sequence[str]) -> int:
+    return len(set(map(normalize, hints)) & set(map(normalize, header)))
+
+
+def find_columns(header: Sequence[str], name: str) -> list[int]:
+    """Return the positions of the columns of this name. An exact match wins."""
+    found = [i for i, column in enumerate(header) if column == name]
+    return found or [i for i, column in enumerate(header) if normalize(column) == normalize(name)]
+
+
+def find_column(where: str, header: Sequence[str], name: str) -> int | None:
+    """Return the column's position, or None if there is no such column."""
+    found = find_columns(header, name)
+    if len(found) > 1:
+        raise UserError(f"{where} has {len(found)} columns called '{name}'. Rename all but one.")
+    return found[0] if found else None
+
+
+def column_position(where: str, header: Sequence[str], name: str) -> int:
+    if (found := find_column(where, header, name)) is None:
+        raise UserError(f"{where} has no column '{name}'. {suggestion(name, abridged(header))}")
+    return found
+
+
+def unique_names(header: Sequence[str]) -> list[str]:
+    """Return the names, with the column's number added to those that are blank or repeated."""
+    keys: list[str] = []
+    for number, name in enumerate(header, 1):
+        key = name.strip() or f"column_{number}"
+        while key in keys:
+            key += f"_{number}"
+        keys.append(key)
+    return keys
+
+
+def is_repeated_header(where: str, header: Sequence[str], fields: Sequence[str]) -> bool:
+    """Return whether a row is the header again, as it is where files were joined."""
+    first, second = list(map(normalize, header)), list(map(normalize, fields))
+    if first != second and sorted(first) == sorted(second):
+        raise UserError(f"{where} is a second header, in another order. Use one order.")
+    return first == second
+
+
+def with_nested_fields(table: Table, names: Sequence[str]) -> Table:
+    """Return the table with a column for each of these names that is a dotted path into one of its own."""
+    paths = {}
+    for name in dict.fromkeys(names):
+        column, *keys = name.split(".")
+        if table.typed and keys and not table.has(name) and table.has(column):
+            values = [fields[0] for _, fields in islice(table.rows([table.position(column)]), BATCH_ROWS)]
+            for depth, key in enumerate(keys):
+                known = [str(key) for value in values[:10] if isinstance(value, dict) for key in value]
+                values = [_part(value, key) for value in values]
+                if all(value is None for value in values):
+                    parent = ".".join([column, *keys[:depth]])
+                    advice = suggestion(key, abridged(list(dict.fromkeys(known)))) if known else ""
+                    raise UserError(f"In {table.where}, '{parent}' has no '{key}'. {advice}".strip())
+            paths[name] = table.position(column), keys
+    if not paths:
+        return table
+    sources = [*((at, []) for at in range(len(table.header))), *paths.values()]
+
+    def rows(positions: Sequence[int]) -> Rows:
+        for number, fields in table.rows([sources[at][0] for at in positions]):
+            yield number, [reduce(_part, sources[at][1], field) for at, field in zip(positions, fields, strict=True)]
+
+    return replace(table, header=[*table.header, *paths], rows=rows)
+
+
+def _part(value: Any, key: str) -> Any:
+    if isinstance(value, dict):
+        return value.get(key)
+    listed = isinstance(value, list | tuple | np.ndarray) and key.isdecimal() and int(key) < len(value)
+    return value[int(key)] if listed else None
+
+
+def parse_conditions(conditions: Sequence[str]) -> list[tuple[str, str, str]]:
+    """Return the column, the operator and the value of each COL=VALUE or COL!=VALUE."""
+    parsed = []
+    for condition in conditions:
+        if not (found := CONDITION.fullmatch(condition)):
+            raise UserError(f"The condition '{condition[:80]}' must be COL=VALUE or COL!=VALUE.")
+        parsed.append((found[1].strip(), found[2], found[3].removeprefix("=")))
+    return parsed
+
+
+def filtered(table: Table, conditions: Sequence[tuple[str, str, str]]) -> Table:
+    """Return the rows that meet the conditions on every column. Of several values after '=', a row needs any one."""
+    names = list(dict.fromkeys(name for name, _, _ in conditions))
+    wanted, barred = (
+        {name: {key_of(value) for *own, value in conditions if own == [name, operator]} for name in names}
+        for operator in ("=", "!=")
+    )
+    tested, said = list(map(table.position, names)), " and ".join(map("".join, conditions))
+
+    def rows(positions: Sequence[int]) -> Rows:
+        seen: dict[str, dict[str, str]] = {name: {} for name in names}
+
+        @cache
+        def meets(name: str, value: str) -> bool:
+            key = key_of(value)
+            seen[name][key] = value
+            return key not in barred[name] and (key in wanted[name] or not wanted[name])
+
+        kept = total = 0
+        for number, fields in table.rows([*tested, *positions]):
+            total += 1
+            met = [meets(name, table.as_text(field, name, number)) for name, field in zip(names, fields, strict=False)]
+            if all(met):
+                kept += 1
+                yield number, fields[len(tested) :]
+        for name, operator, value in conditions:
+            if operator == "=" and total and key_of(value) not in seen[name]:
+                advice = suggestion(value, abridged(list(seen[name].values())))
+                raise UserError(f"No row of {table.where} has '{value[:40]}' for {name}. {advice}")
+        if total and not kept:
+            raise UserError(f"No row of {table.where} has {said}.")
+        table.notes.append(f"Rows of {table.where} left out, for {said}: {total - kept:,} of {total:,}.")
+
+    return replace(table, rows=rows) if conditions else table

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from rebe_core.fileio.atomic import csv_bytes, write_csv
 from rebe_core.fileio.opening import open_table
+from rebe_core.fileio.writing import csv_bytes, write_csv
 
 AWKWARD = st.text("\r\n\t\"',;| =+-@\\#1.aé\x0b\x0c\x1c\x85\u2028\ufeff😊", max_size=6)
 TABLES = st.lists(st.tuples(AWKWARD, AWKWARD), min_size=1, max_size=4)

@@ -1,20 +1,134 @@
-"""Turning scores into classes and one coding into another, as the user asks, and refusing scores that are left."""
+"""Turning a column, as a file spells it, into classes or ids, with the user's threshold and map."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
 from rebe_core.errors import UserError, suggestion
-from rebe_core.fileio import headers
-from rebe_core.fileio.categories import LIKE_MISSING, Column, key_of, number_of
-from rebe_core.fileio.decoration import layers
+from rebe_core.hashing import Indices
 from rebe_core.wording import listing
 
+MAX_LABELS = 100
+MAX_GROUPS = 50
+MAX_COMPARISONS = 100_000
+MAX_CATEGORY_CHARACTERS = 1000
+MAX_TEXT_CHARACTERS = 100_000
+"""Also the limit of an id, since the text that a set was made from may serve as its id."""
+LIKE_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "unknown"}
+BOOLEANS = {"true": "1", "false": "0"}
+NUMBER = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)(\d+([.,]\d+)?|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
+"""It leaves out 1,000, which may be one or a thousand."""
+EXACT_BELOW = 2**53
+CLOSING = dict(zip("*_`\"'\u2018\u201c\u00ab[(", "*_`\"'\u2019\u201d\u00bb])", strict=True))
+LEAD_IN = re.compile(
+    r"""\#+\ | (?P<bold>\*{1,2}|__)?(final\ )?
+    (label|answer|prediction|output|class|classification|category|result|response|sentiment|emotion)
+    (?(bold)(:(?P=bold)|(?P=bold):)|:)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+MOST_LAYERS = 12
 Threshold = float | Mapping[str, float] | None
 """A number for every column of scores, or one for each named column."""
+
+
+class Column(NamedTuple):
+    """A dictionary-encoded column: its distinct values, and each row's position among them."""
+
+    values: list[str]
+    codes: Indices
+
+    def counts(self) -> Indices:
+        return np.bincount(self.codes, minlength=len(self.values))
+
+    def recode(self, names: Sequence[str], values: Sequence[str]) -> Indices:
+        """Return each row's position in `names`, or -1, with `values` in place of the column's own."""
+        position = {name: i for i, name in enumerate(names)}
+        return np.array([position.get(value, -1) for value in values], np.int64)[self.codes]
+
+
+def comparisons(groups: int, labels: int) -> int:
+    """Return how many cells of confusion matrices are compared between groups."""
+    return comb(groups, 2) * labels**2
+
+
+def key_of(value: str) -> str:
+    """Return a key that ignores letter case, stray spaces, a last full stop, and how a whole number is written.
+
+    Other zeros stay, since 01 and 1.10 may be codes beside 1 and 1.1.
+    """
+    key = _text_key(value)
+    if NUMBER.fullmatch(key) and not re.match(r"[-+]?0\d", key):
+        number = number_of(key)
+        return str(int(number)) if number.is_integer() and abs(number) < EXACT_BELOW else key
+    return BOOLEANS.get(key, key)
+
+
+def number_of(value: str) -> float:
+    """Return the number or the boolean that `value` spells, or NaN."""
+    key = _text_key(value)
+    return float(key.replace(",", ".")) if NUMBER.fullmatch(key) else float(BOOLEANS.get(key, "nan"))
+
+
+def categories(*columns: Column) -> tuple[list[str], list[Indices]]:
+    """Return the columns' categories, each in its commonest spelling, and each column's codes. Empty values get -1."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for column in columns:
+        for value, rows in zip(column.values, column.counts().tolist(), strict=True):
+            if rows and (spelling := _spelling(value)):
+                spellings[key_of(value)][spelling] += rows
+    names = {key: min(counts.items(), key=lambda item: (-item[1], item[0]))[0] for key, counts in spellings.items()}
+    keys = sorted(names, key=lambda key: _text_key(names[key]))
+    return [names[key] for key in keys], [column.recode(keys, list(map(key_of, column.values))) for column in columns]
+
+
+def identifiers(column: Column) -> Column:
+    """Return the column's ids, sorted and in their own letter case. An empty one gets the code -1."""
+    stripped = [re.sub(r"^(\d+)\.0$", r"\1", value.strip()) for value in column.values]
+    names = sorted(set(stripped) - {""})
+    return Column(names, column.recode(names, stripped))
+
+
+def abridged(names: Sequence[str]) -> list[str]:
+    """Return the first names, each cut short, for a message."""
+    return [name.strip()[:40] for name in names[:50] if name.strip()]
+
+
+def normalize(name: str) -> str:
+    """Return a column's name without what is ignored in finding it: letter case, stray spaces and quotes."""
+    return " ".join(name.strip('\ufeff"').split()).casefold()
+
+
+def _text_key(value: str) -> str:
+    key = unicodedata.normalize("NFKC", _spelling(value)).casefold().replace("\N{MINUS SIGN}", "-")
+    return key.removesuffix(".") or key
+
+
+def _spelling(value: str) -> str:
+    name = " ".join(unicodedata.normalize("NFC", value).split())
+    whole = re.fullmatch(r"(-?\d+)(?:\.0+|,00?)", name)
+    return whole[1] if whole else re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", name)
+
+
+def layers(answer: str) -> Iterator[str]:
+    """Yield an LLM's answer, and what is left after each layer of quotes, Markdown or lead-in. '(A)' may be a label."""
+    for _ in range(MOST_LAYERS):
+        answer = answer.strip()
+        yield answer
+        if lead_in := LEAD_IN.match(answer):
+            answer = answer[lead_in.end() :]
+        elif len(answer) > 2 and CLOSING.get(answer[0]) == answer[-1]:
+            answer = answer[1:-1]
+        elif len(answer) > 1 and answer[-1] in ".!":
+            answer = answer[:-1]
+        else:
+            return
 
 
 def recode(
@@ -102,7 +216,8 @@ def _cut(name: str, column: Column, limit: float, *, may_be_constant: bool) -> C
     def cut(value: str) -> str:
         if re.fullmatch(r"[-+]?([1-9]\d*,\d{3}|inf|infinity)", key_of(value)):
             raise UserError(f"'{name}' has the score '{value}'. Write it as a finite number with a decimal point.")
-        if math.isnan(number := number_of(value)):
+        number = number_of(value)
+        if math.isnan(number):
             return "" if key_of(value) in LIKE_MISSING else value
         return str(int(number >= limit))
 
@@ -115,8 +230,8 @@ def _mappings(
     """Return each column's part of the mapping.
 
     A value is mapped in the labels and the predictions, or else in the groups, as is a map that only they fit. A
-    swap or a shift of codes would undo
-    itself in both, so it is made in the first column that has all of its values. `COL:FROM` names the column.
+    swap or a shift of codes would undo itself in both, so it is made in the first column that has all of its values.
+    `COL:FROM` names the column.
     """
     held = {name: set(map(key_of, column.values)) for name, column in columns.items()} if mapping else {}
     found: dict[str, dict[str, str | None]] = {}
@@ -130,7 +245,7 @@ def _mappings(
         if not scope and (shifts or (whole and whole[0] in groups)):
             names = whole[:1] if shifts else whole
         if not names:
-            known = headers.abridged(list(dict.fromkeys(value for own in columns.values() for value in own.values)))
+            known = abridged(list(dict.fromkeys(value for own in columns.values() for value in own.values)))
             what = "all the values of the map" if shifts and not scope else f"the value '{old[:40]}' to map"
             raise UserError(f"None of {listing(map(repr, columns))} has {what}. {suggestion(old, known)}")
         for name in [name for name in names if name not in groups] or names:
@@ -143,8 +258,9 @@ def _scope(columns: Mapping[str, Column], value: str) -> str | None:
 
 
 def _column_called(columns: Mapping[str, Column], name: str) -> str:
-    if (at := headers.find("The request", list(columns), name)) is None:
+    found = [name] if name in columns else [column for column in columns if normalize(column) == normalize(name)]
+    if len(found) != 1:
         raise UserError(
             f"There is a threshold for '{name}', which is not a column of classes. {suggestion(name, columns)}"
         )
-    return list(columns)[at]
+    return found[0]
