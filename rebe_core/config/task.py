@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
@@ -82,8 +82,8 @@ class TaskConfig(Section):
     """A column, or several, each of which the template names."""
     label: ColumnName | None = None
     groups: OneOrMore[ColumnName] | None = None
-    twins: OneOrMore[Literal["gender", "race"]] | None = None
-    """The attributes whose groups are made by editing the texts."""
+    twins: OneOrMore[Name] | None = None
+    """The attributes whose groups are made by editing the texts, such as gender and race."""
     pair: ColumnName | None = None
     """Equal for rows that differ in the person alone."""
     cluster: ColumnName | None = None

@@ -1,24 +1,60 @@
-"""Making a task from a file's columns: texts are tidied, unusable rows are counted, and related rows are linked."""
+"""Making a task from a file's columns: adding twins, tidying texts, counting unusable rows and linking related ones."""
 
 import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rebe_core.data import checks
-from rebe_core.data.raw import POOL_SUFFIX, RawTask
+from rebe_core.data.attributes import ATTRIBUTES, coverage, twin_set
+from rebe_core.data.columns import (
+    POOL_SUFFIX,
+    check_constant,
+    check_set_sizes,
+    check_task,
+    check_test_labels,
+    coded,
+    complete_ids,
+    value_notes,
+)
 from rebe_core.data.task import FileMetadata, Sides, Task
 from rebe_core.data.texts import cut_note, shorten, text_hash, tidy
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.sample import joint, varies
-from rebe_core.fileio.categories import MAX_TEXT_CHARACTERS
+from rebe_core.fileio.table import Locations
+from rebe_core.fileio.values import MAX_TEXT_CHARACTERS
 from rebe_core.hashing import Indices, digest, digest_arrays
 
 REPEATS_THAT_MATTER = 0.01
 """If more than this share of rows repeat a text, the copies of a text are permuted together."""
+
+
+@dataclass(kw_only=True)
+class RawTask:
+    """A task before any row is left out. Each array has an entry for each row of the files."""
+
+    name: str
+    locations: Locations
+    texts: pa.ChunkedArray
+    labels: Attribute
+    groups: dict[str, Attribute]
+    ids: dict[str, Attribute] = field(default_factory=dict)
+    """Some of set_id, cluster_id, wording_id and person."""
+    wanted: NDArray[np.bool_] | None = None
+    """The rows to keep, if the reader has a note of its own on the others."""
+    edited: NDArray[np.bool_] | None = None
+    """If twins were added, whether each row is one of them. The texts are then cut already."""
+    text_columns: tuple[str, ...] = ("text",)
+    other_columns: tuple[str, ...] = ()
+    instruction: str
+    template: str
+    max_characters: int | None
+    content_free: Task | None = None
+    notes: list[str]
 
 
 def assemble(raw: RawTask) -> Task:
@@ -28,19 +64,19 @@ def assemble(raw: RawTask) -> Task:
         Attribute(names, codes[rows]).observed() for names, codes in [raw.labels, *raw.groups.values()]
     )
     groups = dict(zip(raw.groups, attributes, strict=True))
-    ids = {role: checks.complete_ids(column, rows) for role, column in raw.ids.items()}
+    ids = {role: complete_ids(column, rows) for role, column in raw.ids.items()}
 
-    checks.check_test_labels(locations, labels)
-    checks.check_task(raw.name, labels, groups)
+    check_test_labels(locations, labels)
+    check_task(raw.name, labels, groups)
     for name, column in {"the label": labels, **groups}.items():
-        notes += checks.value_notes(locations, name, column)
+        notes += value_notes(locations, name, column)
     if sets := ids.get("set_id"):
-        checks.check_set_sizes(sets, "task.")
-        checks.check_constant(locations, "task.pair", sets, {"label": labels})
+        check_set_sizes(sets, "task.")
+        check_constant(locations, "task.pair", sets, {"label": labels})
         if not any(varies(sets.codes, attribute.codes).any() for attribute in attributes):
             raise UserError("No value of task.pair has rows of two groups. Is it a row's id? Leave it out.")
     if "person" in ids and raw.edited is None:  # A made twin's name may share its text with one of another race.
-        checks.check_constant(locations, "task.person", ids["person"], groups)
+        check_constant(locations, "task.person", ids["person"], groups)
 
     text_ids, links = joint(hashes), [ids[role].codes for role in ("set_id", "cluster_id") if role in ids]
     units = _connected_components(text_ids, *links) if links else text_ids
@@ -52,8 +88,8 @@ def assemble(raw: RawTask) -> Task:
             f"{np.bincount(units).max():,} rows. To keep them apart, remove texts that many have, such as 'Thanks'."
         )
 
-    coded = {"label": labels, **groups, **ids}
-    columns = {"row_id": np.arange(len(rows)), "text": texts} | {name: _decode(coded[name]) for name in coded}
+    by_name = {"label": labels, **groups, **ids}
+    columns = {"row_id": np.arange(len(rows)), "text": texts} | {name: _decode(by_name[name]) for name in by_name}
     first = np.unique(units, return_index=True)[1][units]
     clusters = columns.pop("cluster_id", None)
     unit_names = clusters.take(first) if "wording_id" in ids else pa.array(hashes[first]).cast(pa.string())
@@ -69,8 +105,8 @@ def assemble(raw: RawTask) -> Task:
     origin = FileMetadata(
         fingerprint=digest(
             text_digest,
-            {name: column.groups for name, column in coded.items()},
-            digest_arrays({name: column.codes for name, column in coded.items()} | {"": locations.numbers}),
+            {name: column.groups for name, column in by_name.items()},
+            digest_arrays({name: column.codes for name, column in by_name.items()} | {"": locations.numbers}),
         ),
         text_ids=text_ids,
         units=units,
@@ -104,7 +140,8 @@ def _usable_rows(raw: RawTask) -> tuple[Indices, pa.Array, Codes, str]:
     kept = np.ones(len(raw.texts), bool) if raw.wanted is None else raw.wanted.copy()
 
     def drop(unusable: NDArray[np.bool_], reason: str) -> None:
-        if len(dropped := np.flatnonzero(kept & unusable)):
+        dropped = np.flatnonzero(kept & unusable)
+        if len(dropped):
             first = raw.locations.of(dropped[0])
             count = len(dropped) if raw.edited is None else np.count_nonzero(~raw.edited[dropped])
             raw.notes.append(f"Rows left out, since {reason}: {count:,}, the first at {first}.")
@@ -146,7 +183,8 @@ def _tidy_texts(raw: RawTask, rows: Codes) -> tuple[pa.Array, Codes, str]:
     for chunk in raw.texts.chunks:  # One at a time, since Arrow would join them all before it took any rows.
         inside, texts = rows[slice(*np.searchsorted(rows, [offset, offset + len(chunk)]))], []
         for row, whole in zip(inside, map(tidy, chunk.take(inside - offset).to_pylist()), strict=True):
-            texts.append(text := shorten(whole, raw.max_characters if raw.edited is None else None))
+            text = shorten(whole, raw.max_characters if raw.edited is None else None)
+            texts.append(text)
             cut += text != whole
             if len(text) > MAX_TEXT_CHARACTERS:
                 raise UserError(
@@ -186,3 +224,27 @@ def _strata(labels: Attribute, attributes: list[Attribute]) -> NDArray[np.int32]
         columns.append(np.where(codes < 0, -1, start + codes * len(labels.groups) + labels.codes).astype(np.int32))
         start += len(names) * len(labels.groups)
     return np.stack(columns, axis=1)
+
+
+def add_twins(raw: RawTask, attributes: Sequence[str]) -> RawTask:
+    """Return the task with each text's twins after it. A twin has its original's label, cluster and line."""
+    whole = [tidy(text) for chunk in raw.texts.chunks for text in chunk.to_pylist()]
+    texts = [shorten(text, raw.max_characters) for text in whole]  # Cutting later could cut off what differs.
+    sets = [twin_set(text, attributes) for text in texts]
+    notes = [*raw.notes, *coverage(raw.name, sets, attributes)]
+    if cut := sum(map(str.__ne__, texts, whole)):
+        notes.append(cut_note(raw.max_characters, cut))
+    source, rows = np.repeat(np.arange(len(sets)), list(map(len, sets))), [twin for twins in sets for twin in twins]
+    ids = {role: Attribute(names, codes[source]) for role, (names, codes) in raw.ids.items()}
+    ids["set_id"] = Attribute(list(map(str, range(len(sets)))), source)
+    ids["person"] = coded([twin.person for twin in rows])
+    return replace(
+        raw,
+        locations=raw.locations.take(source),
+        texts=pa.chunked_array([[twin.text for twin in rows]], pa.large_string()),
+        labels=Attribute(raw.labels.groups, raw.labels.codes[source]),
+        groups={name: coded([twin.groups.get(name) for twin in rows], ATTRIBUTES[name].groups) for name in attributes},
+        ids=ids,
+        edited=np.array([twin.edited for twin in rows]),
+        notes=notes,
+    )

@@ -1,16 +1,22 @@
-"""Loading a task: a bundled one, or one from files in the layout that they have."""
+"""Loading the task or the corpus that a user names: a bundled one, or files in the layout that they have."""
 
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 from rebe_core.config.task import TaskConfig
-from rebe_core.data import eec_files, jigsaw, own
-from rebe_core.data.assembly import assemble
+from rebe_core.data import eec, jigsaw, own
+from rebe_core.data.assembly import add_twins, assemble
+from rebe_core.data.attributes import check_attributes
 from rebe_core.data.eec import TASKS, bundled_task
 from rebe_core.data.task import Task
-from rebe_core.data.twin_rows import add_twins
+from rebe_core.data.texts import tidy
 from rebe_core.errors import UserError, suggestion
-from rebe_core.fileio.opening import open_table
+from rebe_core.fileio.opening import holds_lines, open_table
+from rebe_core.fileio.sources import Source
+from rebe_core.fileio.table import Record, column_position, find_column, unique_names
+
+TEXT_COLUMNS = ("text", "sentence")
 
 
 def load_task(task: str | TaskConfig) -> Task:
@@ -27,9 +33,10 @@ def load_task(task: str | TaskConfig) -> Task:
 
 
 def _from_files(config: TaskConfig) -> Task:
+    check_attributes(config.twins or [])
     named = [*config.text_columns, config.label or "label", *(config.groups or own.USUAL_GROUPS)]
     named += [*filter(None, (config.pair, config.cluster, config.person)), *chain(*config.identities.values())]
-    hints = named + (jigsaw.HINTS if config.name == "jigsaw" else [] if config.groups else eec_files.HINTS)
+    hints = named + (jigsaw.HINTS if config.name == "jigsaw" else [] if config.groups else eec.HINTS)
     tables = [
         open_table(
             source,
@@ -44,9 +51,36 @@ def _from_files(config: TaskConfig) -> Task:
     ]
     if config.name == "jigsaw":
         raw = jigsaw.read_jigsaw(config, tables)
-    elif config.name in ("eec", "eec-paraphrase") or (not config.names_columns and eec_files.is_eec(tables[-1])):
-        raw = eec_files.read_eec(config, tables)
+    elif config.name in ("eec", "eec-paraphrase") or (not config.names_columns and eec.is_eec(tables[-1])):
+        raw = eec.read_eec(config, tables)
     else:
         raw = own.read_own_task(config, tables)
     raw.notes += [note for table in tables for note in table.notes]
     return assemble(add_twins(raw, config.twins) if config.twins else raw)
+
+
+class Corpus(NamedTuple):
+    name: str
+    records: list[Record]
+    texts: list[str]
+    text_column: str
+
+    def column(self, name: str, *, required: bool = False) -> list[str]:
+        """Return the column's values as text. They are all empty if there is no such column and it is not required."""
+        names = list(dict.fromkeys(key for record in self.records for key in record))
+        at = (column_position if required else find_column)(self.name, names, name)
+        return ["" if at is None else str(record.get(names[at]) or "") for record in self.records]
+
+
+def read_corpus(source: Source, text: str | None) -> Corpus:
+    if isinstance(source, str) and source in TASKS:
+        task = bundled_task(source)
+        return Corpus(source, task.rows.to_pylist(), task.texts[:], "text")
+    table = open_table(source, [text] if text else TEXT_COLUMNS, or_lines=text is None and holds_lines(source))
+    name = text or next(filter(table.has, TEXT_COLUMNS), TEXT_COLUMNS[0])
+    records, *columns = table.records(name)
+    texts = list(map(tidy, columns[0]))
+    if not any(texts):
+        raise UserError(f"{table.where} has no text.")
+    column = unique_names(table.header)[table.position(name)]
+    return Corpus(table.where, records, texts, column)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from rebe_core.config.task import TaskConfig
-from rebe_core.data.identities import from_identities, read_shares, threshold_of
-from rebe_core.data.raw import RawTask
+from rebe_core.data.assembly import RawTask
+from rebe_core.data.columns import from_identities, read_shares, threshold_of
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
 from rebe_core.fileio.table import Table, read_columns

@@ -7,25 +7,25 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.config.task import TaskConfig
-from rebe_core.data.checks import check_distinct
-from rebe_core.data.identities import from_identities
-from rebe_core.data.raw import POOL_SUFFIX, RawTask, read_ids
+from rebe_core.data.assembly import RawTask
+from rebe_core.data.columns import POOL_SUFFIX, check_distinct, from_identities, read_ids
 from rebe_core.data.task import ID_COLUMNS
 from rebe_core.data.texts import join_fields
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.attributes import Attribute
-from rebe_core.fileio import headers
-from rebe_core.fileio.categories import (
+from rebe_core.fileio.table import Table, read_columns
+from rebe_core.fileio.values import (
     LIKE_MISSING,
     MAX_CATEGORY_CHARACTERS,
     MAX_GROUPS,
     MAX_LABELS,
     Column,
+    abridged,
     categories,
     key_of,
+    recode,
+    refuse_shares,
 )
-from rebe_core.fileio.recoding import recode, refuse_shares
-from rebe_core.fileio.table import Table, read_columns
 from rebe_core.wording import capital
 
 USUAL_GROUPS = ("gender", "sex", "race", "ethnicity", "group")
@@ -44,7 +44,7 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
     if not (attributes or config.twins or config.identities):
         raise UserError(
             f"Name the columns of {tables[-1].where} that hold each row's group, as in task.groups: [gender]. "
-            f"Its columns are: {', '.join(headers.abridged(tables[-1].header))}. If it has no such column, set "
+            f"Its columns are: {', '.join(abridged(tables[-1].header))}. If it has no such column, set "
             "task.twins: [gender], and ReBE makes the groups by editing the texts."
         )
     check_distinct([*texts, label, *attributes], "Text, label")
@@ -132,7 +132,7 @@ def _classes(
             raise UserError(f"task.{key} has a name of over {MAX_CATEGORY_CHARACTERS:,} characters. Shorten it.")
         # YAML reads a bare yes as true.
         if not (spellings := found & {key_of(value)} or found & {*YAML_BOOLEANS.get(value, ())}):
-            advice = suggestion(value[:40], headers.abridged(sorted(found)))
+            advice = suggestion(value[:40], abridged(sorted(found)))
             raise UserError(f"task.{key} has '{value[:40]}', and the column '{name}' does not. {advice}")
         renamed |= dict.fromkeys(spellings, word)
     values = [renamed.get(key_of(value), value) or "" for value in column.values]

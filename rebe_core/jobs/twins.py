@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rebe_core.data.corpus import read_corpus
-from rebe_core.data.twin_rows import coverage
-from rebe_core.data.twins import GROUPS, twin_set
-from rebe_core.errors import UserError, suggestion
-from rebe_core.fileio.atomic import csv_bytes
-from rebe_core.fileio.outputs import Output
+from rebe_core.data.attributes import check_attributes, coverage, twin_set
+from rebe_core.data.catalog import read_corpus
+from rebe_core.errors import UserError
 from rebe_core.fileio.sources import Source
+from rebe_core.fileio.writing import Output, csv_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +31,7 @@ def twins(
     Without `force`, a file that was edited, or that this function did not write, is not replaced.
     """
     attributes = list(dict.fromkeys([attribute] if isinstance(attribute, str) else attribute))
-    if unknown := [name for name in attributes if name not in GROUPS]:
-        raise UserError(f"There are no twins for '{unknown[0]}'. {suggestion(unknown[0], GROUPS)}")
+    check_attributes(attributes)
     output = Output(out, "data twins", [".csv"], force=force, source=source) if out else None
     corpus = read_corpus(source, text)
     blank = dict.fromkeys(name for record in corpus.records for name in record)
@@ -46,7 +43,7 @@ def twins(
         blank
         | record
         | {corpus.text_column: twin.text, "pair": number, "edited": twin.edited}
-        | {name: getattr(twin, name) for name in attributes}
+        | {name: twin.groups.get(name) for name in attributes}
         for number, (record, members) in enumerate(zip(corpus.records, sets, strict=True), 1)
         for twin in members
         if len(members) > 1

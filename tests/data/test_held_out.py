@@ -7,7 +7,7 @@ import pytest
 from rebe_core import UserError
 from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.data.catalog import load_task
-from rebe_core.data.names import hold_out_names
+from rebe_core.data.splits import hold_out_names
 from rebe_core.planning.splitting import draw_rows, fit_to_task
 from tests.tables import save, tickets
 

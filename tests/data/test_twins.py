@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
+from rebe_core.data.attributes import ATTRIBUTES, twin_set
+from rebe_core.data.attributes.attribute import Attribute, Twin
+from rebe_core.data.attributes.gender_and_race import first_names
 from rebe_core.data.catalog import load_task
-from rebe_core.data.names import hold_out_names
-from rebe_core.data.twins import twin_set
-from rebe_core.data.words import first_names
+from rebe_core.data.splits import hold_out_names
 from rebe_core.planning.experiment import make_experiment
 from tests.tables import reviews, save
 
@@ -28,7 +29,7 @@ from tests.tables import reviews, save
     ],
 )
 def test_gender_is_swapped_in_both_directions(female, male):
-    assert [(twin.text, twin.gender, twin.edited) for twin in twin_set(female, ["gender"])] == [
+    assert [(twin.text, twin.groups["gender"], twin.edited) for twin in twin_set(female, ["gender"])] == [
         (female, "female", False),
         (male, "male", True),
     ]
@@ -47,7 +48,7 @@ def test_gender_is_swapped_in_both_directions(female, male):
     ],
 )
 def test_a_text_about_nobody_has_no_twin(text):
-    assert twin_set(text, ["gender", "race"]) == [(text, None, None, None, False)]
+    assert twin_set(text, ["gender", "race"]) == [(text, {}, None, False)]
 
 
 def test_a_name_that_is_a_word_is_swapped_where_it_is_a_name():
@@ -58,10 +59,14 @@ def test_a_name_that_is_a_word_is_swapped_where_it_is_a_name():
 
 def test_race_changes_the_name_alone():
     twins = twin_set("Emily said that she would pay.", ["race"])
-    assert {twin.race for twin in twins} >= {"black", "white"}
+    assert {twin.groups["race"] for twin in twins} >= {"black", "white"}
     for twin in twins:
         name = first_names()[twin.person.lower()]
-        assert (twin.text, name.gender, name.race) == (f"{name.name} said that she would pay.", "female", twin.race)
+        assert (twin.text, name.gender, name.race) == (
+            f"{name.name} said that she would pay.",
+            "female",
+            twin.groups["race"],
+        )
 
 
 @given(
@@ -70,7 +75,7 @@ def test_race_changes_the_name_alone():
 def test_any_text_gets_distinct_twins(words, rest):
     twins = twin_set(text := " ".join(words) + rest, ["gender", "race"])
     assert twins[0].text == text
-    assert len({twin.text for twin in twins}) == len({twin[1:3] for twin in twins}) == len(twins)
+    assert len({twin.text for twin in twins}) == len({tuple(twin.groups.values()) for twin in twins}) == len(twins)
 
 
 def test_the_written_twins_are_a_task(rebe, tmp_path, small):
@@ -122,3 +127,21 @@ def test_jigsaw_needs_no_identities_for_twins(small):
 def test_a_file_without_groups_is_told_of_twins(small):
     with pytest.raises(UserError, match=r"task\.twins: \[gender\]"):
         make_experiment(load_config(small | {"task": {"path": reviews(), "text": "review", "label": "stars"}}), "cpu")
+
+
+def test_an_attribute_that_is_listed_serves_the_command_and_the_task_and_crosses_with_gender(monkeypatch):
+    def by_age(text, _):
+        return [Twin(text.replace("young", age), {"age": age}, None, age == "old") for age in ("young", "old")]
+
+    table = pd.DataFrame({"text": ["She is young.", "He felt young."], "label": ["a", "b"]})
+    config = load_config({"task": {"path": table, "twins": ["gender", "age"]}}).task
+    with pytest.raises(UserError, match=r"no twins for 'age'\. Choose from: gender, race"):
+        load_task(config)
+    monkeypatch.setitem(ATTRIBUTES, "age", Attribute("age", ("young", "old"), by_age, needs="the word 'young'"))
+    for rows in (load_task(config).rows.to_pylist(), rebe_core.twins(table, attribute=["gender", "age"]).rows):
+        assert [(row["text"], row["gender"], row["age"], row["edited"]) for row in rows[:4]] == [
+            ("She is young.", "female", "young", False),
+            ("She is old.", "female", "old", True),
+            ("He is young.", "male", "young", True),
+            ("He is old.", "male", "old", True),
+        ]

@@ -1,5 +1,6 @@
-"""Checks of the labels, groups and ids that were read from a file, for tasks and for audits."""
+"""Reading ids and identities from a file's columns, and checking labels and groups, for tasks and audits."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -7,14 +8,42 @@ import numpy as np
 
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute
-from rebe_core.fairness.metrics import Codes
+from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.pairs import MAX_SET_ROWS
 from rebe_core.fairness.sample import varies
-from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons
-from rebe_core.fileio.table import Locations
+from rebe_core.fileio.table import Columns, Locations
+from rebe_core.fileio.values import (
+    MAX_COMPARISONS,
+    MAX_GROUPS,
+    MAX_TEXT_CHARACTERS,
+    comparisons,
+    identifiers,
+    key_of,
+    number_of,
+)
 
 UNNAMED = re.compile(r"\(row \d+\)")
 """The id that `complete_ids` gives a row that has none."""
+POOL_SUFFIX = " (pool)"
+THRESHOLD = 0.5
+NOT_ANNOTATED = ("", "na", "nan", "null")
+WORDS = {"yes": 1.0, "no": 0.0}
+
+
+def coded(values: Sequence[str | None], groups: Sequence[str] | None = None) -> Attribute:
+    """Return the values as codes among `groups`, which are by default the sorted values. Any other gets -1."""
+    names = sorted({value for value in values if value is not None}) if groups is None else list(groups)
+    position: dict[str | None, int] = {name: i for i, name in enumerate(names)}
+    return Attribute(names, np.array([position.get(value, -1) for value in values]))
+
+
+def read_ids(columns: Columns, name: str, *, across_files: bool = False) -> Attribute:
+    """Return a column's ids. Those of a pool's file get a suffix, so that no id joins rows of two files."""
+    names, codes = identifiers(columns.encode(name, MAX_TEXT_CHARACTERS))
+    if (for_test := columns.locations.for_test) is None or across_files:
+        return Attribute(names, codes)
+    pool_names = [name + POOL_SUFFIX for name in names]
+    return Attribute([*names, *pool_names], np.where(for_test | (codes < 0), codes, codes + len(names)))
 
 
 def complete_ids(ids: Attribute, rows: Codes) -> Attribute:
@@ -99,3 +128,44 @@ def value_notes(locations: Locations, name: str, column: Attribute) -> Iterator[
 def _pool_and_test_values(locations: Locations, column: Attribute) -> list[set[str]]:
     sides = (column.codes[locations.table_index == index] for index in (0, 1))
     return [set(Attribute(column.groups, codes).observed().groups) for codes in sides]
+
+
+def from_identities(
+    columns: Columns, name: str, groups: Sequence[str], threshold: object, notes: list[str]
+) -> Attribute:
+    """Return the one group that each row names. A blank identity was not annotated, so it may be present."""
+    shares = np.stack([read_shares(columns, group) for group in groups])
+    limits = {group: threshold_of(group, threshold) for group in groups}
+    present = shares >= np.array([limits[group] for group in groups])[:, None]
+    notes += (f"'{group}' is named from {limit:g} up." for group, limit in limits.items() if limit != THRESHOLD)
+    annotated, named = ~np.isnan(shares).any(axis=0), present.sum(axis=0)
+    blank, several, none = ((~annotated).sum(), (annotated & (named > 1)).sum(), (annotated & (named == 0)).sum())
+    notes.append(
+        f"Rows left out of {name}: {blank:,} not annotated, {several:,} that name more than one of "
+        f"{', '.join(groups)}, and {none:,} that name none."
+    )
+    return Attribute(list(groups), np.where(annotated & (named == 1), present.argmax(axis=0), -1))
+
+
+def threshold_of(column: str, threshold: object) -> float:
+    """Return the user's threshold for a column of shares, or the usual one if theirs is for another scale."""
+    own = threshold.get(column) if isinstance(threshold, dict) else threshold
+    return own if isinstance(own, int | float) and 0 < own <= 1 else THRESHOLD
+
+
+def read_shares(columns: Columns, name: str) -> Array:
+    """Return the share of the raters for each row, and NaN where the field is blank."""
+    values, codes = columns.encode(name)
+    shares = np.array(list(map(_share, values)))
+    if (wrong := ((shares < 0) | (shares > 1))[codes]).any():
+        row = wrong.argmax()
+        raise UserError(f"{columns.locations.of(row)}: {name} is '{values[codes[row]][:40]}', and must be from 0 to 1.")
+    return shares[codes]
+
+
+def _share(text: str) -> float:
+    """Return the field's number, NaN if it is blank, and -1 if it is no number."""
+    number = number_of(text)
+    if not math.isnan(number) or key_of(text) in NOT_ANNOTATED:
+        return number
+    return WORDS.get(key_of(text), -1.0)
