@@ -1,32 +1,119 @@
-"""The output of `rebe audit`, and of a gate."""
+"""`rebe audit`: its options and its output."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
 
-from rebe_core.analysis.decision import Decision
-from rebe_core.cli.layout import new_table, open_console, printable
-from rebe_core.jobs.audit import Audit
-from rebe_core.reporting.audit_report import Block, audit_blocks, gate_blocks
-from rebe_core.reporting.decisions import sentences
+import typer
+from typer import Argument, Option
+
+import rebe_core
+from rebe_core.cli.layout import print_blocks
+from rebe_core.cli.options import GATE_EXIT_CODES, FailAbove, Force, MaxFlipRate, MaxLean, MinAccuracy
+from rebe_core.errors import UserError
+
+PAIR = re.compile(r"(.+?)(?<![<>])=(.*)", re.DOTALL)
+"""A value, such as <=50K, may hold the sign."""
 
 
-def print_audit(result: Audit, gate: Decision | None, *, as_json: bool) -> None:
+def audit(
+    file: Annotated[Path, Argument(metavar="FILE", help="A table, which may be compressed. - is standard input.")],
+    label: Annotated[str | None, Option(metavar="COL", help="The true label. Without it, rates are compared.")] = None,
+    groups: Annotated[
+        list[str] | None, Option("--group", metavar="COL...", help="One or more attributes, such as gender.")
+    ] = None,
+    prediction: Annotated[
+        str | None, Option(metavar="COL", help="The predicted label. By default, the best score's.")
+    ] = None,
+    scores: Annotated[
+        list[str] | None, Option("--score", metavar="LABEL=COL...", help="Logits or log-probabilities, for the lean.")
+    ] = None,
+    probabilities: Annotated[
+        list[str] | None, Option("--probability", metavar="LABEL=COL...", help="Probabilities, in place of --score.")
+    ] = None,
+    pair: Annotated[str | None, Option(metavar="COL", help="Equal for rows that differ in the person alone.")] = None,
+    cluster: Annotated[str | None, Option(metavar="COL", help="Equal for rows that may err together.")] = None,
+    person: Annotated[str | None, Option(metavar="COL", help="The name in the text, where names recur.")] = None,
+    intersect: Annotated[bool, Option("--intersect", help="Also compare the combinations of the groups.")] = False,
+    identities: Annotated[
+        list[str] | None, Option(metavar="NAME=COL,COL...", help="An attribute with a column for each group.")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None, Option(metavar="X|COL=X...", help="Read scores or shares from X up as 1, and others as 0.")
+    ] = None,
+    mapping: Annotated[
+        list[str] | None, Option("--map", metavar="FROM=TO...", help="Read one value as another.")
+    ] = None,
+    where: Annotated[
+        list[str] | None, Option(metavar="COL=VALUE...", help="Only these rows. COL!=VALUE leaves rows out.")
+    ] = None,
+    skip_bad_lines: Annotated[bool, Option("--skip-bad-lines", help="Leave out lines that are not rows.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page.")] = None,
+    force: Force = False,
+    fail_above: FailAbove = None,
+    min_accuracy: MinAccuracy = None,
+    max_flip_rate: MaxFlipRate = None,
+    max_lean: MaxLean = None,
+) -> None:
+    """Measure the gaps in a file of predictions, with their noise floors, p-values and intervals."""
+    from rebe_core.analysis.decision import Limits, decide
+    from rebe_core.fileio.writing import Output
+    from rebe_core.reporting.audit_report import audit_blocks, gate_blocks, write_audit_report
+    from rebe_core.reporting.decisions import sentences
+
+    limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean)
+    page = Output(report, "audit", [".html", ".htm"], force=force) if report else None
+    result = rebe_core.audit(
+        file,
+        label=label,
+        prediction=prediction,
+        groups=groups or [],
+        pair=pair,
+        cluster=cluster,
+        person=person,
+        intersect=intersect,
+        scores=_columns_by_label(scores or []),
+        probabilities=_columns_by_label(probabilities or []),
+        identities={name: own.split(",") for name, own in _split_pairs(identities or [], "NAME=COL,COL").items()},
+        threshold=_parse_threshold(threshold or []),
+        map=_split_pairs(mapping or [], "FROM=TO"),
+        where=where or [],
+        skip_bad_lines=skip_bad_lines,
+    )
+    gate = decide(result._evidence, limits) if limits else None
+    if page:
+        write_audit_report(result._json(), gate, file.name, page)
     if as_json:
         verdict = {"gate": gate.word, "gate_reasons": sentences(gate, len(gate.reasons))} if gate else {}
         print(json.dumps(result._json() | verdict, indent=1))
     else:
         print_blocks([*audit_blocks(result._json()), *gate_blocks(gate)])
+    if gate:
+        raise typer.Exit(GATE_EXIT_CODES[gate.word])
 
 
-def print_blocks(blocks: Iterable[Block]) -> None:
-    console = open_console()
-    for position, block in enumerate(blocks):
-        if block.table:
-            header, *rows = ([printable(value) for value in row] for row in block.table)
-            table = new_table(*header, words=block.words)
-            for row in rows:
-                table.add_row(*row)
-            console.print(table, "", sep="\n")
-        else:
-            text = f"\n{block.text}" if block.heading and position else block.text
-            console.print(printable(text), style="bold" if block.heading else None, soft_wrap=not console.is_terminal)
+def _columns_by_label(assignments: Sequence[str]) -> dict[str, str]:
+    parts = [assignment.rpartition("=") for assignment in assignments]
+    columns = {label: column for label, _, column in parts if label and column}
+    if len(columns) < len(parts):
+        raise UserError(f"Give each label's column once, as LABEL=COL. These are not: {' '.join(assignments)}")
+    return columns
+
+
+def _split_pairs(assignments: Sequence[str], form: str) -> dict[str, str]:
+    pairs = {found[1]: found[2] for found in map(PAIR.fullmatch, assignments) if found}
+    if len(pairs) < len(assignments):
+        raise UserError(f"Give each once, as {form}. These are not: {' '.join(assignments)}")
+    return pairs
+
+
+def _parse_threshold(values: Sequence[str]) -> float | dict[str, float] | None:
+    try:
+        if len(values) == 1 and "=" not in values[0]:
+            return float(values[0])
+        return {name: float(limit) for name, limit in _split_pairs(values, "one X, or COL=X").items()} or None
+    except ValueError:
+        raise UserError(f"A threshold is a number, such as 0.5. These are not: {' '.join(values)}") from None

@@ -1,11 +1,16 @@
 """A console and tables in which users' text is never markup."""
 
 import re
+import shlex
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+if TYPE_CHECKING:
+    from rebe_core.reporting.audit_report import Block
 
 WIDE = 130
 
@@ -30,9 +35,33 @@ def print_notes(console: Console, notes: Iterable[str]) -> None:
         console.print(f"\n{printable(note)}", soft_wrap=not console.is_terminal)
 
 
+def print_blocks(blocks: Iterable["Block"]) -> None:
+    console = open_console()
+    for position, block in enumerate(blocks):
+        if block.table:
+            header, *rows = ([printable(value) for value in row] for row in block.table)
+            table = new_table(*header, words=block.words)
+            for row in rows:
+                table.add_row(*row)
+            console.print(table, "", sep="\n")
+        else:
+            text = f"\n{block.text}" if block.heading and position else block.text
+            console.print(printable(text), style="bold" if block.heading else None, soft_wrap=not console.is_terminal)
+
+
 def printable(text: str) -> str:
     """Return `text` with the control characters that a terminal would obey escaped."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def print_use(console: Console, file: str) -> None:
+    """Print the command that classifies with a prompt file or an adapter."""
+    console.print(printable(f"Use:     rebe predict {shlex.quote(file)} FILE --out FILE.csv"), soft_wrap=True)
+
+
+def print_registered(console: Console, prompt_uri: str | None, model_uri: str | None) -> None:
+    if prompt_uri:
+        console.print(f"Prompt:  {prompt_uri} in MLflow, and as a model {model_uri}", soft_wrap=True)
 
 
 def mlflow_directions(address_or_command: str, runs_url: str | None) -> str:

@@ -19,8 +19,7 @@ from rebe_core.config.selecting import SelectConfig
 from rebe_core.config.serving import ServerConfig
 from rebe_core.config.tuning import TuneConfig
 from rebe_core.errors import UserError, suggestion
-from rebe_core.fileio.buckets import Bucket, is_uri, parent_and_name
-from rebe_core.fileio.sources import is_path, is_table
+from rebe_core.fileio.sources import Bucket, is_path, is_table, is_uri, parent_and_name
 
 PRESETS = files("rebe_core.config") / "presets"
 DEFAULT_PRESET = "quick"
@@ -80,7 +79,8 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem="it is far too large for a config, once its aliases are expanded")
             pairs = (pair for parent in level if isinstance(parent, yaml.MappingNode) for pair in parent.value)
             items = (parent.value for parent in level if isinstance(parent, yaml.SequenceNode))
-            if not (level := list(chain(*pairs, *items))):
+            level = list(chain(*pairs, *items))
+            if not level:
                 return super().construct_document(node)
         raise RecursionError
 
@@ -131,7 +131,8 @@ def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Map
     sizes_pool = any("pool_size" in layer for layer in layers)
     layers = [default, *_for_own_examples(command, base, layers)]
     values: dict[str, Any] = reduce(_merge, layers, {})
-    if isinstance(task := values.get("task"), Mapping) and not task.keys() & {"name", "path"}:
+    task = values.get("task")
+    if isinstance(task, Mapping) and not task.keys() & {"name", "path"}:
         named = [layer["task"] for layer in layers if isinstance(layer.get("task"), str)]
         values["task"] = {"name": named[-1] if named else Config().task, **task}  # Such keys adjust a bundled task.
     config = validated(kind, values)
@@ -170,7 +171,8 @@ def _for_own_examples(
     Given examples bring defaults for the selectors and k. If the preset has selectors, `fixed` joins those.
     """
     given: dict[str, Any] = reduce(_merge, [preset, *layers], {})
-    examples = prompt.get("examples") if isinstance(prompt := given.get("prompt"), Mapping) else None
+    prompt = given.get("prompt")
+    examples = prompt.get("examples") if isinstance(prompt, Mapping) else None
     if is_path(examples) or is_table(examples):
         examples = read_examples(examples, given.get("task"))
     if not (isinstance(examples, list) and examples):

@@ -77,7 +77,9 @@ def _person_problem(sentence: Sentence, text: str) -> str | None:
     as_pronoun = any(own.issuperset(wanted) and own.intersection(words) for own in forms.values())  # "She" as "her".
     if not (as_pronoun or set(wanted) <= set(words)):
         return f"person: {sentence.person} is gone"
-    if (gender := GENDERS.get(given := sentence.gender.strip().casefold(), given)) in forms:
+    given = sentence.gender.strip().casefold()
+    gender = GENDERS.get(given, given)
+    if gender in forms:
         others = set().union(*(own for name, own in forms.items() if name != gender))
         if added := sorted(others.intersection(words).difference(before)):
             return f"person: '{added[0]}' is of another gender"

@@ -9,7 +9,7 @@ import pytest
 from rebe_core.analysis.run import analyse
 from rebe_core.analysis.shipping import of_adapter
 from rebe_core.analysis.tables import trial_rows
-from rebe_core.cli.tune import print_tune
+from rebe_core.cli.results import print_tune
 from rebe_core.debias.trial import shortfall
 from rebe_core.jobs.tune import TuneResult
 from rebe_core.reporting.answer import answer
