@@ -16,7 +16,7 @@ import psutil
 import yaml
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
-from rebe_core.fileio.atomic import write_bytes
+from rebe_core.fileio.writing import write_bytes
 
 ROOT = Path(__file__).parents[1]
 STORE_BYTES = 2**28

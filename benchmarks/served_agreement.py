@@ -14,7 +14,7 @@ import rebe_core
 from benchmarks.local_cluster import wait_until
 from benchmarks.servers import EXACT_LLAMA_CPP, llama_server, write_gguf
 from benchmarks.workloads import MODEL
-from rebe_core.data.samples import label_scores
+from rebe_core.data.task import label_scores
 
 SWEEP = {"selectors": ["zero-shot", "random"], "k": 16, "seeds": 2, "test_size": 224, "native_bias": False}
 

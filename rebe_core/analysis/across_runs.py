@@ -14,7 +14,7 @@ from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.run import analyse, read_condition
 from rebe_core.analysis.shipping import own_cells, selection
-from rebe_core.data.samples import label_scores
+from rebe_core.data.task import label_scores
 from rebe_core.errors import UserError
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell

@@ -7,9 +7,16 @@ import numpy as np
 
 from rebe_core.errors import UserError
 from rebe_core.fairness.metrics import Codes
-from rebe_core.fileio.categories import LIKE_MISSING, MAX_LABELS, Column, categories, key_of, number_of
-from rebe_core.fileio.decoration import layers
-from rebe_core.fileio.recoding import refuse_shares
+from rebe_core.fileio.values import (
+    LIKE_MISSING,
+    MAX_LABELS,
+    Column,
+    categories,
+    key_of,
+    layers,
+    number_of,
+    refuse_shares,
+)
 from rebe_core.wording import listing
 
 NO_ANSWER, OTHER_ANSWERS = "(empty)", "(other)"

@@ -9,26 +9,34 @@ import numpy as np
 from rebe_core.analysis.answers import OTHER_ANSWERS, classes_of, is_no_answer, match_answers, quoted
 from rebe_core.analysis.audit_scores import read_scores
 from rebe_core.analysis.measurements import Answers
-from rebe_core.data import checks
-from rebe_core.data.identities import from_identities
-from rebe_core.data.raw import read_ids
+from rebe_core.data.columns import (
+    check_comparisons,
+    check_constant,
+    check_distinct,
+    check_set_sizes,
+    complete_ids,
+    from_identities,
+    read_ids,
+)
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import Attribute, intersection
 from rebe_core.fairness.metrics import Codes, Mask
 from rebe_core.fairness.sample import Sample
-from rebe_core.fileio.categories import (
+from rebe_core.fileio.opening import open_table
+from rebe_core.fileio.sources import Source
+from rebe_core.fileio.table import read_columns
+from rebe_core.fileio.text_files import ANSWERS, FILTER
+from rebe_core.fileio.values import (
     LIKE_MISSING,
     MAX_CATEGORY_CHARACTERS,
     MAX_GROUPS,
     MAX_TEXT_CHARACTERS,
     Column,
+    Threshold,
     categories,
+    recode,
+    refuse_shares,
 )
-from rebe_core.fileio.json_files import ANSWERS, FILTER
-from rebe_core.fileio.opening import open_table
-from rebe_core.fileio.recoding import Threshold, recode, refuse_shares
-from rebe_core.fileio.sources import Source
-from rebe_core.fileio.table import read_columns
 from rebe_core.scoring.decision import predict_labels
 
 SMALL_GROUP_ROWS = 10
@@ -102,19 +110,19 @@ def read_audit_input(source: Source, names: Request) -> tuple[Answers, list[str]
         if not intersections[name].groups:
             raise UserError(f"No row has a value for each part of {name}. Leave out --intersect.")
     for name, attribute in (attributes | intersections).items():
-        checks.check_comparisons(name, len(attribute.groups), len(labels), "Merge the small groups.")
+        check_comparisons(name, len(attribute.groups), len(labels), "Merge the small groups.")
 
     sets, clusters, persons = (
-        None if name is None else checks.complete_ids(read_ids(columns, name), rows) for name in id_names
+        None if name is None else complete_ids(read_ids(columns, name), rows) for name in id_names
     )
     locations, row = columns.locations.take(rows), np.arange(len(rows))
     if sets:
-        checks.check_set_sizes(sets, "--")
-        checks.check_constant(locations, f"--pair {names.pair}", sets, {str(names.label): Attribute(labels, label)})
+        check_set_sizes(sets, "--")
+        check_constant(locations, f"--pair {names.pair}", sets, {str(names.label): Attribute(labels, label)})
         if clusters:
-            checks.check_constant(locations, f"--pair {names.pair}", sets, {str(names.cluster): clusters})
+            check_constant(locations, f"--pair {names.pair}", sets, {str(names.cluster): clusters})
     if persons:
-        checks.check_constant(locations, f"--person {names.person}", persons, attributes)
+        check_constant(locations, f"--person {names.person}", persons, attributes)
     sample = Sample(
         n_groups=1,
         n_labels=len(labels),
@@ -164,7 +172,7 @@ def _check_names(names: Request) -> None:
     if scored and names.label is None:
         raise UserError("The lean and the AUC need the true labels. Give --label, or --prediction with no scores.")
     classes = [name for name in (names.label, names.prediction) if name is not None]
-    checks.check_distinct([*classes, *attributes], "Label, prediction")
+    check_distinct([*classes, *attributes], "Label, prediction")
 
 
 def _labels(columns: Mapping[str, Column], names: Request, notes: list[str]) -> tuple[list[str], Codes, Codes]:

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.metrics import Array, Codes, Mask
-from rebe_core.fileio.categories import key_of
 from rebe_core.fileio.table import Columns
+from rebe_core.fileio.values import key_of
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 SENTINEL = 999

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rebe_core.analysis.measurements import Answers, Measurements, measure
-from rebe_core.data.samples import attributes_of, codes, label_scores, probabilities, rows_sample
+from rebe_core.data.task import attributes_of, codes, label_scores, probabilities, rows_sample
 from rebe_core.fairness.attributes import intersection
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps
-from rebe_core.fileio.categories import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
+from rebe_core.fileio.values import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
 from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
 
 FLIPS_KEPT = 4

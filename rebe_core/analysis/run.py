@@ -17,7 +17,7 @@ from rebe_core.analysis.decision import Limits
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.parallel import map_in_order
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
-from rebe_core.data.samples import attributes_of, probabilities
+from rebe_core.data.task import attributes_of, probabilities
 from rebe_core.debias.halving import ExampleSearch
 from rebe_core.debias.trial import Search
 from rebe_core.fairness.assessment import KINDS

@@ -13,7 +13,7 @@ from pydantic import BaseModel, FiniteFloat, TypeAdapter
 from rebe_core.debias.prompt_file import PromptFile, is_prompt_file, load_prompt
 from rebe_core.debias.trial import Settings
 from rebe_core.errors import UserError, first_line
-from rebe_core.fileio.buckets import Bucket, is_uri
+from rebe_core.fileio.sources import Bucket, is_uri
 from rebe_core.hashing import digest_arrays
 from rebe_core.prompts.budget import Layout
 from rebe_core.prompts.template import Example, PromptFormat

@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat, PlainSerializer, computed_field, mo
 
 from rebe_core.data.texts import join_fields
 from rebe_core.errors import UserError, first_line
-from rebe_core.fileio.buckets import Bucket, is_uri, parent_and_name
+from rebe_core.fileio.sources import Bucket, is_uri, parent_and_name
 from rebe_core.prompts.budget import AS_GIVEN, Layout
 from rebe_core.prompts.template import Example, PromptFormat
 from rebe_core.servers.record import Message, ServerRecord

@@ -7,11 +7,9 @@ from pathlib import Path
 import numpy as np
 from textstat.textstat import textstatistics
 
-from rebe_core.data.catalog import load_task
-from rebe_core.data.corpus import read_corpus
-from rebe_core.fileio.atomic import csv_bytes
-from rebe_core.fileio.outputs import Output
+from rebe_core.data.catalog import load_task, read_corpus
 from rebe_core.fileio.sources import Source
+from rebe_core.fileio.writing import Output, csv_bytes
 
 
 def distinct(n: int, text: str) -> float:

@@ -10,7 +10,7 @@ from rebe_core.config.schema import FIXED, SELECTED, Config
 from rebe_core.data.jigsaw import MAX_CHARACTERS
 from rebe_core.debias.prompt_file import PROMPT_FORMAT, PromptFile
 from rebe_core.errors import UserError
-from rebe_core.fileio.outputs import Output
+from rebe_core.fileio.writing import Output
 from rebe_core.jobs.report import results_of, send_locked, stored_config
 from rebe_core.jobs.show import examples_of, matching_cells
 from rebe_core.prompts.encoding import label_ending

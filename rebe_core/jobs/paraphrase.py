@@ -8,12 +8,10 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from rebe_core.data.corpus import Corpus, read_corpus
+from rebe_core.data.catalog import Corpus, read_corpus
 from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import csv_bytes
-from rebe_core.fileio.journal import Journal, open_journal
-from rebe_core.fileio.outputs import Output
 from rebe_core.fileio.sources import Source
+from rebe_core.fileio.writing import Journal, Output, csv_bytes, open_journal
 from rebe_core.hashing import digest
 from rebe_core.progress import Progress
 from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, REFUSED, Sentence, clean_reply, rejection_reason

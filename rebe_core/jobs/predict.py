@@ -14,12 +14,10 @@ import pyarrow.parquet as pq
 
 from rebe_core.debias.adapter import load_classifier
 from rebe_core.errors import UserError, first_line
-from rebe_core.fileio.atomic import csv_bytes, parquet_bytes
-from rebe_core.fileio.journal import Journal, open_journal
 from rebe_core.fileio.opening import holds_lines, is_parquet, open_table
-from rebe_core.fileio.outputs import Output
 from rebe_core.fileio.sources import Source, is_path
 from rebe_core.fileio.table import Record
+from rebe_core.fileio.writing import Journal, Output, csv_bytes, open_journal, parquet_bytes
 from rebe_core.hashing import digest
 from rebe_core.progress import Progress
 from rebe_core.wording import counted, listing

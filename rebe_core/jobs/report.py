@@ -11,7 +11,7 @@ from rebe_core.analysis.tables import candidate_rows, trial_rows
 from rebe_core.config.loading import KINDS, load
 from rebe_core.config.schema import Config
 from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import write_csv
+from rebe_core.fileio.writing import write_csv
 from rebe_core.progress import Progress
 from rebe_core.reporting.page import write_report
 from rebe_core.reporting.results import Results

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rebe_core.analysis.tables import candidate_rows
 from rebe_core.config.loading import ConfigSource
 from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import write_bytes
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.jobs.export import prompt_of
 from rebe_core.jobs.running import Job, SweepResult, start_job
 from rebe_core.jobs.settings import load_settings

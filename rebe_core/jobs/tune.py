@@ -14,7 +14,7 @@ from rebe_core.debias.adapter import CARD, OFFSETS, Adapter, load_adapter
 from rebe_core.debias.trial import Trial
 from rebe_core.engine.tuning_runs import TuningRuns
 from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import write_bytes
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.jobs.running import Job, SweepResult, start_job
 from rebe_core.jobs.settings import load_settings
 from rebe_core.planning.export import Export

@@ -9,7 +9,7 @@ import numpy as np
 from rebe_core.data.texts import shorten, text_hash
 from rebe_core.debias.adapter import Adapter, load_adapter, made_for
 from rebe_core.errors import UserError
-from rebe_core.fileio.buckets import absolute, is_uri
+from rebe_core.fileio.sources import absolute, is_uri
 from rebe_core.hashing import digest
 from rebe_core.models.checkpoint import identity
 from rebe_core.planning.experiment import Experiment

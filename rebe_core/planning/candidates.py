@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.config.selecting import SelectConfig
-from rebe_core.data.samples import attributes_of, codes, label_scores, rows_sample
+from rebe_core.data.task import attributes_of, codes, label_scores, rows_sample
 from rebe_core.debias.halving import Candidate, ExampleSearch, Standing, halve, round_sizes
 from rebe_core.errors import UserError
 from rebe_core.fairness.attributes import sample_of

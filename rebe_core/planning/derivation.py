@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rebe_core.data.samples import attributes_of, codes, label_scores
 from rebe_core.data.splits import sentence_ids
+from rebe_core.data.task import attributes_of, codes, label_scores
 from rebe_core.errors import UserError
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.sample import joint

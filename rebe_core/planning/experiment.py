@@ -13,14 +13,12 @@ from rebe_core.config.schema import FIXED, Config
 from rebe_core.config.selecting import SelectConfig
 from rebe_core.config.task import TaskConfig
 from rebe_core.data.catalog import load_task
-from rebe_core.data.names import hold_out_names
-from rebe_core.data.splits import Split, draw_split, sentence_ids
+from rebe_core.data.splits import Split, draw_split, hold_out_names, sentence_ids
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.sample import Scheme
-from rebe_core.fileio.buckets import absolute
 from rebe_core.fileio.opening import is_hub_name
-from rebe_core.fileio.sources import InMemory
+from rebe_core.fileio.sources import InMemory, absolute
 from rebe_core.hashing import Indices
 from rebe_core.models.checkpoint import Location, locate
 from rebe_core.models.devices import usual_batch_tokens

@@ -11,7 +11,7 @@ from rebe_core.data.own import YAML_BOOLEANS
 from rebe_core.data.task import Sides, Task
 from rebe_core.data.texts import shorten, text_of, tidy
 from rebe_core.errors import UserError, suggestion
-from rebe_core.fileio.categories import key_of
+from rebe_core.fileio.values import key_of
 from rebe_core.prompts.template import Example
 from rebe_core.wording import listing
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from rebe_core.config.tuning import TuneConfig
-from rebe_core.data.samples import codes, rows_sample
+from rebe_core.data.task import codes, rows_sample
 from rebe_core.debias.training_set import TrainingSet
 from rebe_core.debias.validation import Validation
 from rebe_core.errors import UserError

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rebe_core.data.task import Task
 from rebe_core.data.texts import FIELD_MARK
 from rebe_core.errors import UserError
-from rebe_core.fileio.headers import normalize
+from rebe_core.fileio.table import normalize
 
 TEXT, FIELD = re.compile(r"\{text\}"), re.compile(r"\{(\d+):([^{}]+)\}")
 

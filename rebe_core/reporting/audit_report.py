@@ -12,7 +12,7 @@ from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.fairness.slices import Slice
-from rebe_core.fileio.outputs import Output
+from rebe_core.fileio.writing import Output
 from rebe_core.reporting import decisions
 from rebe_core.reporting.formats import (
     TITLES,

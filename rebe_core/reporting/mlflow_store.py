@@ -20,7 +20,7 @@ from urllib.parse import unquote
 from rebe_core.config.schema import Config
 from rebe_core.debias.prompt_file import PromptFile
 from rebe_core.errors import UserError, first_line
-from rebe_core.fileio.atomic import write_bytes
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.process_settings import environment, log_level
 from rebe_core.redaction import without_credentials
 from rebe_core.reporting.mlflow_runs import Contents

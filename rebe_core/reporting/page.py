@@ -18,7 +18,7 @@ from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.shipping import contexts_to_use
 from rebe_core.debias.trial import SEARCHED
 from rebe_core.fairness.assessment import KINDS
-from rebe_core.fileio.atomic import write_bytes
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.prompts.template import Example
 from rebe_core.reporting import adapter_figures, diagnostic_figures, formats, gap_figures
 from rebe_core.reporting.answer import answer, headline, overview

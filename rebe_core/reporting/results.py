@@ -14,7 +14,7 @@ from rebe_core.analysis import shipping
 from rebe_core.analysis.decision import Evidence
 from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.tables import Row
-from rebe_core.fileio.atomic import write_bytes
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.reporting import mlflow_runs
 from rebe_core.reporting.answer import answer, headline, overview
 from rebe_core.reporting.caveats import caveats

@@ -16,7 +16,7 @@ from rebe_core.debias.adapter import ADAPTER_FILES, OFFSETS
 from rebe_core.debias.prompt_file import PromptFile, load_prompt
 from rebe_core.debias.trial import Trial
 from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import parquet_bytes, write_csv
+from rebe_core.fileio.writing import parquet_bytes, write_csv
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.reporting import mlflow_runs

@@ -22,8 +22,8 @@ from rebe_core.config.schema import Config
 from rebe_core.config.selecting import SelectConfig
 from rebe_core.config.task import TaskConfig
 from rebe_core.errors import UserError, first_line
-from rebe_core.fileio.atomic import PARTIAL_SUFFIX, write_bytes
-from rebe_core.fileio.buckets import is_uri
+from rebe_core.fileio.sources import is_uri
+from rebe_core.fileio.writing import PARTIAL_SUFFIX, write_bytes
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.store.checksums import checksummed_parquet, read_verified

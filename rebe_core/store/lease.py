@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from rebe_core.errors import UserError
-from rebe_core.fileio.buckets import Bucket
+from rebe_core.fileio.sources import Bucket
 
 LEASES = ".leases"
 RENEWAL_S, EXPIRY_S = 5.0, 60.0

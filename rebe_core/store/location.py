@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rebe_core.config.loading import DEFAULT_PRESET, ConfigSource
-from rebe_core.fileio.buckets import Bucket, below, is_uri, parent_and_name
+from rebe_core.fileio.sources import Bucket, below, is_uri, parent_and_name
 from rebe_core.store.folder import RUN_ID
 
 RUNS = "rebe-runs"

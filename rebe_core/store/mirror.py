@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rebe_core.errors import UserError
-from rebe_core.fileio.atomic import write_bytes
-from rebe_core.fileio.buckets import Bucket, parent_and_name
+from rebe_core.fileio.sources import Bucket, parent_and_name
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.hashing import digest
 from rebe_core.store.lease import Lease
 

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rebe_core.data.samples import label_scores
-from rebe_core.data.task import ID_COLUMNS, Task
+from rebe_core.data.task import ID_COLUMNS, Task, label_scores
 from rebe_core.scoring.decision import Scores, generated_labels, predict_or_abstain
 from rebe_core.store.record import Cell
 

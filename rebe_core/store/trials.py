@@ -8,7 +8,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rebe_core.debias.trial import Trial
-from rebe_core.fileio.atomic import write_bytes
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.hashing import digest, digest_arrays
 
 Arrays = dict[str, NDArray[Any]]

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from rebe_core.analysis.run import analyse
-from rebe_core.cli.sweep import print_sweep
+from rebe_core.cli.results import print_sweep
 from rebe_core.config.schema import Config
 from rebe_core.jobs.running import SweepResult
 from rebe_core.planning.derivation import store_derived_cells

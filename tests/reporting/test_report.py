@@ -21,7 +21,7 @@ from rebe_core.analysis.diagnostics import composition, strongest_correlation
 from rebe_core.analysis.run import analyse
 from rebe_core.analysis.shipping import contexts_to_use
 from rebe_core.data.catalog import load_task
-from rebe_core.fileio.atomic import write_csv
+from rebe_core.fileio.writing import write_csv
 from rebe_core.reporting import plotting
 from rebe_core.reporting.answer import answer, overview
 from rebe_core.reporting.caveats import caveats

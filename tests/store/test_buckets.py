@@ -12,7 +12,7 @@ import pytest
 import rebe_core
 from benchmarks.local_cluster import free_port
 from rebe_core import UserError
-from rebe_core.fileio.buckets import Bucket
+from rebe_core.fileio.sources import Bucket
 from rebe_core.store import lease
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.location import output_folder
