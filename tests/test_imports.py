@@ -19,7 +19,7 @@ def test_the_statistics_need_numpy_and_scipy_alone():
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import rebe_core.cli", ["numpy", "pyarrow", "pydantic", "torch", "ray"]),
+        ("import rebe_core.cli", ["numpy", "pyarrow", "pydantic", "rich", "torch", "ray"]),
         ("import rebe_core.jobs.settings", ["torch", "transformers", "ray"]),
         ("from rebe_core import audit, log, report, show", ["torch", "transformers", "ray"]),
         ("import rebe_core.engine.executor", ["torch", "transformers", "ray"]),

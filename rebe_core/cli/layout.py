@@ -5,32 +5,36 @@ import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+if TYPE_CHECKING:  # Rich is imported when something is printed, since it would double the time of `rebe --help`.
+    from rich.console import Console
+    from rich.table import Table
 
-if TYPE_CHECKING:
     from rebe_core.reporting.audit_report import Block
 
 WIDE = 130
 
 
-def open_console() -> Console:
+def open_console() -> "Console":
+    from rich.console import Console
+
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = WIDE
     return console
 
 
-def new_table(*headers: str, words: int = 1) -> Table:
+def new_table(*headers: str, words: int = 1) -> "Table":
     """Return an empty table whose first `words` columns hold words, and the others numbers."""
+    from rich import box
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for i, header in enumerate(headers):
         table.add_column(header, justify="left" if i < words else "right", overflow="fold")
     return table
 
 
-def print_notes(console: Console, notes: Iterable[str]) -> None:
+def print_notes(console: "Console", notes: Iterable[str]) -> None:
     for note in notes:
         console.print(f"\n{printable(note)}", soft_wrap=not console.is_terminal)
 
@@ -54,12 +58,12 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def print_use(console: Console, file: str) -> None:
+def print_use(console: "Console", file: str) -> None:
     """Print the command that classifies with a prompt file or an adapter."""
     console.print(printable(f"Use:     rebe predict {shlex.quote(file)} FILE --out FILE.csv"), soft_wrap=True)
 
 
-def print_registered(console: Console, prompt_uri: str | None, model_uri: str | None) -> None:
+def print_registered(console: "Console", prompt_uri: str | None, model_uri: str | None) -> None:
     if prompt_uri:
         console.print(f"Prompt:  {prompt_uri} in MLflow, and as a model {model_uri}", soft_wrap=True)
 
