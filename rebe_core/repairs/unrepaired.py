@@ -12,7 +12,7 @@ from rebe_core.debias.trial import Trial
 from rebe_core.engine.job import Job
 from rebe_core.engine.preview import Preview, preview_scoring
 from rebe_core.errors import UserError
-from rebe_core.fileio.buckets import absolute, is_uri
+from rebe_core.fileio.sources import absolute, is_uri
 from rebe_core.hashing import digest
 from rebe_core.planning.experiment import Experiment
 from rebe_core.planning.resolved_model import ResolvedModel

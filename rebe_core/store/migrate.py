@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from rebe_core.config.schema import MARGIN, MAX_GAP, MAX_LEAN
-from rebe_core.data.samples import label_scores
+from rebe_core.data.task import label_scores
 from rebe_core.store.predictions import decisions
 from rebe_core.store.record import FORMAT_VERSION, Cell
 
