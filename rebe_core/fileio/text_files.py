@@ -185,6 +185,10 @@ def _swallows_rows(fields: list[str], separator: str, seen_values: list[set[str]
     if separator == "\t" or not last or field.count(separator) < last:
         return separator == "\t" and "".join(fields).count("\t") >= last
     ending, beginning, *_ = (line.split(separator) for line in re.split(r"\r\n?|\n", field))
-    if at < last:
-        return len(ending) > last - at and bool(value := ending[-1].strip()) and value in seen_values[last]
-    return len(beginning) > last and bool(value := beginning[last - 1].strip()) and value in seen_values[last - 1]
+    if len(ending) <= last - at:
+        return False
+    # Prose has separators too. Only another column's value, in that column's place, marks a row.
+    placed = list(zip(reversed(ending), seen_values[last:at:-1], strict=False))
+    if len(beginning) > at:
+        placed += zip(beginning, seen_values[:at], strict=False)
+    return any(value.strip() and value.strip() in seen for value, seen in placed)

@@ -92,3 +92,20 @@ def test_the_hosts_settings_of_datasets_are_kept(tmp_path, caplog):
     datasets.enable_progress_bars()
     assert open_table(tmp_path / "set", ["text"]).header == ["text"]
     assert (datasets.logging.get_verbosity(), datasets.are_progress_bars_disabled()) == (logging.INFO, False)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,label,score\na,joy,0.1\n"Broken,joy,0.2\n15",fear,0.3\n',
+        'label,id,text\njoy,1,a\nfear,2,"Broken\njoy,3,15"\n',
+        'label,text,id\njoy,a,1\nfear,"Broken,2\njoy,15",3\n',
+    ],
+)
+def test_stray_quotes_are_noticed_beside_a_column_that_never_repeats(texts_of, content):
+    with pytest.raises(UserError, match=r"line 3 .* swallowed whole rows"):
+        texts_of(content)
+
+
+def test_prose_whose_lines_have_the_width_of_rows_is_one_text(texts_of):
+    assert texts_of('text,label\na,joy\n"Hello, Kim\nThanks",joy\n') == ["a", "Hello, Kim\nThanks"]
