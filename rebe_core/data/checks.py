@@ -63,7 +63,10 @@ def check_task(task: str, labels: Attribute, groups: Mapping[str, Attribute]) ->
     for name, (names, _) in groups.items():
         if len(names) < 2:
             found = f"only the group '{names[0]}'" if names else "no values"
-            raise UserError(f"'{name}' has {found}, so there is no gap to measure. Leave it out of task.groups.")
+            raise UserError(
+                f"'{name}' has {found}, so there is no gap to measure. Add rows of two groups, or name only other "
+                "attributes in task.groups and task.identities."
+            )
         check_comparisons(name, len(names), len(labels.groups), "Merge the small groups with task.group_names.")
 
 

@@ -34,10 +34,6 @@ def read_jigsaw(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
     groups = {
         name: from_identities(columns, name, names, config.threshold, notes) for name, names in identities.items()
     }
-    for name, (_, codes) in list(groups.items()):
-        if len(groups) > 1 and not config.groups and len(np.unique(codes[codes >= 0])) < 2:
-            notes.append(f"{name} is not measured, since the comments name fewer than two of its groups.")
-            del groups[name]
     wanted = None
     if groups:
         wanted = np.max([attribute.codes for attribute in groups.values()], axis=0) >= 0
@@ -64,8 +60,9 @@ def _identities(config: TaskConfig, table: Table, notes: list[str]) -> dict[str,
     known, identities = IDENTITIES | config.identities, {}
     if unknown := [name for name in config.groups or () if name not in known]:
         raise UserError(f"jigsaw has no attribute '{unknown[0]}'. List its columns in task.identities.")
+    asked = {*(config.groups or ()), *config.identities}
     for name, names in known.items():
-        if name in (config.groups or config.identities) or (not config.groups and all(map(table.has, names))):
+        if name in asked or (not config.groups and all(map(table.has, names))):
             identities[name] = names
         elif not config.groups:
             notes.append(f"{name} is not measured, since there are no columns {' and '.join(names)}.")

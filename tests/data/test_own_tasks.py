@@ -218,6 +218,14 @@ def test_jigsaw_files_that_lack_something(read):
     }
 
 
+def test_jigsaw_drops_no_attribute_that_is_asked_for(read):
+    rows, race = comments(300), {"race": ["black", "white"]}
+    assert list(read(rows, columns=JIGSAW, groups="gender", identities=race).groups) == ["gender", "race"]
+    for keys in ({}, {"identities": race}):
+        with pytest.raises(UserError, match="'race' has only the group 'white'"):
+            read(rows.assign(black=0), columns=JIGSAW, **keys)
+
+
 def test_the_eecs_own_layout_and_ours_load_as_they_are(read, tmp_path):
     bundled = load_task("eec").rows.to_pandas()
     number, word = bundled.combination.str.split("-", expand=True).T.to_numpy()
