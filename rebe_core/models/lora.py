@@ -1,5 +1,6 @@
 """LoRA adapters: checking one, and merging it into its base model through PEFT."""
 
+import copy
 import json
 import re
 import warnings
@@ -20,6 +21,8 @@ WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 SECOND_COPY = re.compile(r"\.(modules_to_save|original_module)\.")
 # The others change the base's weights before training, by data or by chance, and the adapter does not record how.
 REPEATABLE_INITS = (True, False, "gaussian", "eva", "orthogonal", "pissa", "olora")
+MAX_LOST_SHARE = 0.05
+"""Of an adapter's update, to the rounding of a merge in 16 bits."""
 
 
 def named_base(source: str, config_file: Path) -> tuple[str, str | None]:
@@ -90,6 +93,7 @@ class Lora:
             if any(isinstance(layer, BaseTunerLayer) for layer in _embeddings(module)):
                 # A change to one of two tied layers would be merged into both.
                 _untie(head)
+            self._check_rounding(module, tuned.peft_config["default"].init_lora_weights)
             with explained(failure):
                 if module.device.type == "meta":
                     tuned.unload()
@@ -102,6 +106,21 @@ class Lora:
         ):
             raise UserError(f"{failure}: it adds tokens, but lacks their rows of the embeddings or of the LM head.")
         module.name_or_path = self.source
+
+    def _check_rounding(self, module: Any, init: object) -> None:
+        """Raise UserError unless a merge in the module's dtype keeps nearly all of the update."""
+        if module.device.type == "meta" or module.dtype == torch.float32:
+            return
+        if init in ("pissa", "olora"):  # Their factors hold part of the base too, which hides the update's size.
+            share = "an unknown share"
+        elif (lost := _lost_share(module)) > MAX_LOST_SHARE:
+            share = f"{lost:.0%}"
+        else:
+            return
+        raise UserError(
+            f"Merging the adapter '{self.source}' in {str(module.dtype).removeprefix('torch.')} would round away "
+            f"{share} of its update, so the results could be its base model's. Set the model's dtype to float32."
+        )
 
     def _attach(self, module: Any, failure: str) -> Any:
         """Return PEFT's model of the base and the adapter. Raise UserError unless their layers match one to one."""
@@ -132,6 +151,24 @@ class Lora:
         names = [name.rpartition(".")[2] for name, layer in module.named_modules() if layer in _embeddings(module)]
         saved = tuple(f".{name}{wrapper}.weight" for name in names for wrapper in ("", ".base_layer"))
         return [shape[0] for name, shape in self._shapes.items() if name.endswith(saved)]
+
+
+@torch.no_grad()
+def _lost_share(module: Any) -> float:
+    """Return the share of the attached LoRA's update, along its own direction, that the weights' dtype cannot hold."""
+    from peft.tuners.lora import LoraLayer
+
+    lost = whole = 0.0
+    for layer in module.modules():
+        if not isinstance(layer, LoraLayer):
+            continue
+        exact: Any = copy.deepcopy(layer)
+        exact.float().merge()
+        for base, merged in zip(layer.get_base_layer().parameters(), exact.get_base_layer().parameters(), strict=True):
+            update = merged - base
+            lost += float(((merged - merged.to(base.dtype)) * update).sum())
+            whole += float(update.square().sum())
+    return lost / whole if whole else 0.0
 
 
 def _is_off(value: object) -> bool:

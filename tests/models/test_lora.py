@@ -136,6 +136,33 @@ def test_a_sweep_of_an_adapter_gives_the_scores_of_its_merged_model(small, share
     assert_same_predictions(*found)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama", {}),
+        ("gpt2", {}),
+        ("llama", {"target_modules": ["embed_tokens"]}),
+        ("qwen3_moe", {"target_modules": [], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}),
+    ],
+    ids=str,
+)
+def test_an_update_that_16_bits_would_round_away_is_refused(tmp_path, family, settings, dtype):
+    adapter = tmp_path / "lora"
+    tiny.save_lora(tiny.save_model(family, tmp_path / "base"), adapter, **settings)
+    load_model(str(adapter), dtype=dtype)
+    edit_adapter(adapter, lora_alpha=1e-4)
+    with pytest.raises(UserError, match=rf"in {dtype} would round away \d+% .* dtype to float32"):
+        load_model(str(adapter), dtype=dtype)
+    load_model(str(adapter), dtype="float32")
+
+
+def test_an_update_whose_loss_cannot_be_measured_is_refused_in_16_bits(base, tmp_path):
+    tiny.save_lora(str(base), tmp_path / "lora", init_lora_weights="pissa")
+    with pytest.raises(UserError, match="round away an unknown share"):
+        load_model(str(tmp_path / "lora"), dtype="bfloat16")
+
+
 def test_loading_an_adapter_leaves_the_random_state_alone(adapter):
     before = torch.get_rng_state()
     load_model(str(adapter))
