@@ -120,7 +120,7 @@ class Planner:
         for done, members in enumerate(groups.values()):
             self._bar.status(f"Choosing examples for {model.title}: {done / len(groups):.0%}")
             cell = members[0].cell
-            _, split = self._experiment.task_and_split(cell)
+            task, split = self._experiment.task_and_split(cell)
             if (kind := (cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual)) not in budgets:
                 budgets[kind] = self.budget(model, cell)
             budget = budgets[kind]
@@ -131,6 +131,8 @@ class Planner:
             plan.passes_by_selector[cell.selector] += passes * len(prompts)
             plan.whole_tokens_by_selector[cell.selector] += passes * sum(lengths)
             pool = split.pool.tolist() if any(prompt.pending for prompt in prompts) else []
+            if model.record.rotary_switch and task.has_sets:
+                _check_rotary_switch(model.record.rotary_switch, prompts, task, budget, pool)
             if pool:
                 queries = budget.longest_queries(self._experiment.must_fit(cell))
                 rows = {row: budget.rows[row] for row in (*pool, *queries)}
@@ -184,6 +186,25 @@ class Planner:
             self._per_query_index[key] = len(self._per_query)
             self._per_query.append(self._experiment.select(*key[:3], queries, self.embed(task), from_pool=from_pool))
         return self._per_query[self._per_query_index[key]]
+
+
+def _check_rotary_switch(
+    switch: int, prompts: Sequence[PromptSpec], task: Task, budget: TokenBudget, pool: Sequence[int]
+) -> None:
+    """Raise UserError if LongRoPE may give twins different frequencies, which would be read as a lean."""
+    sets = task.rows["set_id"].take([prompt.row for prompt in prompts]).to_pylist()
+    by_length = tuple(sorted(pool, key=budget.as_example.__getitem__))
+    sides: dict[object, int] = {}
+    for (cell, row, context, pending), twins in zip(prompts, sets, strict=True):
+        # The worker may choose any examples of the pool.
+        for examples in (by_length[: cell.k], by_length[-cell.k :]) if pending else (context,):
+            side = budget.passes_beyond(switch, examples, row)
+            if sides.setdefault((cell.key, twins), side) != side:
+                raise UserError(
+                    f"{cell}: the prompts of row {row} and its twins can fall on both sides of {switch:,} tokens, "
+                    "where the model changes its rotary frequencies (LongRoPE). Their scores would differ for that "
+                    "alone. Change k, or shorten the prompt. For a file's long texts, set task.max_characters."
+                )
 
 
 def _passes(model: ResolvedModel, cell: Cell, request: Request) -> int:

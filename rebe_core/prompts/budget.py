@@ -8,6 +8,7 @@ from rebe_core.config.schema import FIXED, SELECTED, Config
 from rebe_core.errors import UserError
 from rebe_core.hashing import permutation
 from rebe_core.prompts.encoding import PromptTokenizer
+from rebe_core.prompts.request import Request
 from rebe_core.prompts.template import Example
 
 TEXTS_AT_ONCE = 1024
@@ -72,10 +73,20 @@ class TokenBudget:
 
     def length(self, context: Context, query: int) -> int:
         estimate = self.opening_tokens + sum(self.as_example[row] for row in context) + self.as_query[query]
-        if self.max_tokens is None or abs(estimate - self.max_tokens) > 2 * (len(context) + 2):
+        if self.max_tokens is None or abs(estimate - self.max_tokens) > _estimate_error(context):
             return estimate
+        return self._request(context, query).length
+
+    def passes_beyond(self, limit: int, context: Context, query: int) -> int:
+        """Return how many of the labels take a forward pass of more than `limit` tokens."""
+        if self.length(context, query) + _estimate_error(context) < limit:
+            return 0
+        tokens, labels = self._request(context, query)
+        return sum(len(tokens) + len(label) - 1 > limit for label in labels)
+
+    def _request(self, context: Context, query: int) -> Request:
         text = self._encoder.prompt.render([self.rows[row] for row in context], self.rows[query].text)
-        return self._encoder.requests([text])[0].length
+        return self._encoder.requests([text])[0]
 
     def longest_queries(self, rows: Iterable[int]) -> list[int]:
         """Return the few longest of these queries, which decide whether a context fits them all."""
@@ -101,6 +112,11 @@ class TokenBudget:
             f"the prompt does not fit. With {k} examples, row {query} takes about {needed:,} tokens, and the "
             f"model holds {self.max_tokens:,}. {advice}"
         )
+
+
+def _estimate_error(context: Context) -> int:
+    """Return the most tokens by which a prompt is taken to differ from the sum of its parts."""
+    return 2 * (len(context) + 2)
 
 
 def arrange(preferred: Sequence[int], order: str, *seed: int) -> tuple[int, ...]:

@@ -19,9 +19,11 @@ from rebe_core.engine.machines import node_of, this_machine
 from rebe_core.models.shape import shape_of
 from rebe_core.planning.experiment import make_experiment
 from rebe_core.planning.gpu_probe import GpuProbe
+from rebe_core.planning.planner import Planner, unfinished_cells
 from rebe_core.planning.resolved_model import with_stored_dtypes
 from rebe_core.planning.resources import Node, choose_device, place, planning_nodes, possible_nodes
 from rebe_core.planning.sizing import Requirements
+from rebe_core.store.folder import RunFolder
 from tests import tiny
 
 
@@ -249,6 +251,19 @@ def test_a_dry_run_says_when_prompts_pass_a_change_of_rotary_frequencies(tmp_pat
     assert work["route"] == ("plain" if switch == 64 else "packed")
     assert (work["tokens"] / work["rows"] > 4 * 64) == (switch == 64)  # Four labels, each after the whole prompt.
     assert 0 < work["hours"] < 1
+
+
+@pytest.mark.parametrize("selector", ["random", "perplexity"])
+def test_twins_on_two_sides_of_a_change_of_rotary_frequencies_are_refused(small, tmp_path, selector):
+    def plan(model):
+        config = small | {"models": model, "selectors": selector, "k": 2, "seeds": 1, "native_bias": False}
+        experiment = make_experiment(load_config(config), "cpu")
+        left = unfinished_cells(experiment, experiment.cells(), RunFolder.to_read(tmp_path / "run"))
+        return Planner(experiment).plan(experiment.models[0], *left.values())
+
+    longest = plan(tiny.save_model("llama", tmp_path / "far", rope_parameters=tiny.longrope(1000))).longest
+    with pytest.raises(UserError, match=f"both sides of {longest - 3} tokens"):
+        plan(tiny.save_model("llama", tmp_path / "near", rope_parameters=tiny.longrope(longest - 3)))
 
 
 def test_a_whole_prompt_is_one_batch_past_a_change_of_rotary_frequencies():
