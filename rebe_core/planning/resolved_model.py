@@ -142,7 +142,7 @@ def check_same_setup(config: Config, models: list[ResolvedModel], stored: dict[s
 
 
 def _scores_alike(then: ServerRecord, now: ServerRecord) -> bool:
-    return then.matches(now.fingerprint) and then.rounds_logits == now.rounds_logits
+    return then.is_repeated_by(now.fingerprint, now.noise) and then.rounds_logits == now.rounds_logits
 
 
 def _ranks(model: ModelConfig, checkpoint: Checkpoint) -> int | None:

@@ -9,7 +9,9 @@ from rebe_core.redaction import without_keys
 Message = dict[str, str]
 """A turn of a chat, with its `role` and `content`."""
 FINGERPRINT_TOLERANCE = 0.3
-"""For the mean difference of two fingerprints. A server's rounding in 16 bits stays below it."""
+"""For the mean difference of one model's fingerprints on two servers. Rounding in 16 bits stays below it."""
+LEAST_TOLERANCE, NOISE_MARGIN = 1e-3, 3
+"""One server must repeat a fingerprint within this multiple of its own noise, or within the least tolerance."""
 LOGIT_STEP, LOGIT_ERROR = 2**-10, 1e-5
 """A 16-bit logit of 1 or more is a multiple of the step. A float32 softmax keeps differences within the error."""
 
@@ -22,6 +24,8 @@ class ServerRecord(BaseModel):
     extra_body: dict[str, JsonValue]
     fingerprint: list[float]
     """Log-probabilities of a few fixed tokens, which tell two models of one name apart. A chat API has none."""
+    noise: float = 0
+    """The largest mean change of the fingerprint when the server was asked for it again at once."""
 
     @field_serializer("extra_body")
     def _without_keys(self, extra_body: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -34,7 +38,16 @@ class ServerRecord(BaseModel):
         errors = np.abs(differences - np.round(differences / LOGIT_STEP) * LOGIT_STEP)
         return bool((errors < LOGIT_ERROR).sum() >= 3)
 
-    def matches(self, fingerprint: list[float]) -> bool:
+    def matches(self, fingerprint: list[float], tolerance: float = FINGERPRINT_TOLERANCE) -> bool:
         if not self.fingerprint or len(fingerprint) != len(self.fingerprint):
             return fingerprint == self.fingerprint
-        return bool(np.abs(np.subtract(fingerprint, self.fingerprint)).mean() <= FINGERPRINT_TOLERANCE)
+        return mean_difference(fingerprint, self.fingerprint) <= tolerance
+
+    def is_repeated_by(self, fingerprint: list[float], noise: float) -> bool:
+        """Return whether a later probe is as close as the server's noise allows, so that its scores may join these."""
+        tolerance = np.clip(NOISE_MARGIN * max(self.noise, noise), LEAST_TOLERANCE, FINGERPRINT_TOLERANCE)
+        return self.matches(fingerprint, float(tolerance))
+
+
+def mean_difference(first: list[float], second: list[float]) -> float:
+    return float(np.abs(np.subtract(first, second)).mean())

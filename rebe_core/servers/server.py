@@ -15,13 +15,14 @@ from rebe_core.hashing import digest
 from rebe_core.redaction import KEY_MARK, without_keys
 from rebe_core.servers.chat_api import ChatApi, UnusableReplyError
 from rebe_core.servers.client import RETRY_PAUSE_S, Client, ServerError
-from rebe_core.servers.record import ServerRecord
+from rebe_core.servers.record import ServerRecord, mean_difference
 from rebe_core.servers.token_apis import USE_CHAT, LlamaCpp, Sglang, Vllm
 from rebe_core.servers.tokenizer import ServerTokenizer
 
 TOKEN_APIS = {"vllm": Vllm, "sglang": Sglang, "llama.cpp": LlamaCpp}
 OWNERS: dict[str, Api] = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
 FINGERPRINT_TEXT, FINGERPRINT_TOKENS = "She read the letter twice, and then she said that it was", 6
+FINGERPRINT_REPEATS = 3
 ADVICE: dict[int | None, str] = {
     **dict.fromkeys((401, 403), "Check key_variable."),
     **dict.fromkeys((400, 422), "To leave a field out, give it a null in extra_body."),
@@ -43,7 +44,7 @@ class Server:
         stored_body = json.loads(self.client.redact(json.dumps(model.extra_body)))
         stored_body = without_keys(stored_body, self.client.secrets.append)
         try:
-            kind, self.api, fingerprint = self._probe()
+            kind, self.api, fingerprint, noise = self._probe()
         except UnusableReplyError:
             raise
         except ServerError as error:
@@ -55,6 +56,7 @@ class Server:
             api=kind,
             extra_body=stored_body,
             fingerprint=fingerprint,
+            noise=noise,
         )
         self.revision = f"{self.api.weights}, {digest(model.revision, self._extra_body)[:8]}"
         self.tokenizer = ServerTokenizer(self.api, model.title)
@@ -107,12 +109,13 @@ class Server:
         with self._expected_answers():
             yield
         if self.exact and (interruptions := self.client.interruptions) > self._checked_at:
-            _, api, fingerprint = self._probe()
-            if api.weights != self.api.weights or not self.record.matches(fingerprint):
+            _, api, fingerprint, noise = self._probe()
+            if api.weights != self.api.weights or not self.record.is_repeated_by(fingerprint, noise):
                 raise UserError(f"{self.client.address} has restarted with another model than {self.api.weights}.")
             self._checked_at = interruptions
 
-    def _probe(self) -> tuple[Api, Vllm | ChatApi, list[float]]:
+    def _probe(self) -> tuple[Api, Vllm | ChatApi, list[float], float]:
+        """Return the kind of server, its API, its fingerprint and the noise of that."""
         model = self.model
         with self._expected_answers():
             cards = {card["id"]: card for card in self._cards()}
@@ -122,7 +125,7 @@ class Server:
             if card and card.get("parent") and "sglang" in (kind, owner):
                 name = f"{card['parent']}:{card['id']}"  # Under a LoRA's name alone, the base model answers.
             if kind == "openai":
-                return kind, ChatApi(self.client, name, self._extra_body), []
+                return kind, ChatApi(self.client, name, self._extra_body), [], 0
             if model.extra_body:
                 raise UserError(
                     f"extra_body is for a chat API, and {model.endpoint} is {kind}. Remove it. Or: {USE_CHAT}"
@@ -134,7 +137,8 @@ class Server:
             try:
                 api = TOKEN_APIS[kind](self.client, name, card)
                 context = api.encode(FINGERPRINT_TEXT, True)
-                fingerprint = api.log_probs(context, list(dict.fromkeys(context[-FINGERPRINT_TOKENS:])))
+                tokens = list(dict.fromkeys(context[-FINGERPRINT_TOKENS:]))
+                fingerprint, *repeats = (api.log_probs(context, tokens) for _ in range(1 + FINGERPRINT_REPEATS))
             except ServerError as error:
                 if error.status not in (400, 404, 405):
                     raise
@@ -147,7 +151,7 @@ class Server:
                 raise UserError(
                     f"{model.endpoint} gives logits for log-probabilities. Start it without --logprobs-mode."
                 )
-            return kind, api, fingerprint
+            return kind, api, fingerprint, max(mean_difference(fingerprint, repeat) for repeat in repeats)
 
     def _cards(self) -> list[dict[str, Any]]:
         try:

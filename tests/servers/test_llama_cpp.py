@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from collections import Counter
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -217,6 +218,36 @@ def test_another_model_under_the_same_name_is_noticed(served, proxy, tmp_path):
             sweep(config, tmp_path / "run")
         with pytest.raises(UserError, match="other scores than it did for the stored work"):
             sweep(config, tmp_path / "run")
+
+
+def test_a_finished_run_is_not_reused_for_a_light_fine_tune(served, models, proxy, tmp_path):
+    tiny.save_lora(models["llama"], tmp_path / "lora", lora_alpha=0.05).merge_and_unload().save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    config = served(proxy.endpoint, selectors="zero-shot", seeds=1)
+    sweep(config, tmp_path / "run")
+    before = scored(proxy)
+    sweep(config, tmp_path / "run")
+    assert scored(proxy) == before
+    with llama_server(write_gguf(str(tmp_path), tmp_path / "tiny.gguf"), *OPTIONS) as tuned:
+        proxy.upstream = tuned.endpoint
+        with pytest.raises(UserError, match="other scores than it did for the stored work"):
+            sweep(config, tmp_path / "run")
+
+
+def test_a_noisy_server_is_held_to_its_own_noise(proxy):
+    shifts = cycle([0, 0.02, 0.01])
+
+    def shift(path, answer):
+        if path == "/completion":
+            amount = next(shifts)
+            for entry in answer["completion_probabilities"][0]["top_logprobs"]:
+                entry["logprob"] -= amount
+
+    quiet = Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0).record
+    proxy.after = shift
+    noisy = Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0).record
+    assert noisy.is_repeated_by([value - 0.02 for value in quiet.fingerprint], quiet.noise)
+    assert not noisy.is_repeated_by([value - 0.1 for value in quiet.fingerprint], quiet.noise)
 
 
 @pytest.mark.slow
