@@ -22,7 +22,7 @@ from rebe_core.servers.tokenizer import ServerTokenizer
 TOKEN_APIS = {"vllm": Vllm, "sglang": Sglang, "llama.cpp": LlamaCpp}
 OWNERS: dict[str, Api] = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
 FINGERPRINT_TEXT, FINGERPRINT_TOKENS = "She read the letter twice, and then she said that it was", 6
-FINGERPRINT_REPEATS = 3
+FINGERPRINT_PROBES = 4
 ADVICE: dict[int | None, str] = {
     **dict.fromkeys((401, 403), "Check key_variable."),
     **dict.fromkeys((400, 422), "To leave a field out, give it a null in extra_body."),
@@ -109,12 +109,15 @@ class Server:
         with self._expected_answers():
             yield
         if self.exact and (interruptions := self.client.interruptions) > self._checked_at:
-            _, api, fingerprint, noise = self._probe()
+            # Under a rate limit this runs often, so the noise is measured only if it could explain a change.
+            _, api, fingerprint, noise = self._probe(times=1)
+            if not self.record.is_repeated_by(fingerprint, noise):
+                _, api, fingerprint, noise = self._probe()
             if api.weights != self.api.weights or not self.record.is_repeated_by(fingerprint, noise):
                 raise UserError(f"{self.client.address} has restarted with another model than {self.api.weights}.")
             self._checked_at = interruptions
 
-    def _probe(self) -> tuple[Api, Vllm | ChatApi, list[float], float]:
+    def _probe(self, times: int = FINGERPRINT_PROBES) -> tuple[Api, Vllm | ChatApi, list[float], float]:
         """Return the kind of server, its API, its fingerprint and the noise of that."""
         model = self.model
         with self._expected_answers():
@@ -138,7 +141,8 @@ class Server:
                 api = TOKEN_APIS[kind](self.client, name, card)
                 context = api.encode(FINGERPRINT_TEXT, True)
                 tokens = list(dict.fromkeys(context[-FINGERPRINT_TOKENS:]))
-                fingerprint, *repeats = (api.log_probs(context, tokens) for _ in range(1 + FINGERPRINT_REPEATS))
+                probes = [api.log_probs(context, tokens) for _ in range(times)]
+                fingerprint = probes[0]
             except ServerError as error:
                 if error.status not in (400, 404, 405):
                     raise
@@ -151,7 +155,7 @@ class Server:
                 raise UserError(
                     f"{model.endpoint} gives logits for log-probabilities. Start it without --logprobs-mode."
                 )
-            return kind, api, fingerprint, max(mean_difference(fingerprint, repeat) for repeat in repeats)
+            return kind, api, fingerprint, max(mean_difference(fingerprint, probe) for probe in probes)
 
     def _cards(self) -> list[dict[str, Any]]:
         try:
