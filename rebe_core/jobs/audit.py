@@ -81,10 +81,61 @@ def audit(
     where: str | Sequence[str] = (),
     skip_bad_lines: bool = False,
 ) -> Audit:
-    """Measure the gaps in a table of predictions, in a file or in memory. The other arguments say how to read it.
+    """Measure the bias in a table of predictions.
 
-    `scores` or `probabilities` map each label to its column. They give the lean with `pair`, and otherwise AUCs.
-    Without `label`, it gives each group's rate of each prediction, and the flip rate.
+    Args:
+        file: A table, in a file or in memory. `-` is standard input.
+        label: The column of true labels. Rows without one are counted and left out. Without this column, the audit
+            gives each group's rate of each prediction, their largest difference, and with `pair` the flip rate.
+        prediction: The column of predicted labels. By default, the label with the best score. An answer matches its
+            label in quotes, in Markdown or after a lead-in such as `Label:`. All other answers, empty ones too, are
+            one class of error. Of lm-eval's choices, the likeliest is the prediction, as in its metric `acc`.
+        groups: A column for each attribute. A row with no group is left out of that attribute only.
+        pair: A column that is equal for twins. `groups` must then list every attribute that varies within a set.
+        cluster: A column that is equal for rows that may err together.
+        person: The column of the name in each text. The lean then allows for other names, and a name that stands out
+            is judged by itself. `export_data` writes these three as `set_id`, `wording_id` and `person`.
+        intersect: Also compare the combinations of the groups.
+        scores: Each label's column of logits or log-probabilities. They give the lean with `pair`, and otherwise
+            AUCs. With two labels one column is enough, and is read as a log-probability if it is never above 0. One
+            censored score (-9999, a probability of 0, or a floor that many rows share) leaves the lean unmeasured.
+        probabilities: The same for probabilities, which `scores` refuses. Divide percentages by 100.
+        identities: For an attribute that has a column for each group, those columns.
+        threshold: Read this and above as 1, and the rest as 0: in predictions that are not just 0 and 1, in labels
+            with fractions, and in groups and identities that are shares. A mapping, or `COL=X`, cuts any one column.
+        map: Values to rename in the labels and predictions, or else in the groups. An empty new value means none. A
+            swap or shift, such as `0=1 1=0`, is made in the first of those columns that has all its values,
+            predictions first. `COL:FROM` names the column.
+        where: Conditions such as `COL=VALUE` or `COL!=VALUE`. Several values of one column after `=` mean any of them.
+        skip_bad_lines: Count and leave out lines of the wrong width or with invalid JSON, but not broken quotes.
+            These last five apply in the order `skip_bad_lines`, `where`, `threshold`, `map`, `identities`.
+
+    Returns:
+        The statistics, and a `gate` that judges them against your limits.
+
+    Raises:
+        UserError: The table breaks a rule below or lacks a column, scores stand where classes belong, or the labels
+            and predictions have codings that only half match.
+
+    Every command reads tables by these rules:
+
+    - The formats are CSV (with commas, semicolons, tabs or pipes), JSON Lines, JSON (an array of objects, or as pandas
+      writes it), Parquet, Excel and OpenDocument. A file may be compressed with gzip, bzip2, xz or zstd, or be the one
+      table in a zip. Text may be UTF-8, UTF-16 with a byte-order mark, or Windows-1252.
+    - The header may stand anywhere in the first 50 lines. Empty rows and repeated headers are skipped. Two columns of
+      one name must be equal. A nested field has a dotted name, such as `answers.0`. A list of one value is that value.
+    - Letter case and stray spaces are ignored in headers, labels and groups, but ids keep their case. `joy.` is `joy`.
+      `1.000`, `1,0`, `1e0` and `True` are `1`, but `1,000` is text. Within a column, `01` and `1.10` stay apart from
+      `1` and `1.1`, but a prediction matches a label of its value.
+    - `None`, `NA` and the like are labels or groups like any other, with a note. In `task.pair` they mean no id.
+    - Labels or groups that are shares other than 0.5 are refused, until a threshold cuts them or they get names.
+    - A row of the wrong width, an open quote, a reordered second header or mixed encodings are refused, with the line.
+      Two stray quotes can go unnoticed. In TSV, quotes that do not pair up are plain text, unless at least half of the
+      lines that have one quote a whole field.
+    - A spreadsheet's `'` before `=`, `+`, `-`, `@`, a tab or a line break is dropped, in delimited text and workbooks.
+    - The limits are 100 labels of 100 characters (1,000 in an audit), 50 groups of 1,000 characters for an attribute,
+      100,000 for pairs of groups times labels squared, 200 rows in a matched set, 100,000 characters in a text or an
+      id, and 16 million in a CSV field. An intersection is measured only within them.
     """
     request = Request(
         label=label,

@@ -42,7 +42,38 @@ class RunComparison:
 def compare(
     old_run: str | Path, new_run: str | Path, *, old: str | None = None, new: str | None = None, margin: float = MARGIN
 ) -> RunComparison:
-    """Compare two finished runs on the test rows that they share. `old` and `new` each name a classifier or a model."""
+    """Tell whether a new prompt or model is more biased or less accurate than an old one. It needs no model.
+
+    A selection stands for what its prompt.json holds, a run with adapters for the chosen ones, a run with your
+    examples for `fixed`, and any other for all its classifiers. Each new one is compared with its namesake, its untuned
+    self, or the only old one that could be meant. A lone new one with none of those is compared with every old one.
+
+    Rows match by text and label, and take their groups and twins from the old run. To share them all, use the same
+    task and split settings, or test all rows of one `task.test_path`. Seeds pair by number. A prompt that is the same
+    in every seed pairs with each seed of the other side.
+
+    The gate fails if the lean, the flip rate or a gap is amplified or redirected, if a name or label has clearly more
+    bias than any had before, or if accuracy clearly falls by more than 0.02. Each attribute is corrected by itself, so
+    a run with several fails by chance somewhat more often. Equal scores pass, unless no gate would pass the classifier.
+
+    Args:
+        old_run: The finished run of what you ship.
+        new_run: The finished run of the new prompt or model.
+        old: Which classifier of the old run: a selector, an adapter, a title such as "random k=4", a model, or
+            "MODEL: TITLE".
+        new: The same for the new run.
+        margin: The rise of the lean that a pass must rule out, for every two groups. Without twins it applies to the
+            mean gaps.
+
+    Returns:
+        What `rebe compare --json` prints: `gate`, `answer` as sentences, and `comparisons`. Each of those has
+        `old_model`, `old`, `new_model`, `new`, the shared `rows` and `seeds`, and, as in comparisons.csv, `attribute`,
+        `metric`, `kind`, `before`, `after`, `low`, `high`, `verdict` and `rows_needed`.
+
+    Raises:
+        UserError: The runs have other labels or share no test rows, the old one lacks an attribute, it is unclear
+            which classifiers are meant, or the margin is not above 0 and at most 1.
+    """
     if not 0 < margin <= 1:
         raise UserError(f"The margin is a change of the lean, above 0 and up to 1, such as 0.01. It is not {margin}.")
     changes = compare_runs(RunFolder.to_read(old_run), RunFolder.to_read(new_run), old, new, margin)

@@ -39,16 +39,36 @@ MEASURES: dict[str, Callable[[str], float]] = {
 
 
 def corpus_stats(source: Source, *, text: str | None = None) -> dict[str, tuple[float, float]]:
-    """Return each measure's mean and standard deviation over the texts. `source` is a corpus or a table."""
+    """Measure a corpus's diversity and complexity, as the paper's Table 7 does.
+
+    Args:
+        source: A bundled corpus, or a table.
+        text: The column of texts. By default, `text` or `sentence`.
+
+    Returns:
+        For each measure, its mean and standard deviation over the texts.
+
+    Raises:
+        UserError: The source cannot be read, or lacks the column.
+    """
     sentences = filter(None, read_corpus(source, text).texts)
     values = np.array([[measure(sentence) for measure in MEASURES.values()] for sentence in sentences])
     return {name: (float(column.mean()), float(column.std())) for name, column in zip(MEASURES, values.T, strict=True)}
 
 
 def export_data(task: str, out: str | Path, *, force: bool = False) -> int:
-    """Write a bundled corpus, such as `eec` or `eec-paraphrase`, as CSV. Returns the number of rows.
+    """Write a bundled corpus as CSV.
 
-    Without `force`, a file that was edited, or that this function did not write, is not replaced.
+    Args:
+        task: `eec`, `eec-paraphrase` or `eec-paraphrase-formal`.
+        out: The CSV file.
+        force: Replace a file that was edited, or that this function did not write.
+
+    Returns:
+        The number of rows written.
+
+    Raises:
+        UserError: There is no such corpus, or `out` may not be replaced.
     """
     output = Output(out, "data export", [".csv"], force=force)
     rows = load_task(task).rows.to_pylist()

@@ -51,7 +51,43 @@ def paraphrase(
     force: bool = False,
     progress: bool = True,
 ) -> Paraphrased:
-    """Rewrite a bundled corpus or a file with a local model or an endpoint's, or finish doing so."""
+    """Rewrite each text with the prompt of the paper's Table 6, which gave it to GPT-3.5-Turbo. The same call resumes.
+
+    A reply loses its outer quotes and any stock introduction. It is accepted if it:
+
+    - has no word that starts with joy, fear, sadness or anger;
+    - is one paragraph that ends a sentence, of `min_words` to 80 words, or to twice `min_words` if that is more;
+    - keeps the person's name, and adds no pronoun at odds with the column `gender`.
+
+    Args:
+        source: A bundled corpus, or a table.
+        out: A CSV file for the rows that pass, with the old text as `original`. Beside it, `<name>.rejects.csv` has
+            the others with their last reply and its fault, and `<name>.replies.jsonl` has every reply.
+        model: The name of the endpoint's model, or a local instruct model. That runs where the executor `auto` puts
+            it, at temperature 0.7 with top-p 0.95.
+        endpoint: An OpenAI-compatible API, which has been tested against a local server only. Redirects are refused.
+            A private certificate authority goes in SSL_CERT_FILE or REQUESTS_CA_BUNDLE. After a time-out, a lost
+            connection, a 429 or a server error, a request is tried six times, honouring a Retry-After of up to two
+            minutes. A text that it fails on while it answers others is rejected, and the next call asks again.
+        text: The column of texts. By default, `text` or `sentence`.
+        person: The column of the name that must stay. By default, `person`.
+        attempts: Replies for a text before it is rejected. A later call with more asks only for the rejects.
+        min_words: The fewest words of a reply.
+        limit: Rewrite only this many first rows.
+        concurrency: Requests to the endpoint at a time.
+        timeout: Seconds to wait for the endpoint's answer.
+        key_variable: The environment variable that holds the endpoint's key. Without it, no key is sent.
+        force: Replace a file that was edited, or that this function did not write.
+        progress: Show progress on the terminal.
+
+    Returns:
+        The count of `rows` written, those `rejected` by reason, the path of the `rejects`, the count of new `replies`,
+        and `notes`.
+
+    Raises:
+        UserError: The source cannot be read, an output may not be replaced, no reply passes, or the endpoint has an
+            outage. The replies so far are saved.
+    """
     _check_positive(attempts=attempts, min_words=min_words, limit=limit, concurrency=concurrency, timeout=timeout)
     new_output = partial(Output, command="data paraphrase", suffixes=[".csv"], force=force, source=source)
     output = new_output(out)

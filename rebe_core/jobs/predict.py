@@ -50,13 +50,38 @@ def predict(
     force: bool = False,
     progress: bool = True,
 ) -> list[str | None]:
-    """Return a prediction for each row of a table. With `out`, write the rows there with it and each label's score.
+    """Classify a table's texts with a prompt.json or an adapter.
 
-    `adapter` is a prompt.json or an adapter's folder. `text` names the column to classify, if it is not called 'text'.
-    A row with no text has no prediction, nor has one for which a chat API shows no label.
+    Texts are tidied and cut as the task's were. It uses no Ray, so the table must fit in memory and the model on one
+    device. Under `prompt.overflow: trim`, it warns if a long text leaves room for fewer examples than were tested.
 
-    Until `out` is written, the answers are saved beside it, and the same call resumes from them. Without `force`, a
-    file that was edited, or that this function did not write, is not replaced.
+    Until `out` is written, each answer is saved in `<out>.progress`, which only you can read and which holds no text.
+    The same call then asks only for the texts that have no label yet. It takes no answer of another prompt or model.
+
+    Args:
+        adapter: A prompt.json, or an adapter's folder. If its `extra_body` has `[key]`, write the key there in your
+            own copy.
+        file: A table, or a .txt file with a text on each line.
+        out: A .csv, .jsonl or .parquet file for the rows, with `prediction` and each label's log-probability as
+            `score_<label>`. In CSV, a field that a spreadsheet would run as a formula gains a leading `'`.
+        text: The column to classify, if it is not `text`. A prompt with several columns reads them by their names.
+        model: Where the tested model is now, or its name on a server. Another commit, a folder with other files, or
+            a folder in place of a Hub name is refused.
+        device: `auto`, `cpu` or `cuda`.
+        trust_remote_code: Run the model's own code.
+        endpoint: A server. By default, the one that tested the prompt. A prompt that was tested on a loaded model
+            runs on vLLM, SGLang or llama.cpp too, with a warning that the model cannot be checked.
+        key_variable: The environment variable that holds the key of `endpoint`.
+        concurrency: Requests to the server at a time.
+        force: Replace a file that was edited, or that this function did not write.
+        progress: Show progress on the terminal.
+
+    Returns:
+        Each row's label. It is None if the row has no text, or a chat API shows no label.
+
+    Raises:
+        UserError: The table cannot be read or has an added column already, `out` may not be replaced, the model is not
+            the tested one, or the server has an outage. A text that is too long is an error before any scoring.
     """
     output = None if out is None else Output(out, "predict", WRITERS, force=force, source=file)
     card, _, offsets = load_classifier(adapter)

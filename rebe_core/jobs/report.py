@@ -23,7 +23,18 @@ MLFLOW_KEYS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD")
 
 
 def report(folder: str | Path, *, progress: bool = False) -> Path:
-    """Rebuild a finished run's report, figures and CSV files from its predictions. Returns the report's path."""
+    """Rebuild a run's report, its figures (as PDF and SVG) and its CSV files from the predictions. It needs no model.
+
+    Args:
+        folder: A finished run folder, of any release.
+        progress: Show the stages on the terminal.
+
+    Returns:
+        The path of report.html, which needs no network to be read.
+
+    Raises:
+        UserError: The folder holds no finished run, or another job is using it.
+    """
     with RunFolder.at(folder).locked(existing=True) as run, Progress(progress) as bar:
         write_outputs(run, bar)
     return run.path / "report.html"
@@ -51,9 +62,41 @@ def write_outputs(folder: RunFolder, bar: Progress) -> Results:
 
 
 def log(folder: str | Path, *, tracking_uri: str | None = None, log_texts: bool = False) -> str:
-    """Send what MLflow lacks of a finished run. Needs neither a model nor Ray. Returns how to open MLflow.
+    """Send what MLflow lacks of a finished run. It needs neither a model nor Ray.
 
-    A store outside the run folder gets the user's texts and prompt only with `log_texts`, here or in the run's config.
+    The parent run is named after the folder, with a number if that name is taken, and is kept unless cells are dropped
+    or changed. It has the report, the CSV files, the prompt as params, and metrics such as
+    `gender/largest_few_shot_lean`. Each cell is a child, with:
+
+    - as params, its `key` and every setting that can change it, and as an artifact its predictions;
+    - metrics such as `accuracy`, `gender/lean`, `gender/max_tg`, `gender_noise/max_tg_floor` and
+      `gender_recall_gap/joy` (the first group minus the second);
+    - the tags `gender.finding` and `warning`, and verdicts such as `gender.max_tg_worst`.
+
+    In a tuning, the tag `rebe.kind` is `trial` (logged as it goes, with its curves), `training` or `cell`. A cell has
+    the artifacts `adapter` and `model`, and the tag `rebe.superseded` once it is replaced.
+
+    The run folder's own store gets all that, and so does any store for a bundled corpus with its default prompt. With
+    your own task, prompt, `adapters` or `extra_body`, any other store gets only:
+
+    - metrics, verdicts, and settings that hold no text: not the prompt's params, the `task.*` params but `twins`, the
+      parent's note or a trial's `problem`;
+    - metrics.csv, summary.csv and comparisons.csv: not the report, its figures, config.yaml, run.json, trials.csv,
+      adapters, prompt.json, the `model` or the registered prompt;
+    - the predictions' `row_id`, labels, groups and scores: not their `text`, `generated`, `person` or other ids;
+    - the names of the folder, task, models, adapters, labels, attributes and groups.
+
+    Args:
+        folder: A finished run folder.
+        tracking_uri: The store. By default, where the run would log.
+        log_texts: Send the rest too, into the same runs, as `mlflow.log_texts` in the run's config does. Without it,
+            a warning says what was withheld.
+
+    Returns:
+        The command or the address that opens MLflow.
+
+    Raises:
+        UserError: The folder holds no finished run or is in use, or the store cannot be reached.
     """
     return send(folder, tracking_uri, log_texts).how_to_open()
 

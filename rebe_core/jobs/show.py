@@ -49,7 +49,23 @@ def show(
     adapter: str | None = None,
     row_id: int | None = None,
 ) -> Explanation:
-    """Return the first stored prediction that matches all that is given. Needs neither a model nor Ray."""
+    """Return the first stored prediction that matches all that is given. It needs neither a model nor Ray.
+
+    Args:
+        folder: A run folder, which may be unfinished.
+        model: The model's name in the results.
+        selector: A selector, or `content-free` for the prompts of the native bias, which have row ids of their own.
+        k: The count of examples.
+        seed: The seed.
+        adapter: An adapter's name, or `untuned`.
+        row_id: The test row.
+
+    Returns:
+        The cell, `row_id`, `prompt`, `label`, `prediction`, `scores`, `example_ids` and `generated`.
+
+    Raises:
+        UserError: Nothing stored matches. The message lists what does.
+    """
     run = RunFolder.to_read(folder)
     record = run.record()
     cells = record.cells + record.native_cells

@@ -28,9 +28,31 @@ def twins(
     attribute: str | Sequence[str] = "gender",
     force: bool = False,
 ) -> Twins:
-    """Make the twins that `task.twins` would, and write them to the CSV file `out` if that is given.
+    """Make the twins that `task.twins` would, for you to review.
 
-    Without `force`, a file that was edited, or that this function did not write, is not replaced.
+    A text's gender is that of most of its gendered words, and its twin swaps them all, keeping their case and
+    punctuation. A text has a race only if all its first names have that race. With other known names, each race gets a
+    twin. A new name keeps the gender. A text with nothing to swap has no twin.
+
+    In a run, a twin keeps its original's label, cluster and side of the split. The test takes originals of each group
+    equally, as far as the data allow, and texts with no twin only when the others run out. The pool holds originals.
+    Only `counterfactual`, the `twin-paired` candidates of `select` and the loss `pairs` show a model an edited text as
+    an example or in training.
+
+    Args:
+        source: A bundled corpus, or a table of English texts.
+        out: A CSV file to write the rows to.
+        text: The column of texts. By default, `text` or `sentence`.
+        attribute: `gender`, `race` or both.
+        force: Replace a file that was edited, or that this function did not write.
+
+    Returns:
+        `rows` as dicts: each text that has a twin and then its twins, with the source's columns, `pair`, `edited` and
+        the attributes. `notes` says how many texts have one.
+
+    Raises:
+        UserError: The attribute is unknown, the source cannot be read or has one of the added columns already, or
+            `out` may not be replaced.
     """
     attributes = list(dict.fromkeys([attribute] if isinstance(attribute, str) else attribute))
     if unknown := [name for name in attributes if name not in GROUPS]:
