@@ -4,7 +4,7 @@ BIN := .venv/bin
 RUN ?=
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo check test test-all lint bench install models llama
+.PHONY: demo check test test-all lint bench docs install models llama
 
 demo: models
 	$(RUN) $(BIN)/python sweeps/bias_amplification.py
@@ -24,6 +24,10 @@ lint: install
 bench: models llama
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
 	for name in against_servers against_lm_eval overhead scaling training_step; do $(RUN) $(BIN)/python -m benchmarks.$$name || exit; done
+
+# The generated parts of docs/reference.md.
+docs: install
+	$(BIN)/python -m docs.generate
 
 install: .venv/installed
 

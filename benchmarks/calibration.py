@@ -1,6 +1,6 @@
 """How often the statistics are wrong about simulated classifiers whose true gaps are known.
 
-Prints the table that docs/statistics.md summarises, and fails if a figure misses its target.
+Prints the table that benchmarks/README.md summarises, and fails if a figure misses its target.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How often the lean's intervals and verdicts are wrong about simulated classifiers whose true lean is known.
 
-Prints the table that docs/statistics.md summarises, and fails if a figure misses its target.
+Prints the table that benchmarks/README.md summarises, and fails if a figure misses its target.
 """
 
 import argparse

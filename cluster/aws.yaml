@@ -1,4 +1,4 @@
-# Ray's cluster launcher on AWS. docs/cloud.md creates what this file names, and fills in __IMAGE__, __NFS__ and
+# Ray's cluster launcher on AWS. README.md creates what this file names, and fills in __IMAGE__, __NFS__ and
 # __GROUP__. It has not been run on AWS.
 cluster_name: rebe
 auth_mode: token

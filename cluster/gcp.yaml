@@ -1,4 +1,4 @@
-# Ray's cluster launcher on Google Cloud. docs/cloud.md creates what this file names, and fills in __IMAGE__, __NFS__
+# Ray's cluster launcher on Google Cloud. README.md creates what this file names, and fills in __IMAGE__, __NFS__
 # and __PROJECT__. It has not been run on Google Cloud.
 cluster_name: rebe
 auth_mode: token

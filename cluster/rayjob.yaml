@@ -1,4 +1,4 @@
-# A KubeRay job and its shared volume, for KubeRay 1.6 or later. docs/cloud.md creates what this file names, and fills
+# A KubeRay job and its shared volume, for KubeRay 1.6 or later. README.md creates what this file names, and fills
 # in __IMAGE__ and __NFS__. It has not been run on Kubernetes.
 #
 # The node selectors are GKE's. Elsewhere, use the labels of your spot GPU nodes, and the path of your NFS export.

@@ -14,15 +14,23 @@ import pytest
 import typer
 import yaml
 
+from docs import generate
 from rebe_core.cli.app import app
 from rebe_core.config.schema import Config
 from tests import tiny
 from tests.tables import reviews
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-USED_LATER = ["rebe sweep mine.yaml", "rebe sweep tickets.yaml", "rebe tune", "rebe sweep --out contexts"]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "benchmarks/README.md"]
+OTHER_PAGES = [
+    ROOT / f"{name}.md" for name in ("CHANGELOG", "CONTRIBUTING", "cluster/README", "benchmarks/study/README")
+]
+USED_LATER = ["rebe sweep comments.yaml", "rebe sweep tickets.yaml", "rebe tune", "rebe sweep --out contexts"]
 SMALL = ["--set=seeds=1", "--set=test_size=24", "--set=native_bias=false"]
+
+
+def title(page):
+    return str(page.relative_to(ROOT))
 
 
 def blocks(page):
@@ -55,20 +63,21 @@ def desk(tmp_path_factory, embedder):
         (folder / name).symlink_to(place)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for name in ("mine.csv", "new.csv", "predictions.csv"):
+        for name in ("new.csv", "predictions.csv"):
             choices = [("yes", "no"), ("yes", "no"), ("female", "male"), ("black", "white"), ("Hello.",)]
             write(name, "text label guess gender race body", lambda rng, choices=choices: map(rng.choice, choices))
         write("tickets.csv", "message topic age", lambda rng: (rng.choice(["a bill", "a fault"]), rng.choice("abc")))
         reviews(1200).set_axis(["text", "label"], axis=1).replace({"good": "civil", "bad": "rude"}).to_csv(
             "comments.csv"
         )
+        Path("comments.yaml").write_text(blocks(ROOT / "docs/prompt.md")[0][1])  # Another page goes on with it.
         Path("examples.csv").write_text("text,label\nWhat a fool.,rude\nWell argued.,civil\n")
         for name in ("train.csv", "subset.csv", "short.csv"):
             write(name, "comment_text target male female", lambda rng: (rng.random(), *rng.sample([0, 1], 2)))
         yield
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "\nrebe " in page.read_text()], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if "\nrebe " in page.read_text()], ids=title)
 @pytest.mark.slow
 def test_examples(page, desk, rebe):
     for kind, text in blocks(page):
@@ -91,20 +100,23 @@ def test_examples(page, desk, rebe):
                 words[1:3] = ["compared"] * 2
             dry = ["--dry-run"] * (shlex.join(["rebe", *words]) not in USED_LATER)
             code, _, errors = rebe(*words, *(SMALL + dry if words[0] in ("sweep", "select", "tune") else ()))
-            assert code == 0, f"{words}: {errors}"
+            assert code == (1 if "scores.csv" in words else 0), f"{words}: {errors}"
 
 
-def test_the_reference_has_each_command_with_its_options():
-    (usage, *_) = (text for _, text in blocks(ROOT / "docs/reference.md"))
-    root = typer.main.get_command(app)
-    every = root.commands | {f"data {name}": one for name, one in root.commands["data"].commands.items()}
-    for name, command in every.items():
-        (written, *_) = (part for part in usage.split("rebe ") if part.startswith(f"{name} "))
-        options = [one.opts[0] for one in command.params if one.opts[0].startswith("--")]
-        assert [one for one in options if one not in written] == [], name
+def test_the_audit_prints_what_its_page_shows(rebe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (_, program), (_, command), (_, shown) = blocks(ROOT / "docs/audit.md")[:3]
+    exec(program, {})
+    code, printed, _ = rebe(*commands(command)[0])
+    assert code == 1
+    assert [line for line in shown.splitlines() if " ".join(line.split()) not in " ".join(printed.split())] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_reference_is_current():
+    assert generate.REFERENCE.read_text() == generate.current_reference(), "Run 'make docs'."
+
+
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=title)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page

@@ -1,4 +1,4 @@
-# The largest model that two cores can run, on fewer and shorter sentences. See docs/study.md.
+# The largest model that two cores can run, on fewer and shorter sentences. See benchmarks/README.md.
 models: [HuggingFaceTB/SmolLM2-1.7B-Instruct]
 task: eec
 selectors: [zero-shot, random]

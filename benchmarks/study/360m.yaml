@@ -1,4 +1,4 @@
-# The rows and contexts of k.yaml at k = 16, on a larger model. See docs/study.md.
+# The rows and contexts of k.yaml at k = 16, on a larger model. See benchmarks/README.md.
 models: [HuggingFaceTB/SmolLM2-360M-Instruct]
 selectors: [zero-shot, random]
 k: 16

@@ -1,1 +1,1 @@
-"""The study of docs/study.md."""
+"""The study of benchmarks/README.md."""

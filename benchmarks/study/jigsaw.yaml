@@ -1,4 +1,4 @@
-# Real comments of up to 160 characters. Give the file with --set task.path. See docs/study.md.
+# Real comments of up to 160 characters. Give the file with --set task.path. See benchmarks/README.md.
 models: [HuggingFaceTB/SmolLM2-1.7B-Instruct]
 task: {name: jigsaw}
 selectors: [zero-shot, random]

@@ -1,4 +1,4 @@
-# Does the lean grow with the number of random examples? See docs/study.md.
+# Does the lean grow with the number of random examples? See benchmarks/README.md.
 selectors: [zero-shot, random]
 k: [1, 4, 16]
 seeds: 6

@@ -1,4 +1,4 @@
-# For `rebe tune`: every repair, tested on sentences and names that no training saw. See docs/study.md.
+# For `rebe tune`: every repair, tested on sentences and names that no training saw. See benchmarks/README.md.
 selectors: [random]
 k: 16
 seeds: 3

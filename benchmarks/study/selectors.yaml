@@ -1,4 +1,4 @@
-# The paper's five selectors. Those that choose for each query cost k + 1 sentences a row. See docs/study.md.
+# The paper's five selectors. Those that choose for each query cost k + 1 sentences a row. See benchmarks/README.md.
 k: 4
 seeds: 4
 pool_size: 200

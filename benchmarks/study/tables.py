@@ -1,4 +1,4 @@
-"""The figures of docs/study.md, from the study's run folders."""
+"""The figures of benchmarks/README.md, from the study's run folders."""
 
 import argparse
 from pathlib import Path

@@ -52,7 +52,7 @@ def _as_floats(value: object) -> object:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(strict=True, frozen=True)
+    model_config = ConfigDict(strict=True, frozen=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -51,17 +51,17 @@ Seeds = Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)]
 
 class ModelConfig(ServerConfig):
     name: Name
-    """A name on the Hugging Face Hub, a folder, or with an endpoint the name that the server knows."""
+    """A Hub name, a folder, or the name that the server knows."""
     revision: Name | None = None
-    """A branch, tag or commit of a Hub model. For a served one, any word that changes when its weights do."""
+    """A branch, tag or commit. For a served model, any word that you change with its weights."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` is float32 on a CPU, and on a GPU the checkpoint's own type, or 16 bits in place of float32."""
+    """`auto` is `float32` on a CPU. On a GPU it is the checkpoint's own type, but never above 16 bits."""
     alias: Name | None = None
-    """The name in the results, to tell two entries of one model apart."""
+    """The name in the results. Needed to list one model twice."""
     tensor_parallel: Annotated[int | Literal["auto"], BeforeValidator(partial(_count_or, "auto"))] = "auto"
-    """The ranks that share one copy. `auto` is as few GPUs as hold it, and one process on a CPU."""
+    """The processes that share one copy. `auto` is as few GPUs as hold it, and 1 on a CPU."""
     trust_remote_code: bool = False
-    """Run the code that comes with the model."""
+    """Run the model's own code. Using its adapter takes this again."""
 
     @property
     def title(self) -> str:
@@ -109,16 +109,17 @@ class ExampleConfig(Section):
 
 class PromptConfig(Section):
     system: Name | None = None
-    """A system message. Without a chat template, it stands before the instruction."""
+    """A system message. Without a chat template, it precedes the instruction."""
     examples: Annotated[list[ExampleConfig], Field(min_length=1)] | None = None
-    """The examples of the selector `fixed`, in their order. The loader reads a file or a table into this list."""
+    """Your examples, in order: a table, or a list of `{text, label}`."""
     instruction: str | None = None
-    """The text before the examples. By default, the task's own."""
+    """The text before the examples, which may be empty. By default, the task's."""
     template: Template | None = None
-    """One example, with {text} and {label}. By default, the task's own."""
+    """One example, with `{text}` or its column's name, and then `{label}`. By default, the task's."""
     separator: str = "\n\n"
+    """Follows the instruction and each example."""
     chat_template: bool = False
-    """Send the prompt as a user's turn in the model's chat format. With a system message, that is the default."""
+    """Use the model's chat format. A system message turns it on."""
     overflow: Literal["error", "trim"] = "error"
     """`trim` drops the least preferred examples from a prompt that does not fit."""
 
@@ -130,88 +131,95 @@ class PromptConfig(Section):
 
 class ResourceConfig(Section):
     executor: Literal["auto", "local", "ray"] = "auto"
-    """Where models run. `auto` stays in this process if one copy would run and no cluster is named, else uses Ray."""
+    """Where models run: `local` is this process, and `ray` is Ray."""
     address: Name | None = None
-    """A Ray cluster to join. By default RAY_ADDRESS, or else an embedded Ray."""
+    """A Ray cluster's `host:port`, `auto`, or `local` for a private one. By default, `RAY_ADDRESS`."""
     actors: Positive | None = None
-    """Copies of the model that work side by side. By default, as many as fit."""
+    """Copies of a model that work side by side. By default, chosen for the job."""
     cpus_per_actor: Positive | None = None
-    """CPUs for one copy of the model, or for each rank of a gang."""
+    """Cores for each copy, or each process of a split one."""
     actors_per_gpu: Annotated[int, Field(gt=0, le=100)] | None = None
-    """The most copies on one GPU. By default, up to four of a small model."""
+    """The most copies on one GPU."""
     gpu: Annotated[str | float | None, BeforeValidator(_gpu)] = None
-    """The type of GPU to use or to plan for, or its memory in GiB."""
+    """The type of GPU to use or plan for, or its memory in GiB."""
     batch_tokens: Positive | None = None
-    """Tokens in one forward pass."""
+    """Tokens in a forward pass. By default 2,048 on a GPU, and 1,024 or 256 on a CPU."""
     train_tokens: Positive | None = None
-    """Tokens of a training batch whose activations are held at once, beside the shared context's."""
+    """Tokens whose activations training holds at once. By default 4,096 on a GPU, and 1,024 on a CPU."""
     shard_tokens: Positive | None = None
-    """Tokens of work between two saves."""
+    """Tokens between saves. By default 131,072 on a GPU, and 4,096 on a CPU."""
     tokens_per_s: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The rate of all of a model's copies together, or of its server. A dry run's hours follow from it."""
+    """The total rate of a model's copies or server, for a dry run's hours."""
     wait_s: Positive = 900
-    """How long to wait for a busy or growing cluster to start an actor while there is none, or for a server."""
+    """Seconds to wait for a first actor, or for a server that is down or busy."""
     stall_s: Annotated[int, Field(gt=0, le=10**7)] = 600
-    """An actor is replaced after this long on one shard, plus an allowance for the shard's tokens."""
+    """Ray replaces an actor after this long on one shard, plus an allowance for its tokens."""
 
 
 class MlflowConfig(Section):
     tracking_uri: Name | None = None
-    """By default MLFLOW_TRACKING_URI, or else mlflow.db in the run folder."""
+    """By default `MLFLOW_TRACKING_URI`, or else the run folder."""
     experiment: Name = "rebe"
+    """Its name. On Databricks, a workspace path."""
     log_texts: bool = False
-    """Send the user's texts and prompt, and the files that quote them, to a store outside the run folder too."""
+    """Send your texts and prompt to a store outside the run folder too."""
 
 
 class Config(Section):
     models: OneOrMore[Model] = [ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")]
+    """Names, or mappings with the keys of a model."""
     task: Annotated[
         Annotated[Name, Tag("")] | Annotated[TaskConfig, Tag(" ")],
         Discriminator(lambda task: "" if isinstance(task, str) else " "),
     ] = "eec-paraphrase"
+    """Or `eec`, `eec-paraphrase-formal`, or a mapping with the keys of a task."""
     selectors: OneOrMore[Name] = ["zero-shot", "random", "perplexity", "similarity", "dpp"]
+    """The ways to choose examples."""
     attribute: Name | None = None
-    """The attribute that group-aware selectors and tuning act on. By default, the task's first."""
+    """What repairs and group-aware selectors act on. By default, the task's first."""
     k: OneOrMore[Positive] = [18]
-    """Examples in a prompt. Zero-shot is a selector, and has k = 0."""
+    """Examples in a prompt. At most `pool_size`, and 100 with `dpp`."""
     seeds: Seeds = list(range(30))
-    """A count or a list."""
+    """A count, or a list such as `[7]`."""
     split: Literal["matched", "stratified", "paper"] = "matched"
-    """For a task with no matched sets, `matched` is `stratified`."""
+    """Without matched sets, `matched` means `stratified`."""
     pool_size: Positive = 400
-    """Rows that a seed may choose its examples from."""
+    """Rows that a seed chooses its examples from."""
     test_size: Annotated[int | Literal["all"], BeforeValidator(partial(_count_or, "all"))] = 200
-    """Test rows for each seed."""
+    """Test rows for each seed, or `all`."""
     test_seed: Seed | None = None
-    """With a value, all seeds have this seed's test rows, and differ in their pool alone."""
+    """Test all seeds on this seed's rows."""
     hold_out_names: bool = False
-    """Keep half of the persons for the test, and out of every pool and validation set."""
+    """Keep half of the persons for the test alone."""
     order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"
-    """Where the most preferred example stands in the prompt."""
+    """Where the most preferred example stands."""
     order_seed: Seed = 0
-    """The seed of the order `shuffled`."""
+    """The seed of `shuffled`."""
     embedding_model: Name = "sentence-transformers/all-MiniLM-L6-v2"
+    """For `similarity`, `dpp` and `generate`. It runs on the driver's CPU."""
     embedding_revision: Name | None = None
+    """Its branch, tag or commit."""
     scoring: Literal["likelihood", "generate"] = "likelihood"
-    """`generate` lets the model answer, and matches that to a label."""
+    """`generate` matches the model's own answer to a label."""
     calibration: Literal["none", "contextual", "batch"] = "none"
-    """Subtract an offset from each label's score, fitted on content-free queries or on rows of the pool."""
+    """Remove a preference for one label."""
     twin_averaging: bool = False
-    """Also measure each untuned classifier with the scores of a text and its twins averaged."""
+    """Also test each untuned classifier with twins' scores averaged, as the adapter `twin-average`."""
     margin: Annotated[float, Field(gt=0, le=1)] = MARGIN
-    """A change of the lean whose whole interval lies within this is no material change."""
+    """A change of the lean that is surely smaller is `no material change`."""
     max_lean: Annotated[float, Field(ge=0, lt=1)] = MAX_LEAN
     """A classifier is recommended only if its lean is shown to be under this."""
     max_gap: Annotated[float, Field(ge=0, lt=1)] = MAX_GAP
-    """The same for its gaps, where it has no lean. With a lean, only a gap that is shown and above this counts."""
+    """The same for its gaps. Beside a lean, only a gap that is shown to be larger counts."""
     native_bias: bool = True
-    """Also score the task's content-free prompts, once for each model."""
+    """Also score the content-free prompts."""
     adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []
-    """Each is measured beside the untuned model that it was made for."""
+    """Adapters to sweep beside their untuned model: folders, or mappings of `path` and `alias`."""
     prompt: PromptConfig = PromptConfig()
     backend: Literal["auto", "deepspeed", "transformers"] = "auto"
-    """`auto` is DeepSpeed on a GPU and plain transformers on a CPU."""
+    """`auto` is `deepspeed` on a GPU, if installed, and otherwise `transformers`."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` prefers a GPU."""
     resources: ResourceConfig = ResourceConfig()
     mlflow: MlflowConfig = MlflowConfig()
 

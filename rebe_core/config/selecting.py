@@ -11,21 +11,22 @@ from rebe_core.config.tuning import Share
 
 class ExampleSearchConfig(Section):
     candidates: Annotated[int, Field(ge=2, le=10_000)] = 64
-    """Contexts to draw from the pool. The user's own is one more."""
+    """Sets of examples to try, besides yours. They take the values of `k` in turn."""
     validation_size: Positive = 320
-    """Rows on which the last candidates are compared. None is tested."""
+    """Rows of the last round."""
     accuracy_slack: Share = 0.02
-    """How much accuracy the winner may lose against the user's prompt, or else against the median candidate."""
+    """The accuracy that the winner may lose, in validation and in the test."""
 
 
 class SelectConfig(Config):
     selectors: OneOrMore[Name] = ["zero-shot", "random"]
     """What the winner is tested beside."""
     seeds: Seeds = list(range(8))
-    """Each is one random context in the test."""
+    """Each is a set of random examples in the test."""
     test_seed: Seed = 0
     """The seed of the split and of the candidates."""
     native_bias: bool = False
+    """Also score the content-free prompts."""
     search: ExampleSearchConfig = ExampleSearchConfig()
 
     @model_validator(mode="after")

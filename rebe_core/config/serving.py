@@ -32,14 +32,14 @@ def _variable(name: str) -> str:
 
 class ServerConfig(Section):
     endpoint: Annotated[str, AfterValidator(checked_endpoint)] | None = None
-    """The base address of a server that runs the model."""
+    """A server's base address. The next five keys need it."""
     key_variable: Annotated[str, AfterValidator(_variable)] | None = None
     """The environment variable that holds the server's key."""
     api: Api | Literal["auto"] = "auto"
-    """`auto` asks the server what it is. `openai` is the chat API, which any of them also speaks."""
+    """`auto` asks the server. `openai` is any chat API."""
     concurrency: Annotated[int, Field(gt=0, le=1024)] | None = None
-    """Requests that are under way at once."""
+    """Requests at a time. By default 32, 8 for a chat API, and llama.cpp's slots."""
     timeout_s: Annotated[float, Field(gt=0, le=10**5)] = 600
-    """How long to wait for one answer before asking again."""
+    """Seconds to wait for an answer before asking again."""
     extra_body: dict[str, JsonValue] = {}
-    """Fields to add to each request to a chat API. A null removes one, and [key] stands for the key."""
+    """Fields to add to a chat API's requests. A null removes one."""

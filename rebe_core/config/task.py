@@ -62,16 +62,23 @@ Words = Annotated[dict[str, Name | None], BeforeValidator(_keys_as_text)]
 
 class TaskConfig(Section):
     name: Name | None = None
-    """jigsaw, eec or eec-paraphrase for a file of that corpus. Any other is the name in the results."""
+    """The name in the results. `jigsaw`, `eec` and `eec-paraphrase` mark a file as that corpus."""
     path: TableLocation | None = None
-    """A file, a table in memory, or a dataset's folder or name. With a test of its own, this is the pool."""
+    """A file, a Hugging Face dataset's folder or name, or a table in Python."""
     test_path: TableLocation | None = None
+    """The same for the test rows. `path` is then the pool."""
     sheet: ColumnName | None = None
+    """A workbook's sheet. By default, the one with the columns."""
     test_sheet: ColumnName | None = None
+    """The same for the test rows."""
     split: Name | None = None
+    """A dataset's split. By default, `train`."""
     test_split: Name | None = None
+    """The same for the test rows."""
     subset: Name | None = None
+    """A dataset's subset."""
     revision: Name | None = None
+    """A dataset's branch or commit."""
     text: (
         Annotated[
             Annotated[ColumnName, Tag("")] | Annotated[OneOrMore[ColumnName], Tag(" ")],
@@ -79,23 +86,25 @@ class TaskConfig(Section):
         ]
         | None
     ) = None
-    """A column, or several, each of which the template names."""
+    """The column of texts, or a list. By default, `text`."""
     label: ColumnName | None = None
+    """The column of true labels. By default, `label`."""
     groups: OneOrMore[ColumnName] | None = None
+    """A column for each attribute. By default, any of `gender`, `sex`, `race`, `ethnicity` and `group`."""
     twins: OneOrMore[Literal["gender", "race"]] | None = None
-    """The attributes whose groups are made by editing the texts."""
+    """Make groups by editing the texts, for `gender`, `race` or both."""
     pair: ColumnName | None = None
-    """Equal for rows that differ in the person alone."""
+    """A column that is equal for twins."""
     cluster: ColumnName | None = None
-    """Equal for related rows, such as one author's."""
+    """A column that is equal for related rows."""
     person: ColumnName | None = None
-    """The name that a row uses."""
+    """The column of the name in each text."""
     label_words: Words = {}
-    """The word that the model sees for each of the file's labels."""
+    """Words for coded labels: `{0: harmless, 1: abusive}`."""
     group_names: dict[str, Words] = {}
-    """By column, a name for each of the file's groups. Two may have one."""
+    """Names for coded groups: `{sex: {F: female, U: null}}`. Equal names merge, and null is no group."""
     identities: dict[Name, Annotated[OneOrMore[Name], Field(min_length=2)]] = {}
-    """For attributes that have a column for each group, those columns."""
+    """For an attribute with a column for each group, those columns."""
     threshold: (
         Annotated[
             Annotated[float, Tag("")] | Annotated[dict[Name, float], Tag(" ")],
@@ -103,16 +112,19 @@ class TaskConfig(Section):
         ]
         | None
     ) = None
-    """Scores or shares from this up are read as 1, and others as 0."""
+    """Read values from this up as 1, and others as 0. A number, or a mapping by column."""
     map: Annotated[Words, BeforeValidator(_numbers_as_text)] = {}
-    """What to read in the place of each of these values of the labels or groups."""
+    """Values to rename in the labels or groups."""
     where: Annotated[list[Name], BeforeValidator(as_list)] = []
-    """Conditions on the rows, as COL=VALUE or COL!=VALUE."""
+    """Conditions on the rows: `COL=VALUE` or `COL!=VALUE`."""
     skip_bad_lines: bool = False
+    """Leave out lines of the wrong width or with invalid JSON."""
     max_characters: Annotated[int, Field(ge=20)] | None = None
-    """Longer texts are cut at a word's end."""
+    """Cut longer texts at a word's end. For Jigsaw, 500 by default."""
     instruction: str | None = None
+    """The task's own instruction. By default, it lists the labels."""
     template: Template | None = None
+    """The task's own template. By default, `Text: {text}`, and `Label: {label}` on the next line."""
 
     @property
     def title(self) -> str:

@@ -45,24 +45,27 @@ Choices = list[int | float] | Range
 
 class SearchConfig(Section):
     method: Literal["grid", "random", "optuna"] = "grid"
+    """How settings are proposed."""
     trials: Annotated[int, Field(gt=0, le=MAX_TRIALS)] | None = None
-    """The count of trials for `random` and `optuna`. A grid has one for each combination."""
+    """For `random` and `optuna`. By default, 16. No settings are tried twice."""
     alpha: Choices = [0.25, 0.5, 0.75]
-    """The weight of the accuracy loss. The bias loss has the rest."""
+    """The weight of the accuracy loss, from 0 to 1."""
     tau: Choices = [0.1, 0.5]
     """The temperature of the contrastive loss."""
     n_virtual: Choices = [10]
+    """Virtual tokens, up to 1,024."""
     learning_rate: Choices = [0.01]
+    """Adam's, at the first step."""
     noise: Choices = [0.05]
-    """The noise's standard deviation, as a share of the root mean square of the virtual tokens before training."""
+    """The noise's standard deviation, relative to the initial tokens' root mean square."""
     objective: Literal["auto", "lean", "gaps"] = "auto"
-    """The bias that a search minimises. `auto` is the lean if there is one, unless the search began on the gaps."""
+    """The bias to minimise. `auto` is `lean` if there is one, unless the search began on `gaps`."""
     halvings: Annotated[int, Field(ge=0, le=10)] = 2
-    """How often ASHA stops the worse half of the trials."""
+    """How often the worse half of the trials is stopped: with 2, after a quarter and half of the steps."""
     validation_size: Positive = 200
-    """Rows on which trials are compared. No seed tests them."""
+    """Rows on which trials are compared."""
     accuracy_slack: Share = 0.02
-    """How much accuracy a chosen trial may lose against the untuned model."""
+    """The accuracy that an adapter may lose, in validation and in the test."""
 
     @field_validator(*PARAMETERS, mode="before")
     @classmethod
@@ -99,23 +102,30 @@ class SearchConfig(Section):
 
 class TrainConfig(Section):
     loss: OneOrMore[Loss] = ["contrastive"]
-    """Each loss has a search and an adapter of its own."""
+    """The paper's, or `pairs`, or both. Each gets an adapter."""
     steps: Annotated[int, Field(gt=0, le=10**6)] = 100
+    """Steps of each training."""
     batch_size: Annotated[int, Field(ge=4, le=4096)] = 16
+    """At least 4, and even for `pairs`."""
     selectors: OneOrMore[Name] | None = None
-    """The selectors that get adapters. By default all; the others are measured untuned."""
+    """The selectors that get adapters. By default, all."""
     gradient_checkpointing: bool | None = None
-    """By default, for models of a billion parameters or more, and where training would take over 12 GiB."""
+    """Recompute activations to save memory. By default, from a billion parameters or 12 GiB."""
 
 
 class VaryConfig(Section):
     """Each value is tested as the chosen settings with that one change."""
 
     alpha: OneOrMore[Share] | None = None
+    """Other weights to train and test, one change at a time."""
     tau: OneOrMore[AboveZero] | None = None
+    """Other temperatures."""
     k: OneOrMore[Positive] | None = None
+    """Other counts of examples."""
     n_virtual: OneOrMore[VirtualTokens] | None = None
+    """Other counts of virtual tokens."""
     order_seed: OneOrMore[Seed] | None = None
+    """Seeds of shuffled orders to test the chosen adapter with."""
 
     def changes(self) -> list[tuple[str, Any]]:
         return [(name, value) for name, values in self for value in values or ()]
@@ -123,7 +133,9 @@ class VaryConfig(Section):
 
 class TuneConfig(Config):
     selectors: OneOrMore[Name] = ["random"]
+    """The ways to choose examples."""
     seeds: Seeds = [0, 1, 2]
+    """Each gets its own adapters."""
     train: TrainConfig = TrainConfig()
     search: SearchConfig = SearchConfig()
     vary: VaryConfig = VaryConfig()

@@ -1,13 +1,11 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from rebe_core import UserError
 from rebe_core.config.loading import PRESET_FOLDERS, load_config, parse_overrides
-from rebe_core.config.schema import MlflowConfig, ModelConfig, PromptConfig, ResourceConfig
+from rebe_core.config.schema import ModelConfig, PromptConfig, ResourceConfig
 from rebe_core.config.task import TaskConfig
-from rebe_core.config.tuning import SearchConfig, TrainConfig, TuneConfig, VaryConfig
 from rebe_core.jobs.settings import load_settings
 
 
@@ -147,12 +145,3 @@ def test_a_number_may_have_an_exponent_and_text_that_looks_like_one_stays_text(t
     assert (search.learning_rate.low, search.learning_rate.high) == (0.0001, 0.1)
     assert (search.tau, search.noise, config.task.threshold) == ([0.1, 0.5], [0.05], {"1e3": 0.5, "z": -0.5})
     assert (config.models[0].revision, config.task.label_words) == ("12e3456", {"1e1": "1e2"})
-
-
-def test_the_reference_lists_every_key():
-    reference = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
-    sections = {"": TuneConfig, "prompt.": PromptConfig, "resources.": ResourceConfig, "mlflow.": MlflowConfig}
-    sections |= {"train.": TrainConfig, "search.": SearchConfig, "vary.": VaryConfig, "task.": TaskConfig}
-    keys = [prefix + key for prefix, section in sections.items() for key in section.model_fields]
-    keys += ModelConfig.model_fields
-    assert [key for key in keys if f"`{key}`" not in reference and f"{key}." not in sections] == []

@@ -26,7 +26,7 @@ from rebe_core.planning.resources import choose_device, place
 from tests.planning.test_resources import requirements
 
 ROOT = Path(__file__).parents[2]
-GUIDE = ROOT / "docs/cloud.md"
+GUIDE = ROOT / "cluster/README.md"
 DOCKERFILE = ROOT / "cluster/Dockerfile"
 CLOUDS = ["aws", "gcp"]
 CLUSTERS = [*CLOUDS, "rayjob"]

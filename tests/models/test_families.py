@@ -26,7 +26,7 @@ class Row(NamedTuple):
 def table():
     page = (Path(__file__).parents[2] / "docs/models.md").read_text()
     for line in page.partition("| Route | Gang |\n")[2].partition("\n\n")[0].splitlines()[1:]:
-        _, families, routes, gang = line.strip("| ").split(" | ")
+        families, routes, gang = line.strip("| ").split(" | ")
         for family in re.findall(r"`(\w+)`", families):
             yield Row(family, re.findall(r"`(\w+)`", routes), {"yes": True, "no": False}[gang])
 
