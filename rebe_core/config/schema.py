@@ -160,7 +160,7 @@ class MlflowConfig(Section):
     tracking_uri: Name | None = None
     """By default `MLFLOW_TRACKING_URI`, or else the run folder."""
     experiment: Name = "rebe"
-    """Its name. On Databricks, a workspace path."""
+    """Its name. On Databricks, a workspace path such as `/Users/you@example.com/rebe`."""
     log_texts: bool = False
     """Send your texts and prompt to a store outside the run folder too."""
 

@@ -42,4 +42,4 @@ class ServerConfig(Section):
     timeout_s: Annotated[float, Field(gt=0, le=10**5)] = 600
     """Seconds to wait for an answer before asking again."""
     extra_body: dict[str, JsonValue] = {}
-    """Fields to add to a chat API's requests. A null removes one."""
+    """Fields to add to a chat API's requests. A null removes one, and `[key]` stands for the key."""

@@ -88,7 +88,8 @@ def log(folder: str | Path, *, tracking_uri: str | None = None, log_texts: bool 
 
     Args:
         folder: A finished run folder.
-        tracking_uri: The store. By default, where the run would log.
+        tracking_uri: The store. By default, where the run would log. If MLFLOW_TRACKING_TOKEN or a password is
+            set, a server that only the folder names is refused, until MLFLOW_TRACKING_URI names it too.
         log_texts: Send the rest too, into the same runs, as `mlflow.log_texts` in the run's config does. Without it,
             a warning says what was withheld.
 
