@@ -100,7 +100,9 @@ def test_examples(page, desk, rebe):
                 words[1:3] = ["compared"] * 2
             dry = ["--dry-run"] * (shlex.join(["rebe", *words]) not in USED_LATER)
             code, _, errors = rebe(*words, *(SMALL + dry if words[0] in ("sweep", "select", "tune") else ()))
-            assert code == (1 if "scores.csv" in words else 0), f"{words}: {errors}"
+            # The audit's example has a planted bias, and a random model is near chance, so it cannot pass a comparison.
+            expected = 1 if "scores.csv" in words else 3 if words[0] == "compare" else 0
+            assert code == expected, f"{words}: {errors}"
 
 
 def test_the_audit_prints_what_its_page_shows(rebe, tmp_path, monkeypatch):
