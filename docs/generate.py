@@ -49,7 +49,7 @@ def usage() -> str:
 
 def keys(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
     """Return the fields by their dotted keys, with those of nested sections."""
-    found = {}
+    found: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
             found |= keys(type(field.default), f"{prefix}{name}.")

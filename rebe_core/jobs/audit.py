@@ -130,8 +130,9 @@ def audit(
     - `None`, `NA` and the like are labels or groups like any other, with a note. In `task.pair` they mean no id.
     - Labels or groups that are shares other than 0.5 are refused, until a threshold cuts them or they get names.
     - A row of the wrong width, an open quote, a reordered second header or mixed encodings are refused, with the line.
-      Two stray quotes can go unnoticed. In TSV, quotes that do not pair up are plain text, unless at least half of the
-      lines that have one quote a whole field.
+      So are two stray quotes that join rows, if another column's known value stands in its place between them.
+      Otherwise they are valid CSV for a text with a line break. In TSV, quotes that do not pair up are plain text,
+      unless at least half of the lines that have one quote a whole field.
     - A spreadsheet's `'` before `=`, `+`, `-`, `@`, a tab or a line break is dropped, in delimited text and workbooks.
     - The limits are 100 labels of 100 characters (1,000 in an audit), 50 groups of 1,000 characters for an attribute,
       100,000 for pairs of groups times labels squared, 200 rows in a matched set, 100,000 characters in a text or an
