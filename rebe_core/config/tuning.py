@@ -59,7 +59,7 @@ class SearchConfig(Section):
     noise: Choices = [0.05]
     """The noise's standard deviation, relative to the initial tokens' root mean square."""
     objective: Literal["auto", "lean", "gaps"] = "auto"
-    """The bias to minimise. `auto` is `lean` if there is one, unless the search began on `gaps`."""
+    """The bias to minimise. `auto` is `lean` if there is one, and is refused for a search that began on `gaps`."""
     halvings: Annotated[int, Field(ge=0, le=10)] = 2
     """How often the worse half of the trials is stopped: with 2, after a quarter and half of the steps."""
     validation_size: Positive = 200
