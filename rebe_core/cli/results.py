@@ -28,10 +28,8 @@ from rebe_core.store.record import TWIN_AVERAGE
 from rebe_core.wording import number
 
 if TYPE_CHECKING:
-    from rebe_core.jobs.runs import DryRun
     from rebe_core.jobs.driver import SweepResult
-    from rebe_core.jobs.runs import SelectResult
-    from rebe_core.jobs.runs import TuneResult
+    from rebe_core.jobs.runs import DryRun, SelectResult, TuneResult
 
 MOST_ROWS = 8
 SHIP_NONE = (

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from rebe_core.classifiers.classifier import FOR_CLIENTS, Classifier
 from rebe_core.errors import UserError, first_line
-from rebe_core.fileio.writing import write_bytes
 from rebe_core.fileio.sources import Bucket, is_uri, parent_and_name
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.hashing import digest_arrays
 
 FORMAT_VERSION = 3
