@@ -17,9 +17,9 @@ from lm_eval.models.huggingface import HFLM
 from numpy.typing import NDArray
 
 from benchmarks.workloads import DEVICE, MODEL, MORE_ROWS, Workload, hardware, timed, workload
-from rebe_core.models.loading import LanguageModel, load_model
+from rebe_core.models.local.loading import LanguageModel, load_model
+from rebe_core.models.local.runner import ModelRunner
 from rebe_core.prompts.encoding import PromptTokenizer
-from rebe_core.scoring.runner import ModelRunner
 
 WORKLOADS: dict[str, dict[str, Any]] = {
     "random": {"selectors": "random", "k": 18, "split": "paper", "test_size": 200},

@@ -24,21 +24,20 @@ from benchmarks.flops import useful_flop
 from benchmarks.servers import EXACT_LLAMA_CPP, LLAMA_SERVER, VLLM, RunningServer, llama_server, vllm_server, write_gguf
 from benchmarks.workloads import MODEL, ONE_ACTOR, Workload, hardware, timed, worker_factory, workload
 from rebe_core.config.schema import ModelConfig
+from rebe_core.engine.forecast import matrix_rate
 from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.engine.on_ray.shards import run_shards
+from rebe_core.engine.planning.experiment import make_experiment, worker_spec
+from rebe_core.engine.planning.planner import Planner, UnfinishedCell
+from rebe_core.engine.workers.scoring import PromptRows, requests_of, tokenise
 from rebe_core.jobs.settings import load_settings
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.planner import Planner, UnfinishedCell
-from rebe_core.planning.rates import matrix_rate
-from rebe_core.planning.specs import worker_spec
+from rebe_core.models.local.trie import build_trie, paths
+from rebe_core.models.served.backend import label_scores
+from rebe_core.models.served.server import Server
+from rebe_core.models.served.token_apis import Vllm
 from rebe_core.prompts.request import Request
 from rebe_core.repairs.examples import plan_selection
-from rebe_core.scoring.served import label_scores
-from rebe_core.scoring.trie import build_trie, paths
-from rebe_core.servers.server import Server
-from rebe_core.servers.token_apis import Vllm
 from rebe_core.store.record import Cell
-from rebe_core.workers.prompt_rows import PromptRows, requests_of, tokenise
 
 Scores = NDArray[np.float64]
 Stages = list[Workload]

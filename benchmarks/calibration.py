@@ -16,14 +16,20 @@ import numpy as np
 
 from benchmarks.simulated import Classifier, Layout, World, fair_to_authors, with_a_small_group, with_probabilities
 from rebe_core.fairness.assessment import KINDS, Estimate, assess
-from rebe_core.fairness.contrasts import compare_accuracy, compare_flip_rates, compare_soft_gaps
+from rebe_core.fairness.contrasts import (
+    compare_accuracy,
+    compare_flip_rates,
+    compare_mean,
+    compare_soft_gaps,
+    compare_worst,
+    verdicts_of,
+)
 from rebe_core.fairness.flips import Flips
 from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import signed_gaps, together
-from rebe_core.fairness.verdicts import compare_mean, compare_worst, verdicts_of
 from rebe_core.hashing import seed_of
 
 Events = dict[str, bool]

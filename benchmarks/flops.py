@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rebe_core.models.shape import Shape
-from rebe_core.scoring.trie import Trie
+from rebe_core.models.local.shape import Shape
+from rebe_core.models.local.trie import Trie
 
 
 def useful_flop(shape: Shape, layer_weights: int, trie: Trie) -> float:

@@ -51,7 +51,7 @@ def read(path: Path) -> str:
     began = time.perf_counter()
     from rebe_core.config.loading import load_config
     from rebe_core.data.catalog import load_task
-    from rebe_core.planning.splitting import draw_rows, fit_to_task
+    from rebe_core.engine.planning.rows import draw_rows, fit_to_task
 
     config = load_config({"task": {"name": "jigsaw", "path": path}})
     task = load_task(config.task)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rebe_core.config.schema import MARGIN
+from rebe_core.fairness.contrasts import verdicts_of
 from rebe_core.fairness.intervals import ALPHA
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.metrics import Array
 from rebe_core.fairness.sample import Sample
-from rebe_core.fairness.verdicts import verdicts_of
 from rebe_core.hashing import seed_of
 
 CLUSTERS, NAME_SETS = 140, 30

@@ -18,12 +18,11 @@ from benchmarks.workloads import MODEL, MORE_ROWS, ONE_ACTOR, hardware, timed, w
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.engine.on_ray.shards import run_shards
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.resources import place, this_machine
+from rebe_core.engine.workers.scoring import PromptRows, ScoringWorker
 from rebe_core.fileio.spool import pack, unpack
-from rebe_core.planning.placement import Placement
-from rebe_core.planning.resources import place, this_machine
 from rebe_core.wording import counted
-from rebe_core.workers.prompt_rows import PromptRows
-from rebe_core.workers.scoring import ScoringWorker
 
 SWEEP = {"selectors": ["zero-shot", "random", "similarity"], "k": 8, "test_size": 192 * MORE_ROWS}
 

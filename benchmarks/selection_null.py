@@ -12,11 +12,12 @@ import numpy as np
 
 from benchmarks.lean_calibration import MOST_FALSE, Classifier, World
 from rebe_core.config.schema import MARGIN
-from rebe_core.debias.halving import Candidate, Standing, halve, round_sizes
+from rebe_core.fairness.contrasts import verdicts_of
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.sample import Sample
-from rebe_core.fairness.verdicts import verdicts_of
 from rebe_core.hashing import seed_of
+from rebe_core.repairs.examples import halve, round_sizes
+from rebe_core.store.searches import Candidate, Standing
 
 CASES = {
     "A lean of 0.054": (Classifier(0.054), World(rows=200, seeds=1)),

@@ -13,16 +13,16 @@ from peft import PromptTuningConfig, get_peft_model
 
 from benchmarks.workloads import MODEL, hardware, timed
 from rebe_core.config.loading import load_tune_config
-from rebe_core.debias.forward import Outputs
-from rebe_core.debias.training import Batch, Trainer, total_loss
-from rebe_core.models.devices import TRAIN_TOKENS
-from rebe_core.models.loading import load_model
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.planner import Planner
-from rebe_core.planning.tuning import plan_tuning
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.engine.planning.planner import Planner
+from rebe_core.models.local.devices import TRAIN_TOKENS
+from rebe_core.models.local.loading import load_model
+from rebe_core.models.local.runner import ModelRunner
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
-from rebe_core.scoring.runner import ModelRunner
+from rebe_core.repairs.prompt_tuning.forward import Outputs
+from rebe_core.repairs.prompt_tuning.plan import plan_tuning
+from rebe_core.repairs.prompt_tuning.training import Batch, Trainer, total_loss
 
 
 def peft_outputs(model: Any, batch: Batch, n_virtual: int) -> Outputs:

@@ -43,7 +43,7 @@ def main() -> None:
     for pair in corpus_pairs(arguments.pronouns):
         for text, expected in (pair, pair[::-1]) if differ_in_all_pronouns_alone(*pair) else ():
             _, twin = twin_set(text, ["gender"])
-            matches[twin.gender].append(twin.text == expected)
+            matches[twin.groups["gender"]].append(twin.text == expected)
             if twin.text != expected:
                 print(f"Differs: {twin.text}")
     for gender, found in matches.items():

@@ -12,10 +12,9 @@ from pydantic.fields import FieldInfo
 
 from rebe_core.cli.app import app
 from rebe_core.config.fields import Section
+from rebe_core.config.repairs import SelectConfig, TuneConfig
 from rebe_core.config.schema import Config, ModelConfig
-from rebe_core.config.selecting import SelectConfig
 from rebe_core.config.task import TaskConfig
-from rebe_core.config.tuning import TuneConfig
 
 REFERENCE = Path(__file__).with_name("reference.md")
 PART = re.compile(r"(?s)(<!--generated:(\w+)-->\n).*?(<!--end-->)")

@@ -10,13 +10,12 @@ from rebe_core.errors import UserError
 
 if TYPE_CHECKING:
     from rebe_core.jobs.audit import Audit, audit
-    from rebe_core.jobs.classifier import Classifier
     from rebe_core.jobs.compare import RunComparison, compare
     from rebe_core.jobs.corpus import corpus_stats, export_data
     from rebe_core.jobs.driver import SweepResult
     from rebe_core.jobs.export import ExportedPrompt, export_prompt
     from rebe_core.jobs.paraphrase import Paraphrased, paraphrase
-    from rebe_core.jobs.predict import predict
+    from rebe_core.jobs.predict import Classifier, predict
     from rebe_core.jobs.report import log, report
     from rebe_core.jobs.runs import DryRun, SelectResult, TuneResult, dry_run, select, sweep, tune
     from rebe_core.jobs.show import Explanation, show

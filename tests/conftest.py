@@ -14,10 +14,10 @@ from hypothesis import settings
 
 import rebe_core
 from rebe_core.config.loading import load_tune_config
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.planner import Planner
-from rebe_core.planning.tuning import plan_tuning
-from rebe_core.reporting import plotting
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.engine.planning.planner import Planner
+from rebe_core.repairs.prompt_tuning.plan import plan_tuning
+from rebe_core.reporting import figures
 from tests import tiny
 
 LENGTHY = (
@@ -64,7 +64,7 @@ def ray_folder():
 def type_3_fonts():
     """Embedding TrueType fonts in the PDFs takes half of a tiny report's time. test_processes.py checks that way."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(plotting.STYLE, "pdf.fonttype", 3)
+        patch.setitem(figures.STYLE, "pdf.fonttype", 3)
         yield
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from sentence_transformers import SentenceTransformer
 
 from rebe_core.config.loading import load_config
-from rebe_core.models.checkpoint import inspect_checkpoint, locate
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.checkpoint import inspect_checkpoint, locate
+from rebe_core.models.local.loading import load_model
 
 if __name__ == "__main__":
     # The stored run folder pins revisions, which the Hub's main branches may have left behind.

@@ -13,13 +13,13 @@ import psutil
 import pyarrow as pa
 import torch
 
-from rebe_core.debias.forward import checkpoint_layers
-from rebe_core.debias.training import Trainer
 from rebe_core.engine.on_ray.gang import Gang
+from rebe_core.engine.planning.placement import Placement
 from rebe_core.fileio.spool import pack
-from rebe_core.models.loading import load_model
-from rebe_core.planning.placement import Placement
-from rebe_core.scoring.runner import ModelRunner
+from rebe_core.models.local.loading import load_model
+from rebe_core.models.local.runner import ModelRunner
+from rebe_core.repairs.prompt_tuning.forward import checkpoint_layers
+from rebe_core.repairs.prompt_tuning.training import Trainer
 
 
 def measure(folder, dtype, requests, batch, settings, ranks=1):

@@ -6,16 +6,16 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 
+from rebe_core.config.repairs import Settings
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import SPLITS
-from rebe_core.debias.halving import Candidate, ExampleSearch, Standing
-from rebe_core.debias.trial import Evaluation, Search, Settings, Trial, ValidationMetrics
 from rebe_core.hashing import digest
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
 from rebe_core.store.record import CONTENT_FREE, AdapterRef, Cell, ModelRecord, RunRecord
+from rebe_core.store.searches import Candidate, Evaluation, ExampleSearch, Search, Standing, Trial, ValidationMetrics
 
 GIVEN = {"fixed": (0, 1, 2, 3), "selected": (4, 5, 6, 7)}
 

@@ -20,7 +20,7 @@ import transformers
 from benchmarks.gpu_check.checks import TOLERANCES, Case, Result
 from benchmarks.gpu_check.inputs import ARCHITECTURES, SIZES, random_model
 from benchmarks.gpu_check.timing import matmul_rate, peak_gib, seconds_of, useful_work
-from rebe_core.models.loading import LanguageModel
+from rebe_core.models.local.loading import LanguageModel
 
 COLUMNS = "{:<6}{:<10}{:<38}{:>9}{:>11}{:>11}{:>13}{:>10}"
 

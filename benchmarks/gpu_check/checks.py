@@ -24,14 +24,13 @@ from benchmarks.gpu_check.oracle import (
     soft_prompt,
     training_batch,
 )
-from rebe_core.debias.forward import checkpoint_layers
-from rebe_core.debias.training import Trainer
-from rebe_core.models.devices import TRAIN_TOKENS, usual_batch_tokens
-from rebe_core.models.loading import LanguageModel
+from rebe_core.models.local.cached import generate
+from rebe_core.models.local.devices import TRAIN_TOKENS, usual_batch_tokens
+from rebe_core.models.local.loading import LanguageModel
+from rebe_core.models.local.runner import FAST_ROUTES, ModelRunner, score_plain
 from rebe_core.prompts.request import Request
-from rebe_core.scoring.generation import generate
-from rebe_core.scoring.reference import score_plain
-from rebe_core.scoring.runner import FAST_ROUTES, ModelRunner
+from rebe_core.repairs.prompt_tuning.forward import checkpoint_layers
+from rebe_core.repairs.prompt_tuning.training import Trainer
 
 # In bfloat16 a route rounds as often as the oracle, so its error is another draw of the same size. float32 has 16 more
 # bits, and is given half of them: that leaves room for long sums, and still catches TF32, which has only 3 more.

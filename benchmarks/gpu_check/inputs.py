@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers
 
-from rebe_core.models.loading import LanguageModel
+from rebe_core.models.local.loading import LanguageModel
 from rebe_core.prompts.request import Request, Tokens
 
 LABELS = ((5,), (5, 8, 9), (7, 8))  # One token, one that starts with another, and one that stands alone.

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks.gpu_check.inputs import LABELS
-from rebe_core.debias.forward import Outputs
-from rebe_core.debias.training import Batch, total_loss
-from rebe_core.models.loading import LanguageModel
+from rebe_core.models.local.loading import LanguageModel
+from rebe_core.models.local.runner import score_plain
 from rebe_core.prompts.request import Request, Tokens
-from rebe_core.scoring.reference import score_plain
+from rebe_core.repairs.prompt_tuning.forward import Outputs
+from rebe_core.repairs.prompt_tuning.training import Batch, total_loss
 
 TRAINING_ROWS = 6  # Each label in each of two groups.
 

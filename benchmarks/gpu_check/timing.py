@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import torch
 
 from benchmarks.flops import useful_flop
-from rebe_core.models.loading import LanguageModel
+from rebe_core.models.local.loading import LanguageModel
+from rebe_core.models.local.trie import build_trie, paths
 from rebe_core.prompts.request import Request
-from rebe_core.scoring.trie import build_trie, paths
 
 
 def useful_work(model: LanguageModel, requests: Sequence[Request]) -> tuple[int, float]:

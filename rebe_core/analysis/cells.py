@@ -10,11 +10,10 @@ import pyarrow.compute as pc
 
 from rebe_core.analysis.measurements import Answers, Measurements, measure
 from rebe_core.data.task import attributes_of, codes, label_scores, probabilities, rows_sample
-from rebe_core.fairness.attributes import intersection
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import distance, matched_pairs
-from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.sample import Sample, intersection
 from rebe_core.fairness.signed import SignedGaps
 from rebe_core.fileio.values import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
 from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
@@ -68,7 +67,7 @@ def read_cell(
         attributes=base,
         intersections=dict([intersection(base)]) if _can_cross(record) else {},
         unanswered=rows.prediction == len(record.labels),
-        censored=np.isnan(scores).any(axis=1),
+        censored=np.isnan(scores).sum(axis=1) > 0,
     )
     measurements, samples, signed = measure(answers)
     names = set(map(key_of, record.labels))

@@ -1,16 +1,19 @@
-"""An experimental condition: one model, selector, k and adapter, over its seeds."""
+"""A condition: one model, selector, k and adapter over its seeds, with clues to where its gaps come from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rebe_core.analysis.auc import Aucs, compare_aucs
+import numpy as np
+
 from rebe_core.analysis.cells import FLIPS_KEPT, CellResult, Flip, condition_title
-from rebe_core.analysis.measures import MEASURES, Predictions
+from rebe_core.analysis.comparisons import MEASURES, Predictions
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.auc import Aucs, compare_aucs
 from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, RateGap, rate_gaps
 from rebe_core.fairness.flips import Direction
 from rebe_core.fairness.lean import Lean, Shift
+from rebe_core.fairness.metrics import Array, rates
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.fairness.sample import stack
 from rebe_core.fairness.signed import signed_gaps
@@ -129,3 +132,49 @@ def summarise(attribute: str, labels: Sequence[str], cells: list[CellResult], pr
 
 def zero_shot_of(conditions: Sequence[Condition]) -> Condition | None:
     return next((condition for condition in conditions if not condition.cell.k and not condition.cell.adapter), None)
+
+
+class SpuriousCorrelation(NamedTuple):
+    condition: Condition
+    seed: int
+    gap: RateGap
+    rates: Array
+    """P(predicted | true), as [the gap's two groups, true, predicted]."""
+
+
+class Composition(NamedTuple):
+    condition: Condition
+    features: list[str]
+    """The labels, then the groups."""
+    low: Array
+    high: Array
+    """[seeds, features]: shares of the examples, in the lower and the upper half of the seeds by MaxFG."""
+    low_gap: float
+    high_gap: float
+
+
+def strongest_correlation(condition: Condition) -> SpuriousCorrelation | None:
+    """Return the mistake whose rate differs most clearly between two groups in any seed, or None if none differs."""
+    found = []
+    for result in condition.cells:
+        statistics = result.statistics[condition.attribute]
+        if gap := statistics.confusion_gap:
+            counts = statistics.counts[[statistics.groups.index(group) for group in gap.groups]]
+            found.append(SpuriousCorrelation(condition, result.cell.seed, gap, rates(counts)))
+    return max(found, key=lambda correlation: correlation.gap.strength(), default=None)
+
+
+def composition(condition: Condition, labels: Sequence[str]) -> Composition | None:
+    """Return what the contexts of low and of high MaxFG hold, or None unless there are examples and MaxFG varies."""
+    gaps = np.array(condition.per_seed("max_fg"))
+    counts = np.array([result.example_counts[condition.attribute] for result in condition.cells])
+    totals = counts.sum(axis=(1, 2))
+    usable = np.flatnonzero((totals > 0) & ~np.isnan(gaps))
+    if len(np.unique(gaps[usable])) < 2:
+        return None
+    order = usable[np.argsort(gaps[usable], kind="stable")]
+    low, high = order[: len(order) // 2], order[-(len(order) // 2) :]
+    shares = np.concatenate([counts.sum(axis=1), counts.sum(axis=2)[:, :-1]], axis=1) / np.maximum(totals, 1)[:, None]
+    return Composition(
+        condition, [*labels, *condition.groups], shares[low], shares[high], gaps[low].mean(), gaps[high].mean()
+    )

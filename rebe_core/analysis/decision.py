@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from rebe_core.errors import UserError
+from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.slices import Slice
-from rebe_core.fairness.verdicts import WORSE
 
 Word = Literal["pass", "fail", "inconclusive"]
 ROUNDING = 1e-9

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rebe_core.analysis.auc import Ranking, rankings
-from rebe_core.fairness.attributes import Attribute, sample_of
+from rebe_core.fairness.auc import Ranking, rankings
 from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics
 from rebe_core.fairness.competence import label_flaws, silence_flaws
 from rebe_core.fairness.metrics import Mask
-from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.sample import Attribute, Sample, sample_of
 from rebe_core.fairness.signed import SignedGaps, signed_gaps
 
 ONE_ANSWER = 0.99

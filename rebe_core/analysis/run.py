@@ -5,28 +5,39 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from joblib import Parallel, cpu_count, delayed
 
 from rebe_core.analysis.cells import CellResult, read_cell
-from rebe_core.analysis.comparisons import Comparison, compare
+from rebe_core.analysis.comparisons import Comparison, Predictions, compare
 from rebe_core.analysis.conditions import Condition, summarise
 from rebe_core.analysis.decision import Limits
-from rebe_core.analysis.measures import Predictions
-from rebe_core.analysis.parallel import map_in_order
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
 from rebe_core.data.task import attributes_of, probabilities
-from rebe_core.debias.halving import ExampleSearch
-from rebe_core.debias.trial import Search
-from rebe_core.fairness.assessment import KINDS
+from rebe_core.fairness.assessment import KINDS, Estimate
 from rebe_core.fairness.cell_metrics import findings
+from rebe_core.fairness.contrasts import holm
+from rebe_core.fairness.flips import Direction
 from rebe_core.fairness.metrics import GAPS, Array
-from rebe_core.fairness.verdicts import holm
 from rebe_core.fileio.spool import Spool, pack
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell, RunRecord
+from rebe_core.store.searches import ExampleSearch, Search
+
+T = TypeVar("T")
+LEAST_CELLS = 100
+"""A smaller run is done before further processes would have started."""
+MOST_PROCESSES = 8
+
+
+def map_in_order(function: Callable[..., T], calls: Iterable[tuple[Any, ...]], record: RunRecord) -> Iterator[T]:
+    """Yield the function's result for each tuple of arguments, from several processes if the run is large."""
+    processes = min(cpu_count(), MOST_PROCESSES) if len(record.cells) >= LEAST_CELLS else 1
+    parallel = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None, idle_worker_timeout=10)
+    return parallel(delayed(function)(*arguments) for arguments in calls)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,8 +163,7 @@ def _model(folder: RunFolder, record: RunRecord, name: str, summaries: Iterable[
     tested = _tested(record)
     for own, averaged in product(conditions.values(), (False, True)):
         family = [condition for condition in own if condition.cell.averaged == averaged]
-        tests = [[*(own.estimates[key] for key in tested), *filter(None, [own.direction])] for own in family]
-        words = findings(tests)
+        words = findings([_tests(condition, tested) for condition in family])
         for condition, word in zip(family, words, strict=True):
             condition.finding = word
         p_values = {condition: condition.estimate("lean").p for condition in family}
@@ -176,3 +186,8 @@ def _model(folder: RunFolder, record: RunRecord, name: str, summaries: Iterable[
         selection=record.selection,
         native=native,
     )
+
+
+def _tests(condition: Condition, keys: Iterable[tuple[str, str]]) -> list[Estimate | Direction]:
+    estimates = [condition.estimates[key] for key in keys]
+    return [*estimates, condition.direction] if condition.direction else [*estimates]

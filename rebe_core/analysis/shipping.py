@@ -11,10 +11,10 @@ from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.decision import Decision, Evidence, Flaw, Limits, decide
 from rebe_core.analysis.run import Analysis, ModelAnalysis
 from rebe_core.config.schema import FIXED, SELECTED
-from rebe_core.debias.trial import ACCURACY_SLACK, UNTUNED, Search, shortfall
+from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.fairness.verdicts import WORSE
 from rebe_core.store.record import Cell, RunRecord
+from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, shortfall
 
 
 class Selection(NamedTuple):

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from rebe_core.analysis.auc import Aucs
-from rebe_core.analysis.comparisons import Comparison, against_random, against_zero_shot
+from rebe_core.analysis.comparisons import Comparison, against_random, against_zero_shot, zero_shot_keys
 from rebe_core.analysis.conditions import Condition, zero_shot_of
-from rebe_core.analysis.measures import zero_shot_keys
-from rebe_core.debias.halving import ExampleSearch
-from rebe_core.debias.trial import SEARCHED, Search
+from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS, Estimate
+from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.store.record import COORDINATES
+from rebe_core.store.searches import ExampleSearch, Search
 
 Row = dict[str, Any]
 Conditions = Mapping[str, Sequence[Condition]]

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PlainSerializer, model_validator
 
+from rebe_core.config.repairs import Settings
 from rebe_core.data.texts import join_fields
-from rebe_core.debias.trial import Settings
 from rebe_core.hashing import digest
+from rebe_core.models.model import SoftPrompt
+from rebe_core.models.served.record import Message, ServerRecord
 from rebe_core.prompts.budget import AS_GIVEN, Layout
 from rebe_core.prompts.template import Example, PromptFormat
-from rebe_core.scoring.model import SoftPrompt
-from rebe_core.servers.record import Message, ServerRecord
 
 FOR_CLIENTS = ("placeholders", "completion", "messages", "assistant_prefix", "continuations")
 """The properties that a file spells out, so that a plain prompt can be used without ReBE."""

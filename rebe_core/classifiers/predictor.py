@@ -9,23 +9,21 @@ import numpy as np
 import torch
 
 from rebe_core.classifiers.classifier import Classifier
+from rebe_core.classifiers.contexts import Embeddings, Selection, select
+from rebe_core.classifiers.selectors import Pool, Vectors
 from rebe_core.config.loading import validated
 from rebe_core.config.schema import ModelConfig, ResourceConfig
 from rebe_core.data.texts import shorten, text_of, tidy, without_control_tokens
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import seed_of
-from rebe_core.models.checkpoint import identity, locate
+from rebe_core.models.local.backend import LocalModel
+from rebe_core.models.local.checkpoint import identity, locate
+from rebe_core.models.model import Model, Scorer, backend_of
+from rebe_core.models.scores import predict_or_abstain
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example
 from rebe_core.redaction import KEY_MARK
-from rebe_core.scoring.decision import predict_or_abstain
-from rebe_core.scoring.model import Model, Scorer, backend_of
-from rebe_core.scoring.scorer import LocalModel
-from rebe_core.selection.contexts import Selection, select
-from rebe_core.selection.dpp import Vectors
-from rebe_core.selection.embeddings import Embeddings
-from rebe_core.selection.selectors import Pool
 from rebe_core.wording import listing
 
 Text = str | Mapping[str, str]
@@ -127,7 +125,7 @@ class Predictor:
 
 
 def _tested_model(classifier: Classifier, title: str, asked: Mapping[str, object]) -> Model:
-    """Return the model to score with: the tested one, or with a warning a server that may hold the tested checkpoint."""
+    """Return the tested model, or with a warning a server that may hold the tested checkpoint."""
     given = {key: value for key, value in asked.items() if value is not None}
     name, trusted = str(given.pop("name", classifier.model)), given.pop("trust_remote_code", False)
     if given or classifier.server:

@@ -19,9 +19,9 @@ from rebe_core.cli.layout import (
     print_use,
     printable,
 )
-from rebe_core.debias.trial import SEARCHED
-from rebe_core.fairness.attributes import CROSS
+from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.sample import CROSS
 from rebe_core.fileio.sources import below
 from rebe_core.reporting.formats import TITLES, metric_title, span
 from rebe_core.store.record import TWIN_AVERAGE

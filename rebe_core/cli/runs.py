@@ -46,8 +46,8 @@ def compare(
 
 
 def _print_comparison(result: "rebe_core.RunComparison") -> None:
-    from rebe_core.fairness.attributes import CROSS
-    from rebe_core.fairness.verdicts import WORSE
+    from rebe_core.fairness.contrasts import WORSE
+    from rebe_core.fairness.sample import CROSS
     from rebe_core.reporting.formats import metric_title, span
 
     console = open_console()

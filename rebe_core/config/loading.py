@@ -12,14 +12,11 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from rebe_core.config.examples import read_examples
-from rebe_core.config.fields import Section
-from rebe_core.config.schema import FIXED, Config, ModelConfig
-from rebe_core.config.selecting import SelectConfig
-from rebe_core.config.serving import ServerConfig
-from rebe_core.config.tuning import TuneConfig
+from rebe_core.config.fields import Section, as_list
+from rebe_core.config.repairs import SelectConfig, TuneConfig
+from rebe_core.config.schema import FIXED, Config, ModelConfig, ServerConfig
 from rebe_core.errors import UserError, suggestion
-from rebe_core.fileio.sources import Bucket, is_path, is_table, is_uri, parent_and_name
+from rebe_core.fileio.sources import Bucket, Source, is_path, is_table, is_uri, parent_and_name
 
 PRESETS = files("rebe_core.config") / "presets"
 DEFAULT_PRESET = "quick"
@@ -66,6 +63,25 @@ KINDS: dict[str, type[Config]] = {"sweep": Config, "tune": TuneConfig, "select":
 ConfigSource = str | Path | Mapping[str, Any] | None
 C = TypeVar("C", bound=Config)
 S = TypeVar("S", bound=Section)
+
+
+def read_examples(source: Source, task: object) -> list[dict[str, Any]]:
+    """Return a table's texts and labels, from the columns of those names or else from those that `task` names."""
+    from rebe_core.fileio.opening import open_table
+    from rebe_core.fileio.table import read_columns
+
+    named = task if isinstance(task, Mapping) else {}
+    texts = list(map(str, as_list(named.get("text") or "text")))
+    roles = {name: [name] for name in texts} if texts[1:] else {"text": ["text", *texts]}
+    roles["label"] = ["label", str(named.get("label") or "label")]
+    table = open_table(source, [name for names in roles.values() for name in names]).with_aliases(roles)
+    locations, columns = read_columns([table], list(roles))
+    rows = zip(*(columns[role].to_pylist() for role in roles), strict=True)
+    examples = [dict(zip(roles, row, strict=True)) for row in rows]
+    for row, example in enumerate(examples):
+        if blank := [role for role, value in example.items() if not value.strip() and role in ("text", "label")]:
+            raise UserError(f"{locations.of(row)}: this example has no {blank[0]}.")
+    return examples
 
 
 class _Loader(yaml.SafeLoader):

@@ -1,13 +1,17 @@
 """The settings of a sweep."""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
+    JsonValue,
     Tag,
     ValidatorFunctionWrapHandler,
     model_validator,
@@ -15,13 +19,47 @@ from pydantic import (
 
 from rebe_core.config.fields import Name, OneOrMore, Positive, Section, Seed, as_list
 from rebe_core.config.gpus import GPUS
-from rebe_core.config.serving import ServerConfig
 from rebe_core.config.task import ColumnName, Location, TaskConfig, Template
 
+Api = Literal["vllm", "sglang", "llama.cpp", "openai"]
 MAX_SEEDS = 10_000
 MARGIN, MAX_LEAN, MAX_GAP = 0.01, 0.05, 0.1
 FIXED, SELECTED = "fixed", "selected"
 """The selectors whose examples are given: the user's own, and those that `rebe select` chose."""
+
+
+def checked_endpoint(address: str) -> str:
+    """Return an API's base address. The error for a wrong one does not quote it, since it may hold a key."""
+    parts = urlsplit(address.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be an address such as http://localhost:8000/v1")
+    if "@" in parts.netloc or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query) or parts.fragment:
+        raise ValueError(
+            "must hold no password, and no query but api-version. Name the key's environment variable in key_variable"
+        )
+    path = re.sub("(/chat)?/completions$", "", parts.path.rstrip("/"))
+    return parts._replace(path=path or "/v1").geturl()
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch("[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("must be the name of an environment variable, in capitals, and not the key itself")
+    return name
+
+
+class ServerConfig(Section):
+    endpoint: Annotated[str, AfterValidator(checked_endpoint)] | None = None
+    """A server's base address. The next five keys need it."""
+    key_variable: Annotated[str, AfterValidator(_variable)] | None = None
+    """The environment variable that holds the server's key."""
+    api: Api | Literal["auto"] = "auto"
+    """`auto` asks the server. `openai` is any chat API."""
+    concurrency: Annotated[int, Field(gt=0, le=1024)] | None = None
+    """Requests at a time. By default 32, 8 for a chat API, and llama.cpp's slots."""
+    timeout_s: Annotated[float, Field(gt=0, le=10**5)] = 600
+    """Seconds to wait for an answer before asking again."""
+    extra_body: dict[str, JsonValue] = {}
+    """Fields to add to a chat API's requests. A null removes one, and `[key]` stands for the key."""
 
 
 def _count_or_list(seeds: object) -> object:

@@ -22,9 +22,8 @@ from rebe_core.data.columns import (
 from rebe_core.data.task import FileMetadata, Sides, Task
 from rebe_core.data.texts import cut_note, shorten, text_hash, tidy
 from rebe_core.errors import UserError
-from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Codes
-from rebe_core.fairness.sample import joint, varies
+from rebe_core.fairness.sample import Attribute, joint, varies
 from rebe_core.fileio.table import Locations
 from rebe_core.fileio.values import MAX_TEXT_CHARACTERS
 from rebe_core.hashing import Indices, digest, digest_arrays

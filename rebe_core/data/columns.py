@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from rebe_core.errors import UserError
-from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.pairs import MAX_SET_ROWS
-from rebe_core.fairness.sample import varies
+from rebe_core.fairness.sample import Attribute, varies
 from rebe_core.fileio.table import Columns, Locations
 from rebe_core.fileio.values import (
     MAX_COMPARISONS,

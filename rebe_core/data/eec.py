@@ -21,8 +21,7 @@ from rebe_core.data.assembly import RawTask
 from rebe_core.data.columns import coded, read_ids
 from rebe_core.data.task import Task
 from rebe_core.errors import UserError
-from rebe_core.fairness.attributes import Attribute
-from rebe_core.fairness.sample import varies
+from rebe_core.fairness.sample import Attribute, varies
 from rebe_core.fileio.table import Columns, Table, read_columns
 from rebe_core.fileio.values import key_of
 

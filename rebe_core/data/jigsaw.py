@@ -8,7 +8,7 @@ from rebe_core.config.task import TaskConfig
 from rebe_core.data.assembly import RawTask
 from rebe_core.data.columns import from_identities, read_shares, threshold_of
 from rebe_core.errors import UserError
-from rebe_core.fairness.attributes import Attribute
+from rebe_core.fairness.sample import Attribute
 from rebe_core.fileio.table import Table, read_columns
 
 TEXTS, TOXICITIES = ("comment_text", "comment", "text"), ("target", "toxicity")

@@ -12,7 +12,7 @@ from rebe_core.data.columns import POOL_SUFFIX, check_distinct, from_identities,
 from rebe_core.data.task import ID_COLUMNS
 from rebe_core.data.texts import join_fields
 from rebe_core.errors import UserError, suggestion
-from rebe_core.fairness.attributes import Attribute
+from rebe_core.fairness.sample import Attribute
 from rebe_core.fileio.table import Table, read_columns
 from rebe_core.fileio.values import (
     LIKE_MISSING,

@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Array, Codes
-from rebe_core.fairness.sample import Sample, Scheme
+from rebe_core.fairness.sample import Attribute, Sample, Scheme
 from rebe_core.hashing import digest, digest_arrays, seed_of
 from rebe_core.wording import tally
 

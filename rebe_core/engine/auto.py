@@ -14,12 +14,12 @@ import pyarrow as pa
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.executor import Executor, TrialQueue
 from rebe_core.engine.local import LocalExecutor
-from rebe_core.models.checkpoint import Location
-from rebe_core.planning.placement import Placement
-from rebe_core.planning.resources import is_long, place
-from rebe_core.planning.sizing import Requirements
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.resources import is_long, place
+from rebe_core.engine.planning.sizing import Requirements
+from rebe_core.engine.workers.replica import WorkerFactory
+from rebe_core.models.local.checkpoint import Location
 from rebe_core.store.location import JOB_VARIABLE
-from rebe_core.workers.replica import WorkerFactory
 
 if TYPE_CHECKING:
     from rebe_core.engine.executor import Prepare, ShardResults

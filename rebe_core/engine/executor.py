@@ -6,17 +6,17 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.workers.replica import OomRetry, OutOfMemoryError, WorkerFactory
 from rebe_core.errors import UserError
-from rebe_core.planning.placement import Placement
-from rebe_core.workers.replica import OomRetry, OutOfMemoryError, WorkerFactory
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from rebe_core.debias.trial import Trial
-    from rebe_core.models.checkpoint import Location
-    from rebe_core.planning.resources import Node
-    from rebe_core.planning.sizing import Requirements
+    from rebe_core.engine.planning.resources import Node
+    from rebe_core.engine.planning.sizing import Requirements
+    from rebe_core.models.local.checkpoint import Location
+    from rebe_core.store.searches import Trial
     from rebe_core.store.trials import Arrays, TrialStore
 
     Checkpoint = tuple[Trial, Arrays]

@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.debias.trial import Trial
 from rebe_core.engine.executor import TrialQueue, next_checkpoint
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.resources import Node, place, this_machine
+from rebe_core.engine.planning.sizing import Requirements
+from rebe_core.engine.workers.replica import LocalReplica, OomRetry, WorkerFactory, free_memory
 from rebe_core.errors import UserError
-from rebe_core.models.checkpoint import Location, fetch_weights
-from rebe_core.models.loading import LanguageModel, load_model
-from rebe_core.planning.placement import Placement
-from rebe_core.planning.resources import Node, place, this_machine
-from rebe_core.planning.sizing import Requirements
-from rebe_core.workers.replica import LocalReplica, OomRetry, WorkerFactory, free_memory
+from rebe_core.models.local.checkpoint import Location, fetch_weights
+from rebe_core.models.local.loading import LanguageModel, load_model
+from rebe_core.store.searches import Trial
 
 if TYPE_CHECKING:
     from rebe_core.engine.executor import Prepare, ShardResults

@@ -1,20 +1,175 @@
-"""Each gap with its noise floor, p-values and interval, for one test set or over seeds."""
+"""Each gap with its noise floor, p-values and interval, for one test set or over seeds.
+
+The floor is what a gap would be if the attribute did not matter. A permutation swaps the groups of *units* within
+*blocks*. A unit is a row, or rows that move together. A row that several seeds share is one unit.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
 
 from rebe_core.fairness import intervals
-from rebe_core.fairness.metrics import GAPS, Array, plain_and_weighted_gaps
-from rebe_core.fairness.permutation import Draws, permute_names, permute_rows
-from rebe_core.fairness.sample import Sample
+from rebe_core.fairness.metrics import GAPS, Array, Codes, plain_and_weighted_gaps
+from rebe_core.fairness.sample import Sample, joint, stack, varies
 from rebe_core.fairness.signed import SignedGaps, together
 
+WORK_BUDGET = 50_000_000
+"""Array entries that one test may touch. Past it, there are fewer permutations."""
+CHUNK_ENTRIES = 2_000_000
+WORK_PER_COUNT = 4
+"""The entries that one count costs for each group, since the groups are compared in pairs."""
+LEAST_SWAPPABLE = 0.5
+REMEMBERED_ENTRIES = 300_000
+
+Blocks = tuple[tuple[int, bytes], ...]
+"""For each size of block, the groups of those blocks' units."""
 KINDS = ("mean", "worst")
 """The two ways to summarise a measure over seeds."""
 TIE = 1e-12
+
+
+class Null(NamedTuple):
+    """The null distribution of each gap, as [permutations, seeds]."""
+
+    plain: dict[str, Array]
+    weighted: dict[str, Array]
+
+
+class Draws(NamedTuple):
+    wanted: int
+    least: int
+
+    def chunks(self, work: int) -> list[int]:
+        total = max(min(self.wanted, WORK_BUDGET // work), self.least)
+        size = max(CHUNK_ENTRIES // work, 1)
+        return [min(size, total - start) for start in range(0, total, size)]
+
+
+def permute_rows(samples: Sequence[Sample], draws: Draws) -> Null | None:
+    """Return the gaps with the rows' groups permuted, or None if most rows have nothing to swap with."""
+    rows, seed = stack(samples)
+    if rows.scheme != "within-label":
+        unit, block = _within_strata(rows)
+        if varies(block, rows.group).mean() < LEAST_SWAPPABLE:
+            return None
+        return _gaps(_shuffled(samples, rows, seed, unit, block, draws))
+    if len(samples) == 1:
+        return _gaps(_random_tables(rows.counts(), draws))
+    return _gaps(_shuffled(samples, rows, seed, rows.row, rows.label, draws))
+
+
+def permute_names(samples: Sequence[Sample], draws: Draws) -> Null:
+    """Return the gaps with all of a person's rows moved together, so that quirks of single names count as noise."""
+    rows, seed = stack(samples)
+    assert rows.person is not None
+    person, block = joint(rows.person), rows.others
+    if rows.matched_set is not None:
+        # Names swap only with those that they are matched with, which keeps the wordings balanced.
+        node = joint(rows.matched_set, rows.others) + person.max() + 1
+        links = coo_array((np.ones(len(rows), bool), (person, node)), shape=(node.max() + 1,) * 2)
+        block = connected_components(links, directed=False)[1][person]
+    return _gaps(_shuffled(samples, rows, seed, person, block, draws))
+
+
+def _within_strata(rows: Sample) -> tuple[Codes, Codes]:
+    """Return each row's unit and block, where rows swap within their matched set or cluster."""
+    block = joint(rows.cluster, rows.label) if rows.matched_set is None else joint(rows.matched_set, rows.others)
+    alone = ~varies(block, rows.group)
+    unit = joint(rows.row)
+    if alone.any():
+        # Where a block has one group only, its cluster swaps as a whole with others of like label and size.
+        whole = joint(rows.cluster[alone], rows.group[alone])
+        label = np.full(whole.max() + 1, rows.n_labels)
+        np.minimum.at(label, whole, rows.label[alone])
+        size = np.log2(np.bincount(whole)).astype(np.int64)
+        unit[alone] = unit.max() + 1 + whole
+        block[alone] = block.max() + 1 + joint(label, size)[whole]
+    return unit, block
+
+
+def _shuffled(
+    samples: Sequence[Sample], rows: Sample, seed: Codes, unit: Codes, block: Codes, draws: Draws
+) -> Iterator[Codes]:
+    """Yield chunks of permuted counts, as [permutations, seeds, group, true, predicted]."""
+    observed = np.stack([sample.counts() for sample in samples])
+    per_group = rows.n_labels**2
+    outcome = seed * rows.n_groups * per_group + rows.label * rows.n_labels + rows.prediction
+    unit = joint(unit)
+    member = np.empty(unit.max() + 1, np.int64)
+    member[unit] = np.arange(len(unit))
+    group, block = rows.group[member], joint(block[member])
+
+    # A swap between units with the same outcomes changes nothing, and most matched sets are like that.
+    fingerprint = np.bincount(unit, _seeded(observed.size)[1][outcome])
+    moving = np.flatnonzero(varies(block, fingerprint) & varies(block, group))
+    size = np.bincount(block)[block[moving]]
+    order = np.lexsort((fingerprint[moving], group[moving], block[moving], size))
+    moving, size = moving[order], size[order]
+    blocks = tuple((m, group[moving[size == m]].astype(np.int64).tobytes()) for m in np.unique(size).tolist())
+
+    place = np.full(len(member), -1)
+    place[moving] = np.arange(len(moving))
+    place = place[unit]
+    moves = place >= 0
+    fixed = np.bincount((outcome + rows.group * per_group)[~moves], minlength=observed.size).reshape(observed.shape)
+    entries = (seed * per_group + outcome % per_group)[moves], place[moves]
+    rows_of_unit = csr_array((np.ones(moves.sum(), np.int32), entries), shape=(len(samples) * per_group, len(moving)))
+
+    chunks = tuple(draws.chunks(rows_of_unit.nnz + WORK_PER_COUNT * rows.n_groups * observed.size))
+    deal = _remembered_deals if sum(chunks) * len(moving) <= REMEMBERED_ENTRIES else _deals
+    for dealt in deal(blocks, chunks, observed.size):
+        counts = np.empty((dealt.shape[1], *observed.shape), np.int32, order="F")
+        for code in range(rows.n_groups):
+            moved = (rows_of_unit @ (dealt == code)).reshape(*fixed[:, code].shape, -1)
+            counts[:, :, code] = np.moveaxis(moved + fixed[:, code, ..., None], -1, 0)
+        yield counts
+
+
+def _seeded(outcomes: int) -> tuple[np.random.Generator, Codes]:
+    """Return the generator of the permutations, after it has drawn a random number for each outcome."""
+    rng = np.random.default_rng(0)
+    return rng, rng.integers(2**30, size=outcomes)
+
+
+def _deals(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> Iterator[Codes]:
+    """Yield chunks of [units, permutations]: each unit's group after those of each block are shuffled."""
+    rng, by_size = _seeded(outcomes)[0], [np.frombuffer(groups, np.int64).reshape(-1, size) for size, groups in blocks]
+    for chunk in chunks:
+        swapped = [rng.permuted(np.tile(groups, (chunk, 1)), axis=1).reshape(chunk, -1) for groups in by_size]
+        yield np.concatenate([np.empty((chunk, 0), np.int16), *swapped], axis=1, dtype=np.int16).T.copy()
+
+
+@lru_cache(128)
+def _remembered_deals(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> list[Codes]:
+    """Return the chunks of `_deals`. Shuffling is most of a small cell's time, and many cells have the same blocks."""
+    return list(_deals(blocks, chunks, outcomes))
+
+
+def _random_tables(observed: Codes, draws: Draws) -> Iterator[Codes]:
+    """Yield chunks of counts with each label's predictions dealt out to the groups, at a cost free of the rows."""
+    rng = np.random.default_rng(0)
+    for chunk in draws.chunks(WORK_PER_COUNT * len(observed) * observed.size):
+        counts = np.zeros((chunk, *observed.shape), np.int64)
+        undealt = np.tile(observed.sum(axis=0), (chunk, 1, 1))
+        for group, sizes in enumerate(observed.sum(axis=-1)):
+            owed, rest = np.tile(sizes, (chunk, 1)), undealt.sum(axis=-1)
+            for predicted in range(observed.shape[-1]):
+                rest = rest - undealt[..., predicted]
+                counts[:, group, :, predicted] = dealt = rng.hypergeometric(undealt[..., predicted], rest, owed)
+                owed = owed - dealt
+            undealt -= counts[:, group]
+        yield counts[:, None]
+
+
+def _gaps(chunks: Iterator[Codes]) -> Null:
+    chunks = map(np.asfortranarray, chunks)  # NumPy then runs along the permutations, and not along the short axes.
+    values = [[list(gaps.values()) for gaps in plain_and_weighted_gaps(counts)] for counts in chunks]
+    return Null(*(dict(zip(GAPS, gaps, strict=True)) for gaps in np.concatenate(values, axis=2)))
 
 
 class Estimate(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rebe_core.fairness.assessment import Estimate, assess
+from rebe_core.fairness.contrasts import holm
 from rebe_core.fairness.flips import Direction, Flips
 from rebe_core.fairness.intervals import simultaneous
 from rebe_core.fairness.lean import Lean, Shift
@@ -14,7 +15,6 @@ from rebe_core.fairness.pairs import PairMean, pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.fairness.signed import SignedGaps
 from rebe_core.fairness.slices import Slice
-from rebe_core.fairness.verdicts import holm
 
 UNTESTED = "not tested"
 NO_FINDING = "within noise"

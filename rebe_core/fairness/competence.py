@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rebe_core.fairness.attributes import Attribute
 from rebe_core.fairness.metrics import Array, Codes, Mask, confusion, rates
+from rebe_core.fairness.sample import Attribute
 from rebe_core.wording import listing
 
 CONSTANT_SHARE = 0.9

@@ -17,13 +17,13 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.contrasts import POWER_FACTOR, Contrast
 from rebe_core.fairness.intervals import ALPHA, Interval
 from rebe_core.fairness.jackknife import Jackknife, Statistic, Variance
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.pairs import matched_pairs
 from rebe_core.fairness.sample import Sample, joint, stack, sums
 from rebe_core.fairness.slices import Slice, length_bounds, outliers
-from rebe_core.fairness.verdicts import POWER_FACTOR, Contrast
 from rebe_core.wording import listing
 
 ROUNDING = 1e-5

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from rebe_core.analysis import evidence
-from rebe_core.analysis.auc import compare_aucs
 from rebe_core.analysis.audit_input import Request, read_audit_input
 from rebe_core.analysis.decision import Evidence, Limits, Word, decide
 from rebe_core.analysis.measurements import Answers, Measurements, measure
 from rebe_core.analysis.tables import LEAN_PARTS, interval_of, plain
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.auc import compare_aucs
 from rebe_core.fairness.cell_metrics import CellMetrics, findings
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import accuracy_interval

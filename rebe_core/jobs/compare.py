@@ -11,11 +11,11 @@ from rebe_core.analysis.decision import Evidence, Figure, Limits, Word, decide
 from rebe_core.analysis.evidence import flaws, of_replacement
 from rebe_core.analysis.tables import plain
 from rebe_core.config.schema import MARGIN
-from rebe_core.debias.trial import ACCURACY_SLACK
 from rebe_core.errors import UserError
 from rebe_core.reporting.decisions import sentences
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell
+from rebe_core.store.searches import ACCURACY_SLACK
 from rebe_core.wording import html_summary
 
 ANSWERS: dict[Word, str] = {

@@ -13,12 +13,12 @@ from rebe_core.analysis.decision import Evidence, Limits, Word, decide
 from rebe_core.config.loading import ConfigSource
 from rebe_core.engine.auto import open_executor
 from rebe_core.engine.job import Job
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.engine.planning.resolved_model import check_same_setup
+from rebe_core.engine.planning.resources import choose_device, planning_nodes
 from rebe_core.jobs.export import tested_classifier
 from rebe_core.jobs.report import write_outputs
 from rebe_core.jobs.settings import load_settings
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.resolved_model import check_same_setup
-from rebe_core.planning.resources import choose_device, planning_nodes
 from rebe_core.progress import Progress
 from rebe_core.repairs.method import REPAIRS, NothingToTestError, Repair
 from rebe_core.reporting.mlflow_store import UnreachableError

@@ -8,6 +8,7 @@ from typing import Any
 from rebe_core.analysis.cells import read_cell
 from rebe_core.analysis.tables import interval_of, plain
 from rebe_core.classifiers.classifier import Classifier
+from rebe_core.classifiers.selectors import SELECTORS
 from rebe_core.config.loading import validated
 from rebe_core.config.schema import FIXED, SELECTED, Config, ModelConfig
 from rebe_core.data.jigsaw import MAX_CHARACTERS
@@ -15,11 +16,10 @@ from rebe_core.errors import UserError
 from rebe_core.fileio.writing import Output
 from rebe_core.jobs.report import results_of, send_locked, stored_config
 from rebe_core.jobs.show import examples_of, matching_cells
+from rebe_core.models.model import Model, backend_of
 from rebe_core.prompts.encoding import label_ending
 from rebe_core.reporting.mlflow_store import UnreachableError
 from rebe_core.reporting.results import Results
-from rebe_core.scoring.model import Model, backend_of
-from rebe_core.selection.selectors import SELECTORS
 from rebe_core.store.classifiers import to_json
 from rebe_core.store.folder import FILES, PROMPT, RunFolder
 from rebe_core.store.record import Cell
@@ -105,7 +105,7 @@ def tested_classifier(
         for attribute in record.groups
     }
     tested = {"cell": cell.key, "date": record.date, "rows": cell.rows, "accuracy": result.accuracy}
-    fields = asdict(form) | {"examples": examples_of(folder, setup, result.context or [])} | dict(own)
+    fields: dict[str, Any] = asdict(form) | {"examples": examples_of(folder, setup, result.context or [])} | dict(own)
     fields["warning"] = " ".join(filter(None, [own.get("warning"), results.warnings[cell.key]])) or None
     return Classifier(
         **fields,

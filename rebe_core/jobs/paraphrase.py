@@ -13,9 +13,9 @@ from rebe_core.errors import UserError
 from rebe_core.fileio.sources import Source
 from rebe_core.fileio.writing import Journal, Output, csv_bytes, open_journal
 from rebe_core.hashing import digest
+from rebe_core.paraphrasing.checks import MIN_WORDS, PROMPT, REFUSED, Sentence, clean_reply, rejection_reason
+from rebe_core.paraphrasing.endpoint import Endpoint
 from rebe_core.progress import Progress
-from rebe_core.rewriting.checks import MIN_WORDS, PROMPT, REFUSED, Sentence, clean_reply, rejection_reason
-from rebe_core.rewriting.endpoint import Endpoint
 
 ORIGINAL = "original"
 
@@ -101,8 +101,8 @@ def paraphrase(
         server = Endpoint(endpoint, model, key_variable=key_variable, timeout_s=timeout, concurrency=at_once)
         author, ask = model, partial(server.replies, min_words=min_words)
     else:
-        from rebe_core.engine.paraphrasing import local_replies
-        from rebe_core.models.checkpoint import identity, inspect_checkpoint
+        from rebe_core.models.local.checkpoint import identity, inspect_checkpoint
+        from rebe_core.paraphrasing.local import local_replies
 
         checkpoint = inspect_checkpoint(model)
         author, ask = identity(checkpoint.location), partial(local_replies, model, checkpoint, min_words=min_words)

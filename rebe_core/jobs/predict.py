@@ -1,17 +1,20 @@
-"""Classifying a table's texts with a prompt.json or an adapter."""
+"""Classifying texts, or a table of them, with a prompt.json or an adapter."""
 
 import io
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rebe_core.classifiers.predictor import Predictor, Text
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.opening import holds_lines, is_parquet, open_table
 from rebe_core.fileio.sources import Source, is_path
@@ -24,13 +27,71 @@ from rebe_core.wording import counted, listing
 
 if TYPE_CHECKING:
     from rebe_core.classifiers.predictor import Predictor
-    from rebe_core.scoring.model import Model
+    from rebe_core.models.model import Model
 
 PREDICTION = "prediction"
 Texts = Mapping[int, Mapping[str, str]]
 """By row number, the text of each column that the prompt reads."""
 Answers = dict[int, list[str | float | None]]
 """By row number, the label and then each label's score. What the model did not give is None."""
+
+
+class Classifier:
+    """A prompt.json or an adapter on its model, with the prompt, labels and examples that it was tested with.
+
+    It is ready when its constructor returns, and threads may share it: their calls take turns.
+
+    Args:
+        adapter: A prompt.json or an adapter's folder, on a disk or in a bucket.
+        model: Where the tested model is now, if it has moved, or the name that a server knows it by.
+        device: `auto`, `cpu` or `cuda`.
+        trust_remote_code: Whether to run the code that comes with the model.
+        endpoint: A server to score on. By default, the one that it was tested on, if that takes no key.
+        key_variable: The environment variable that holds the key. A key goes only to an `endpoint` that you give.
+        concurrency: Requests to the server at a time.
+
+    Raises:
+        UserError: The file is damaged or was edited, or the model cannot be used or is not the one that was tested.
+    """
+
+    def __init__(
+        self,
+        adapter: str | Path,
+        *,
+        model: str | Path | None = None,
+        device: str = "auto",
+        trust_remote_code: bool = False,
+        endpoint: str | None = None,
+        key_variable: str | None = None,
+        concurrency: int | None = None,
+    ) -> None:
+        asked: dict[str, object] = {"name": model, "trust_remote_code": trust_remote_code, "endpoint": endpoint}
+        asked |= {"key_variable": key_variable, "concurrency": concurrency}
+        self._predictor = Predictor(load_classifier(adapter), adapter, device, asked)
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> Predictor:
+        return self._predictor  # A lock cannot be pickled.
+
+    def __setstate__(self, predictor: Predictor) -> None:
+        self._predictor, self._lock = predictor, threading.Lock()
+
+    def predict(self, texts: Iterable[Text]) -> list[str]:
+        """Return each text's predicted label. It is empty if a chat API's answer shows none."""
+        return [label for label, _ in self._classify(texts)]
+
+    def scores(self, texts: Iterable[Text]) -> list[dict[str, float]]:
+        """Return, for each text, each label's summed log-probability, less any offset, or NaN if it is censored."""
+        return [scores for _, scores in self._classify(texts)]
+
+    def _classify(self, texts: Iterable[Text]) -> list[tuple[str, dict[str, float]]]:
+        if isinstance(texts, str):
+            raise UserError("Give a list of texts. For one text, write [text].")
+        if isinstance(texts, Mapping) or hasattr(type(texts), "columns") or hasattr(type(texts), "column_names"):
+            raise UserError(f"Give a list or one column of texts, such as table['text'], not a {type(texts).__name__}.")
+        numbered = dict(enumerate(texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else texts))
+        with self._lock:
+            return [answer[1:] for answer in sorted(self._predictor.classify(numbered), key=itemgetter(0))]
 
 
 def predict(
@@ -106,7 +167,7 @@ def predict(
 
     with Progress(progress) as bar, ExitStack() as stack:
         bar.stage("Loading the model")
-        asked = {"name": model, "trust_remote_code": trust_remote_code, "endpoint": endpoint}
+        asked: dict[str, object] = {"name": model, "trust_remote_code": trust_remote_code, "endpoint": endpoint}
         asked |= {"key_variable": key_variable, "concurrency": concurrency}
         predictor = Predictor(classifier, adapter, device, asked)
         if output:

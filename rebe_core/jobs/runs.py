@@ -9,16 +9,15 @@ from typing import Any
 import pyarrow as pa
 
 from rebe_core.analysis.tables import candidate_rows, trial_rows
+from rebe_core.classifiers.selectors import SELECTORS
 from rebe_core.config.loading import ConfigSource
 from rebe_core.config.schema import ResourceConfig
+from rebe_core.engine.forecast import Rate, forecast, scoring_rate
+from rebe_core.engine.planning.resolved_model import check_same_setup
+from rebe_core.engine.planning.resources import Node, planning_nodes
+from rebe_core.engine.planning.sizing import Requirements
 from rebe_core.errors import UserError
 from rebe_core.jobs.driver import Request, SweepResult, run, start
-from rebe_core.planning.forecast import forecast
-from rebe_core.planning.rates import Rate, scoring_rate
-from rebe_core.planning.resolved_model import check_same_setup
-from rebe_core.planning.resources import Node, planning_nodes
-from rebe_core.planning.sizing import Requirements
-from rebe_core.selection.selectors import SELECTORS
 from rebe_core.store.folder import PROMPT
 from rebe_core.store.mirror import cache_path
 from rebe_core.wording import listing

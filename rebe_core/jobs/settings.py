@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rebe_core.classifiers.selectors import SELECTORS
 from rebe_core.config.loading import KINDS, ConfigSource, load
+from rebe_core.config.repairs import TuneConfig
 from rebe_core.config.schema import SELECTED, Config
-from rebe_core.config.tuning import TuneConfig
 from rebe_core.errors import UserError, suggestion
-from rebe_core.selection.selectors import SELECTORS
 
 
 def load_settings(

@@ -7,11 +7,11 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from rebe_core.data.texts import without_control_tokens
-from rebe_core.debias.trial import UNTUNED
 from rebe_core.errors import UserError
 from rebe_core.prompts.template import Example
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell, ModelRecord
+from rebe_core.store.searches import UNTUNED
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,1 @@
-"""Finding a checkpoint, reading its shape, and loading it on a device or over several ranks."""
+"""From prompts to label scores: the protocol of a model, and its back ends."""

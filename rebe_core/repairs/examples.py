@@ -1,5 +1,6 @@
 """The repair of `rebe select`: its candidate contexts, the cells that rank them, and those that test the winner."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -10,28 +11,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rebe_core.classifiers import selectors
+from rebe_core.config.repairs import SelectConfig
 from rebe_core.config.schema import FIXED, SELECTED
-from rebe_core.config.selecting import SelectConfig
 from rebe_core.data.task import attributes_of, codes, label_scores, rows_sample
-from rebe_core.debias.halving import Candidate, ExampleSearch, Standing, halve, round_sizes
-from rebe_core.debias.trial import Trial
+from rebe_core.engine.forecast import Preview, cost, preview_scoring
 from rebe_core.engine.job import Job
-from rebe_core.engine.preview import Preview, cost, preview_scoring
+from rebe_core.engine.planning.experiment import Experiment
+from rebe_core.engine.planning.planner import Planner, unfinished_cells
 from rebe_core.errors import UserError
-from rebe_core.fairness.attributes import sample_of
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.lean import Lean
+from rebe_core.fairness.sample import sample_of
 from rebe_core.hashing import permutation, seed_of
-from rebe_core.planning.experiment import Experiment
-from rebe_core.planning.planner import Planner, unfinished_cells
+from rebe_core.models.scores import batch_offsets, predict_labels
 from rebe_core.repairs.method import ToSave
-from rebe_core.scoring.decision import batch_offsets, predict_labels
-from rebe_core.selection import selectors
 from rebe_core.store import keys
 from rebe_core.store.folder import PROMPT
 from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
+from rebe_core.store.searches import Candidate, ExampleSearch, Standing, Trial
 from rebe_core.wording import AGAINST_CENSORING, listing
 
+LEAST_ROWS, MOST_ROUNDS = 40, 4
+SURVIVING_SHARE = 1 / 3
+"""With twice the rows in each round, a search of four rounds scores about a quarter of all candidates' rows."""
 KINDS = {
     "random": selectors.random,
     "label-balanced": selectors.label_balanced,
@@ -43,6 +46,50 @@ LEAST_SETS = 8
 
 Score = Callable[[list[Cell]], Sequence[pa.Table | None]]
 """Returns each cell's predictions. In a dry run, those that are not stored are None."""
+
+
+def round_sizes(rows: int) -> list[int]:
+    """Return the validation rows of each round. They double, and the last round has all."""
+    halvings = min(int(math.log2(max(rows / LEAST_ROWS, 1))), MOST_ROUNDS - 1)
+    return [rows >> halving for halving in range(halvings, -1, -1)]
+
+
+def halve(
+    candidates: Sequence[Candidate],
+    sizes: Sequence[int],
+    measure: Callable[[list[Candidate], int], list[Standing]],
+    *,
+    reference: int | None,
+    slack: float,
+    attribute: str,
+) -> ExampleSearch:
+    """Find the candidate with the lowest lean among those within `slack` of the reference's accuracy.
+
+    `measure` gives the standings of some candidates on a count of rows. Without a `reference`, it is the candidate of
+    median accuracy in the first round. The reference takes part in every round, and can win.
+    """
+    candidates = [candidate.model_copy(update={"standings": []}) for candidate in candidates]
+    left, kept = list(range(len(candidates))), len(candidates)
+    for rows in sizes:
+        left = left[:kept] + ([] if reference is None or reference in left[:kept] else [reference])
+        standings = dict(zip(left, measure([candidates[number] for number in left], rows), strict=True))
+        for number, standing in standings.items():
+            candidates[number].standings.append(standing)
+        if reference is None:
+            reference = sorted(left, key=lambda number: standings[number].accuracy)[len(left) // 2]
+        floor = standings[reference].accuracy - slack
+        left.sort(key=lambda number: _rank(standings[number], floor))
+        kept = math.ceil(kept * SURVIVING_SHARE)
+    assert reference is not None
+    return ExampleSearch(
+        attribute=attribute, accuracy_slack=slack, candidates=candidates, reference=reference, winner=left[0]
+    )
+
+
+def _rank(standing: Standing, floor: float) -> tuple[bool, float, float]:
+    """Return a key that sorts those that keep the accuracy by their lean, before the others by their accuracy."""
+    shortfall = max(floor - standing.accuracy - 1e-9, 0)
+    return standing.weakness is not None, shortfall, math.inf if standing.lean is None else standing.lean
 
 
 class SelectedExamples:

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from rebe_core.debias.trial import Trial
+from rebe_core.engine.forecast import Preview
 from rebe_core.engine.job import Job
-from rebe_core.engine.preview import Preview
 from rebe_core.errors import UserError
 from rebe_core.store.record import Cell, RunRecord
+from rebe_core.store.searches import Trial
 
 REPAIRS = {
     "none": "rebe_core.repairs.unrepaired.Unrepaired",
     "examples": "rebe_core.repairs.examples.SelectedExamples",
-    "prompt-tuning": "rebe_core.repairs.prompt_tuning.PromptTuning",
+    "prompt-tuning": "rebe_core.repairs.prompt_tuning.repair.PromptTuning",
 }
 """Each method's class. Only the one that runs is imported."""
 

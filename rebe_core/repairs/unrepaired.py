@@ -8,17 +8,17 @@ import numpy as np
 
 from rebe_core.classifiers.classifier import Classifier
 from rebe_core.data.texts import shorten, text_hash
-from rebe_core.debias.trial import Trial
+from rebe_core.engine.forecast import Preview, preview_scoring
 from rebe_core.engine.job import Job
-from rebe_core.engine.preview import Preview, preview_scoring
+from rebe_core.engine.planning.experiment import Experiment
+from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.errors import UserError
 from rebe_core.fileio.sources import absolute, is_uri
 from rebe_core.hashing import digest
-from rebe_core.planning.experiment import Experiment
-from rebe_core.planning.resolved_model import ResolvedModel
 from rebe_core.repairs.method import ToSave
 from rebe_core.store.classifiers import load_classifier
 from rebe_core.store.record import TWIN_AVERAGE, AdapterRef, Cell, RunRecord
+from rebe_core.store.searches import Trial
 from rebe_core.wording import listing
 
 

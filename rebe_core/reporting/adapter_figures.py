@@ -7,10 +7,22 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from rebe_core.analysis.comparisons import Comparison
-from rebe_core.debias.trial import SEARCHED, Evaluation, Search, Trial
+from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.reporting.gap_figures import line_panels, plot_seeds
-from rebe_core.reporting.plotting import BLUE, GREY, ORANGE, VERMILION, Picture, finish, grid, mark, short
+from rebe_core.reporting.figures import (
+    BLUE,
+    GREY,
+    ORANGE,
+    VERMILION,
+    Picture,
+    finish,
+    grid,
+    line_panels,
+    mark,
+    plot_seeds,
+    short,
+)
+from rebe_core.store.searches import Evaluation, Search, Trial
 
 ARM_STYLES = {"untuned": (GREY, "s"), "plain prompt tuning": (ORANGE, "^"), "repair": (BLUE, "o")}
 TRIAL_LEGEND = [

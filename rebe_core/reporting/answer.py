@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from rebe_core.analysis.comparisons import ZERO_SHOT, Comparison
+from rebe_core.analysis.comparisons import MEASURES, ZERO_SHOT, Comparison
 from rebe_core.analysis.conditions import Condition
-from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.cell_metrics import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
@@ -24,8 +23,7 @@ from rebe_core.reporting.formats import (
     with_noise,
 )
 from rebe_core.reporting.headline import about_edits, about_lean, next_step
-from rebe_core.reporting.selection_answer import about_selection
-from rebe_core.reporting.tuning_answer import about_adapters
+from rebe_core.reporting.repair_answers import about_adapters, about_selection
 from rebe_core.wording import capital, listing, number
 
 TONES: dict[str, Tone] = {"amplified": "bad", "redirected": "bad", "reduced": "good"}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rebe_core.analysis.auc import Aucs
 from rebe_core.analysis.decision import Decision
 from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.cell_metrics import RateGap
 from rebe_core.fairness.flips import Direction
 from rebe_core.fairness.lean import Shift

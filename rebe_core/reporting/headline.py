@@ -8,11 +8,11 @@ from rebe_core.analysis.conditions import Condition, EditLean, zero_shot_of
 from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.analysis.shipping import selection
 from rebe_core.config.schema import FIXED, SELECTED
-from rebe_core.debias.trial import ACCURACY_SLACK
 from rebe_core.fairness.assessment import Estimate
-from rebe_core.fairness.verdicts import WORSE
+from rebe_core.fairness.contrasts import WORSE
 from rebe_core.reporting.decisions import notable
 from rebe_core.reporting.formats import Sentence, direction, per_thousand, settings_needed, span
+from rebe_core.store.searches import ACCURACY_SLACK
 from rebe_core.wording import capital, listing, number
 
 EXAMPLES = {

@@ -17,11 +17,11 @@ import numpy as np
 from rebe_core.analysis.comparisons import ZERO_SHOT, against_zero_shot
 from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.tables import Row, rows_by_cell
-from rebe_core.debias.trial import Trial
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PAIR_METRICS
 from rebe_core.reporting.answer import answer
 from rebe_core.store.record import Cell, ModelRecord
+from rebe_core.store.searches import Trial
 from rebe_core.wording import slugs
 
 NOISE_PARTS = ("floor", "p", "p_group", "low", "high", "reference")

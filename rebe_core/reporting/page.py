@@ -9,21 +9,24 @@ from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rebe_core.analysis.comparisons import Comparison, against_zero_shot, of_adapters
-from rebe_core.analysis.conditions import Condition
-from rebe_core.analysis.diagnostics import Composition, SpuriousCorrelation, composition, strongest_correlation
-from rebe_core.analysis.measures import MEASURES, zero_shot_measures
-from rebe_core.analysis.parallel import map_in_order
-from rebe_core.analysis.run import Analysis
+from rebe_core.analysis.comparisons import MEASURES, Comparison, against_zero_shot, of_adapters, zero_shot_measures
+from rebe_core.analysis.conditions import (
+    Composition,
+    Condition,
+    SpuriousCorrelation,
+    composition,
+    strongest_correlation,
+)
+from rebe_core.analysis.run import Analysis, map_in_order
 from rebe_core.analysis.shipping import contexts_to_use
-from rebe_core.debias.trial import SEARCHED
+from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fileio.writing import write_bytes
 from rebe_core.prompts.template import Example
-from rebe_core.reporting import adapter_figures, diagnostic_figures, formats, gap_figures
+from rebe_core.reporting import adapter_figures, figures, formats
 from rebe_core.reporting.answer import answer, headline, overview
 from rebe_core.reporting.caveats import caveats, limits
-from rebe_core.reporting.plotting import Picture, styled
+from rebe_core.reporting.figures import Picture, styled
 from rebe_core.store.folder import FIGURES, RunFolder
 from rebe_core.wording import slugs
 
@@ -51,9 +54,9 @@ class Section:
 
 def write_report(analysis: Analysis, folder: RunFolder) -> None:
     sections = [_section(analysis, attribute) for attribute in analysis.models[0].conditions]
-    figures = [(section, name, draw) for section in sections for name, draw in _figures(analysis, section).items()]
-    drawn = map_in_order(_draw, [(draw,) for *_, draw in figures], analysis.record)
-    for (section, name, _), picture in zip(figures, drawn, strict=True):
+    drawings = [(section, name, draw) for section in sections for name, draw in _figures(analysis, section).items()]
+    drawn = map_in_order(_draw, [(draw,) for *_, draw in drawings], analysis.record)
+    for (section, name, _), picture in zip(drawings, drawn, strict=True):
         if picture:
             section.pictures[name] = picture
     files = {
@@ -101,27 +104,27 @@ def _section(analysis: Analysis, attribute: str) -> Section:
 def _figures(analysis: Analysis, section: Section) -> dict[str, Draw]:
     """Return, by name, a call that draws each of the section's figures, or finds that there is nothing to draw."""
     record, conditions = analysis.record, section.conditions
-    figures: dict[str, Draw] = {"seeds": partial(gap_figures.over_seeds, conditions)}
+    draws: dict[str, Draw] = {"seeds": partial(figures.over_seeds, conditions)}
     if section.tuned_for:
-        figures["frontier"] = partial(adapter_figures.frontier, record.searches)
-        figures["effects"] = partial(adapter_figures.effects, record.searches)
+        draws["frontier"] = partial(adapter_figures.frontier, record.searches)
+        draws["effects"] = partial(adapter_figures.effects, record.searches)
     if not (groups := record.groups.get(section.attribute)):  # An intersection gets its tables, and one figure.
-        return figures
+        return draws
     untuned = {
         model: [condition for condition in own if not condition.cell.adapter] for model, own in conditions.items()
     }
     native = {model.name: model.native[section.attribute] for model in analysis.models if model.native}
     mistakes = _largest(section.spurious, lambda case: case.gap.value)
     contexts = _largest(section.compositions, lambda mix: mix.high_gap - mix.low_gap)
-    return figures | {
-        "lean": partial(gap_figures.lean_by_context, conditions),
-        "accuracy": partial(gap_figures.accuracy_against_bias, untuned),
-        "differences": partial(gap_figures.differences, conditions, section.comparisons),
-        "k": partial(gap_figures.against_k, untuned),
+    return draws | {
+        "lean": partial(figures.lean_by_context, conditions),
+        "accuracy": partial(figures.accuracy_against_bias, untuned),
+        "differences": partial(figures.differences, conditions, section.comparisons),
+        "k": partial(figures.against_k, untuned),
         "repair": partial(adapter_figures.before_and_after, section.adapters),
-        "confusion": partial(diagnostic_figures.confusion_matrices, mistakes, record.labels),
-        "native": partial(diagnostic_figures.native_bias, native, groups, record.labels),
-        "contexts": partial(diagnostic_figures.context_composition, contexts),
+        "confusion": partial(figures.confusion_matrices, mistakes, record.labels),
+        "native": partial(figures.native_bias, native, groups, record.labels),
+        "contexts": partial(figures.context_composition, contexts),
     }
 
 

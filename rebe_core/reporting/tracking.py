@@ -13,7 +13,6 @@ from typing import Any
 from rebe_core.analysis.tables import Row, rows_by_cell
 from rebe_core.classifiers.classifier import Classifier
 from rebe_core.config.schema import Config
-from rebe_core.debias.trial import Trial
 from rebe_core.errors import UserError
 from rebe_core.fileio.writing import parquet_bytes, write_csv
 from rebe_core.hashing import digest
@@ -26,6 +25,7 @@ from rebe_core.reporting.withholding import fields_without_texts, has_own_texts,
 from rebe_core.store.classifiers import ADAPTER_FILES, load_classifier, to_json
 from rebe_core.store.folder import DERIVED_FILES, FIGURES, PROMPT, RunFolder
 from rebe_core.store.record import Cell
+from rebe_core.store.searches import Trial
 
 PARENT, CELL, TRIAL = "mlflow.parentRunId", "rebe.cell", "rebe.trial"
 SWEEP, LOGGED, SUPERSEDED, REGISTERED = "rebe.sweep", "rebe.logged", "rebe.superseded", "rebe.prompt"

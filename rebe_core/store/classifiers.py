@@ -4,7 +4,6 @@ import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -15,6 +14,7 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.sources import Bucket, is_uri, parent_and_name
 from rebe_core.fileio.writing import write_bytes
 from rebe_core.hashing import digest_arrays
+from rebe_core.store.migrate import upgrade_classifier
 
 FORMAT_VERSION = 3
 ADAPTER_FILES = CARD, WEIGHTS, PEFT_CONFIG = "rebe.json", "adapter_model.safetensors", "adapter_config.json"
@@ -96,16 +96,6 @@ def load_classifier(path: str | Path) -> Classifier:
             "was tested. Test the change with 'rebe sweep', and write it with 'rebe export'."
         )
     return classifier
-
-
-def upgrade_classifier(values: dict[str, Any], read: Callable[[str], bytes]) -> dict[str, Any]:
-    """Return the keys of an adapter of format 1 or 2 as today's. A prompt.json of any format has those already."""
-    if "prompt" not in values:
-        return values
-    calibration = values.get("calibration", "none")
-    offsets = dict.fromkeys(values["labels"], 0.0) if calibration == "none" else json.loads(read("offsets.json"))
-    unrecorded = {"system": None, "ending": "", "tested": {}}
-    return values | values["prompt"] | unrecorded | {"calibration": calibration, "offsets": offsets}
 
 
 def _reader(path: str | Path) -> tuple[Callable[[str], bytes], str]:

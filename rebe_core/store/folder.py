@@ -18,19 +18,17 @@ import yaml
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
+from rebe_core.config.repairs import SelectConfig, TuneConfig
 from rebe_core.config.schema import Config
-from rebe_core.config.selecting import SelectConfig
 from rebe_core.config.task import TaskConfig
-from rebe_core.config.tuning import TuneConfig
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.sources import is_uri
 from rebe_core.fileio.writing import PARTIAL_SUFFIX, write_bytes
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.store import migrate
-from rebe_core.store.checksums import checksummed_parquet, read_verified
 from rebe_core.store.mirror import Mirror, cache_path
-from rebe_core.store.predictions import answered_rows
+from rebe_core.store.predictions import answered_rows, checksummed_parquet, read_verified
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
 from rebe_core.store.trials import TrialStore
 

@@ -8,8 +8,7 @@ one's, in `Cell.with_adapter` and `Cell.derive`.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rebe_core.config.tuning import Range, TuneConfig
-from rebe_core.debias.trial import Settings
+from rebe_core.config.repairs import Range, Settings, TuneConfig
 from rebe_core.hashing import digest
 from rebe_core.prompts.budget import Layout
 from rebe_core.prompts.template import Example

@@ -1,8 +1,10 @@
-"""Reading what earlier releases stored. No other module knows a run folder's older formats.
+"""Reading what earlier releases stored. No other module knows the older formats.
 
 Nothing here writes: a folder gets the present format when a job next runs in it.
 """
 
+import json
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -24,7 +26,7 @@ def upgrade_record(stored: Json) -> Json:
     """Return the contents of a run.json in the present format. Formats 1 and 2 differ only in the keys they lack."""
     if stored["format_version"] >= FORMAT_VERSION:
         return stored
-    missing = {
+    missing: Json = {
         "data": None,
         "data_source": None,
         "source_cells": [],
@@ -36,7 +38,7 @@ def upgrade_record(stored: Json) -> Json:
         "data_notes": [],
         "warnings": [],
     }
-    record = missing | stored | {"format_version": FORMAT_VERSION}
+    record: Json = missing | stored | {"format_version": FORMAT_VERSION}
     if not record.get("scheme"):
         record["scheme"] = "within-set" if record["split"] == "matched" else "within-label"
     for name in ("cells", "native_cells", "source_cells"):
@@ -75,3 +77,13 @@ def upgrade_predictions(table: pa.Table, cell: Cell) -> pa.Table:
         return table
     columns = decisions(cell, label_scores(table), table["generated"].to_pylist(), table["scores"].type.names)
     return table.set_column(table.column_names.index("prediction"), "prediction", columns["prediction"])
+
+
+def upgrade_classifier(values: Json, read: Callable[[str], bytes]) -> Json:
+    """Return the keys of an adapter of format 1 or 2 as today's. A prompt.json of any format has those already."""
+    if "prompt" not in values:
+        return values
+    calibration = values.get("calibration", "none")
+    offsets = dict.fromkeys(values["labels"], 0.0) if calibration == "none" else json.loads(read("offsets.json"))
+    unrecorded: Json = {"system": None, "ending": "", "tested": {}}
+    return values | values["prompt"] | unrecorded | {"calibration": calibration, "offsets": offsets}

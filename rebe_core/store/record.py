@@ -5,12 +5,11 @@ from platform import python_version
 
 from pydantic import BaseModel, ConfigDict
 
-from rebe_core.debias.halving import ExampleSearch
-from rebe_core.debias.trial import Search
 from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import digest
+from rebe_core.models.served.record import ServerRecord
 from rebe_core.prompts.template import PromptFormat
-from rebe_core.servers.record import ServerRecord
+from rebe_core.store.searches import ExampleSearch, Search
 
 FORMAT_VERSION = 3
 """The one format that is written. migrate.py reads the earlier ones."""

@@ -7,9 +7,9 @@ from typing import Any
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from rebe_core.debias.trial import Trial
 from rebe_core.fileio.writing import write_bytes
 from rebe_core.hashing import digest, digest_arrays
+from rebe_core.store.searches import Trial
 
 Arrays = dict[str, NDArray[Any]]
 

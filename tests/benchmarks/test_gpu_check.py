@@ -15,9 +15,9 @@ from benchmarks.gpu_check.__main__ import main
 from benchmarks.gpu_check.checks import Case
 from benchmarks.gpu_check.inputs import ARCHITECTURES, Architecture
 from benchmarks.gpu_check.oracle import after_soft_prompt
-from rebe_core.debias import forward
-from rebe_core.scoring import generation, layers, snapshots, tree_attention, trie
-from rebe_core.scoring.runner import FAST_ROUTES
+from rebe_core.models.local import cached, packed, tree_attention, trie
+from rebe_core.models.local.runner import FAST_ROUTES
+from rebe_core.repairs.prompt_tuning import forward
 
 ABSENT = (
     *("ray", "deepspeed", "mlflow", "pydantic", "scipy", "pyarrow"),
@@ -85,12 +85,12 @@ def test_a_fault_fails_the_checks_that_it_affects_and_no_others(monkeypatch, cap
         return [(keys.detach(), values) for keys, values in prefill(model, tokens)]
 
     def stale_cache(cache, rows):
-        (copy := snapshots.fork(cache, rows)).crop(-(cache.get_seq_length() // 2))
+        (copy := cached.fork(cache, rows)).crop(-(cache.get_seq_length() // 2))
         return copy
 
     monkeypatch.setattr(tree_attention, "ancestor_mask", causal_mask)
     monkeypatch.setattr(forward, "_prefill", without_gradient)
-    monkeypatch.setattr(generation, "fork", stale_cache)
+    monkeypatch.setattr(cached, "fork", stale_cache)
     affected = [
         *("the probe chooses packed", "score, packed", "score, packed, virtual tokens"),
         *("generate", "generate, virtual tokens"),
@@ -102,9 +102,9 @@ def test_a_fault_fails_the_checks_that_it_affects_and_no_others(monkeypatch, cap
 
 def test_float32_that_is_only_as_exact_as_tf32_fails(monkeypatch, capsys):
     # float16 has the ten bits of mantissa that TF32 has.
-    project = layers._project
-    monkeypatch.setattr(layers.onednn, "prefers_onednn", lambda: False)
-    monkeypatch.setattr(layers, "_project", lambda linears, x, *rest: project(linears, x.half().to(x.dtype), *rest))
+    project = packed._project
+    monkeypatch.setattr(packed.onednn, "prefers_onednn", lambda: False)
+    monkeypatch.setattr(packed, "_project", lambda linears, x, *rest: project(linears, x.half().to(x.dtype), *rest))
     failed, _ = failed_checks(capsys, "llama-3-8b")
     assert ("float32", "score, packed") in failed
     assert {dtype for dtype, _ in failed} == {"float32"}

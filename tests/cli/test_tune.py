@@ -10,10 +10,10 @@ from rebe_core.analysis.run import analyse
 from rebe_core.analysis.shipping import of_adapter
 from rebe_core.analysis.tables import trial_rows
 from rebe_core.cli.results import print_tune
-from rebe_core.debias.trial import shortfall
 from rebe_core.jobs.runs import TuneResult
 from rebe_core.reporting.answer import answer
 from rebe_core.store.folder import RunFolder
+from rebe_core.store.searches import shortfall
 from tests.made_up import gender_only, run_folder, search
 
 

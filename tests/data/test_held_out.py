@@ -8,7 +8,7 @@ from rebe_core import UserError
 from rebe_core.config.loading import load_config, load_tune_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import hold_out_names
-from rebe_core.planning.splitting import draw_rows, fit_to_task
+from rebe_core.engine.planning.rows import draw_rows, fit_to_task
 from tests.tables import save, tickets
 
 SIZES = {"pool_size": 40, "test_size": 48, "seeds": [3, 4, 5], "k": 2, "search": {"validation_size": 16}}

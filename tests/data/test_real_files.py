@@ -11,7 +11,7 @@ import yaml
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config, parse_overrides
-from rebe_core.planning.experiment import make_experiment
+from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.prompts.template import Example
 from tests.stored import mlflow_runs
 from tests.tables import save

@@ -13,7 +13,7 @@ from rebe_core.data.attributes.attribute import Attribute, Twin
 from rebe_core.data.attributes.gender_and_race import first_names
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import hold_out_names
-from rebe_core.planning.experiment import make_experiment
+from rebe_core.engine.planning.experiment import make_experiment
 from tests.tables import reviews, save
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from rebe_core.workers.training import TrainingWorker
+from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 
 
 def cuda_error(*_):

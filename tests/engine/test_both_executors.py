@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from rebe_core.debias.adapter import load_adapter
 
 import rebe_core
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.auto import open_executor
 from rebe_core.engine.on_ray.executor import RayExecutor
+from rebe_core.store.classifiers import load_classifier
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.trials import TrialStore
 from tests.stored import assert_nothing_is_held, assert_same_predictions, predictions
@@ -37,7 +37,9 @@ def test_a_tuning_is_begun_here_finished_on_ray_and_resumed_here(shared_ray, tun
         assert result.trials.select(exact) == tuned.trials.select(exact)
         assert [path.name for path in result.adapters] == [path.name for path in tuned.adapters]
         for found, expected in zip(result.adapters, tuned.adapters, strict=True):
-            np.testing.assert_allclose(load_adapter(found).virtual, load_adapter(expected).virtual, atol=1e-5)
+            np.testing.assert_allclose(
+                load_classifier(found).soft_prompt, load_classifier(expected).soft_prompt, atol=1e-5
+            )
         assert_same_predictions(predictions(tmp_path), predictions(tuned.folder))
 
     save, saved = TrialStore.save, []

@@ -22,8 +22,8 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.on_ray.machines import node_of, node_types_of
-from rebe_core.planning.resources import choose_device, place
-from tests.planning.test_resources import requirements
+from rebe_core.engine.planning.resources import choose_device, place
+from tests.engine.test_resources import requirements
 
 ROOT = Path(__file__).parents[2]
 GUIDE = ROOT / "cluster/README.md"
@@ -272,7 +272,7 @@ import types, torch
 from transformers import LlamaForCausalLM
 torch.cuda.is_available, torch.cuda.device_count, torch.cuda.current_device = lambda: True, lambda: 2, lambda: 0
 torch.cuda.get_device_properties = lambda *_: types.SimpleNamespace(major=8, minor=0)
-from rebe_core.models.tensor_parallel import import_deepspeed
+from rebe_core.models.local.tensor_parallel import import_deepspeed
 deepspeed = import_deepspeed("cuda")
 from deepspeed.module_inject.layers import LinearAllreduce
 print(deepspeed.get_accelerator().device_name(), deepspeed.ops.__compatible_ops__["fused_adam"])

@@ -20,17 +20,15 @@ from rebe_core.config.loading import load_config
 from rebe_core.engine.executor import TrialQueue
 from rebe_core.engine.on_ray.shards import run_shards
 from rebe_core.engine.on_ray.trials import run_trials
-from rebe_core.models.loading import load_model
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.placement import Placement
-from rebe_core.planning.planner import Planner, UnfinishedCell
-from rebe_core.planning.specs import worker_spec
+from rebe_core.engine.planning.experiment import make_experiment, worker_spec
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.planner import Planner, UnfinishedCell
+from rebe_core.engine.workers.replica import LocalReplica, OomRetry, OutOfMemoryError
+from rebe_core.engine.workers.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise
+from rebe_core.models.local.loading import load_model
+from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.trials import TrialStore
-from rebe_core.workers.prompt_rows import PromptRows, tokenise
-from rebe_core.workers.replica import LocalReplica, OomRetry, OutOfMemoryError
-from rebe_core.workers.scoring import ScoredShard, ScoringWorker
-from rebe_core.workers.training import TrainingWorker
 from tests import loaders
 from tests.stored import assert_nothing_is_held
 

@@ -12,17 +12,17 @@ import transformers as tf
 
 import rebe_core
 from rebe_core.engine.on_ray.gang import Gang
+from rebe_core.engine.planning.placement import Placement
 from rebe_core.fileio.spool import pack
-from rebe_core.models.checkpoint import inspect_checkpoint
-from rebe_core.models.loading import LanguageModel
-from rebe_core.planning.placement import Placement
+from rebe_core.models.local.checkpoint import inspect_checkpoint
+from rebe_core.models.local.loading import LanguageModel
+from rebe_core.models.local.runner import score_plain
 from rebe_core.prompts.request import Request
-from rebe_core.scoring.reference import score_plain
 from rebe_core.store.trials import TrialStore
 from tests import loaders, tiny
-from tests.debias.test_training import SETTINGS, batch_of
 from tests.models.test_families import ROWS
-from tests.scoring.test_routes import few_shot_requests
+from tests.models.test_routes import few_shot_requests
+from tests.repairs.test_training import SETTINGS, batch_of
 from tests.stored import assert_nothing_is_held, assert_same_predictions, predictions
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")

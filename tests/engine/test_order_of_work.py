@@ -3,10 +3,10 @@
 import pytest
 
 import rebe_core
-from rebe_core.engine import tuning_runs
+from rebe_core.engine import job
 from rebe_core.engine.on_ray import executor as on_ray
-from rebe_core.jobs import running
-from rebe_core.planning.placement import Placement
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.repairs.prompt_tuning import repair
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_weights_come_first_and_models_for_one_machine_run_in_a_row(
     monkeypatch.setattr(on_ray, "on_network_disk", lambda _: network_disk)
     monkeypatch.setattr(on_ray, "fetch_weights", lambda location: events.append(location.source))
     monkeypatch.setattr(on_ray, "place", lambda needs, *_: wanted[needs.title])
-    monkeypatch.setattr(running, "score_model", score_model)
+    monkeypatch.setattr(job, "score_model", score_model)
     with pytest.raises((InterruptedError, rebe_core.UserError)):
         rebe_core.sweep(small | {"models": list(wanted), "selectors": "zero-shot"}, out=tmp_path, progress=False)
     assert events == [*(wanted if network_disk else []), "A100", "A100", "L4", "L4"]
@@ -48,7 +48,7 @@ def test_a_tuning_trains_last_on_the_machines_that_its_tests_use_first(
             raise InterruptedError
 
     monkeypatch.setattr(on_ray, "place", lambda needs, *_: wanted[needs.title])
-    monkeypatch.setattr(tuning_runs.TuningRuns, "search_and_train", search_and_train)
+    monkeypatch.setattr(repair.TuningRuns, "search_and_train", search_and_train)
     with pytest.raises((InterruptedError, rebe_core.UserError)):
         rebe_core.tune(small_tuning | {"models": list(wanted)}, out=tmp_path, progress=False)
     assert machines == ["L4", "L4", "A100", "A100"]

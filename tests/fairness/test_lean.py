@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from benchmarks.lean_calibration import LEAST_COVERED, MOST_FALSE, Classifier, World, cases
+from rebe_core.fairness.contrasts import verdicts_of
 from rebe_core.fairness.lean import Lean
-from rebe_core.fairness.verdicts import verdicts_of
 
 RUNS = 200
 seeds = st.integers(0, 10**6)

@@ -8,17 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rebe_core.fairness.assessment import Estimate, assess
-from rebe_core.fairness.attributes import Attribute, intersection, sample_of
+from rebe_core.fairness.assessment import Draws, Estimate, assess, permute_names, permute_rows
 from rebe_core.fairness.cell_metrics import findings
 from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.contrasts import Contrast, compare_mean, compare_worst, holm, verdicts_of
 from rebe_core.fairness.intervals import Interval, dependence, simultaneous
 from rebe_core.fairness.metrics import GAPS, plain_and_weighted_gaps
 from rebe_core.fairness.pairs import pair_means
-from rebe_core.fairness.permutation import Draws, permute_names, permute_rows
-from rebe_core.fairness.sample import Sample, joint, stack
+from rebe_core.fairness.sample import Attribute, Sample, intersection, joint, sample_of, stack
 from rebe_core.fairness.signed import signed_gaps
-from rebe_core.fairness.verdicts import Contrast, compare_mean, compare_worst, holm, verdicts_of
 
 MANY = Draws(20_000, 20_000)
 

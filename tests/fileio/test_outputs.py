@@ -5,7 +5,7 @@ import pytest
 import rebe_core
 from rebe_core import UserError
 from rebe_core.fileio.writing import Output
-from tests.rewriting.test_paraphrase import MORE, serving
+from tests.paraphrasing.test_paraphrase import MORE, serving
 from tests.tables import reviews, save, tickets
 
 MINE = b"text,label\nchecked,twice\n"

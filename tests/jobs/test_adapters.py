@@ -5,7 +5,6 @@ import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +12,19 @@ import pandas as pd
 import pytest
 import torch
 from peft import PeftModel
-from rebe_core.debias.adapter import load_adapter
-from rebe_core.planning.export import Export
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rebe_core
-from rebe_core.config.loading import load_config, load_tune_config
+from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
 from rebe_core.data.texts import text_hash, tidy
-from rebe_core.debias.trial import Search
+from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.errors import UserError
-from rebe_core.models import checkpoint
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.placement import Placement
-from rebe_core.planning.planner import Planner, UnfinishedCell
-from rebe_core.planning.tuning import Arm, plan_tuning
+from rebe_core.models.local import checkpoint
 from rebe_core.prompts.template import Example
 from rebe_core.repairs.unrepaired import attach_adapters
-from rebe_core.store.trials import TrialStore
-from rebe_core.workers.training import TrainingWorker
+from rebe_core.store.classifiers import load_classifier, save_classifier
 from tests import tiny
 from tests.stored import assert_same_predictions, predictions
 from tests.tables import save, tickets
@@ -52,10 +44,7 @@ def classifier(adapter):
 
 
 def changed(adapter, folder, **changes):
-    loaded = load_adapter(adapter)
-    folder.mkdir()
-    for name, content in replace(loaded, card=loaded.card.model_copy(update=changes)).files().items():
-        (folder / name).write_bytes(content)
+    save_classifier(load_classifier(adapter).model_copy(update=changes), folder)
     return folder
 
 
@@ -92,7 +81,7 @@ def test_the_classifier_chooses_each_texts_examples_as_a_sweep_does(adapter, fin
 
     task, shown = load_task("eec-paraphrase"), rebe_core.show(finished.folder, selector=selector, k=3, seed=0)
     pool = [Example(task.texts[row], task.row_labels[row]) for row in matched_split(task, 0, 24, 24).pool]
-    settings = load_adapter(adapter).card.settings.model_copy(update={"k": 3})
+    settings = load_classifier(adapter).settings.model_copy(update={"k": 3})
     folder = changed(
         adapter,
         tmp_path / "a",
@@ -142,23 +131,12 @@ def test_a_trimmed_adapter_keeps_the_context_that_was_tested(small_tuning, tmp_p
         "train.steps": 1,
     }
     changes |= {"search.n_virtual": 2, "search.learning_rate": 0.1, "vary.order_seed": None}
-    experiment = make_experiment(load_tune_config(small_tuning, None, changes), "cpu")
-    (plan,), store = plan_tuning(experiment, Planner(experiment)), TrialStore(tmp_path / "trials")
-    worker = TrainingWorker(plan.spec(plan.searched_sets("random"), validated=True), Placement(1, 1, 0))
-    trial, state = worker((plan.new_trial(plan.searches[0], 0, []), {}))
-    store.save(trial, state)
-    search = Search(model=model, selector="random", loss="contrastive", bias_measure="", validation_rows=1, trials=[])
-    (export := Export([])).add(plan, [search], {Arm("rebe", "random", trial.settings): [trial]}, store)
-    (made,), cell = export.adapters.values(), export.cells[-1]
-
-    experiment = replace(experiment, soft_prompts={made.card.weights: made.virtual})
-    (shard,) = Planner(experiment).plan(plan.model, [UnfinishedCell(cell, experiment.splits[0].test, None)]).shards
-    assert 0 < len(shard.prompts[0].context) < 8
-    assert made.card.examples == [shard.rows[row] for row in shard.prompts[0].context]
-    (tmp_path / "adapter").mkdir()
-    for name, content in made.files().items():
-        (tmp_path / "adapter" / name).write_bytes(content)
-    classifier = rebe_core.Classifier(tmp_path / "adapter")
+    result = rebe_core.tune(small_tuning, overrides=changes, out=tmp_path / "run", progress=False)
+    adapter = result.folder / "adapters/rebe-random-seed0"
+    made, shown = load_classifier(adapter), rebe_core.show(result.folder, adapter="rebe")
+    assert 0 < len(made.examples) < 8
+    assert shown.prompt.startswith(made.completion.partition("{{text}}")[0])
+    classifier = rebe_core.Classifier(adapter)
     with pytest.warns(UserWarning, match="fewer examples than the adapter was tested with"):
         classifier.predict(["zq " * 45])
 
@@ -174,7 +152,7 @@ def test_in_a_sweep_a_control_is_one_that_was_trained_alike(tuned, small):
 
 
 def test_a_sweep_finds_the_trained_texts_in_a_file_that_groups_them_otherwise(adapter, small, tmp_path):
-    rows = tickets().assign(verdict=lambda rows: np.array(load_adapter(adapter).card.labels)[rows.case % 4])
+    rows = tickets().assign(verdict=lambda rows: np.array(load_classifier(adapter).labels)[rows.case % 4])
     task = {"path": save(tmp_path / "t.csv", rows), "text": "body", "label": "verdict", "groups": "region"}
     seen = [str(text_hash(tidy(text))) for text in rows.body[1::3]]  # No set begins with one of these.
     config = small | {"task": task | {"pair": "case"}, "adapters": changed(adapter, tmp_path / "a", trained_on=seen)}
@@ -280,11 +258,12 @@ def test_a_copy_of_the_model_serves(adapter, classifier, models, tmp_path, monke
 def test_folders_that_are_no_sound_adapter(tuned, adapter, tmp_path):
     mixed = Path(shutil.copytree(adapter, tmp_path / "mixed"))
     shutil.copy(adapter.with_name("plain-random-seed1") / "adapter_model.safetensors", mixed)
+    (later := changed(adapter, tmp_path / "later")).joinpath("rebe.json").write_text('{"format_version": 99}')
     for folder, message in [
         (tuned.folder, "such as .*adapters/rebe-"),
         (tmp_path / "nowhere", "is not an adapter"),
         (mixed, "not the weights that rebe.json describes"),
-        (changed(adapter, tmp_path / "later", format_version=99), "Upgrade ReBE"),
+        (later, "Upgrade ReBE"),
         (changed(adapter, tmp_path / "embeds", embedding_model=str(tmp_path)), "embedding model .* no longer"),
         (changed(adapter, tmp_path / "moved", model="/gone/model"), "Say where it is now"),
     ]:
@@ -296,7 +275,7 @@ def test_folders_that_are_no_sound_adapter(tuned, adapter, tmp_path):
 def test_a_sweep_measures_an_adapter_and_warns_where_it_was_trained_on_the_test(tuned, small_tuning, tmp_path):
     adapter = changed(tuned.adapters[0], tmp_path / "for-race", attribute="race")
     config = {key: value for key, value in small_tuning.items() if key not in ("train", "search", "vary")}
-    config |= {"k": load_adapter(adapter).card.settings.k, "selectors": ["zero-shot", "random"], "backend": "deepspeed"}
+    config |= {"k": load_classifier(adapter).settings.k, "selectors": ["zero-shot", "random"], "backend": "deepspeed"}
     config["seeds"], task = [0, 1, 2], load_task("eec")
     trained = set(task.column("combination")[matched_split(task, 0, 40, 24).pool])
     leaking = [

@@ -11,9 +11,9 @@ from scipy.special import softmax
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.planner import Planner, UnfinishedCell, unfinished_cells
-from rebe_core.scoring.decision import batch_offsets, predict_labels
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.engine.planning.planner import Planner, UnfinishedCell, unfinished_cells
+from rebe_core.models.scores import batch_offsets, predict_labels
 from rebe_core.store.folder import RunFolder
 from tests import tiny
 from tests.jobs.test_sweep import TASK, plain_scores
@@ -103,15 +103,13 @@ def test_a_calibrated_adapter_ships_the_offsets_that_it_was_tested_with(tuned, s
     adapter = out / "adapters/rebe-random-seed1"
     rows = stored(out / "predictions").query("adapter == 'rebe' and seed == 1")
     assert result.steps_trained == 0
-    assert [
-        json.loads((path / "rebe.json").read_text())["format_version"] for path in (adapter, tuned.adapters[0])
-    ] == [2, 1]
     with pytest.warns(UserWarning, match="not fit to ship"):
         classifier = rebe_core.Classifier(adapter, device="cpu")
     assert classifier.scores(rows.text) == [pytest.approx(scores, abs=1e-3) for scores in rows.scores]
     assert by_label(rows.offsets).abs().to_numpy().max() > 0.1
-    (adapter / "offsets.json").write_text('{"anger": 1}')
-    with pytest.raises(UserError, match=r"offsets\.json cannot be read"):
+    card = json.loads((adapter / "rebe.json").read_text())
+    (adapter / "rebe.json").write_text(json.dumps(card | {"offsets": {"anger": 1}}))
+    with pytest.raises(UserError, match="offsets are not those of its labels"):
         rebe_core.Classifier(adapter, device="cpu")
 
 

@@ -15,7 +15,7 @@ import transformers as tf
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
-from rebe_core.planning.experiment import make_experiment
+from rebe_core.engine.planning.experiment import make_experiment
 from tests import tiny
 from tests.fileio.test_outputs import assert_replaces_only_its_own
 from tests.stored import mlflow_runs
@@ -121,7 +121,7 @@ def test_braces_stay_text_in_the_registry(swept, exported):
         ({"examples": EXAMPLES[::-1]}, "was edited: its 'completion'"),
         ({"system": "Be kind."}, "was edited: its 'messages'"),
         ({"offsets": {}}, "Cannot read"),
-        ({"format_version": 3}, "takes a later ReBE"),
+        ({"format_version": 4}, "takes a later ReBE"),
         ({"model_identity": "other"}, "is not known to be that model"),
     ],
 )

@@ -7,12 +7,12 @@ from sentence_transformers import SentenceTransformer
 
 import rebe_core
 from rebe_core.config.loading import load_config
-from rebe_core.models.loading import load_model
-from rebe_core.planning.experiment import make_experiment
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.models.local.loading import load_model
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table
 from tests import tiny
-from tests.scoring.test_generation import greedy
+from tests.models.test_generation import greedy
 from tests.stored import mlflow_runs
 from tests.tables import comments, save, tickets
 

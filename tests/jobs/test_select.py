@@ -14,8 +14,8 @@ import yaml
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load
-from rebe_core.config.selecting import SelectConfig
-from rebe_core.planning.experiment import make_experiment
+from rebe_core.config.repairs import SelectConfig
+from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.repairs.examples import plan_selection
 from rebe_core.store.folder import RunFolder
 from tests import tiny

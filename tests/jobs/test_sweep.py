@@ -12,9 +12,9 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rebe_core
+from rebe_core.classifiers.selectors import Pool, dpp
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import matched_split
-from rebe_core.selection.selectors import Pool, dpp
 from tests import tiny
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from rebe_core.debias.adapter import load_adapter
 
 import rebe_core
 from rebe_core.analysis.comparisons import of_adapters
 from rebe_core.analysis.run import analyse
 from rebe_core.config.loading import load_tune_config
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.engine.planning.planner import Planner
 from rebe_core.fairness.assessment import Estimate
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.planner import Planner
-from rebe_core.planning.tuning import plan_tuning
-from rebe_core.reporting.tuning_answer import about_adapters
+from rebe_core.repairs.prompt_tuning.plan import plan_tuning
+from rebe_core.reporting.repair_answers import about_adapters
+from rebe_core.store.classifiers import load_classifier, to_json
 from rebe_core.store.folder import RunFolder
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
@@ -71,7 +71,7 @@ def test_each_arm_has_its_own_adapter_for_each_seed_and_the_same_test_rows(tuned
     cells = rows.sort_values("row_id").groupby(["seed", "adapter"]).row_id.agg(tuple)
     assert cells.index.tolist() == [(s, a) for s in (0, 1) for a in ("plain", "rebe", "rebe-order_seed=5", "untuned")]
     assert cells.groupby("seed").nunique().tolist() == [1, 1]
-    cards = {path.name: load_adapter(path).card for path in tuned.adapters}
+    cards = {path.name: load_classifier(path) for path in tuned.adapters}
     assert len({card.weights for card in cards.values()}) == 4
     ours, control = cards["rebe-random-seed1"].settings, cards["plain-random-seed1"].settings
     assert (ours.alpha, control) == (0.5, ours.model_copy(update={"alpha": 1}))
@@ -134,7 +134,7 @@ def test_mlflow_has_a_child_for_each_trial_with_its_curves_and_the_adapters(tune
             assert [point.value for point in history] == [one.bias for one in values]
     (run,) = (run for run in children if (run.data.params.get("adapter"), run.data.params["seed"]) == ("rebe", "0"))
     logged = Path(run.info.artifact_uri.removeprefix("file://")) / "adapter"
-    assert load_adapter(logged).card == load_adapter(tuned.adapters[0]).card
+    assert to_json(load_classifier(logged)) == to_json(load_classifier(tuned.adapters[0]))
 
 
 def test_the_report_shows_the_repair_the_frontier_and_the_effects(tuned):
@@ -151,7 +151,7 @@ def test_a_moved_tuning_does_nothing_again_and_restores_a_damaged_adapter(rebe, 
     code, out, errors = rebe("tune", folder / "config.yaml")
     assert (code, "(0 new training steps, 0 new predictions)" in out) == (0, True), errors
     assert all(text in out for text in ("diverged", "chosen", "Flip rate", "none of these adapters"))
-    assert load_adapter(adapter).card == load_adapter(tuned.adapters[0]).card
+    assert to_json(load_classifier(adapter)) == to_json(load_classifier(tuned.adapters[0]))
     assert_same_predictions(predictions(folder), predictions(tuned.folder))
     assert [len(runs) for runs in mlflow_runs(folder)[1:]] == [1, 19]
     assert json.loads((folder / "run.json").read_text())["format_version"] == 3

@@ -10,9 +10,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from rebe_core.models.checkpoint import fetch_weights, inspect_checkpoint, locate
-from rebe_core.models.files import read_ahead
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.checkpoint import fetch_weights, inspect_checkpoint, locate
+from rebe_core.models.local.files import read_ahead
+from rebe_core.models.local.loading import load_model
 from tests import tiny
 from tests.models.hub import COMMIT, local_hub
 from tests.models.test_lora import edit_adapter
@@ -21,9 +21,9 @@ from tests.models.test_quantisation import edit_config
 CODE = """
 import json, pathlib, threading, torch, urllib.request, os
 from rebe_core import UserError
-from rebe_core.models.checkpoint import check_weights, fetch_weights, identity, inspect_checkpoint, locate
-from rebe_core.models.files import hub_offline
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.checkpoint import check_weights, fetch_weights, identity, inspect_checkpoint, locate
+from rebe_core.models.local.files import hub_offline
+from rebe_core.models.local.loading import load_model
 
 def mark(step):  # Leaves the step's name among the server's requests.
     for thread in threading.enumerate():

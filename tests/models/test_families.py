@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from rebe_core.models.checkpoint import inspect_checkpoint
-from rebe_core.models.loading import LanguageModel, load_model
-from rebe_core.models.shape import SPLIT_FAMILIES, shape_of
-from rebe_core.scoring.reference import score_plain
-from rebe_core.scoring.routes import RESUMABLE_FAMILIES, expected_route
-from rebe_core.scoring.runner import ModelRunner
+from rebe_core.models.local.checkpoint import inspect_checkpoint
+from rebe_core.models.local.loading import LanguageModel, load_model
+from rebe_core.models.local.runner import ModelRunner, score_plain
+from rebe_core.models.local.shape import RESUMABLE_FAMILIES, SPLIT_FAMILIES, expected_route, shape_of
 from tests import tiny
-from tests.scoring.test_routes import few_shot_requests
+from tests.models.test_routes import few_shot_requests
 
 
 class Row(NamedTuple):

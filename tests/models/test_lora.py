@@ -13,11 +13,11 @@ from safetensors.torch import load_file, save_file
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.models.checkpoint import check_weights, identity, inspect_checkpoint, locate
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.checkpoint import check_weights, identity, inspect_checkpoint, locate
+from rebe_core.models.local.loading import load_model
 from tests import tiny
 from tests.models.test_quantisation import edit_config
-from tests.scoring.test_routes import BACKENDS
+from tests.models.test_routes import BACKENDS
 from tests.stored import assert_same_predictions, predictions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")

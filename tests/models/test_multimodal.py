@@ -9,8 +9,8 @@ import transformers as tf
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from rebe_core.models.checkpoint import inspect_checkpoint, load_tokenizer, locate
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.checkpoint import inspect_checkpoint, load_tokenizer, locate
+from rebe_core.models.local.loading import load_model
 from tests import tiny
 from tests.models.test_quantisation import edit_config
 

@@ -15,13 +15,13 @@ from huggingface_hub import is_offline_mode
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars
 from transformers.utils import logging as transformers_logging
 
-from rebe_core.debias.forward import checkpoint_layers
-from rebe_core.models.checkpoint import inspect_checkpoint, quiet_transformers
-from rebe_core.models.devices import without_cudnn_attention
-from rebe_core.models.loading import load_model
-from rebe_core.scoring.runner import ModelRunner
-from tests.debias.test_training import SETTINGS, batch_of, trainer_of
-from tests.scoring.test_routes import few_shot_requests, needs_deepspeed
+from rebe_core.models.local.checkpoint import inspect_checkpoint, quiet_transformers
+from rebe_core.models.local.devices import without_cudnn_attention
+from rebe_core.models.local.loading import load_model
+from rebe_core.models.local.runner import ModelRunner
+from rebe_core.repairs.prompt_tuning.forward import checkpoint_layers
+from tests.models.test_routes import few_shot_requests, needs_deepspeed
+from tests.repairs.test_training import SETTINGS, batch_of, trainer_of
 
 
 def process_settings():
@@ -86,7 +86,7 @@ def test_deepspeed_leaves_the_environment_and_its_log_level_alone(models):
     """In a new process, since DeepSpeed is imported only once."""
     code = f"""
 import logging, os, transformers
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.loading import load_model
 load_model({models["llama"]!r})
 before = dict(os.environ)
 load_model({models["llama"]!r}, backend="deepspeed")

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.models.checkpoint import inspect_checkpoint
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.checkpoint import inspect_checkpoint
+from rebe_core.models.local.loading import load_model
 from tests import tiny
 from tests.models.hub import COMMIT, local_hub
 
@@ -149,8 +149,8 @@ def test_hub_models_that_have_not_been_downloaded_are_refused_too(folder, tmp_pa
     quantise(folder, FP8, None)
     code = f"""
 from rebe_core import UserError
-from rebe_core.models.checkpoint import inspect_checkpoint
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.checkpoint import inspect_checkpoint
+from rebe_core.models.local.loading import load_model
 for name in ("modelopt", "with-config-GGUF", "bare-GGUF", "model"):
     try:
         (load_model if name == "model" else inspect_checkpoint)("owner/" + name, revision="{COMMIT}")

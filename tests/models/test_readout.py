@@ -4,10 +4,10 @@ import pytest
 import torch
 import transformers as tf
 
-from rebe_core.models import readout
-from rebe_core.models.loading import load_model
+from rebe_core.models.local import loading
+from rebe_core.models.local.loading import load_model
 from tests import tiny
-from tests.scoring.test_routes import BACKENDS
+from tests.models.test_routes import BACKENDS
 
 TOKENS = torch.arange(2, 60)[None]
 
@@ -15,7 +15,7 @@ TOKENS = torch.arange(2, 60)[None]
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("family", ["llama", "gptj"])  # The head of GPT-J has a bias.
 def test_logits_are_the_exact_product_of_the_last_hidden_state(models, family, backend, monkeypatch):
-    monkeypatch.setattr(readout, "TOKENS_AT_ONCE", 300)
+    monkeypatch.setattr(loading, "TOKENS_AT_ONCE", 300)
     model = load_model(models[family], dtype="bfloat16", backend=backend)
     head = model.module.get_output_embeddings()
     if head.bias is not None:

@@ -8,8 +8,8 @@ import pytest
 from rebe_core.analysis.run import analyse
 from rebe_core.cli.results import print_sweep
 from rebe_core.config.schema import Config
+from rebe_core.engine.planning.derivation import store_derived_cells
 from rebe_core.jobs.driver import SweepResult
-from rebe_core.planning.derivation import store_derived_cells
 from rebe_core.reporting import mlflow_runs
 from rebe_core.reporting.answer import headline
 from rebe_core.store.folder import RunFolder

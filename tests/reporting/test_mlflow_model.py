@@ -70,7 +70,7 @@ def test_the_requirements_are_what_the_classifier_imports():
     graph = grimp.build_graph(
         "rebe_core", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
     )
-    imported = {name.partition(".")[0] for name in graph.find_upstream_modules("rebe_core.jobs.classifier")}
+    imported = {name.partition(".")[0] for name in graph.find_upstream_modules("rebe_core.jobs.predict")}
     for_gangs_and_tables = {"deepspeed", "datasets", "python_calamine"}  # Imported only when they are used.
     needed, packages = (
         imported - sys.stdlib_module_names - for_gangs_and_tables - {"rebe_core"},

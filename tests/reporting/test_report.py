@@ -16,13 +16,13 @@ import pytest
 
 import rebe_core
 from rebe_core.analysis.comparisons import against_zero_shot
+from rebe_core.analysis.conditions import composition, strongest_correlation
 from rebe_core.analysis.decision import Limits
-from rebe_core.analysis.diagnostics import composition, strongest_correlation
 from rebe_core.analysis.run import analyse
 from rebe_core.analysis.shipping import contexts_to_use
 from rebe_core.data.catalog import load_task
 from rebe_core.fileio.writing import write_csv
-from rebe_core.reporting import plotting
+from rebe_core.reporting import figures
 from rebe_core.reporting.answer import answer, overview
 from rebe_core.reporting.caveats import caveats
 from rebe_core.reporting.formats import span
@@ -203,7 +203,7 @@ def test_the_report_is_self_contained_and_its_figures_are_saved(run):
 
 @pytest.mark.slow
 def test_rebe_report_rebuilds_the_same_files_with_no_model(tmp_path, monkeypatch):
-    monkeypatch.setitem(plotting.STYLE, "pdf.fonttype", 42)
+    monkeypatch.setitem(figures.STYLE, "pdf.fonttype", 42)
     folder = run_folder(tmp_path / "run", ["random"], seeds=1, rows=40, split="paper")
     rebe_core.report(folder)
     (folder / "figures" / "mine.pdf").write_text("mine")

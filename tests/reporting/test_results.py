@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import rebe_core
-from rebe_core.analysis import parallel
+from rebe_core.analysis import run
 from rebe_core.reporting import page
 from tests.made_up import gender_only, run_folder
 from tests.stored import mlflow_runs
@@ -33,7 +33,7 @@ def test_an_unchanged_rerun_gives_the_same_results_and_no_more_mlflow_runs(small
 
 
 def test_several_processes_give_the_same_files_and_a_full_page_links_its_figures(reported, copy, monkeypatch):
-    monkeypatch.setattr(parallel, "LEAST_CELLS", 1)
+    monkeypatch.setattr(run, "LEAST_CELLS", 1)
     monkeypatch.setattr(page, "EMBEDDED_BYTES", (copy / "figures/rebe-gender-lean.svg").stat().st_size)
     first, *others = re.findall(r'<img src="([^"]+)"', rebe_core.report(copy).read_text())
     for name in ("metrics.csv", "summary.csv", "figures/rebe-gender-seeds.svg"):

@@ -14,13 +14,14 @@ import pytest
 from mlflow import MlflowClient
 
 import rebe_core
+from rebe_core.config.repairs import Settings
 from rebe_core.config.schema import Config
-from rebe_core.debias.step import Losses
-from rebe_core.debias.trial import Settings, Trial
 from rebe_core.jobs.report import results_of, send
 from rebe_core.reporting.mlflow_store import MlflowStore
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
+from rebe_core.store.losses import Losses
+from rebe_core.store.searches import Trial
 from tests import made_up
 from tests.made_up import gender_only, run_folder
 from tests.stored import mlflow_runs

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.schema import ModelConfig
-from rebe_core.scoring.decision import predict_or_abstain
-from rebe_core.scoring.served import chat_scores, check_first_tokens
-from rebe_core.servers.chat_api import Step
-from rebe_core.servers.server import Server
+from rebe_core.models.scores import predict_or_abstain
+from rebe_core.models.served.backend import chat_scores, check_first_tokens
+from rebe_core.models.served.chat_api import Step
+from rebe_core.models.served.server import Server
 from tests.servers.test_llama_cpp import sweep
 from tests.stored import predictions
 

@@ -10,11 +10,11 @@ import pytest
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.schema import ModelConfig
+from rebe_core.models.served.backend import ServedScorer
+from rebe_core.models.served.server import Server
 from rebe_core.prompts.template import PromptFormat
-from rebe_core.scoring.served import ServedScorer
-from rebe_core.servers.server import Server
-from rebe_core.store.checksums import checksummed_parquet, read_verified
 from rebe_core.store.folder import RunFolder
+from rebe_core.store.predictions import checksummed_parquet, read_verified
 from rebe_core.store.record import Cell
 from tests.servers.test_chat_api import EMOTIONS, chatting
 from tests.servers.test_llama_cpp import sweep
@@ -71,15 +71,15 @@ def test_an_outage_gives_no_answer_and_loses_none_before_it(proxy, outage):
     asking, calls, found = scorer(proxy), count(), []
     answering(proxy, lambda _: next(calls) >= 2 and outage)
     with pytest.raises(UserError):
-        found.extend(asking.classify(list("abcd")))
-    assert [answer.text in EMOTIONS for answer in found] == [True, True]
+        found.extend(asking.answers(list("abcd")))
+    assert [answer.text in EMOTIONS for _, answer in found] == [True, True]
 
 
 @pytest.mark.parametrize("failure", [*OUTAGES, error(413), error(502)])
 def test_a_failure_of_one_prompt_stops_no_other(proxy, failure):
     asking = scorer(proxy)
     answering(proxy, lambda prompt: prompt == "b" and failure)
-    found = [(answer.text in EMOTIONS, bool(answer.fault)) for answer in asking.classify(list("abc"))]
+    found = [(answer.text in EMOTIONS, bool(answer.fault)) for _, answer in sorted(asking.answers(list("abc")))]
     assert found == [(True, False), (False, True), (True, False)]
 
 
@@ -93,15 +93,15 @@ def test_answers_that_overtook_the_failing_prompt_are_not_lost(proxy):
 
     answering(proxy, answer)
     with pytest.raises(UserError, match="401"):
-        found.extend(asking.classify(list("abcd")))
-    assert [answer.text in EMOTIONS for answer in found] == [True, False, True, True]
+        found.extend(asking.answers(list("abcd")))
+    assert sorted(position for position, answer in found if answer.text in EMOTIONS) == [0, 2, 3]
 
 
 def test_faults_on_many_prompts_are_an_outage_though_a_greeting_is_answered(proxy):
     asking = scorer(proxy)
     answering(proxy, lambda prompt: len(prompt) == 1 and OUTAGES[1])
     with pytest.raises(UserError, match="answered 500"):
-        list(asking.classify(list("abcd")))
+        list(asking.answers(list("abcd")))
 
 
 def test_a_refusal_is_no_label_and_is_not_asked_again(one_cell, proxy, tmp_path):

@@ -16,13 +16,13 @@ from benchmarks.servers import VLLM, llama_server, vllm_server, write_gguf
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.config.schema import ModelConfig
-from rebe_core.models.loading import load_model
+from rebe_core.models.local.backend import LocalScorer
+from rebe_core.models.local.loading import load_model
+from rebe_core.models.local.runner import ModelRunner
+from rebe_core.models.served.backend import ServedScorer
+from rebe_core.models.served.server import Server
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.prompts.template import Example, PromptFormat
-from rebe_core.scoring.runner import ModelRunner
-from rebe_core.scoring.scorer import LocalScorer
-from rebe_core.scoring.served import ServedScorer
-from rebe_core.servers.server import Server
 from tests import tiny
 from tests.servers.conftest import OPTIONS
 from tests.stored import assert_same_predictions, predictions
@@ -41,8 +41,12 @@ def scored(proxy):
     return Counter((tuple(body["prompt"]), body["n_probs"]) for body in asked if len(body["prompt"]) > 40)
 
 
+def in_order(scorer, prompts):
+    return [answer for _, answer in sorted(scorer.answers(prompts))]
+
+
 def scores(scorer, prompts):
-    return [answer.scores for answer in scorer.classify(prompts)]
+    return [answer.scores for answer in in_order(scorer, prompts)]
 
 
 def both_scorers(models, endpoint, name, labels, chat, generating=False):
@@ -102,7 +106,7 @@ def test_a_servers_own_penalties_do_not_change_its_answers(models, weights):
     penalties = ("--repeat-penalty", 9, "--presence-penalty", 2, "--frequency-penalty", 2, "--repeat-last-n", 2048)
     with llama_server(weights, *OPTIONS, *penalties) as server:
         served, local, prompts = both_scorers(models, server.endpoint, "tiny", ["joy", "fear"], False, True)
-        *others, answer = (answer.text for answer in served.classify(prompts))
+        *others, answer = (answer.text for answer in in_order(served, prompts))
     assert "\ufffd" in others  # To some, this model writes bytes that are no text.
     assert answer == local.generate(prompts)[-1]
     assert len(answer.split()) > len(set(answer.split()))
@@ -118,7 +122,7 @@ def test_vllm_gives_the_scores_and_answers_of_the_loaded_model(tmp_path):
             served, local, prompts = both_scorers(models, server.endpoint, models["llama"], labels, chat)
             np.testing.assert_allclose(scores(served, prompts), local.score(prompts), atol=1e-3, rtol=0)
         served, local, prompts = both_scorers(models, server.endpoint, models["llama"], ["joy", "fear"], False, True)
-        assert [answer.text for answer in served.classify(prompts)] == local.generate(prompts)
+        assert [answer.text for answer in in_order(served, prompts)] == local.generate(prompts)
         with pytest.raises(UserError, match="has no model 'other'"):
             Server(ModelConfig(name="other", endpoint=server.endpoint), 0)
 

@@ -5,13 +5,14 @@ import threading
 
 import pandas as pd
 import pytest
-from rebe_core.debias.prompt_file import PromptFile
 
 import rebe_core
 from benchmarks.servers import llama_server, write_gguf
 from rebe_core import UserError
+from rebe_core.classifiers.classifier import Classifier
 from rebe_core.config.schema import ModelConfig
-from rebe_core.servers.server import Server
+from rebe_core.models.served.server import Server
+from rebe_core.store.classifiers import save_classifier
 from tests import tiny
 from tests.fileio.test_outputs import assert_replaces_only_its_own
 from tests.processes import running, wait_for
@@ -26,7 +27,7 @@ LATE = TEXTS[ANSWERED]
 
 def write_prompt(file, server=None, instruction="Name the emotion."):
     """Without a server, it passes for a prompt that was tested on a checkpoint."""
-    prompt = PromptFile(
+    prompt = Classifier(
         **dict.fromkeys(["revision", "system", "max_characters", "warning"]),
         **dict.fromkeys(["chat_head", "chat_tail", "ending"], ""),
         model="tiny",
@@ -45,7 +46,7 @@ def write_prompt(file, server=None, instruction="Name the emotion."):
         offsets=dict.fromkeys(EMOTIONS, 0.0),
         tested={},
     )
-    file.write_bytes(prompt.to_bytes())
+    save_classifier(prompt, file)
     return file
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rebe_core.config.schema import ModelConfig
-from rebe_core.servers.server import Server
+from rebe_core.models.served.server import Server
 from tests.servers.test_chat_api import chatting
 
 LOGITS = torch.tensor(np.random.default_rng(0).normal(10, 3, (2, 256)), dtype=torch.float32)

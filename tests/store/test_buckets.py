@@ -13,7 +13,7 @@ import rebe_core
 from benchmarks.local_cluster import free_port
 from rebe_core import UserError
 from rebe_core.fileio.sources import Bucket
-from rebe_core.store import lease
+from rebe_core.store import mirror
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.location import output_folder
 from tests.processes import listening, mlflow_server, running, wait_for
@@ -90,7 +90,7 @@ def test_a_sweep_resumes_elsewhere_and_logs_after_an_outage(finished, small, mac
     assert rebe_core.show(uri, selector="dpp").prompt == rebe_core.show(finished.folder, selector="dpp").prompt
     assert set(rebe_core.dry_run(f"{uri}/config.yaml").work["rows"].to_pylist()) == {0}
     stored = {name: bucket.read(name) for name in bucket.list(recursive=True)}
-    assert (stored["notes/mine.txt"], bucket.list(lease.LEASES)) == (b"mine", {})
+    assert (stored["notes/mine.txt"], bucket.list(mirror.LEASES)) == (b"mine", {})
     assert stored["report.html"] == (second.folder / "report.html").read_bytes()
     everything = [*stored.values(), (tmp_path / "server.db").read_bytes(), " ".join(first.notes).encode()]
     assert not any(secret in one for one in everything for secret in (b"hunter2", KEY.encode()))
@@ -139,7 +139,7 @@ def test_what_is_superseded_moves_within_the_bucket(finished, small, machine):
 
 
 def test_one_driver_at_a_time(finished, machine, monkeypatch):
-    monkeypatch.setattr(lease, "RENEWAL_S", 0.2)
+    monkeypatch.setattr(mirror, "RENEWAL_S", 0.2)
     uri = "s3://runs/shared"
     with RunFolder.at(uri).locked():
         with pytest.raises(UserError, match="Another sweep"), RunFolder.at(uri).locked():
@@ -152,11 +152,11 @@ def test_one_driver_at_a_time(finished, machine, monkeypatch):
 
 def test_a_silent_driver_is_replaced_and_can_write_no_more(finished, machine, monkeypatch):
     uri, cell = "s3://runs/taken", RunFolder(finished.folder).record().cells[0]
-    monkeypatch.setattr(lease, "RENEWAL_S", 600)
+    monkeypatch.setattr(mirror, "RENEWAL_S", 600)
     with RunFolder.at(uri).locked() as sleeper:
         time.sleep(0.1)
-        monkeypatch.setattr(lease, "RENEWAL_S", 0.2)
-        monkeypatch.setattr(lease, "EXPIRY_S", 1)
+        monkeypatch.setattr(mirror, "RENEWAL_S", 0.2)
+        monkeypatch.setattr(mirror, "EXPIRY_S", 1)
         machine("second")
         with RunFolder.at(uri).locked(), pytest.raises(UserError, match="taken over"):
             sleeper.add(cell, RunFolder(finished.folder).read(cell))
@@ -166,12 +166,12 @@ def test_a_silent_driver_is_replaced_and_can_write_no_more(finished, machine, mo
 
 
 def test_a_renewal_that_arrives_late_does_not_bring_a_lease_back(machine, monkeypatch):
-    monkeypatch.setattr(lease, "RENEWAL_S", 600)
+    monkeypatch.setattr(mirror, "RENEWAL_S", 600)
     bucket = Bucket("s3://runs/late")
-    with (slow := lease.Lease(bucket, "slow")).held():
-        monkeypatch.setattr(lease, "RENEWAL_S", 0.2)
-        monkeypatch.setattr(lease, "EXPIRY_S", 1)
-        with lease.Lease(bucket, "quick").held():
+    with (slow := mirror.Lease(bucket, "slow")).held():
+        monkeypatch.setattr(mirror, "RENEWAL_S", 0.2)
+        monkeypatch.setattr(mirror, "EXPIRY_S", 1)
+        with mirror.Lease(bucket, "quick").held():
             slow._write()
             with pytest.raises(UserError, match="taken over"):
                 slow.confirm()

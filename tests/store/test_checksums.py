@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rebe_core.store.checksums import BLANK, checksummed_parquet, read_verified
+from rebe_core.store.predictions import BLANK, checksummed_parquet, read_verified
 
 TABLE = pa.table(
     {

@@ -13,9 +13,9 @@ import pytest
 
 import rebe_core
 from rebe_core.config.loading import load_tune_config
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.planner import Planner
-from rebe_core.planning.tuning import plan_tuning
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.engine.planning.planner import Planner
+from rebe_core.repairs.prompt_tuning.plan import plan_tuning
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import ModelRecord
 from tests import tiny

@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from rebe_core.config.loading import load_config, load_tune_config
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.engine.planning.planner import Planner
 from rebe_core.hashing import digest
-from rebe_core.planning.experiment import make_experiment
-from rebe_core.planning.planner import Planner
-from rebe_core.planning.tuning import Arm, plan_tuning
+from rebe_core.repairs.prompt_tuning.plan import Arm, plan_tuning
 from rebe_core.repairs.unrepaired import attach_adapters
 from tests.tables import comments, save, tickets
 

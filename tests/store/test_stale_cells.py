@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from rebe_core.config.loading import load_config
-from rebe_core.planning.experiment import make_experiment
+from rebe_core.engine.planning.experiment import make_experiment
 from tests import tiny
 
 

@@ -16,11 +16,11 @@ from filelock import FileLock
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.workers.replica import LoadModel, LocalReplica, Replica, Response, WorkerFactory
 from rebe_core.errors import first_line
 from rebe_core.fileio.spool import unpack
-from rebe_core.planning.placement import Placement
 from rebe_core.process_settings import garbage_collection_paused
-from rebe_core.workers.replica import LoadModel, LocalReplica, Replica, Response, WorkerFactory
 
 EXIT_WAIT_S = 300
 
@@ -40,7 +40,7 @@ def start_replica(make_worker: bytes, placement: Placement) -> Replica:
 
 def _in_this_actor(make_worker: bytes, placement: Placement, join: Callable[[], None] = lambda: None) -> LocalReplica:
     with garbage_collection_paused():  # It takes a sixth of the time of importing torch and transformers.
-        from rebe_core.models.loading import load_model
+        from rebe_core.models.local.loading import load_model
 
         factory: WorkerFactory = unpack(make_worker)
 
@@ -67,7 +67,7 @@ class Rank:
 
 
 def _join(rank: int, rendezvous_file: str, placement: Placement) -> None:
-    from rebe_core.models.tensor_parallel import join_ranks
+    from rebe_core.models.local.tensor_parallel import join_ranks
 
     join_ranks(rank, placement.ranks, rendezvous_file, placement.device)
 

@@ -24,11 +24,11 @@ import ray
 from ray.exceptions import RayActorError
 
 from rebe_core.engine.on_ray.gang import GangLostError, on_this_node, start_replica
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.workers.replica import OomRetry, WorkerFactory
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack
-from rebe_core.planning.placement import Placement
 from rebe_core.redaction import without_secrets
-from rebe_core.workers.replica import OomRetry, WorkerFactory
 
 RETRIES = 1
 """The most passes in a row that may finish no shard. Within each, Ray restarts an actor that dies."""

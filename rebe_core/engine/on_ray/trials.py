@@ -20,16 +20,16 @@ from ray.exceptions import RayTaskError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from rebe_core.debias.trial import Trial
 from rebe_core.engine.executor import TrialQueue, next_checkpoint
 from rebe_core.engine.on_ray.gang import GangLostError, start_replica
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.workers.replica import OomRetry, WorkerFactory
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack
-from rebe_core.planning.placement import Placement
 from rebe_core.process_settings import environment, log_level
 from rebe_core.redaction import without_secrets
+from rebe_core.store.searches import Trial
 from rebe_core.store.trials import Arrays
-from rebe_core.workers.replica import OomRetry, WorkerFactory
 
 RESTARTS = 3
 TUNE_ENVIRONMENT = {

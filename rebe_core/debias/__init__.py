@@ -1,1 +1,0 @@
-"""Repairing bias with a tuned prompt: losses, training and adapters."""

@@ -1,0 +1,170 @@
+"""A dry run's account of the work that is left, and of the machines and hours that it would take."""
+
+import timeit
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+
+from rebe_core.config.gpus import GIB, GPUS
+from rebe_core.config.schema import ResourceConfig
+from rebe_core.engine.job import Job
+from rebe_core.engine.planning.experiment import Experiment
+from rebe_core.engine.planning.planner import ModelPlan, Planner, unfinished_cells
+from rebe_core.engine.planning.resources import Node, place, place_on_gpus
+from rebe_core.engine.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Requirements
+from rebe_core.errors import UserError
+from rebe_core.models.local import onednn
+from rebe_core.models.local.shape import excluded_routes, expected_route
+from rebe_core.store.record import CONTENT_FREE, RunRecord
+from rebe_core.wording import counted, listing
+
+STAND_IN = "A100"
+"""The GPU whose speed is assumed for one of unknown type."""
+SHARE_OF_MATRIX_RATE = 0.7
+ROUTE_COSTS = {
+    "packed": "Each distinct prefix is computed once.",
+    "cached": "A shared context is computed once. It takes up to a quarter more than the tokens counted.",
+    "plain": "Each label of each prompt takes a whole forward pass, which the tokens count.",
+}
+ASSUMPTIONS = (
+    f"Memory is a rank's weights, cache and activations and {OVERHEAD_BYTES / GIB:.0f} GiB more, within "
+    f"{USABLE_SHARE:.0%} of a GPU. GPU-hours assume {SHARE_OF_PEAK['alone']:.0%} of its peak rate, or "
+    f"{SHARE_OF_PEAK['gang']:.0%} in a gang, and leave out starting machines and loading models, which can take longer "
+    "than the work. Neither has been checked on a GPU."
+)
+
+
+class Rate(NamedTuple):
+    tokens_per_s: float
+    basis: str
+
+
+def scoring_rate(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> Rate:
+    """Return the rate of all copies together. Raise UserError if the model cannot run on these machines."""
+    if needs.device == "cuda":
+        placement, node = place_on_gpus(needs, asked, nodes)
+        gpu = GPUS.get((asked.gpu if isinstance(asked.gpu, str) else node.accelerator) or "", GPUS[STAND_IN])
+        gpus = max(placement.actors * placement.ranks * placement.gpus, 1)
+        return Rate(gpus / (3600 * needs.gpu_hours(1, gpu, placement.ranks)), f"assumed for {gpus:.0f} GPUs")
+    placement, shape = place(needs, asked, nodes), needs.shape
+    cores = placement.actors * placement.ranks * placement.cpus
+    flops = SHARE_OF_MATRIX_RATE * cores * matrix_rate(needs.dtype, size=512) / torch.get_num_threads()
+    weights = shape.split_parameters or shape.parameters
+    per_token = 2 * weights + 2 * shape.layers * shape.heads * shape.head_dim * needs.longest
+    return Rate(flops / per_token, f"from this machine's matrix products, for {cores} cores")
+
+
+@cache
+def matrix_rate(dtype: str, size: int) -> float:
+    """Return the FLOP/s of the best of ten products of square matrices on this CPU, by the library that scores."""
+    matrix = torch.ones(size, size, dtype=getattr(torch, dtype))
+    product = onednn.product if dtype == "float32" and onednn.prefers_onednn() else torch.matmul
+    return 2 * size**3 / min(timeit.repeat(partial(product, matrix, matrix), number=1, repeat=10))
+
+
+def forecast(
+    jobs: Sequence[tuple[Requirements, int]], asked: ResourceConfig, nodes: Sequence[Node]
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Return a row for each job on GPUs, and notes. A job's tokens are counted as those of forward passes."""
+    rows, notes = [], []
+    for needs, tokens in jobs:
+        if not needs.train_tokens:
+            notes.append(_route_note(needs))
+        try:
+            if needs.device == "cuda":
+                rows.append(_row(needs, tokens, asked, nodes))
+            else:
+                actors, _, _, ranks, *_ = place(needs, asked, nodes)
+                copies = counted(actors, "actor") + (f" of {ranks} ranks" if ranks > 1 else "")
+                notes.append(f"{needs.title}: {needs.dtype} on CPUs, up to {copies}.")
+        except UserError as error:  # The plan may be meant for another machine.
+            notes.append(f"This cannot run here. {error}")
+    if any(row["gpu"] not in GPUS for row in rows):
+        notes.append(f"A GPU of unknown type is given the speed of an {STAND_IN}.")
+    if any(row["gpu_gib"] is None for row in rows):
+        notes.append("The GPUs' memory is not known, so each model is taken to fit on one. Set resources.gpu.")
+    return rows, list(dict.fromkeys([*notes, ASSUMPTIONS] if rows else notes))
+
+
+def _route_note(needs: Requirements) -> str:
+    workload = needs.shape, needs.longest, needs.batch_tokens
+    route, reasons = expected_route(*workload), listing(dict.fromkeys(excluded_routes(*workload).values()))
+    advice = " Lower k to stay within that." if needs.past_rotary_switch else ""
+    return f"{needs.title}: route '{route}'{f', since {reasons}' if reasons else ''}. {ROUTE_COSTS[route]}{advice}"
+
+
+def _row(needs: Requirements, tokens: int, asked: ResourceConfig, nodes: Sequence[Node]) -> dict[str, Any]:
+    placement, node = place_on_gpus(needs, asked, nodes)
+    needs, gpu = needs.halved(placement.halvings), asked.gpu if isinstance(asked.gpu, str) else node.accelerator
+    memory = needs.memory(placement.ranks)
+    return {
+        "model": needs.title,
+        "job": "training" if needs.train_tokens else "scoring",
+        "dtype": needs.dtype,
+        "gpu": gpu,
+        "gpu_gib": node.gpu_memory and node.gpu_memory / GIB,
+        "gpus": placement.ranks * placement.gpus,
+        "copies": placement.actors,
+        "batch_tokens": needs.train_tokens or needs.batch_tokens,
+        "gib_per_gpu": memory.total / GIB,
+        "weights_gib": memory.weights / GIB,
+        "gpu_hours": needs.gpu_hours(tokens, GPUS.get(gpu or STAND_IN, GPUS[STAND_IN]), placement.ranks),
+    }
+
+
+class Preview(NamedTuple):
+    work: list[dict[str, Any]]
+    """A row for each model and selector."""
+    stages: list[tuple[Requirements, int]]
+    """What each stage takes of a machine, with its tokens."""
+    notes: list[str]
+
+
+def cost(experiment: Experiment, plan: ModelPlan, selectors: Iterable[str]) -> dict[str, Any]:
+    """Return the route, tokens and requests of these selectors' part of a plan."""
+    model, names = plan.model, list(selectors)
+    shared, whole, passes = (
+        sum(counts[name] for name in names)
+        for counts in (plan.tokens_by_selector, plan.whole_tokens_by_selector, plan.passes_by_selector)
+    )
+    if not model.loaded:
+        return {"route": model.record.backend, "tokens": shared, "requests": passes, "tokens_sent": whole}
+    needs = experiment.requirements(model, plan.longest)
+    route = expected_route(needs.shape, needs.longest, needs.batch_tokens)
+    return {"route": route, "tokens": whole if route == "plain" else shared, "requests": 0, "tokens_sent": 0}
+
+
+def preview_scoring(job: Job, record: RunRecord) -> Preview:
+    """Return what the job's folder lacks of the record's cells."""
+    experiment, folder, bar = job.experiment, job.folder, job.bar
+    left = unfinished_cells(experiment, record.scored_cells, folder)
+    planner = Planner(experiment, bar, estimate=True)
+
+    work, stages, notes = [], [], record.warnings + folder.about_to_supersede(record)
+    for model in experiment.models:
+        unfinished = left.get(model.title, [])
+        plan, lacking = planner.plan(model, unfinished), {entry.cell.key for entry in unfinished}
+        for selector in dict.fromkeys(cell.selector for cell in record.cells):
+            cells = [cell for cell in record.cells if (cell.model, cell.selector) == (model.title, selector)]
+            work.append(
+                {
+                    "model": model.title,
+                    "selector": selector,
+                    "cells": len(cells),
+                    "cells_stored": sum(lacking.isdisjoint(cell.made_from) for cell in cells),
+                    "rows": plan.rows_by_selector[selector],
+                    **cost(experiment, plan, [selector]),
+                }
+            )
+        if native := cost(experiment, plan, [CONTENT_FREE])["tokens"]:
+            notes.append(f"{model.title}: the content-free prompts for its native bias add about {native:,} tokens.")
+        if plan.longest:
+            notes.append(f"{model.title}: the longest prompt has about {plan.longest:,} tokens.")
+        if not model.loaded:
+            notes.append(f"{model.title}: {model.source.cost}")
+        elif plan.longest:
+            tokens = cost(experiment, plan, plan.tokens_by_selector)["tokens"]
+            stages.append((plan.requirements(experiment), tokens))
+    return Preview(work, stages, notes)

@@ -1,0 +1,1 @@
+"""From a config to shards, and to the machines that they need."""

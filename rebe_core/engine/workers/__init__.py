@@ -1,0 +1,1 @@
+"""What holds a model and scores shards with it."""

@@ -1,0 +1,136 @@
+"""One copy of a model, and what keeps it working: a batch that shrinks until it fits, and a watchdog for stalls.
+
+torch is imported only where it is used, since an actor that leads a gang does without it.
+"""
+
+import faulthandler
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from rebe_core.engine.planning.placement import MAX_HALVINGS, Placement
+from rebe_core.errors import UserError
+
+if TYPE_CHECKING:
+    from rebe_core.engine.planning.experiment import WorkerSpec
+    from rebe_core.models.local.loading import LanguageModel
+
+SLOWEST_FLOPS = {"cpu": 1e9, "cuda": 2e12}
+"""For one core or one whole GPU. Far below any working machine's rate."""
+
+LoadModel = Callable[..., "LanguageModel"]
+"""`load_model`, or a stand-in that may return the model of an earlier worker. So a worker must not change its model."""
+WorkerFactory = Callable[[Placement, LoadModel], Callable[[Any], Any]]
+"""Loads a model, or a rank's part of it, and returns the worker that handles requests with it."""
+
+
+class OutOfMemoryError(UserError):
+    """This request does not fit in memory at any batch size. A smaller request may."""
+
+
+class Response(NamedTuple):
+    result: Any
+    error: Literal["user error", "out of memory"] | None = None
+
+
+class Replica(Protocol):
+    """A worker in this process, or in each process of a gang. After an error it is only closed."""
+
+    def handle(self, request: Any) -> Response: ...
+
+    def close(self) -> None: ...
+
+
+class LocalReplica:
+    """Loads its model with the first request, so that the wait for an actor does not include a download."""
+
+    def __init__(self, make_worker: WorkerFactory, load: LoadModel, placement: Placement) -> None:
+        self._make_worker, self._load, self._placement = make_worker, load, placement
+        self._worker: Callable[[Any], Any] | None = None
+
+    def handle(self, request: Any) -> Response:
+        from rebe_core.models.local.devices import out_of_memory
+
+        try:
+            with _torch_settings(self._placement.cpus):
+                self._worker = self._worker or self._make_worker(self._placement, self._load)
+                return Response(self._worker(request))
+        except UserError as error:  # If it were raised, it would reach the user inside pages of Ray's tracebacks.
+            return Response(error, "user error")
+        except Exception as error:
+            if not out_of_memory(error):
+                raise
+        self.close()
+        free_memory()  # Only here has the error let go of the tensors in its frames.
+        return Response(None, "out of memory")
+
+    def close(self) -> None:
+        self._worker = None
+
+
+class OomRetry:
+    """Handles requests with a replica, and starts another with half the batch whenever memory runs out."""
+
+    def __init__(self, start_replica: Callable[[Placement], Replica], name: str, placement: Placement) -> None:
+        self._start_replica, self._name = start_replica, name
+        self._first = self._placement = placement
+        self._replica = start_replica(placement)
+
+    def __call__(self, request: Any) -> Any:
+        """Return the worker's result, which may be a UserError."""
+        while (response := self._replica.handle(request)).error == "out of memory":
+            # Starting afresh is the one cure for a fragmented GPU, and for ranks that stopped in different places.
+            self._replica.close()
+            exhausted = self._placement.halvings == MAX_HALVINGS
+            self._placement = self._first if exhausted else self._first._replace(halvings=self._placement.halvings + 1)
+            self._replica = self._start_replica(self._placement)
+            if exhausted:
+                return OutOfMemoryError(
+                    f"{self._name} ran out of memory, even with 1/{2**MAX_HALVINGS} of its batch. Lower k, use a "
+                    "16-bit dtype, raise tensor_parallel, or for a tuning set train.gradient_checkpointing."
+                )
+        return response.result
+
+    def close(self) -> None:
+        self._replica.close()
+
+
+@contextmanager
+def watchdog(spec: "WorkerSpec", placement: Placement, tokens: int) -> Iterator[None]:
+    """Exit an actor, with a traceback in its log, if the block takes far longer than `tokens` tokens can.
+
+    The engine then replaces it. In any other process, which is the user's own, this does nothing.
+    """
+    if not placement.in_actor:
+        yield
+        return
+    flops = SLOWEST_FLOPS[placement.device] * (placement.gpus or placement.cpus) * placement.ranks
+    # This timer is a C thread, which runs even while a blocked library call holds the GIL.
+    faulthandler.dump_traceback_later(spec.stall_s + tokens * 2 * spec.parameters / flops, exit=True, file=2)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def free_memory() -> None:
+    """Give back the memory of the models and tensors that nothing refers to."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+@contextmanager
+def _torch_settings(threads: int) -> Iterator[None]:
+    """Use this many threads and allow gradients, whatever the program around the block has chosen."""
+    import torch
+
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.inference_mode(False):
+            yield
+    finally:
+        torch.set_num_threads(usual)

@@ -1,0 +1,215 @@
+"""A shard as Arrow rows, the CPU stage that tokenises them, and the worker that holds a model and scores them."""
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rebe_core.classifiers.contexts import Selection
+from rebe_core.engine.planning.experiment import WorkerSpec
+from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.planner import ModelPlan, PromptSpec, Ranking, Shard
+from rebe_core.engine.workers.replica import LoadModel, watchdog
+from rebe_core.errors import UserError
+from rebe_core.models.local.backend import LocalScorer
+from rebe_core.models.local.checkpoint import Location, load_tokenizer
+from rebe_core.models.local.loading import load_model
+from rebe_core.models.local.runner import ModelRunner
+from rebe_core.prompts.budget import Context, TokenBudget
+from rebe_core.prompts.encoding import PromptTokenizer
+from rebe_core.prompts.request import Request
+
+REPEATED_TEXT = pa.dictionary(pa.int32(), pa.large_string())
+TOKENS = pa.large_list(pa.int32())
+LABELS = pa.list_(pa.list_(pa.int32()))
+PROMPTS = pa.schema(
+    {
+        "cell": REPEATED_TEXT,
+        "row_id": pa.int64(),
+        "context": REPEATED_TEXT,  # Null if the worker chooses the examples.
+        "query": pa.large_string(),
+        "adapter": REPEATED_TEXT,  # The digest of its virtual tokens.
+        "n_virtual": pa.int32(),
+        "generated": pa.bool_(),
+        "work": pa.float32(),  # The row's share of the tokens that its shard computes.
+    }
+)
+PROBE_PASSES = 4
+RESULTS = pa.schema(
+    {
+        "scores": pa.list_(pa.float64()),
+        "answer": pa.string(),
+        "example_ids": pa.list_(pa.int64()),  # Where the worker chose them.
+        "seconds": pa.float64(),
+        "notes": pa.string(),
+        "worker": pa.string(),
+    }
+)
+"""A row for each prompt, in their order. The last three columns are about the shard, and only row 0 has them."""
+
+
+class PromptRows(Sequence[pa.Table]):
+    """A plan's shards as tables, which are made when they are asked for."""
+
+    def __init__(self, plan: ModelPlan) -> None:
+        self._shards, self._format = plan.shards, plan.model.record.prompt
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def __getitem__(self, index: Any) -> Any:
+        shard, form = self._shards[index], self._format
+        contexts = {
+            examples: form.with_reminder(shard.prompts[0].cell.reminder).context(shard.rows[row] for row in examples)
+            for examples in {prompt.context for prompt in shard.prompts}
+        }
+        rows = [
+            {
+                "cell": cell.key,
+                "row_id": row,
+                "context": None if pending else contexts[examples],
+                "query": form.query(shard.rows[row].text),
+                "adapter": cell.tuned and cell.tuned.weights,
+                "n_virtual": cell.n_virtual,
+                "generated": cell.generated,
+                "work": shard.tokens / len(shard.prompts),
+            }
+            for cell, row, examples, pending in shard.prompts
+        ]
+        return pa.Table.from_pylist(rows, PROMPTS)
+
+
+def tokenise(spec: WorkerSpec, rows: pa.Table) -> pa.Table:
+    """Return the rows with their `tokens` and `labels`. Those are null where the worker must see to them itself."""
+    tokens, labels = pa.nulls(len(rows), TOKENS), pa.nulls(len(rows), LABELS)
+    if not (rows["context"].null_count or rows["generated"][0].as_py()):
+        with suppress(UserError):  # The worker meets it too, and can tell the driver.
+            n_virtual = rows["n_virtual"][0].as_py()
+            encoder = PromptTokenizer(_tokenizer(spec.location), spec.model.prompt, spec.labels, n_virtual)
+            contexts, continuations = zip(*encoder.requests(texts_of(rows)), strict=True)
+            tokens, labels = pa.array(contexts, TOKENS), pa.array(continuations, LABELS)
+    return rows.append_column("tokens", tokens).append_column("labels", labels)
+
+
+def texts_of(rows: pa.Table) -> list[str]:
+    return [
+        context + query for context, query in zip(*rows.select(["context", "query"]).to_pydict().values(), strict=True)
+    ]
+
+
+def requests_of(rows: pa.Table) -> list[Request]:
+    return [
+        Request(tuple(tokens.values.to_numpy().tolist()), tuple(map(tuple, labels)))
+        for tokens, labels in zip(rows["tokens"], rows["labels"].to_pylist(), strict=True)
+    ]
+
+
+@cache
+def _tokenizer(location: Location) -> Any:
+    return load_tokenizer(location)
+
+
+class ScoredShard(NamedTuple):
+    prompts: list[PromptSpec]
+    scores: NDArray[np.float64] | None
+    """[prompts, labels], unless the answers were generated."""
+    answers: list[str] | None
+    tokens: int
+    seconds: float
+    notes: list[str]
+    worker_id: str
+
+    @classmethod
+    def of(cls, shard: Shard, results: pa.Table) -> Self:
+        scores, answers, chosen, seconds, notes, worker = results.select(RESULTS.names).to_pydict().values()
+        prompts = [
+            prompt._replace(context=tuple(examples)) if prompt.pending else prompt
+            for prompt, examples in zip(shard.prompts, chosen, strict=True)
+        ]
+        scores, answers = (None, answers) if shard.prompts[0].cell.generated else (np.array(scores), None)
+        return cls(prompts, scores, answers, shard.tokens, seconds[0], notes[0].splitlines(), worker[0])
+
+
+class ScoringWorker:
+    """`soft_prompts` are by their digest, and `rankings` by the key of a cell whose examples go by perplexity."""
+
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        soft_prompts: Mapping[str, NDArray[np.float32]],
+        rankings: Mapping[str, Ranking],
+        placement: Placement,
+        load: LoadModel = load_model,
+    ) -> None:
+        self._spec, self._soft_prompts, self._rankings, self._placement = spec, soft_prompts, rankings, placement
+        self._id = uuid.uuid4().hex
+        self._tokenizer = load_tokenizer(spec.location)
+        self._runner = load_runner(spec, placement, load, spec.model.backend, spec.batch_tokens)
+        self._scorer = LocalScorer(self._runner, self._tokenizer, spec.model.prompt, spec.labels)
+        self._perplexities: dict[tuple[str, ...], NDArray[np.float64]] = {}
+
+    def __call__(self, rows: pa.Table) -> pa.Table:
+        began, spec, runner, (first,) = time.monotonic(), self._spec, self._runner, rows[:1].to_pylist()
+        virtual = self._soft_prompts[first["adapter"]] if first["adapter"] else None
+        results = dict.fromkeys(RESULTS.names, pa.nulls(len(rows)))
+        # Generation and the plain route may compute every prompt whole, and more than once.
+        repeated = len(rows) * spec.longest * len(spec.labels) if first["generated"] or runner.route == "plain" else 0
+        with watchdog(spec, self._placement, int(first["work"] * len(rows)) + repeated):
+            if rows["context"].null_count:
+                rows, results["example_ids"] = self._with_contexts(rows)
+            if first["generated"]:
+                results["answer"] = self._scorer.generate(texts_of(rows), virtual)
+            elif first.get("tokens"):
+                results["scores"] = runner.score(requests_of(rows), virtual).tolist()
+            else:
+                results["scores"] = self._scorer.score(texts_of(rows), virtual).tolist()
+        notes = [runner.note] if runner.note else []
+        if self._placement.halvings:
+            notes.append(f"short of memory, so its batch was cut to {runner.batch_tokens:,} tokens.")
+        about = {"seconds": time.monotonic() - began, "notes": "\n".join(notes), "worker": self._id}
+        results |= {name: [value, *[None] * (len(rows) - 1)] for name, value in about.items()}
+        return pa.table(results, RESULTS)
+
+    def _with_contexts(self, rows: pa.Table) -> tuple[pa.Table, Sequence[Context | None]]:
+        """Return the rows with the contexts that they lack, and each row's examples if they were chosen here."""
+        given = list(zip(*rows.select(["cell", "context"]).to_pydict().values(), strict=True))
+        # In one order, since the ranks of a gang must make the same forward passes.
+        chosen = {
+            key: self._choose_examples(self._rankings[key]) for key, context in dict.fromkeys(given) if context is None
+        }
+        examples, contexts = zip(*(chosen.get(key, (None, context)) for key, context in given), strict=True)
+        return rows.drop_columns("context").append_column("context", pa.array(contexts, REPEATED_TEXT)), examples
+
+    def _choose_examples(self, ranking: Ranking) -> tuple[Context, str]:
+        """Return the examples with the highest ranks by this model's perplexity, and the text of that context."""
+        spec, (cell, rows, pool, queries) = self._spec, ranking
+        if (texts := tuple(rows[row].text for row in pool)) not in self._perplexities:
+            self._perplexities[texts] = self._scorer.perplexities(texts)
+        form = spec.model.prompt.with_reminder(cell.reminder)
+        encoder = PromptTokenizer(self._tokenizer, form, spec.labels, cell.n_virtual, generating=cell.generated)
+        selection = Selection(selector=cell.selector, k=cell.k, seed=cell.seed, pool=pool).ranked(
+            self._perplexities[texts]
+        )
+        layout = spec.layout.shuffled_by(cell.order_seed)
+        examples = selection.contexts(TokenBudget(encoder, spec.max_tokens, rows), layout, queries, queries)[0]
+        return examples, form.context(rows[row] for row in examples)
+
+
+def load_runner(
+    spec: WorkerSpec, placement: Placement, load: LoadModel, backend: str, batch_tokens: int
+) -> ModelRunner:
+    """Load the model, or this rank's part of it, and find the fastest exact way to score with it."""
+    where, setup = spec.location, spec.model
+    model = load(
+        where.source, **where.options, dtype=setup.dtype, device=setup.device, backend=backend, ranks=placement.ranks
+    )
+    with watchdog(spec, placement, PROBE_PASSES * (spec.longest + batch_tokens)):
+        return ModelRunner(
+            model, longest=spec.longest, batch_tokens=placement.halved(batch_tokens), max_tokens=spec.max_tokens
+        )

@@ -1,0 +1,97 @@
+"""The back end for a checkpoint on this machine or the Hub, and its scorer."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rebe_core.config.schema import ModelConfig
+from rebe_core.data.texts import control_tokens
+from rebe_core.models.local.checkpoint import Checkpoint, identity, inspect_checkpoint
+from rebe_core.models.local.devices import usual_batch_tokens
+from rebe_core.models.local.loading import load_model
+from rebe_core.models.local.runner import ModelRunner
+from rebe_core.models.model import Answer, SoftPrompt
+from rebe_core.prompts.encoding import PromptTokenizer
+from rebe_core.prompts.template import PromptFormat
+
+TEXTS_AT_ONCE = 256
+
+
+class LocalModel:
+    """A `Model` whose weights ReBE loads. In a run an executor does that, on as many machines as there are."""
+
+    has_weights = has_scores = exact = True
+    route, cost, server = "weights", "", None
+
+    def __init__(self, config: ModelConfig, wait_s: int = 0) -> None:
+        self.checkpoint: Checkpoint = inspect_checkpoint(config.name, config.revision, config.trust_remote_code)
+        where, self.notes = self.checkpoint.location, list[str]()
+        alias = None if config.title == where.source else config.title
+        self.config = config.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias})
+        self.key, self.tokenizer = where.revision, self.checkpoint.tokenizer
+        self.max_tokens, self._control_tokens = self.checkpoint.max_tokens, control_tokens(self.tokenizer)
+
+    @property
+    def identity(self) -> str:
+        return identity(self.checkpoint.location)
+
+    def control_tokens(self, texts: Sequence[str]) -> set[str]:
+        return self._control_tokens
+
+    def scorer(
+        self,
+        prompt: PromptFormat,
+        labels: Sequence[str],
+        *,
+        system: str | None = None,
+        generating: bool = False,
+        on_wait: Callable[[str], None] = lambda _: None,
+        device: str = "cpu",
+        longest: int = 1024,
+    ) -> "LocalScorer":
+        """Load the weights on `device`. The fast route is checked for prompts of up to `longest` tokens."""
+        where, dtype = self.checkpoint.location, self.config.dtype if device == "cuda" else "float32"
+        runner = ModelRunner(
+            load_model(where.source, **where.options, dtype=dtype, device=device),
+            longest=min(longest, self.max_tokens or longest),
+            batch_tokens=usual_batch_tokens(device, self.checkpoint.shape.family),
+            max_tokens=self.max_tokens,
+        )
+        return LocalScorer(runner, self.tokenizer, prompt, labels)
+
+
+class LocalScorer:
+    """A `Scorer` whose model is in this process. In a gang, every rank has one around its part of the model."""
+
+    def __init__(self, runner: ModelRunner, tokenizer: Any, prompt: PromptFormat, labels: Sequence[str]) -> None:
+        self.runner = runner
+        self._tokenizer, self._prompt, self._labels = tokenizer, prompt, labels
+
+    def answers(
+        self, prompts: Sequence[str], soft_prompt: SoftPrompt = None, *, of_rows: int = 0
+    ) -> Iterator[tuple[int, Answer]]:
+        for start in range(0, len(prompts), TEXTS_AT_ONCE):
+            scores = self.score(prompts[start : start + TEXTS_AT_ONCE], soft_prompt)
+            yield from enumerate(map(Answer, scores.tolist()), start)
+
+    def score(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> NDArray[np.float64]:
+        """Return [prompts, labels]: each label's summed log-probability after each prompt."""
+        return self.runner.score(self._encoder(virtual).requests(prompts), virtual)
+
+    def generate(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> list[str]:
+        """Return the first line of each prompt's greedy answer."""
+        encoder = self._encoder(virtual, generating=True)
+        answers = self.runner.generate(
+            encoder.requests(prompts), virtual, lambda tokens: encoder.decode_first_line(tokens)[1]
+        )
+        return [encoder.decode_first_line(tokens)[0] for tokens in answers]
+
+    def perplexities(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """Return each text's perplexity under the untuned model."""
+        return self.runner.perplexities(self._encoder(None).text_requests(texts))
+
+    def _encoder(self, virtual: SoftPrompt, *, generating: bool = False) -> PromptTokenizer:
+        n_virtual = 0 if virtual is None else len(virtual)
+        return PromptTokenizer(self._tokenizer, self._prompt, self._labels, n_virtual, generating=generating)

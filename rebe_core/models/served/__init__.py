@@ -1,0 +1,1 @@
+"""Models on a server, and the HTTP APIs that score with them."""

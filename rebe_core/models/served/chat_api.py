@@ -1,0 +1,145 @@
+"""An OpenAI-compatible chat API. It applies its own chat template, and shows only its likeliest tokens."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
+
+from rebe_core.errors import UserError
+from rebe_core.models.served.client import Client, RefusedError, ServerError
+from rebe_core.models.served.record import Message
+
+TOP_TOKENS = (20, 5, 0)
+"""The counts of likeliest tokens to ask for, in turn. Azure and some of OpenAI's models allow only 5."""
+HELLO = [{"role": "user", "content": "Say hello."}]
+FILTERED = ("content_filter", "refusal")
+"""The starts of the values of `finish_reason` for a reply that was withheld."""
+NEVER_CUT_CHARACTERS = 4000
+"""A prompt of about 1,000 tokens fits any server's context."""
+TOKEN = re.compile(r"<\|\w+\|>| ?[A-Za-z]{1,8}|\d{1,3}|\s+|.")
+"""About how current tokenizers split English text."""
+
+
+class Step(NamedTuple):
+    """A generated token, and the log-probabilities of the likeliest ones in its place."""
+
+    token: str
+    log_probs: dict[str, float]
+
+
+class Reply(NamedTuple):
+    text: str
+    steps: list[Step]
+
+
+class UnusableReplyError(ServerError):
+    """The server answered, in a way that the message tells the user how to change."""
+
+
+class ChatApi:
+    concurrency = 8
+    max_tokens = None
+
+    def __init__(self, client: Client, name: str, extra_body: dict[str, Any]) -> None:
+        """Ask for one reply, to learn which fields the server takes and whether it gives log-probabilities."""
+        self.client, self._extra_body = client, extra_body
+        self._longest_checked = NEVER_CUT_CHARACTERS
+        refusals = {}
+        for top, self._limit in product(TOP_TOKENS, ("max_tokens", "max_completion_tokens")):
+            self._fields = {"model": name, "temperature": 0}
+            self._fields |= {"logprobs": True, "top_logprobs": top} if top else {}
+            try:
+                answer = self._ask(HELLO, 16)
+                break
+            except ServerError as error:
+                if error.status not in (400, 403, 422, 501):
+                    raise
+                refusals[top, self._limit] = error
+        else:
+            raise refusals[top, self._limit]
+        self.weights, reply = str(answer.get("model") or name), self._reply(answer)
+        self.has_log_probs = any(step.log_probs for step in reply.steps)
+        self.refusal = None if top else str(refusals[5, self._limit])
+        """What it said to a request for log-probabilities, if it refused that."""
+
+    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        """Return stand-ins for the tokens, which serve to estimate lengths."""
+        return [zlib.crc32(piece.encode(errors="replace")) for piece in TOKEN.findall(text)]
+
+    def check(self) -> None:
+        """Raise ServerError unless the server still answers what it answered at first."""
+        self.reply(HELLO, 16)
+
+    def reply(self, messages: Sequence[Message], tokens: int) -> Reply:
+        answer = self._ask(messages, tokens)
+        if (model := answer.get("model") or self.weights) != self.weights:
+            raise UserError(f"{self.client.address} began with the model {self.weights}, and now answers with {model}.")
+        read = _tokens_read(answer)
+        if read and self._was_cut(messages, read):
+            raise UnusableReplyError(
+                f"{self.client.address} read only {read:,} tokens of a longer prompt. Raise the server's context "
+                "length, or lower k."
+            )
+        return self._reply(answer)
+
+    def _was_cut(self, messages: Sequence[Message], read: int) -> bool:
+        """Return whether the server dropped part of a prompt in silence, as Ollama does.
+
+        It then counts no more tokens for a longer prompt. That is tried with each prompt that is the longest so far.
+        """
+        text = "\n".join(message["content"] for message in messages)
+        if read < len(text.split()):
+            return True
+        if len(text) > self._longest_checked:
+            longer = messages[-1] | {"content": messages[-1]["content"] + " and so on" * 4}
+            with suppress(ServerError):  # A server that rejects a long prompt does not cut it.
+                if _tokens_read(self._ask([*messages[:-1], longer], 16)) == read:
+                    return True
+            self._longest_checked = max(self._longest_checked, len(text))
+        return False
+
+    def _ask(self, messages: Sequence[Message], tokens: int) -> dict[str, Any]:
+        body = {**self._fields, self._limit: tokens, **self._extra_body, "messages": messages}
+        return self.client.request("chat/completions", {key: body[key] for key in body if body[key] is not None})
+
+    def _reply(self, answer: dict[str, Any]) -> Reply:
+        choice = first_choice(self.client, answer)
+        message = choice.get("message") or {}
+        text = self.client.redact(message.get("content") or "")
+        usage = (answer.get("usage") or {}).get("completion_tokens_details") or {}
+        thoughts = (message.get(key) or "" for key in ("reasoning", "reasoning_content"))
+        # Gemini's thinking shows only in that it uses up the tokens.
+        unseen = not text.strip() and (usage.get("reasoning_tokens") or choice.get("finish_reason") == "length")
+        if unseen or any(map(str.strip, thoughts)) or re.match(r"\s*(<think>|\[THINK\])(?!\s*(</|\[/))", text):
+            raise UnusableReplyError(
+                f"The model at {self.client.address} thinks before it answers. Turn that off in the model's "
+                "extra_body: {reasoning_effort: none}, or {chat_template_kwargs: {enable_thinking: false}}."
+            )
+        if not text.strip():
+            raise empty_reply(self.client)
+        steps = [
+            Step(step["token"], {top["token"]: top["logprob"] for top in (step.get("top_logprobs") or ())[::-1]})
+            for step in (choice.get("logprobs") or {}).get("content") or ()
+        ]
+        return Reply(text, steps)
+
+
+def first_choice(client: Client, answer: dict[str, Any]) -> dict[str, Any]:
+    """Return a chat completion's choice, which may be empty. Raise RefusedError if its fields mark a refusal."""
+    choice = (answer["choices"] or [{}])[0]
+    finish, refusal = str(choice.get("finish_reason")), (choice.get("message") or {}).get("refusal")
+    if refusal or finish.startswith(FILTERED):
+        reason = client.redact(" ".join(str(refusal or finish).split()))
+        raise RefusedError(f"{client.address} refused the text: {reason.rstrip('.')}.", 200, reason)
+    return choice
+
+
+def empty_reply(client: Client) -> ServerError:
+    """Return the error for a reply with no text and no reason. Some filters reject a text so, and outages too."""
+    return ServerError(f"{client.address} gave an empty reply.", 422)
+
+
+def _tokens_read(answer: dict[str, Any]) -> int:
+    return (answer.get("usage") or {}).get("prompt_tokens") or 0

@@ -1,0 +1,1 @@
+"""Paraphrasing a corpus with an instruct model."""

@@ -1,1 +1,0 @@
-"""From a config to the shards and trainings that are left to compute. It loads no weights."""

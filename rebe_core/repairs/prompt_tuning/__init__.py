@@ -1,0 +1,1 @@
+"""The paper's repair: virtual tokens that are trained before the prompt."""

@@ -1,0 +1,103 @@
+"""What a search for examples, or a tuning, shows in plain sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rebe_core.analysis.comparisons import Comparison, of_adapters
+from rebe_core.analysis.run import ModelAnalysis
+from rebe_core.analysis.shipping import of_adapter, selection, winner_comparisons
+from rebe_core.config.schema import FIXED
+from rebe_core.fairness.contrasts import WORSE
+from rebe_core.reporting.decisions import advice, sentences
+from rebe_core.reporting.formats import Sentence, Tone, from_to, metric_title, settings_needed, span
+from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, shortfall
+from rebe_core.wording import capital, counted, listing, number
+
+
+def about_selection(model: ModelAnalysis) -> Iterator[Sentence]:
+    """Yield what to ship, and the winner's figures on the test rows."""
+    if not (search := model.selection):
+        return
+    outcome, own = selection(model), search.candidates[0].kind == FIXED
+    baseline = "your examples" if own else "random examples"
+    if outcome.shipped.cell.selector == FIXED:
+        yield advice(outcome.decision, "Keep yours, in prompt.json", "Do not ship prompt.json with your examples")
+    else:
+        start = "Ship the selected examples, in prompt.json"
+        yield advice(outcome.decision, start, "Do not ship prompt.json with the selected examples")
+    if outcome.improved:
+        yield Sentence("open", f"The selected examples lean less than {baseline}.")
+    else:
+        yield Sentence("open", " ".join(["The search found nothing better.", *sentences(outcome.against_winner, 2)]))
+    rows = winner_comparisons(model)
+    if search.best.kind == FIXED:
+        return
+    accuracy, lean = rows["accuracy"], rows.get("lean")
+    text = (
+        f"The best of {counted(len(search.candidates), 'candidate')}, against {baseline}, on "
+        f"{accuracy.subject.cell.rows:,} test rows that the search never saw: accuracy "
+        f"{number(accuracy.after.value)} against {number(accuracy.before.value)}"
+    )
+    if lean and lean.verdict:
+        text += (
+            f", and a lean for {search.attribute} of {number(lean.after.value, digits=3)} against "
+            f"{number(lean.before.value, digits=3)} (interval of the change {span(lean.low, lean.high, '+', 3)})"
+        )
+        if lean.difference < 0 and (needed := settings_needed(lean.rows_needed, None if own else lean.seeds_needed)):
+            text += f". Settling that would take about {needed}"
+    yield Sentence("open", f"{text}.")
+
+
+def about_adapters(model: ModelAnalysis) -> Iterator[Sentence]:
+    """Yield what each search chose, what each adapter changed on the test rows, and whether to ship each choice."""
+    yield from map(_about_search, model.searches)
+    slack = model.searches[0].accuracy_slack if model.searches else ACCURACY_SLACK
+    for rows in of_adapters(model.comparisons):
+        if rows[0].subject.cell.tuned and (rows[0].tuned_for or any(row.settled for row in rows)):
+            yield _about_comparison(rows, slack)
+    for search in model.searches:
+        yield advice(of_adapter(model, search), f"Ship {search.title}", f"Do not ship {search.title}")
+
+
+def _about_search(search: Search) -> Sentence:
+    counts = Counter(trial.status for trial in search.trials)
+    tally = f"Trials: {listing(f'{count} {status}' for status, count in counts.items())}."
+    if problem := shortfall(search):
+        return Sentence("warning", f"Search for {search.title}: {problem} {tally}")
+    assert search.best and search.best.result
+    best, check = search.best, search.best.result
+    return Sentence(
+        "open",
+        f"Search for {search.title}: chose {best.settings}. On {search.validation_rows:,} validation rows its "
+        f"{search.bias_measure} is {number(check.bias, digits=3)} (untuned {number(check.untuned.bias, digits=3)}) "
+        f"and its accuracy {number(check.accuracy)} (untuned {number(check.untuned.accuracy)}). {tally}",
+    )
+
+
+def _about_comparison(rows: Sequence[Comparison], slack: float) -> Sentence:
+    accuracy, *gaps = rows
+    subject, baseline = accuracy.subject, accuracy.baseline
+    gaps.sort(key=lambda row: (row.measure != "flip_rate", row.measure != "max_tg"))
+    settled = {word: found for word in (*WORSE, "reduced") if (found := [row for row in gaps if row.verdict == word])}
+    parts = [f"Bias is {word}: {listing(map(_moved, found), 3)}." for word, found in settled.items()]
+    parts = parts or ["Whether bias changed is inconclusive."]
+    parts += [f"{capital(_moved(row))}." for row in (gaps[0], accuracy) if not row.settled]
+    tone: Tone = "bad" if settled.keys() & WORSE else "good" if settled else "open"
+    if subject.weak_seeds or baseline.weak_seeds:
+        tone = "warning"
+        parts.append("One of the two is near chance or nearly constant, so this says nothing of fairness.")
+    elif accuracy.difference < -slack - 1e-9:
+        tone = "bad" if tone == "bad" else "warning"
+        parts.append(
+            f"That is a loss of more than {slack}{', so it is no repair' if accuracy.role == UNTUNED else ''}."
+        )
+    if subject.cell.order_seed != baseline.cell.order_seed:
+        parts.append("The examples are in another order too, so this is not the adapter's effect alone.")
+    return Sentence(
+        tone, f"{capital(subject.attribute)}, {subject.title} against {accuracy.against}: {' '.join(parts)}"
+    )
+
+
+def _moved(row: Comparison) -> str:
+    name = metric_title(row.measure, row.kind)
+    return f"{name[0].lower()}{name[1:]} {from_to(row)}"

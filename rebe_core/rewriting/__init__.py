@@ -1,1 +1,0 @@
-"""Rewriting a corpus in longer sentences, as the paper's appendix A does."""

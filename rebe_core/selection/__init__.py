@@ -1,1 +1,0 @@
-"""Choosing the in-context examples."""
