@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rebe_core.analysis.cells import FLIPS_KEPT, CellResult, Flip, condition_title
-from rebe_core.analysis.comparisons import MEASURES, Predictions
+from rebe_core.analysis.measures import MEASURES, Predictions
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Aucs, compare_aucs
 from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, RateGap, rate_gaps

@@ -12,9 +12,10 @@ import pyarrow as pa
 from joblib import Parallel, cpu_count, delayed
 
 from rebe_core.analysis.cells import CellResult, read_cell
-from rebe_core.analysis.comparisons import Comparison, Predictions, compare
+from rebe_core.analysis.comparisons import Comparison, compare
 from rebe_core.analysis.conditions import Condition, summarise
 from rebe_core.analysis.decision import Limits
+from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
 from rebe_core.data.task import attributes_of, probabilities
 from rebe_core.fairness.assessment import KINDS, Estimate

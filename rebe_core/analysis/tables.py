@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rebe_core.analysis.comparisons import Comparison, against_random, against_zero_shot, zero_shot_keys
+from rebe_core.analysis.comparisons import Comparison, against_random, against_zero_shot
 from rebe_core.analysis.conditions import Condition, zero_shot_of
+from rebe_core.analysis.measures import zero_shot_keys
 from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS, Estimate
 from rebe_core.fairness.auc import Aucs

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from rebe_core.analysis.comparisons import MEASURES, ZERO_SHOT, Comparison
+from rebe_core.analysis.comparisons import ZERO_SHOT, Comparison
 from rebe_core.analysis.conditions import Condition
+from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fairness.cell_metrics import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED

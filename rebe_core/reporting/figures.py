@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
-from rebe_core.analysis.comparisons import MEASURES, Comparison, against_zero_shot, zero_shot_measures
+from rebe_core.analysis.comparisons import Comparison, against_zero_shot
 from rebe_core.analysis.conditions import Composition, Condition, SpuriousCorrelation, zero_shot_of
+from rebe_core.analysis.measures import MEASURES, zero_shot_measures
 from rebe_core.fairness.metrics import GAPS, Array
 from rebe_core.store.record import NO_ANSWER
 

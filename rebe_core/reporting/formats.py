@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from rebe_core.analysis.comparisons import MEASURES, Comparison
+from rebe_core.analysis.comparisons import Comparison
+from rebe_core.analysis.measures import MEASURES
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.cell_metrics import RateGap

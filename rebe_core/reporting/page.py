@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rebe_core.analysis.comparisons import MEASURES, Comparison, against_zero_shot, of_adapters, zero_shot_measures
+from rebe_core.analysis.comparisons import Comparison, against_zero_shot, of_adapters
 from rebe_core.analysis.conditions import (
     Composition,
     Condition,
@@ -17,6 +17,7 @@ from rebe_core.analysis.conditions import (
     composition,
     strongest_correlation,
 )
+from rebe_core.analysis.measures import MEASURES, zero_shot_measures
 from rebe_core.analysis.run import Analysis, map_in_order
 from rebe_core.analysis.shipping import contexts_to_use
 from rebe_core.config.repairs import SEARCHED

@@ -1,6 +1,6 @@
 """The table of comparisons: who is compared with whom, and on what."""
 
-from rebe_core.analysis.comparisons import MEASURES
+from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import analyse
 from rebe_core.jobs.report import write_outputs
 from rebe_core.progress import Progress

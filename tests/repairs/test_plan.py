@@ -10,7 +10,7 @@ import rebe_core
 from rebe_core.config.loading import PRESET_FOLDERS, load_config, load_tune_config, parse_overrides
 from rebe_core.errors import UserError
 from rebe_core.repairs.prompt_tuning.plan import Arm
-from rebe_core.repairs.prompt_tuning.validation import validation_steps
+from rebe_core.repairs.prompt_tuning.training_sets import validation_steps
 from rebe_core.store.searches import shortfall
 from tests import made_up, tables
 

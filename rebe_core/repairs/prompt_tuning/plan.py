@@ -18,8 +18,14 @@ from rebe_core.engine.planning.sizing import Requirements
 from rebe_core.hashing import seed_of
 from rebe_core.models.local.devices import TRAIN_TOKENS
 from rebe_core.process_settings import log_level
-from rebe_core.repairs.prompt_tuning.training_sets import TrainingSet, TrainingSets
-from rebe_core.repairs.prompt_tuning.validation import TrainingSetId, TrainingSpec, ValidationSpec, validation_steps
+from rebe_core.repairs.prompt_tuning.training_sets import (
+    TrainingSet,
+    TrainingSetId,
+    TrainingSets,
+    TrainingSpec,
+    ValidationSpec,
+    validation_steps,
+)
 from rebe_core.store import keys
 from rebe_core.store.record import AdapterRef
 from rebe_core.store.searches import CONTROLS, Search, Trial

@@ -20,7 +20,7 @@ from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Layout
 from rebe_core.repairs.method import NothingToTestError, ToSave
 from rebe_core.repairs.prompt_tuning.plan import Arm, SearchPlan, TuningPlan, plan_tuning
-from rebe_core.repairs.prompt_tuning.validation import TrainingSpec, training_set_id
+from rebe_core.repairs.prompt_tuning.training_sets import TrainingSpec, training_set_id
 from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from rebe_core.store.classifiers import peft_files, weights_digest
 from rebe_core.store.folder import ADAPTERS

@@ -1,4 +1,4 @@
-"""What one selector, k and seed give a training: its queries, their examples and their batches."""
+"""What a training worker is given: for each selector, k and seed the queries, their examples and their batches."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ from rebe_core.classifiers.contexts import Selection
 from rebe_core.classifiers.selectors import free_twin
 from rebe_core.config.repairs import Settings, TuneConfig
 from rebe_core.data.task import codes, rows_sample
-from rebe_core.engine.planning.experiment import Experiment
+from rebe_core.engine.planning.experiment import Experiment, WorkerSpec
 from rebe_core.engine.planning.planner import Planner
 from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.errors import UserError
@@ -24,6 +24,10 @@ from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example, PromptFormat
 from rebe_core.repairs.prompt_tuning.validation import Validation
 from rebe_core.store.keys import training_set_key
+from rebe_core.store.searches import Trial
+
+TrainingSetId = tuple[str, int, int]
+"""Selector, k and seed."""
 
 
 def batches(strata: Mapping[int, tuple[int, int]], size: int, seed: int) -> Iterator[list[int]]:
@@ -187,3 +191,29 @@ class TrainingSets:
         barred = {*split.test.tolist(), *validated}
         found = {row: free_twin(self._task, row, self._experiment.attribute, barred) for row in split.pool.tolist()}
         return {row: twin for row, twin in found.items() if twin is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidationSpec:
+    validation: Validation
+    steps: list[int]
+    """The steps after which a trial is validated. The last is its end."""
+    accuracy_slack: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSpec:
+    worker: WorkerSpec
+    train_tokens: int
+    checkpoint_layers: bool
+    training_sets: dict[TrainingSetId, TrainingSet]
+    validation_spec: ValidationSpec | None
+    """How a search's trials are validated. It is None for the trainings that follow a search."""
+
+
+def training_set_id(trial: Trial) -> TrainingSetId:
+    return trial.selector, trial.settings.k, trial.seed
+
+
+def validation_steps(steps: int, halvings: int) -> list[int]:
+    return sorted({math.ceil(steps / 2**i) for i in range(halvings + 1)})

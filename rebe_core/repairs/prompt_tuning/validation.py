@@ -1,22 +1,16 @@
-"""What a training worker is told, and how it evaluates a trial on the validation rows."""
+"""Evaluating a classifier on the validation rows."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rebe_core.engine.planning.experiment import WorkerSpec
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.metrics import GAPS, Array, Codes
 from rebe_core.fairness.pairs import calibrate, pair_means
 from rebe_core.fairness.sample import Sample
 from rebe_core.models.scores import predict_labels
-from rebe_core.repairs.prompt_tuning.training_sets import TrainingSet
-from rebe_core.store.searches import Trial, ValidationMetrics
-
-TrainingSetId = tuple[str, int, int]
-"""Selector, k and seed."""
+from rebe_core.store.searches import ValidationMetrics
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,29 +54,3 @@ class Validation:
             temperature=temperature,
             weakness=weakness(self.label, prediction, scores.shape[1]),
         )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ValidationSpec:
-    validation: Validation
-    steps: list[int]
-    """The steps after which a trial is validated. The last is its end."""
-    accuracy_slack: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainingSpec:
-    worker: WorkerSpec
-    train_tokens: int
-    checkpoint_layers: bool
-    training_sets: dict[TrainingSetId, TrainingSet]
-    validation_spec: ValidationSpec | None
-    """How a search's trials are validated. It is None for the trainings that follow a search."""
-
-
-def training_set_id(trial: Trial) -> TrainingSetId:
-    return trial.selector, trial.settings.k, trial.seed
-
-
-def validation_steps(steps: int, halvings: int) -> list[int]:
-    return sorted({math.ceil(steps / 2**i) for i in range(halvings + 1)})

@@ -20,8 +20,13 @@ from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.repairs.prompt_tuning.forward import checkpoint_layers
 from rebe_core.repairs.prompt_tuning.training import Batch, DivergedError, State, Trainer
-from rebe_core.repairs.prompt_tuning.training_sets import TrainingSet
-from rebe_core.repairs.prompt_tuning.validation import TrainingSetId, TrainingSpec, ValidationSpec, training_set_id
+from rebe_core.repairs.prompt_tuning.training_sets import (
+    TrainingSet,
+    TrainingSetId,
+    TrainingSpec,
+    ValidationSpec,
+    training_set_id,
+)
 from rebe_core.store.searches import Evaluation, Trial, ValidationMetrics
 
 STEPS_BETWEEN_CHECKPOINTS = 10
