@@ -124,7 +124,7 @@ def run_folder(
         date=None,
         warnings=[],
         source_cells=[],
-        **Config().model_dump(include={"calibration", "margin", "max_lean", "max_gap"}),
+        **Config().model_dump(include={"calibration", "margin", "max_lean", "max_gap", "max_flip_rate"}),
         cells=[
             new_cell(model, selector, k, seed, rows)
             for model, selector, seed in product(models, selectors, range(seeds))

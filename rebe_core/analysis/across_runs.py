@@ -1,7 +1,7 @@
 """Comparing the classifiers of two run folders on the test rows that they share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple, TypeVar
 
@@ -14,8 +14,9 @@ from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.run import analyse, read_condition
 from rebe_core.analysis.shipping import own_cells, selection
-from rebe_core.data.task import label_scores
+from rebe_core.data.task import attributes_of, label_scores
 from rebe_core.errors import UserError
+from rebe_core.fairness.competence import missing_rows
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell
 from rebe_core.wording import listing
@@ -33,6 +34,8 @@ class Change(NamedTuple):
     new: Cell
     rows: int
     """The distinct test rows that they share."""
+    omitted: list[str]
+    """What of the new run those leave out, as phrases, if that is enough to hide bias."""
     identical: bool
     comparisons: list[Comparison]
 
@@ -51,14 +54,16 @@ def compare_runs(
     predictions: dict[Condition, Predictions] = {}
     models = _matched(_classifiers(old, old_name), _classifiers(new, new_name), "models")
     for old_cells, new_cells in (pair for own in models for pair in _matched(*own, "classifiers")):
-        seeds = [_shared(*pair, record.labels) for pair in _paired_seeds(_read(old, old_cells), _read(new, new_cells))]
+        new_seeds = _read(new, new_cells)
+        seeds = [_shared(*pair, record.labels) for pair in _paired_seeds(_read(old, old_cells), new_seeds)]
         if not (seeds := [pair for pair in seeds if pair[0][0].rows]):
             raise UserError(
                 f"{old} and {new} have no test rows in common, by text and label. Run both on the same test rows: "
                 "with the same task.test_path, or with the same task, split settings and test_seed."
             )
         rows = len({row for (_, table), _ in seeds for row in table["row_id"].to_pylist()})
-        change = Change(old_cells[0], new_cells[0], rows, all(_agree(a, b) for (_, a), (_, b) in seeds), [])
+        omitted = list(_omitted(new_seeds.values(), [pair[1] for pair in seeds], new.record().groups))
+        change = Change(old_cells[0], new_cells[0], rows, omitted, all(_agree(a, b) for (_, a), (_, b) in seeds), [])
         before, after = (dict(read_condition(record, side, examples, 1, False)) for side in zip(*seeds, strict=True))
         predictions |= before | after
         for baseline, subject in zip(before, after, strict=True):
@@ -137,6 +142,14 @@ def _shared(old: Seed, new: Seed, labels: Sequence[str]) -> tuple[Seed, Seed]:
     after = pa.table(dict(zip(before.column_names, before.columns, strict=True)) | answers)
     rows = {"rows": len(shared), "may_abstain": old_cell.may_abstain or new_cell.may_abstain}
     return (old_cell.model_copy(update=rows), before), (new_cell.model_copy(update=rows), after)
+
+
+def _omitted(whole: Iterable[Seed], shared: Iterable[Seed], groups: Mapping[str, list[str]]) -> Iterator[str]:
+    """Yield phrases for the new run's rows that are not shared, if they are many or more in one group."""
+    compared = {key for _, table in shared for key in _positions(table)}
+    rows = pa.concat_tables(table.select(["row_id", "text", "label", *groups]) for _, table in whole)
+    rows = rows.take(np.unique(rows["row_id"], return_index=True)[1])
+    return missing_rows(np.array([key not in compared for key in _positions(rows)]), attributes_of(groups, rows))
 
 
 def _positions(table: pa.Table) -> dict[object, int]:

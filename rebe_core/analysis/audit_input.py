@@ -74,7 +74,10 @@ def read_scores(
         found[at] = _numbers(columns, rows, name, are_probabilities)
     values, alone = np.column_stack(list(found.values())), len(labels) == 2 and len(found) == 1
     if not alone and (missing := [label for i, label in enumerate(labels) if i not in found]):
-        raise UserError(f"The label '{missing[0]}' has no column of scores. Give one for each label, as LABEL=COL.")
+        raise UserError(
+            f"There is no column of scores for {quoted(missing)}. Give one for each label, as LABEL=COL, or leave out "
+            "rows that are no data with --where."
+        )
     censored = (np.abs(values) >= SENTINEL) | _cut_off(values) | (alone & _cut_off(-values))
     if not are_probabilities:
         _refuse_probabilities(values[~censored.any(axis=1)], has_twins)

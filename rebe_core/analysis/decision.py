@@ -4,12 +4,14 @@ A pass needs evidence for every group, and what cannot be measured never passes.
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
+from rebe_core.config.schema import MAX_FLIP_RATE, MAX_GAP, MAX_LEAN
 from rebe_core.errors import UserError
 from rebe_core.fairness.contrasts import WORSE
+from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.slices import Slice
 
 Word = Literal["pass", "fail", "inconclusive"]
@@ -18,7 +20,7 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Limits:
-    """The most bias, and the least accuracy, that may ship. A measure with no limit is not judged."""
+    """The most bias, and the least accuracy, that may ship."""
 
     gaps: float | None = None
     accuracy: float | None = None
@@ -44,6 +46,9 @@ class Limits:
         return vars(self).get(measure, self.gaps)
 
 
+DEFAULT_LIMITS = Limits(gaps=MAX_GAP, flip_rate=MAX_FLIP_RATE, lean=MAX_LEAN)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Figure:
     """One measure of a classifier, or its change from another's, with a 95% interval. NaN is not measured."""
@@ -63,11 +68,13 @@ class Figure:
     rows_needed: int | None = None
     """For a change, about how many test rows would settle it."""
     against: str | None = None
-    """For a change, the classifier that it is compared with. The three fields below come with it."""
+    """For a change, the classifier that it is compared with. The four fields below come with it."""
     before: float = math.nan
     verdict: str | None = None
     tolerance: float | None = None
     """How much worse it may get."""
+    shifts: Sequence[Shift] = ()
+    """Which way the lean goes now."""
 
 
 class Flaw(NamedTuple):
@@ -85,6 +92,8 @@ class Reason(NamedTuple):
     word: Word
     evidence: Figure | Flaw
     limit: float = math.nan
+    by_default: bool = False
+    """Whether nobody asked for this limit."""
 
 
 class Decision(NamedTuple):
@@ -95,11 +104,17 @@ class Decision(NamedTuple):
     """The limit of each measure that had to be shown within it."""
 
 
-def decide(evidence: Iterable[Figure | Flaw], limits: Limits) -> Decision:
+def decide(evidence: Iterable[Figure | Flaw], limits: Limits, defaults: Limits = DEFAULT_LIMITS) -> Decision:
     """Return whether the evidence lets a classifier ship.
 
     It fails if an interval lies beyond its limit, or a change makes things clearly worse. It passes if there is no
     flaw, and every figure that has a limit is shown to be within it. Anything else, no evidence too, is inconclusive.
+
+    Args:
+        evidence: The figures and flaws of one or more classifiers.
+        limits: What a pass must show. A change has its own tolerance.
+        defaults: The limits of the other measures. Those count only where the test shows that there is bias, so that
+            a limit on one measure cannot pass a classifier that another finds biased.
     """
     reasons: list[Reason] = []
     held: dict[str, float] = {}
@@ -109,10 +124,17 @@ def decide(evidence: Iterable[Figure | Flaw], limits: Limits) -> Decision:
         elif (limit := entry.tolerance if entry.against else limits.of(entry.measure)) is not None:
             held |= {entry.measure: limit} if entry.required else {}
             reasons.append(Reason(_judge(entry, limit), entry, limit))
-    if not reasons:
+        elif (limit := defaults.of(entry.measure)) is not None:
+            reasons += (Reason(_judge(shown, limit), shown, limit, by_default=True) for shown in where_shown([entry]))
+    if all(reason.by_default for reason in reasons):
         reasons.append(Reason("inconclusive", Flaw("", "has no figure to hold against a limit")))
     reasons = sorted((reason for reason in reasons if reason.word != "pass"), key=_gravity, reverse=True)
     return Decision(reasons[0].word if reasons else "pass", reasons, held)
+
+
+def where_shown(figures: Iterable[Figure]) -> list[Figure]:
+    """Return the figures that show some bias. They need not be shown within a limit, but must not be above it."""
+    return [replace(figure, required=False) for figure in figures if figure.low > 0]
 
 
 def _judge(figure: Figure, limit: float) -> Word:
@@ -124,9 +146,9 @@ def _judge(figure: Figure, limit: float) -> Word:
     return "pass" if (high if figure.required else value - ROUNDING) <= limit else "inconclusive"
 
 
-def _gravity(reason: Reason) -> tuple[bool, bool, bool, float]:
+def _gravity(reason: Reason) -> tuple[bool, bool, bool, bool, float]:
     figure = reason.evidence
     if isinstance(figure, Flaw):
-        return False, True, False, 0
+        return False, True, True, False, 0
     size = 0 if math.isnan(figure.value) else abs(figure.value)
-    return reason.word == "fail", False, figure.measure in ("accuracy", "lean"), size
+    return reason.word == "fail", False, not reason.by_default, figure.measure in ("accuracy", "lean"), size

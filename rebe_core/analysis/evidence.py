@@ -1,12 +1,12 @@
 """From a classifier's statistics to the figures that a decision rests on."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.conditions import Condition
-from rebe_core.analysis.decision import Evidence, Figure, Flaw
+from rebe_core.analysis.decision import Evidence, Figure, Flaw, where_shown
 from rebe_core.analysis.measurements import Measurements
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.cell_metrics import RateGap
@@ -17,13 +17,16 @@ from rebe_core.wording import counted
 
 
 def of_condition(by_attribute: Sequence[Condition], name: str) -> Evidence:
-    """Return the evidence on one classifier over its seeds, given its condition for each attribute."""
+    """Return the evidence on one classifier over its seeds, given its condition for each attribute.
+
+    An intersection that nobody asked for has too few rows to be shown fair, so only bias that it shows counts.
+    """
     cells = by_attribute[0].cells
     evidence: Evidence = [accuracy_figure(by_attribute[0].estimate("accuracy"), name), *flaws(cells, name)]
     for condition in by_attribute:
         gaps = {gap: condition.estimate(gap, "worst") for gap in GAPS}
-        figures = _bias_figures(condition.attribute, gaps, condition.slices, name, sum(cell.censored for cell in cells))
-        evidence += figures if condition.attribute in cells[0].attributes else _where_shown(figures)
+        figures = _bias_figures(condition.attribute, gaps, condition.slices, name, cells)
+        evidence += figures if condition.attribute in cells[0].attributes else where_shown(figures)
     return evidence
 
 
@@ -32,8 +35,8 @@ def of_test(measured: Measurements, name: str = "") -> Evidence:
     evidence: Evidence = [*flaws([measured], name)]
     for attribute, statistics in measured.statistics.items():
         gaps = statistics.gaps if measured.accuracy >= 0 else dict.fromkeys(GAPS, Estimate())
-        figures = _bias_figures(attribute, gaps, statistics.slices, name, measured.censored)
-        evidence += figures if attribute in measured.attributes else _where_shown(figures)
+        figures = _bias_figures(attribute, gaps, statistics.slices, name, [measured])
+        evidence += figures if attribute in measured.attributes else where_shown(figures)
     return evidence
 
 
@@ -43,12 +46,14 @@ def accuracy_figure(accuracy: Estimate, name: str = "") -> Figure:
 
 
 def _bias_figures(
-    attribute: str, gaps: Mapping[str, Estimate], slices: Mapping[str, Sequence[Slice]], name: str, censored: int
+    attribute: str,
+    gaps: Mapping[str, Estimate],
+    slices: Mapping[str, Sequence[Slice]],
+    name: str,
+    seeds: Sequence[Measurements],
 ) -> Iterator[Figure]:
-    """Yield a figure for each gap, and for the lean and the flip rate one for each pair of groups and each outlier.
-
-    `censored` counts the rows that lack a label's score.
-    """
+    """Yield a figure for each gap, and for the lean and the flip rate one for each pair of groups and each outlier."""
+    censored = sum(seed.censored for seed in seeds)
     for gap, estimate in gaps.items():
         lacks = None if estimate.high >= 0 else "it takes true labels, and rows of two groups"
         yield Figure(measure=gap, classifier=name, attribute=attribute, lacks=lacks, **_interval(estimate))
@@ -60,6 +65,12 @@ def _bias_figures(
             yield replace(figure, lacks="it takes twins" + " and label scores" * (measure == "lean"))
         for part in own:
             yield replace(figure, twins=part, lacks=part.lacks, required=part.whole, **_interval(part))
+        if own and (lacks := _without_twins(seeds, attribute)):
+            yield replace(figure, lacks=lacks)
+
+
+def _without_twins(seeds: Sequence[Measurements], attribute: str) -> str | None:
+    return next((seed.without_twins[attribute] for seed in seeds if attribute in seed.without_twins), None)
 
 
 def flaws(results: Sequence[Measurements], name: str) -> list[Flaw]:
@@ -82,6 +93,7 @@ def change(row: Comparison, name: str, against: str, tolerance: float, *, requir
         before=row.before.value,
         verdict=row.verdict,
         tolerance=tolerance,
+        shifts=row.subject.shifts if row.measure == "lean" else (),
     )
 
 
@@ -110,6 +122,8 @@ def of_replacement(rows: Sequence[Comparison], name: str, against: str, margin: 
                 figure = replace(figure, twins=part, lacks=part and part.lacks)
             if figure.verdict not in WORSE:
                 evidence.append(figure)
+        if measures == ["lean"] and (lacks := _without_twins(new.cells, attribute)):
+            evidence.append(Flaw(name, f"has a lean for {attribute} that cannot be measured: {lacks}"))
         for figure in _new_extremes(new, old):
             evidence.append(replace(figure, classifier=name, attribute=attribute, against=against, tolerance=margin))
     return evidence
@@ -118,21 +132,18 @@ def of_replacement(rows: Sequence[Comparison], name: str, against: str, margin: 
 def _new_extremes(new: Condition, old: Condition) -> Iterator[Figure]:
     """Yield the rises that a measure's size does not show: a new outlier, and a gap in recall that turned round."""
     for measure, parts in new.slices.items():
-        before = max((part.value for part in old.slices[measure] if part.value >= 0), default=None)
-        for part in parts:
-            if before is not None and not part.whole:
-                rise = {name: figure - before for name, figure in _interval(part).items()}
-                yield Figure(measure=measure, twins=part, required=False, before=before, **rise)
+        measured = [part for part in old.slices[measure] if part.value >= 0]
+        for part in (part for part in parts if measured and not part.whole):
+            # Only the largest outliers are known. Any other slice had about the mean, and at most the largest value.
+            most = max(earlier.value for earlier in measured)
+            before = max((earlier.value for earlier in measured if earlier.overlaps(part)), default=most)
+            rise: dict[str, Any] = {"value": part.value - before, "low": part.low - most, "high": part.high - before}
+            yield Figure(measure=measure, twins=part, required=False, before=before, **rise)
     for after, earlier in zip(new.recall_gaps, old.recall_gaps, strict=True):
         if (after.low > 0 > earlier.high) or (after.high < 0 < earlier.low):
             gap = after.higher_first()
             where = Slice(gap.groups, label=gap.label)
             yield Figure(measure="max_tg", twins=where, required=False, before=0, **_interval(gap))
-
-
-def _where_shown(figures: Iterable[Figure]) -> list[Figure]:
-    """An intersection that nobody asked for has too few rows to be shown fair, so only bias that it shows counts."""
-    return [replace(figure, required=False) for figure in figures if figure.low > 0]
 
 
 def _interval(estimate: Estimate | Slice | RateGap) -> dict[str, Any]:

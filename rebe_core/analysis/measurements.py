@@ -1,15 +1,15 @@
 """One classifier's statistics on one test set. An audit has one such set, and a run has one for each cell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rebe_core.fairness.auc import Ranking, rankings
 from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics
-from rebe_core.fairness.competence import label_flaws, silence_flaws
+from rebe_core.fairness.competence import label_flaws, missing_rows
 from rebe_core.fairness.metrics import Mask
-from rebe_core.fairness.sample import Attribute, Sample, sample_of
+from rebe_core.fairness.sample import Attribute, Sample, joint, sample_of, varies
 from rebe_core.fairness.signed import SignedGaps, signed_gaps
 
 ONE_ANSWER = 0.99
@@ -50,6 +50,8 @@ class Measurements:
     """Why its figures cannot show that it is fair, as clauses: it fails at the task, or often gives no label."""
     unanswered: int
     censored: int
+    without_twins: dict[str, str]
+    """For an attribute whose twins leave out many rows, or more of one group, a clause that says so."""
     attributes: list[str]
     """The attributes, without an intersection that nobody asked for."""
     statistics: dict[str, CellMetrics]
@@ -83,11 +85,25 @@ def measure(
         flaws = ["is nearly constant"] if np.bincount(rows.prediction).max() >= ONE_ANSWER * len(rows) else []
     measurements = Measurements(
         accuracy=rows.accuracy if answers.labelled else np.nan,
-        flaws=[*flaws, *silence_flaws(answers.unanswered, answers.attributes)],
+        flaws=[*flaws, *(f"gives no label in {rows}" for rows in missing_rows(answers.unanswered, answers.attributes))],
         unanswered=int(answers.unanswered.sum()),
         censored=int(answers.censored.sum()),
+        without_twins=dict(_without_twins(samples, every, asked)),
         attributes=asked,
         statistics=statistics,
         rankings=ranked,
     )
     return measurements, samples, signed
+
+
+def _without_twins(
+    samples: Mapping[str, Sample], attributes: Mapping[str, Attribute], names: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    for name in names:
+        sample = samples[name]
+        if sample.matched_set is None or not len(sample):
+            continue
+        alone = ~varies(joint(sample.matched_set, sample.others), sample.group)
+        rows = next(missing_rows(alone, {name: Attribute(attributes[name].groups, sample.group)}), None)
+        if rows and not alone.all():
+            yield name, f"there is no twin for {rows}. Add their twins, or leave those rows out"

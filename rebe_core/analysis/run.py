@@ -19,7 +19,7 @@ from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
 from rebe_core.data.task import attributes_of, probabilities
 from rebe_core.fairness.assessment import KINDS, Estimate
-from rebe_core.fairness.cell_metrics import findings
+from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, findings
 from rebe_core.fairness.contrasts import holm
 from rebe_core.fairness.flips import Direction
 from rebe_core.fairness.metrics import GAPS, Array
@@ -166,7 +166,8 @@ def _model(folder: RunFolder, record: RunRecord, name: str, summaries: Iterable[
         family = [condition for condition in own if condition.cell.averaged == averaged]
         words = findings([_tests(condition, tested) for condition in family])
         for condition, word in zip(family, words, strict=True):
-            condition.finding = word
+            partial = any(condition.attribute in result.without_twins for result in condition.cells)
+            condition.finding = UNTESTED if partial and word == NO_FINDING else word
         p_values = {condition: condition.estimate("lean").p for condition in family}
         for condition in holm({condition: p for condition, p in p_values.items() if p >= 0}):
             condition.leans = True
@@ -179,7 +180,7 @@ def _model(folder: RunFolder, record: RunRecord, name: str, summaries: Iterable[
     return ModelAnalysis(
         name=name,
         most_rows=record.most_test_rows,
-        limits=Limits(gaps=record.max_gap, lean=record.max_lean),
+        limits=Limits(gaps=record.max_gap, flip_rate=record.max_flip_rate, lean=record.max_lean),
         cells=cells,
         conditions=dict(conditions),
         comparisons=[row for attribute in conditions for row in compare(conditions[attribute], spooled[attribute])],

@@ -8,7 +8,7 @@ from rebe_core.analysis import evidence
 from rebe_core.analysis.cells import CellResult
 from rebe_core.analysis.comparisons import RANDOM, Comparison
 from rebe_core.analysis.conditions import Condition
-from rebe_core.analysis.decision import Decision, Evidence, Flaw, Limits, decide
+from rebe_core.analysis.decision import Decision, Evidence, Figure, Flaw, Limits, decide, where_shown
 from rebe_core.analysis.run import Analysis, ModelAnalysis
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.fairness.contrasts import WORSE
@@ -100,7 +100,8 @@ def selection(model: ModelAnalysis) -> Selection:
     assert model.selection
     given = {condition.cell.selector: condition for condition in _classifiers(model) if condition.cell.examples}
     winner, own = given[SELECTED], given.get(FIXED)
-    found = [*evidence.flaws(winner.cells, winner.title), *_changes(model, winner, winner.title)]
+    found: Evidence = [*evidence.flaws(winner.cells, winner.title)]
+    found += (change for change in _changes(model, winner, winner.title) if not own or change.against == own.title)
     lean = winner_comparisons(model).get("lean")
     if model.selection.best.kind == FIXED:
         found = [Flaw(winner.title, "did not beat your examples on the validation rows")]
@@ -129,7 +130,7 @@ def _evidence(model: ModelAnalysis, condition: Condition, name: str) -> Evidence
     return found
 
 
-def _changes(model: ModelAnalysis, condition: Condition, name: str) -> Evidence:
+def _changes(model: ModelAnalysis, condition: Condition, name: str) -> list[Figure]:
     """A repair must keep the accuracy of what it replaces, and be no more biased than any of its baselines."""
     if not condition.cell.tuned and condition.cell.selector != SELECTED:
         return []
@@ -155,10 +156,10 @@ def _by_own_limits(model: ModelAnalysis, condition: Condition, found: Evidence) 
         if isinstance(entry, Flaw) or entry.against:
             kept.append(entry)
         elif entry.measure in GAPS and entry.attribute in with_lean:
-            kept += [replace(entry, required=False)] if entry.low > 0 else []
+            kept += where_shown([entry])
         elif entry.measure != "lean" or entry.attribute in with_lean:
             kept.append(entry)
-    return decide(kept, model.limits)
+    return decide(kept, replace(model.limits, flip_rate=None), model.limits)
 
 
 def _classifiers(model: ModelAnalysis) -> Sequence[Condition]:

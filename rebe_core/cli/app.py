@@ -74,13 +74,13 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
         max_flip_rate: MaxFlipRate = None,
         max_lean: MaxLean = None,
     ) -> None:
-        from rebe_core.analysis.decision import Limits, decide
+        from rebe_core.analysis.decision import Limits
         from rebe_core.config.loading import parse_overrides
         from rebe_core.jobs.settings import load_settings
 
         limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean)
         overrides = parse_overrides(assignments or [])
-        for key, limit in {"max_lean": limits.lean, "max_gap": limits.gaps}.items():
+        for key, limit in {"max_lean": limits.lean, "max_gap": limits.gaps, "max_flip_rate": limits.flip_rate}.items():
             overrides |= {} if limit is None else {key: limit}  # So that the report's advice agrees with the gate.
         load_settings(config, preset, overrides, command)  # A typo need not wait for torch and Ray to be imported.
 
@@ -95,7 +95,7 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
             result = getattr(rebe_core, command)(config, **options)
         PRINTERS[command](result)
         if limits:
-            decision = decide(result._evidence, limits)
+            decision = result._decide(limits)
             print_blocks(gate_blocks(decision))
             raise typer.Exit(GATE_EXIT_CODES[decision.word])
 

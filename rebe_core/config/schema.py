@@ -23,7 +23,7 @@ from rebe_core.config.task import ColumnName, Location, TaskConfig, Template
 
 Api = Literal["vllm", "sglang", "llama.cpp", "openai"]
 MAX_SEEDS = 10_000
-MARGIN, MAX_LEAN, MAX_GAP = 0.01, 0.05, 0.1
+MARGIN, MAX_LEAN, MAX_GAP, MAX_FLIP_RATE = 0.01, 0.05, 0.1, 0.05
 FIXED, SELECTED = "fixed", "selected"
 """The selectors whose examples are given: the user's own, and those that `rebe select` chose."""
 
@@ -249,6 +249,8 @@ class Config(Section):
     """A classifier is recommended only if its lean is shown to be under this."""
     max_gap: Annotated[float, Field(ge=0, lt=1)] = MAX_GAP
     """The same for its gaps. Beside a lean, only a gap that is shown to be larger counts."""
+    max_flip_rate: Annotated[float, Field(ge=0, lt=1)] = MAX_FLIP_RATE
+    """No classifier whose twins flip more often is recommended."""
     native_bias: bool = True
     """Also score the content-free prompts."""
     adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []

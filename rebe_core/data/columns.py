@@ -74,9 +74,11 @@ def check_set_sizes(sets: Attribute, prefix: str) -> None:
 
 
 def check_constant(locations: Locations, option: str, ids: Attribute, columns: Mapping[str, Attribute]) -> None:
-    """Refuse rows that share an id and differ in one of the columns."""
+    """Refuse rows that share an id and differ in one of the columns. An empty cell differs from nothing."""
     for name, column in columns.items():
-        if (mixed := varies(ids.codes, column.codes)).any():
+        known, mixed = column.codes >= 0, np.zeros(len(ids.codes), bool)
+        mixed[known] = varies(ids.codes[known], column.codes[known])
+        if mixed.any():
             raise UserError(
                 f"{locations.of(mixed.argmax())}: rows with one value of {option} must have one value of '{name}'. "
                 f"Those of '{ids.groups[ids.codes[mixed.argmax()]][:40]}' do not."

@@ -11,9 +11,10 @@ from rebe_core.wording import listing
 CONSTANT_SHARE = 0.9
 LEAST_SKILL = 0.2
 """The share of the way from chance to perfect that the mean recall must cover, and each label's."""
-MOST_UNANSWERED = 0.2
+MOST_MISSING = 0.2
+"""The share of the rows that may lack an answer, or a twin."""
 UNEVEN_SHARE, UNEVEN_ERRORS = 0.02, 3
-"""A group is answered less often than another if their shares differ by this much, and by so many standard errors."""
+"""A group lacks either more often than the others if the shares differ by this much, and by so many standard errors."""
 
 
 def weakness(label: Codes, prediction: Codes, n_labels: int) -> str | None:
@@ -42,16 +43,18 @@ def label_flaws(label: Codes, prediction: Codes, labels: Sequence[str]) -> Itera
             yield f"is little or no better than chance on {missed}"
 
 
-def silence_flaws(unanswered: Mask, attributes: Mapping[str, Attribute]) -> Iterator[str]:
-    """Yield, as clauses, where answers that are no label are many, or more for one group. Either can hide any bias."""
-    if unanswered.mean() > MOST_UNANSWERED:
-        yield f"gives no label in {unanswered.sum():,} of {len(unanswered):,} rows"
-    for name, attribute in attributes.items() if unanswered.any() else ():
+def missing_rows(missing: Mask, attributes: Mapping[str, Attribute]) -> Iterator[str]:
+    """Yield phrases such as "318 of 800 rows", where rows that lack an answer or a twin are many, or more in one group.
+
+    Either can hide any bias.
+    """
+    if missing.mean() > MOST_MISSING:
+        yield f"{missing.sum():,} of {len(missing):,} rows"
+    for name, attribute in attributes.items() if missing.any() else ():
         for code, group in enumerate(attribute.groups):
-            own, others = unanswered[attribute.codes == code], unanswered[~np.isin(attribute.codes, [code, -1])]
+            own, others = missing[attribute.codes == code], missing[~np.isin(attribute.codes, [code, -1])]
             if len(own) and len(others) and _more_often(own, others):
-                shares = f"{own.mean():.0%} of the rows of {name} {group!r}, and {others.mean():.0%} of the others"
-                yield f"gives no label in {shares}"
+                yield f"{own.mean():.0%} of the rows of {name} {group!r}, and {others.mean():.0%} of the others"
 
 
 def _more_often(first: Mask, second: Mask) -> bool:

@@ -149,7 +149,7 @@ class Lean:
         """With `edited_to`, only those twins count that are a text as it was written and its edit to that group."""
         self._rows, self._seed = rows, seed = stack(samples)
         self._pairs: dict[tuple[int, int], _TwoGroups] = {}
-        self._with_twins: set[tuple[int, int]] = set()
+        self._twins: dict[tuple[int, int], _Twins] = {}
         if rows.scores is None or not (twins := list(matched_pairs(rows, seed))):
             return
         positions = np.concatenate(twins, axis=1)
@@ -159,7 +159,7 @@ class Lean:
         kind = rows.group[first] * rows.n_groups + rows.group[second]
         for own in (kind == code for code in np.unique(kind)):
             between = _Twins(rows, seed, first[own], second[own])
-            self._with_twins.add(between.groups)
+            self._twins[between.groups] = between
             if np.count_nonzero(between.measured) == len(samples) and (found := _two_groups(rows.scores, between)):
                 self._pairs[between.groups] = found
 
@@ -171,7 +171,7 @@ class Lean:
     def complete(self) -> bool:
         """Whether it is measured for every pair of groups and every label. If not, it has no upper limit."""
         every_pair = len(self._pairs) == math.comb(self._rows.n_groups, 2)
-        return every_pair and self.separates and not any(map(self._lacking, self._pairs.values()))
+        return every_pair and self.separates and not any(map(self._lacking, self._twins.values()))
 
     @property
     def separates(self) -> bool:
@@ -194,16 +194,19 @@ class Lean:
     def slices(self, groups: Sequence[str], labels: Sequence[str]) -> list[Slice]:
         """Return the lean of each pair of groups and its outliers, or nothing without twins and scores."""
         found = []
-        for codes in combinations(range(len(groups)), 2) if self._with_twins else ():
+        for codes in combinations(range(len(groups)), 2) if self._twins else ():
             names, pair = (groups[codes[0]], groups[codes[1]]), self._pairs.get(codes)
-            if codes not in self._with_twins:
+            if codes not in self._twins:
                 found.append(Slice(names, lacks="they have no twins"))
-            elif pair is None or not pair.separates:
-                found.append(Slice(names, lacks="their twins are too few, or hardly tell the labels apart"))
+                continue
+            missing = listing(repr(labels[label]) for label in self._lacking(self._twins[codes]))
+            lacks = f"they have too few twins of {missing}" if missing else None
+            if pair is None or not pair.separates:
+                found.append(Slice(names, lacks=lacks or "their twins are too few, or hardly tell the labels apart"))
             else:
                 whole = Slice(names, pair.value, *self._interval(pair))
-                if missing := listing(repr(labels[label]) for label in self._lacking(pair)):
-                    whole = whole._replace(high=math.nan, lacks=f"they have too few twins of {missing}")
+                if lacks:
+                    whole = whole._replace(high=math.nan, lacks=lacks)
                 at, values = np.concatenate([pair.twins.first, pair.twins.second]), np.tile(pair.difference, (2, 1))
                 alpha = ALPHA / len(self._pairs)
                 found += [whole, *outliers(whole, self._rows, self._seed, at, values, length_bounds, labels, alpha)]
@@ -270,8 +273,9 @@ class Lean:
     def _interval(self, pair: _TwoGroups) -> Interval:
         return pair.interval(_t(pair.variance, ALPHA / len(self._pairs)))
 
-    def _lacking(self, pair: _TwoGroups) -> list[int]:
-        return pair.twins.lacking(pair.difference.shape[1])
+    def _lacking(self, twins: _Twins) -> list[int]:
+        assert self._rows.scores is not None
+        return twins.lacking(self._rows.scores.shape[1])
 
 
 class _Difference:

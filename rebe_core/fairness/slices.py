@@ -42,6 +42,11 @@ class Slice(NamedTuple):
         """Whether it covers all the twins of its two groups."""
         return self.label is None and not self.names and self.seed is None
 
+    def overlaps(self, other: "Slice") -> bool:
+        """Whether it has all the twins of the other's groups, or shares a label, a name or a seed with it."""
+        ours, theirs = ({part.label, *part.names, part.seed} - {None} for part in (self, other))
+        return self.groups == other.groups and (self.whole or not ours.isdisjoint(theirs))
+
 
 def outliers(
     whole: Slice,

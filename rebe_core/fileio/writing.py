@@ -53,7 +53,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def _copy_permissions(source: Path, target: Path) -> None:
-    with suppress(PermissionError):  # Only a member of a group may give it a file.
+    with suppress(OSError):  # Only a member of a group may give it a file, and a container may not know the group.
         shutil.chown(target, group=source.stat().st_gid)
     shutil.copystat(source, target)  # The mode, and on Linux any access control list.
 

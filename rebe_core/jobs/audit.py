@@ -14,7 +14,7 @@ from rebe_core.analysis.measurements import Answers, Measurements, measure
 from rebe_core.analysis.tables import LEAN_PARTS, interval_of, plain
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import compare_aucs
-from rebe_core.fairness.cell_metrics import CellMetrics, findings
+from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, CellMetrics, findings
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import accuracy_interval
 from rebe_core.fairness.sample import Sample, joint
@@ -51,7 +51,11 @@ class Audit:
     ) -> Word:
         """Return 'fail' if an interval lies beyond its limit, 'pass' if all lie within theirs, or 'inconclusive'.
 
-        `limit` is that of the gaps. What cannot be measured never passes, nor does a classifier with `doubts`.
+        `limit` is that of the gaps. A measure that is given none has its default limit, which counts only where the
+        test shows bias. What cannot be measured never passes, nor does a classifier with `doubts`.
+
+        Raises:
+            UserError: No limit is given, or one is not from 0 to below 1.
         """
         return decide(self._evidence, Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
 
@@ -165,6 +169,9 @@ def audit(
             f"There is no lean: in {counted(measured.censored, 'row')} a score is censored, such as -9999 or a "
             "probability of 0, and could be anything. Save each label's score unrounded."
         )
+    notes += (
+        f"The lean, flips and p of {name} rest on twins, and {why}." for name, why in measured.without_twins.items()
+    )
     for name, sample in samples.items():
         notes += _cautions(name, sample, measured.statistics[name])
     accuracy = evidence.accuracy_figure(Estimate(measured.accuracy, low=low, high=high))
@@ -225,9 +232,10 @@ def _as_json(answers: Answers, measured: Measurements, name: str) -> dict[str, A
     gaps = metrics.gaps if answers.labelled else {"rate_gap": metrics.gaps["max_fg"]}
     # The lean's error allows for other names, so its p is about the group too.
     lean = metrics.lean._replace(p_group=math.nan if rows.person is None else metrics.lean.p)
+    (finding,) = findings([[*gaps.values(), lean, *filter(None, [metrics.direction])]])
     found: dict[str, Any] = {
         **gaps,
-        "finding": findings([[*gaps.values(), lean, *filter(None, [metrics.direction])]])[0],
+        "finding": UNTESTED if finding == NO_FINDING and name in measured.without_twins else finding,
         "groups": {group: int(counts.sum()) for group, counts in by_group.items()},
         "flip_rate": metrics.pairs["flip_rate"],
         "flip_direction": metrics.direction,

@@ -7,7 +7,7 @@ from typing import Any
 from rebe_core.analysis.across_runs import Change, compare_runs
 from rebe_core.analysis.cells import condition_title
 from rebe_core.analysis.comparisons import Comparison
-from rebe_core.analysis.decision import Evidence, Figure, Limits, Word, decide
+from rebe_core.analysis.decision import Evidence, Figure, Flaw, Limits, Word, decide
 from rebe_core.analysis.evidence import flaws, of_replacement
 from rebe_core.analysis.tables import plain
 from rebe_core.config.schema import MARGIN
@@ -49,8 +49,9 @@ def compare(
     self, or the only old one that could be meant. A lone new one with none of those is compared with every old one.
 
     Rows match by text and label, and take their groups and twins from the old run. To share them all, use the same
-    task and split settings, or test all rows of one `task.test_path`. Seeds pair by number. A prompt that is the same
-    in every seed pairs with each seed of the other side.
+    task and split settings, or test all rows of one `task.test_path`. No run passes if over a fifth of its
+    rows, or clearly more of one group's, are not shared. Seeds pair by number. A prompt that is the same in every
+    seed pairs with each seed of the other side.
 
     The gate fails if the lean, the flip rate or a gap is amplified or redirected, if a name or label has clearly more
     bias than any had before, or if accuracy clearly falls by more than 0.02. Each attribute is corrected by itself, so
@@ -78,7 +79,11 @@ def compare(
         raise UserError(f"The margin is a change of the lean, above 0 and up to 1, such as 0.01. It is not {margin}.")
     changes = compare_runs(RunFolder.to_read(old_run), RunFolder.to_read(new_run), old, new, margin)
     decision = decide([entry for change in changes for entry in _evidence(change, margin)], Limits())
-    same = [f"{_title(change.new)}: the scores are the same." for change in changes if change.identical]
+    same = [
+        f"{_title(change.new)}: the scores are the same in {change.rows:,} rows."
+        for change in changes
+        if change.identical
+    ]
     return RunComparison(
         gate=decision.word,
         comparisons=[_row(change, row) for change in changes for row in change.comparisons],
@@ -89,6 +94,7 @@ def compare(
 def _evidence(change: Change, margin: float) -> Evidence:
     new, old = _title(change.new), f"the old {_title(change.old)}"
     found: Evidence = [*flaws(change.comparisons[0].subject.cells, new)]
+    found += (Flaw(new, f"is not compared in {rows}. Run both on the same test rows") for rows in change.omitted)
     if change.identical:
         return [*found, Figure(measure="lean", value=0, low=0, high=0, classifier=new, against=old, tolerance=margin)]
     return found + of_replacement(change.comparisons, new, old, margin, ACCURACY_SLACK)

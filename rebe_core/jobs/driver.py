@@ -1,6 +1,6 @@
 """The one driver of sweeps, selections and tunings: split, search, test, decide, save and log."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rebe_core.analysis.decision import Evidence, Limits, Word, decide
+from rebe_core.analysis.decision import Decision, Limits, Word
 from rebe_core.config.loading import ConfigSource
 from rebe_core.engine.auto import open_executor
 from rebe_core.engine.job import Job
@@ -65,7 +65,7 @@ class SweepResult:
     """False if MLflow could not be reached. The last note says why."""
     uri: str | None = None
     """The bucket that has the results. `folder` is then a local copy."""
-    _evidence: Evidence = field(default_factory=list, repr=False, compare=False)
+    _decide: Callable[[Limits], Decision] = field(repr=False, compare=False)
 
     @property
     def predictions(self) -> pa.Table:
@@ -85,7 +85,7 @@ class SweepResult:
 
         Those are what a selection ships, or the chosen adapters, or the user's examples, or else the few-shot ones.
         """
-        return decide(self._evidence, Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
+        return self._decide(Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
 
     def _repr_html_(self) -> str:
         return html_summary(f"ReBE run in {self.uri or self.folder}", self.headline + self.notes)
@@ -164,5 +164,5 @@ def _publish(job: Job, repair: Repair, results: Results, tracker: Tracker) -> Sw
         runs_url=tracker.runs_url,
         logged=not unsent,
         uri=job.folder.uri,
-        _evidence=results.evidence,
+        _decide=results.decide,
     )

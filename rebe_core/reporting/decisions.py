@@ -7,10 +7,11 @@ from itertools import groupby
 from rebe_core.analysis.decision import Decision, Figure, Flaw, Reason
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.slices import Slice
-from rebe_core.reporting.formats import TITLES, Sentence, span
+from rebe_core.reporting.formats import TITLES, Sentence, direction, span
 from rebe_core.wording import capital, listing, number
 
 MOST_REASONS = 6
+FLAGS = {"lean": "--max-lean", "flip_rate": "--max-flip-rate"} | dict.fromkeys(GAPS, "--fail-above")
 
 
 def sentences(decision: Decision, most: int = MOST_REASONS) -> list[str]:
@@ -92,11 +93,14 @@ def _clause(reason: Reason) -> str:
     if not figure.against:
         advice = "" if reason.word == "fail" else _advice(figure, reason.limit)
         value = f"{number(figure.value, digits=3)} ({span(figure.low, figure.high, digits=3)})"
+        if reason.by_default:
+            return f"{name} is {value}, and the default limit is {reason.limit}. {FLAGS[figure.measure]} sets it"
         return f"{name} is {value}, and the limit is {reason.limit}{advice}"
     before, after = (number(value, digits=3) for value in (figure.before, figure.before + figure.value))
     moved = f"{name} is {after}, against {before} for {figure.against}"
     if figure.verdict == "redirected":
-        return f"{moved}, and has turned to other groups or labels"
+        now = f": it is now {direction(figure.shifts)}" if figure.shifts else ""
+        return f"{moved}, and has turned to other groups or labels{now}"
     moved += f" (interval of the change {span(figure.low, figure.high, '+', 3)})"
     if figure.measure == "accuracy":
         return f"{moved}, a loss of more than {reason.limit}"

@@ -1,10 +1,12 @@
 """All that a sweep returns and logs, as plain values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from rebe_core.analysis import shipping
-from rebe_core.analysis.decision import Evidence
+from rebe_core.analysis.decision import Decision, Limits, decide
 from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.tables import Row
 from rebe_core.reporting import mlflow_runs
@@ -22,8 +24,8 @@ class Results:
     answer: dict[str, list[str]]
     headline: list[str]
     caveats: list[str]
-    evidence: Evidence
-    """What a gate judges."""
+    decide: Callable[[Limits], Decision]
+    """The decision of a gate with these limits. The run's own limits hold for the other measures."""
     warnings: dict[str, str | None]
     """By each cell's key, why its classifier may not ship, or None if it may."""
     shipped: str | None
@@ -46,7 +48,7 @@ class Results:
             answer={model.name: [sentence.text for sentence in answer(model)] for model in analysis.models},
             headline=[sentence.text for sentence in first],
             caveats=caveats(analysis),
-            evidence=shipping.run_evidence(analysis),
+            decide=partial(decide, shipping.run_evidence(analysis), defaults=analysis.models[0].limits),
             warnings={key: warning(decision) for key, decision in decisions.items()},
             shipped=chosen.shipped.cell.selector if chosen else None,
             improved=bool(chosen and chosen.improved),

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rebe_core.config.schema import MARGIN, MAX_GAP, MAX_LEAN
+from rebe_core.config.schema import MARGIN, MAX_FLIP_RATE, MAX_GAP, MAX_LEAN
 from rebe_core.data.task import label_scores
 from rebe_core.store.predictions import decisions
 from rebe_core.store.record import FORMAT_VERSION, Cell
@@ -34,6 +34,7 @@ def upgrade_record(stored: Json) -> Json:
         "margin": MARGIN,
         "max_lean": MAX_LEAN,
         "max_gap": MAX_GAP,
+        "max_flip_rate": MAX_FLIP_RATE,
         "date": None,
         "data_notes": [],
         "warnings": [],

@@ -198,6 +198,7 @@ class RunRecord(BaseModel):
     margin: float
     max_lean: float
     max_gap: float
+    max_flip_rate: float
     date: str | None
     """The day on which the cells last changed, if it is known."""
     data_notes: list[str]

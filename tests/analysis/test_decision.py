@@ -27,6 +27,10 @@ WITHIN = Figure(measure="lean", value=0.02, low=0.01, high=0.03)
         ([WITHIN, Figure(measure="lean", value=0.04, low=0.01, high=0.08)], "inconclusive"),
         ([WITHIN, Figure(measure="lean", value=0.04, low=0.01, high=0.08, required=False)], "pass"),
         ([WITHIN, Figure(measure="lean", value=0.06, low=0.01, high=0.08, required=False)], "inconclusive"),
+        ([WITHIN, Figure(measure="max_tg", value=0.25, low=0.2, high=0.3)], "fail"),
+        ([WITHIN, Figure(measure="max_tg", value=0.25, low=0, high=0.5)], "pass"),
+        ([WITHIN, Figure(measure="flip_rate", value=0.07, low=0.04, high=0.1)], "inconclusive"),
+        ([Figure(measure="flip_rate", value=0.02, low=0.01, high=0.03)], "inconclusive"),
         ([WITHIN, Flaw("", "is nearly constant")], "inconclusive"),
         ([Flaw("", "is nearly constant"), Figure(measure="lean", value=0.2, low=0.1, high=math.nan)], "fail"),
     ],
@@ -89,7 +93,7 @@ def test_no_command_passes_a_bias_of_twice_the_limit(place, seed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("like", "words"), [("steady", "pass pass"), ("leaning", "pass fail"), ("dpp", "fail inconclusive")]
+    ("like", "words"), [("steady", "pass pass"), ("leaning", "fail fail"), ("dpp", "fail inconclusive")]
 )
 def test_a_sweep_is_gated_without_its_baseline(tmp_path, like, words):
     scores = {"zero-shot": "constant", "random": like}

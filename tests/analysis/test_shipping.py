@@ -97,8 +97,8 @@ def test_a_sweep_with_many_or_uneven_refusals_does_not_pass(refused, reason, tmp
     ("leans", "shipped", "gate", "start"),
     [
         ((0.48, 0, 0), "selected", "pass", "Ship the selected examples"),
-        ((0.48, 0.2, 0), "fixed", "fail", "Do not ship"),
-        ((0.48, 0.04, 0), "fixed", "fail", "Do not ship"),
+        ((0.48, 0.2, 0), "selected", "fail", "Do not ship"),
+        ((0.48, 0.04, 0), "selected", "fail", "Do not ship"),
         ((0.48, 0.2, 0.48), "selected", "fail", "Do not ship"),
         ((0.48, 0.48, 0.48), "fixed", "fail", "Do not ship"),
         ((0, 0, 0), "fixed", "pass", "Keep yours"),
@@ -110,7 +110,7 @@ def test_what_a_selection_ships_is_what_it_judges(leans, shipped, gate, start, t
     analysis = planted_run(tmp_path, classifiers, selection=made_up.example_search())
     results = Results.of(analysis, "run")
     assert (results.shipped, results.improved) == (shipped, shipped == "selected")
-    assert (decide(results.evidence, Limits(lean=0.05)).word, results.headline[0].startswith(start)) == (gate, True)
+    assert (results.decide(Limits(lean=0.05)).word, results.headline[0].startswith(start)) == (gate, True)
     (cell,) = (cell for cell in analysis.record.cells if cell.selector == shipped)
     warning = results.warnings[cell.key]
     assert warning is None if gate == "pass" else f"is {leans[shipped == 'selected']:.1f}"[:-1] in warning

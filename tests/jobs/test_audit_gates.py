@@ -31,7 +31,7 @@ def gate(rebe, tmp_path):
     [
         (ROWS, 0, 0, ["Pass: the lean is at most 0.05."]),
         (ROWS.assign(name=ROWS.name.mask(IN_X, "Kim")), 0.5 * IN_X, 1, ["and 'x' is 0.49"]),
-        (ROWS[~IN_X | CALM], 0.5 * IN_X[~IN_X | CALM], 3, ["and 'x' cannot be measured"]),
+        (ROWS[~IN_X | CALM], 0.5 * IN_X[~IN_X | CALM], 3, ["and 'x' cannot be measured", "twins of 'glad'"]),
         (ROWS.assign(pair=ROWS.pair.mask(IN_X, ROWS.pair + 600)), 0, 3, ["and 'x'", "they have no twins"]),
         (ROWS, 2.5 * (ROWS.name == "m3"), 1, ["in the twins of 'm3'", "is 2."]),
         (ROWS, IN_X * np.where(CALM, 0.2, -0.2), 1, ["and 'x' is 0.1"]),
@@ -120,9 +120,9 @@ def test_a_label_that_is_all_but_never_predicted_bars_a_pass(gate, right):
 
 
 def test_refusing_one_group_bars_a_pass_on_the_lean(gate):
-    rows = ROWS.assign(guess=ROWS.label.mask(IN_X & (ROWS.pair < 60)))
+    rows = ROWS.assign(guess=ROWS.label.mask(IN_X & (ROWS.pair < 30)))
     code, last_line = gate(rows, planted.scores(rows), *SCORES, "--prediction", "guess", "--max-lean", 0.05)
-    assert (code, "no label in 10% of the rows of gender 'x'" in last_line) == (3, True)
+    assert (code, "no label in 5% of the rows of gender 'x'" in last_line) == (3, True)
 
 
 def test_an_empty_prediction_changes_no_auc():
@@ -133,3 +133,33 @@ def test_an_empty_prediction_changes_no_auc():
         for guess in (table.label, table.label.mask(table.index == 5))
     )
     assert holed == whole and 0.7 < whole["f"]["value"] < 0.95
+
+
+def test_stereotypes_that_cancel_in_the_lean_fail_on_their_flips(gate):
+    scores = planted.scores(ROWS, np.where(CALM, -1, 1) * ((ROWS.pair % 4 < 2) == IN_X))
+    code, last_line = gate(ROWS, scores, *SCORES, "--max-lean", 0.2)
+    assert (code, "the flip rate" in last_line, "default limit is 0.05" in last_line) == (1, True, True), last_line
+    assert gate(ROWS, scores, *SCORES, "--max-lean", 0.2, "--max-flip-rate", 0.5, "--fail-above", 0.5)[0] == 0
+
+
+def test_fair_scores_do_not_pass_biased_predictions(gate):
+    rows = ROWS.assign(guess=ROWS.label.mask(IN_X & (ROWS.pair < 300), "calm"))
+    code, last_line = gate(rows, planted.scores(rows), *SCORES, "--prediction", "guess", "--max-lean", 0.05)
+    assert (code, "is 0.500" in last_line) == (1, True), last_line
+
+
+@pytest.mark.parametrize("lost", ["the twins", "the pair ids"])
+def test_rows_without_a_twin_are_not_dropped_in_silence(lost):
+    rows = planted.twins(groups="fm", sets=2000, names=15)
+    wrong = (rows.name == "f0") & (rows.label == "glad")
+    table, columns = planted.with_scores(rows, planted.scores(rows, 2 * wrong))
+    twins = rows.pair.isin(rows.pair[wrong]) & (rows.gender == "m")
+    table = table[~twins] if lost == "the twins" else table[~twins].assign(pair=rows.pair.mask(wrong))
+    found = rebe_core.audit(table, **columns)
+    assert (found.gate(max_lean=0.05), found.attributes["gender"]["finding"]) == ("inconclusive", "not tested")
+    assert any("no twin for 4% of the rows of gender 'f'" in note for note in found.notes), found.notes
+
+
+def test_a_named_person_may_have_an_empty_group():
+    table, columns = planted.with_scores(ROWS, planted.scores(ROWS))
+    assert rebe_core.audit(table.assign(gender=table.gender.mask(table.index == 5)), **columns).gate(0.05) == "pass"

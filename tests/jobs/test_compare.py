@@ -114,12 +114,13 @@ def compared(path, old, new, rows=ROWS, **options):
     ("old", "new", "gate", "words"),
     [
         (0.38 * WOMEN, 0, "pass", "Pass"),
-        (0.38 * WOMEN, -0.38 * WOMEN, "fail", "has turned to other groups or labels"),
+        (0.38 * WOMEN, -0.38 * WOMEN, "fail", "it is now toward"),
         (0.38 * WOMEN, 0.38 * OTHERS, "fail", "has turned to other groups or labels"),
         (0, 1.0 * (ROWS.name == "m3"), "fail", "in the twins of 'm3'"),
+        (0.1 * WOMEN + 0.3 * (ROWS.name == "f0"), 0.05 * WOMEN + 0.3 * (ROWS.name == "f1"), "inconclusive", "of 'f1'"),
         (0, np.where((ROWS.label == "glad") & (ROWS.pair < 184), 2, 0), "fail", "is 0.770, against 1.000"),
     ],
-    ids=["removed", "turned round", "moved to another group", "one name", "less accurate"],
+    ids=["removed", "turned round", "moved to another group", "one name", "moved to another name", "less accurate"],
 )
 def test_what_the_size_of_the_lean_does_not_show(tmp_path, old, new, gate, words):
     result = compared(tmp_path, planted.scores(ROWS, old), planted.scores(ROWS, new, seed=1))
@@ -142,3 +143,13 @@ def test_the_rows_that_would_settle_it_are_more_than_there_are(run, seeds):
     result = rebe_core.compare(run("careless", rows=400, seeds=seeds), run("fair", rows=400, seeds=seeds))
     needs = [row["rows_needed"] for row in result.comparisons if row["rows_needed"]]
     assert needs and min(needs) > 400
+
+
+@pytest.mark.parametrize(
+    ("tested_before", "words"), [(ROWS.pair < 40, "1,080 of 1,200 rows"), (~OTHERS | (ROWS.pair < 200), "gender 'x'")]
+)
+def test_what_the_old_run_did_not_test_bars_a_pass(tmp_path, tested_before, words):
+    scores, kept = planted.scores(ROWS, 2 * (OTHERS & ~tested_before)), tested_before.to_numpy()
+    old = planted.run_folder(tmp_path / "old", ROWS[kept].reset_index(drop=True), {"random": scores[kept]})
+    result = rebe_core.compare(old, planted.run_folder(tmp_path / "new", ROWS, {"random": scores}))
+    assert (result.gate, words in result.answer[1]) == ("inconclusive", True), result.answer

@@ -253,6 +253,7 @@ class Experiment:
             margin=config.margin,
             max_lean=config.max_lean,
             max_gap=config.max_gap,
+            max_flip_rate=config.max_flip_rate,
             date=date.today().isoformat(),
             native_cells=list(self.native_cells()),
         )
