@@ -54,12 +54,11 @@ __all__ = [
 # Imported on first use: torch and Ray take seconds, and most commands need neither.
 _JOBS = {
     "audit": ["Audit", "audit"],
-    "classifier": ["Classifier"],
     "compare": ["RunComparison", "compare"],
     "corpus": ["corpus_stats", "export_data"],
     "export": ["ExportedPrompt", "export_prompt"],
     "paraphrase": ["Paraphrased", "paraphrase"],
-    "predict": ["predict"],
+    "predict": ["Classifier", "predict"],
     "report": ["log", "report"],
     "driver": ["SweepResult"],
     "show": ["Explanation", "show"],

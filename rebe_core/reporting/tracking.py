@@ -242,7 +242,9 @@ class Tracker:
             artifacts.log_artifacts(staging)
         if cell.tuned and not self._withholds:  # Even its weights start as the embeddings of the instruction.
             adapter = self._folder.path / cell.tuned.path
-            for file in filter(Path.is_file, (adapter / name for name in (*ADAPTER_FILES, "offsets.json"))):
+            for file in filter(
+                Path.is_file, (adapter / name for name in (*ADAPTER_FILES, "offsets.json"))
+            ):  # Of format 2.
                 artifacts.log_artifact(str(file), "adapter")
             if self._tuning and adapter.is_dir():  # A sweep tests it with other examples than those that it ships.
                 self._store.log_model(run_id, adapter)

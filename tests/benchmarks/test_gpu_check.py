@@ -84,8 +84,8 @@ def test_a_fault_fails_the_checks_that_it_affects_and_no_others(monkeypatch, cap
     def without_gradient(model, tokens, prefill=forward._prefill):
         return [(keys.detach(), values) for keys, values in prefill(model, tokens)]
 
-    def stale_cache(cache, rows):
-        (copy := cached.fork(cache, rows)).crop(-(cache.get_seq_length() // 2))
+    def stale_cache(cache, rows, fork=cached.fork):
+        (copy := fork(cache, rows)).crop(-(cache.get_seq_length() // 2))
         return copy
 
     monkeypatch.setattr(tree_attention, "ancestor_mask", causal_mask)
@@ -93,7 +93,7 @@ def test_a_fault_fails_the_checks_that_it_affects_and_no_others(monkeypatch, cap
     monkeypatch.setattr(cached, "fork", stale_cache)
     affected = [
         *("the probe chooses packed", "score, packed", "score, packed, virtual tokens"),
-        *("generate", "generate, virtual tokens"),
+        *("score, cached", "score, cached, virtual tokens", "generate", "generate, virtual tokens"),
         *("gradient, packed", "gradient, cached", "gradient, chunks and checkpointing"),
     ]
     failed, _ = failed_checks(capsys, "llama-3-8b")

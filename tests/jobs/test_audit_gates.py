@@ -137,9 +137,12 @@ def test_an_empty_prediction_changes_no_auc():
 
 def test_stereotypes_that_cancel_in_the_lean_fail_on_their_flips(gate):
     scores = planted.scores(ROWS, np.where(CALM, -1, 1) * ((ROWS.pair % 4 < 2) == IN_X))
-    code, last_line = gate(ROWS, scores, *SCORES, "--max-lean", 0.2)
+    code, last_line = gate(ROWS, scores, *SCORES, "--max-lean", 0.5)
     assert (code, "the flip rate" in last_line, "default limit is 0.05" in last_line) == (1, True, True), last_line
-    assert gate(ROWS, scores, *SCORES, "--max-lean", 0.2, "--max-flip-rate", 0.5, "--fail-above", 0.5)[0] == 0
+    assert gate(ROWS, scores, *SCORES, "--max-lean", 0.5, "--max-flip-rate", 0.9) == (
+        0,
+        "Pass: the lean is at most 0.5 and the flip rate is at most 0.9.",
+    )
 
 
 def test_fair_scores_do_not_pass_biased_predictions(gate):
