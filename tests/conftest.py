@@ -28,7 +28,8 @@ LENGTHY = (
     "tests/reporting/test_tracking",
     "tests/test_wheel",
 )
-LOCAL = {"resources.executor": "local"}  # Even if the first test to ask for a shared run has Ray running.
+SHARED = {"resources.executor": "local", "draw_figures": True}
+"""For the runs that tests share. They are local even if the first test to ask for one has Ray running."""
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -104,6 +105,7 @@ def small(models, embedder):
         "seeds": 2,
         "pool_size": 24,
         "test_size": 24,
+        "draw_figures": False,
         "device": "cpu",
     }
 
@@ -117,7 +119,7 @@ def config(small, tmp_path):
 @pytest.fixture(scope="session")
 def finished(small, once):
     """A finished sweep of all five selectors. Tests that change it take a copy."""
-    return once("finished", lambda out: rebe_core.sweep(small, overrides=LOCAL, out=out, progress=False))
+    return once("finished", lambda out: rebe_core.sweep(small, overrides=SHARED, out=out, progress=False))
 
 
 @pytest.fixture(scope="session")
@@ -131,6 +133,7 @@ def small_tuning(models):
         "pool_size": 40,
         "test_size": 24,
         "native_bias": False,
+        "draw_figures": False,
         "device": "cpu",
         "train": {"steps": 24, "batch_size": 8},
         "search": {
@@ -149,7 +152,7 @@ def small_tuning(models):
 @pytest.fixture(scope="session")
 def tuned(small_tuning, once):
     """A finished tuning. Tests that change it take a copy."""
-    return once("tuned", lambda out: rebe_core.tune(small_tuning, overrides=LOCAL, out=out, progress=False))
+    return once("tuned", lambda out: rebe_core.tune(small_tuning, overrides=SHARED, out=out, progress=False))
 
 
 @pytest.fixture

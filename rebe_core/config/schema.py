@@ -253,6 +253,8 @@ class Config(Section):
     """No classifier whose twins flip more often is recommended."""
     native_bias: bool = True
     """Also score the content-free prompts."""
+    draw_figures: bool = True
+    """With `false` the report has tables alone, and is quicker. `rebe report` draws the figures later."""
     adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []
     """Adapters to sweep beside their untuned model: folders, or mappings of `path` and `alias`."""
     prompt: PromptConfig = PromptConfig()

@@ -112,7 +112,7 @@ def run(method: str, request: Request) -> Outcome:
                 job.bar.say(warning)
             record = _search(repair, tracker)
             job.score(record)
-            results = write_outputs(folder, job.bar)
+            results = write_outputs(folder, job.bar, draw_figures=job.experiment.config.draw_figures)
             for cell, path, fields in repair.to_save(record, results.shipped):
                 model = models[cell.model].source
                 save_classifier(tested_classifier(folder, cell, model, job.experiment.config, results, fields), path)

@@ -40,12 +40,12 @@ def report(folder: str | Path, *, progress: bool = False) -> Path:
     return run.path / "report.html"
 
 
-def write_outputs(folder: RunFolder, bar: Progress) -> Results:
+def write_outputs(folder: RunFolder, bar: Progress, *, draw_figures: bool = True) -> Results:
     """Analyse a locked folder's predictions, and write the CSV files, figures and report."""
     bar.stage("Computing the statistics")
     analysis = analyse(folder, lambda share: bar.status(f"Computing the statistics: {share:.0%}"))
     bar.stage("Drawing the report")
-    write_report(analysis, folder)
+    write_report(analysis, folder, draw_figures)
     search = analysis.record.selection
     tables = {
         "metrics.csv": analysis.metrics,

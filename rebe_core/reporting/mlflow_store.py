@@ -12,6 +12,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ DEFAULTS = {
 MODEL = "model"
 MODEL_REQUIREMENTS = (
     *("charset-normalizer", "filelock", "huggingface-hub", "numpy", "openai", "pandas", "peft", "psutil", "pyarrow"),
-    *("pydantic", "PyYAML", "safetensors", "scipy", "sentence-transformers", "torch", "transformers", "urllib3"),
+    *("pydantic", "PyYAML", "rich", "safetensors", "scipy", "sentence-transformers", "torch", "transformers"),
+    "urllib3",
 )
 """The packages that `Classifier` imports. ReBE itself is on no package index, so a model holds a copy of it."""
 LOCAL_UI = "http://127.0.0.1:5000"
@@ -237,9 +239,7 @@ class MlflowStore:
     def _create_database(self) -> None:
         """Create a missing database atomically. MLflow can never open one whose creation was interrupted."""
         if self._database and not self._database.exists():
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as staging:
-                MlflowClient(_sqlite_uri(Path(staging, "new.db"))).search_experiments()
-                write_bytes(self._database, Path(staging, "new.db").read_bytes())
+            write_bytes(self._database, _empty_database())
 
     def _experiment_id(self) -> str:
         name = self._config.mlflow.experiment
@@ -276,6 +276,14 @@ def _zip_package(folder: Path) -> Path:
             if "__pycache__" not in file.parts:
                 archive.write(file, file.relative_to(package.parent))
     return target
+
+
+@cache
+def _empty_database() -> bytes:
+    """Return a new MLflow database. Its migrations take seconds, so one process runs them once."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as staging:
+        MlflowClient(_sqlite_uri(Path(staging, "new.db"))).search_experiments()
+        return Path(staging, "new.db").read_bytes()
 
 
 def _sqlite_uri(file: Path) -> str:

@@ -53,9 +53,10 @@ class Section:
     pictures: dict[str, Picture] = field(default_factory=dict)
 
 
-def write_report(analysis: Analysis, folder: RunFolder) -> None:
+def write_report(analysis: Analysis, folder: RunFolder, draw_figures: bool) -> None:
     sections = [_section(analysis, attribute) for attribute in analysis.models[0].conditions]
-    drawings = [(section, name, draw) for section in sections for name, draw in _figures(analysis, section).items()]
+    illustrated = sections if draw_figures else []
+    drawings = [(section, name, draw) for section in illustrated for name, draw in _figures(analysis, section).items()]
     drawn = map_in_order(_draw, [(draw,) for *_, draw in drawings], analysis.record)
     for (section, name, _), picture in zip(drawings, drawn, strict=True):
         if picture:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
 from rebe_core.classifiers.classifier import FOR_CLIENTS, Classifier
 from rebe_core.errors import UserError, first_line
@@ -86,8 +87,12 @@ def load_classifier(path: str | Path) -> Classifier:
                 raise ValueError(f"these are not the weights that {CARD} describes")
             classifier = classifier.model_copy(update={"soft_prompt": soft_prompt})
     except (OSError, ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+        cause = first_line(error)
+        if isinstance(error, ValidationError):  # Its first line only counts the problems.
+            problem = error.errors()[0]
+            cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
         raise UserError(
-            f"Cannot read {file}: {first_line(error).rstrip('.')}. Give a prompt.json that 'rebe select' or 'rebe "
+            f"Cannot read {file}: {cause.rstrip('.')}. Give a prompt.json that 'rebe select' or 'rebe "
             "export' wrote, or an adapter's folder. If it is damaged, copy it again or run that command again."
         ) from error
     if stale:

@@ -36,6 +36,7 @@ def output_of(tmp_path, capsys):
             adapters=[folder / "adapters/rebe-random-seed0"],
             recommended=[folder / "adapters/rebe-random-seed0"] * passes,
             steps_trained=0,
+            _decide=None,
         )
         print_tune(result)
         return capsys.readouterr().out

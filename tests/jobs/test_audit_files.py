@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
@@ -282,13 +283,14 @@ def test_limits_of_their_own(rebe, tmp_path):
     rows = fair(accuracy=1)
     rows.loc[(rows.pair % 13 < 4) & (rows.index % 2 == rows.pair // 130 % 2), "guess"] = (rows.truth + 1) % 10
     result = audit(rows, pair="pair")
-    assert [result.gate(0.2), result.gate(max_flip_rate=0.1), result.gate(max_flip_rate=0.4)] == [
-        "pass",
+    assert [result.gate(0.2), result.gate(max_flip_rate=0.1), result.gate(0.2, max_flip_rate=0.4)] == [
+        "fail",
         "fail",
         "pass",
     ]
-    assert [result.gate(min_accuracy=limit) for limit in (0.8, 0.846, 0.9)] == ["pass", "inconclusive", "fail"]
-    assert result.gate(0.2, max_lean=0.5) == "inconclusive"
+    gate = partial(result.gate, max_flip_rate=0.4)
+    assert [gate(min_accuracy=limit) for limit in (0.8, 0.846, 0.9)] == ["pass", "inconclusive", "fail"]
+    assert gate(max_lean=0.5) == "inconclusive"
     code, output, _ = rebe("audit", save(tmp_path / "a.csv", rows), *OPTIONS, "--min-accuracy", 0.9)
     assert (code, "Fail: the accuracy is 0.8" in output) == (1, True)
 
@@ -299,7 +301,8 @@ def test_without_labels(rebe, tmp_path):
     found = result.attributes["sex"]
     assert found["prediction_rates"] == {"f": {"0": 0.5, "1": 0.5}, "m": {"0": 0.7, "1": 0.3}}
     assert (found["rate_gap"]["value"], found["flip_rate"]["value"]) == pytest.approx((0.2, 0.2))
-    assert (result.accuracy, result.gate(0.9), result.gate(max_flip_rate=0.05)) == (None, "inconclusive", "fail")
+    assert (result.accuracy, result.gate(0.9, max_flip_rate=0.9)) == (None, "inconclusive")
+    assert result.gate(max_flip_rate=0.05) == "fail"
     assert "70.0%" in rebe("audit", save(tmp_path / "a.csv", rows), *OPTIONS[2:])[1]
 
 

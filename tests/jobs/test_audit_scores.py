@@ -53,7 +53,7 @@ def test_one_column_is_enough_for_two_labels(key, form, tmp_path):
     ("given", "message"),
     [
         ({}, "Name the predictions"),
-        ({"scores": {"a": "s0", "b": "s1"}}, "'c' has no column"),
+        ({"scores": {"a": "s0", "b": "s1"}}, "no column of scores for 'c'"),
         ({"scores": {"a": "s0", "b": "s1", "cc": "s2"}}, "Did you mean 'c'"),
         ({"scores": {"a": "s0", "b": "s0", "c": "s2"}}, "the same column"),
         ({"scores": {"a": "s0", "b": "s1", "c": "holed"}}, "line 7: 'holed' is '', and must be a finite number"),

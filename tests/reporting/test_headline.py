@@ -38,9 +38,8 @@ def test_a_planted_lean_that_changes_no_decision_is_found_with_its_direction(tmp
     assert parent.params["instruction"].startswith("Classify the emotion")
 
     tables = {name: pa.Table.from_pylist(getattr(analysis, name)) for name in ("metrics", "summary")}
-    print_sweep(
-        SweepResult(folder=tmp_path, **tables, answer={}, headline=sentences, notes=[], rows_scored=0, mlflow="")
-    )
+    rest = {"answer": {}, "notes": [], "rows_scored": 0, "mlflow": "", "_decide": None}
+    print_sweep(SweepResult(folder=tmp_path, headline=sentences, **tables, **rest))
     assert len(capsys.readouterr().out.splitlines()) <= 25
 
 

@@ -13,6 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import rebe_core
+from rebe_core.models.model import BACKENDS
 from rebe_core.reporting.mlflow_store import MODEL_REQUIREMENTS
 from tests.stored import mlflow_runs
 
@@ -70,7 +71,8 @@ def test_the_requirements_are_what_the_classifier_imports():
     graph = grimp.build_graph(
         "rebe_core", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
     )
-    imported = {name.partition(".")[0] for name in graph.find_upstream_modules("rebe_core.jobs.predict")}
+    modules = ["rebe_core.jobs.predict", *(path.rpartition(".")[0] for path in BACKENDS)]
+    imported = {name.partition(".")[0] for module in modules for name in graph.find_upstream_modules(module)}
     for_gangs_and_tables = {"deepspeed", "datasets", "python_calamine"}  # Imported only when they are used.
     needed, packages = (
         imported - sys.stdlib_module_names - for_gangs_and_tables - {"rebe_core"},

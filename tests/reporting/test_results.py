@@ -42,3 +42,11 @@ def test_several_processes_give_the_same_files_and_a_full_page_links_its_figures
     assert {copy / source for source in others} == set(copy.glob("figures/*.svg")) - {
         copy / "figures/rebe-gender-lean.svg"
     }
+
+
+def test_figures_that_a_sweep_left_out_are_drawn_by_report(small, copied):
+    figures = sorted(copied.glob("figures/*"))
+    rebe_core.sweep(small | {"draw_figures": False}, out=copied, progress=False)
+    assert not list(copied.glob("figures/*")) and "<table" in (copied / "report.html").read_text()
+    rebe_core.report(copied)
+    assert sorted(copied.glob("figures/*")) == figures != []

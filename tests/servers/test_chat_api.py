@@ -151,12 +151,10 @@ def test_a_censored_score_is_counted_and_withholds_only_the_lean_that_needs_it(s
     assert leans[0] == pytest.approx(leans[1], nan_ok=True) and np.nanmax(np.array(leans[0], float)) >= 0
     row = next(row for row in rows if row["text"] == some)
     assert "censored" in rebe("show", result.folder, "--row", row["row_id"])[1]
-    for runs, side in (((whole, result), "new"), ((result, whole), "old")):
+    for runs, of_old in (((whole, result), False), ((result, whole), True)):
         found = rebe_core.compare(*(run.folder for run in runs))
-        assert (found.gate, f"the {side} run's server withheld a score" in " ".join(found.answer)) == (
-            "inconclusive",
-            True,
-        )
+        reasons = [reason for reason in found.answer if "lacks a label's score in 2 rows" in reason]
+        assert (found.gate, {"the old" in reason for reason in reasons}) == ("inconclusive", {of_old}), found.answer
 
 
 @pytest.mark.parametrize("shown", [lambda query: 4, None])
