@@ -24,7 +24,7 @@ from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fileio.writing import write_bytes
 from rebe_core.prompts.template import Example
-from rebe_core.reporting import adapter_figures, figures, formats
+from rebe_core.reporting import figures, formats
 from rebe_core.reporting.answer import answer, headline, overview
 from rebe_core.reporting.caveats import caveats, limits
 from rebe_core.reporting.figures import Picture, styled
@@ -107,9 +107,6 @@ def _figures(analysis: Analysis, section: Section) -> dict[str, Draw]:
     """Return, by name, a call that draws each of the section's figures, or finds that there is nothing to draw."""
     record, conditions = analysis.record, section.conditions
     draws: dict[str, Draw] = {"seeds": partial(figures.over_seeds, conditions)}
-    if section.tuned_for:
-        draws["frontier"] = partial(adapter_figures.frontier, record.searches)
-        draws["effects"] = partial(adapter_figures.effects, record.searches)
     if not (groups := record.groups.get(section.attribute)):  # An intersection gets its tables, and one figure.
         return draws
     untuned = {
@@ -123,7 +120,7 @@ def _figures(analysis: Analysis, section: Section) -> dict[str, Draw]:
         "accuracy": partial(figures.accuracy_against_bias, untuned),
         "differences": partial(figures.differences, conditions, section.comparisons),
         "k": partial(figures.against_k, untuned),
-        "repair": partial(adapter_figures.before_and_after, section.adapters),
+        "repair": partial(figures.before_and_after, section.adapters),
         "confusion": partial(figures.confusion_matrices, mistakes, record.labels),
         "native": partial(figures.native_bias, native, groups, record.labels),
         "contexts": partial(figures.context_composition, contexts),

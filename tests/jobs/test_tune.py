@@ -137,9 +137,8 @@ def test_mlflow_has_a_child_for_each_trial_with_its_curves_and_the_adapters(tune
     assert to_json(load_classifier(logged)) == to_json(load_classifier(tuned.adapters[0]))
 
 
-def test_the_report_shows_the_repair_the_frontier_and_the_effects(tuned):
-    figures = {file.name for file in (tuned.folder / "figures").iterdir()}
-    assert {f"rebe-gender-{name}.pdf" for name in ("repair", "frontier", "effects")} < figures
+def test_the_report_shows_the_repair_and_the_trials(tuned):
+    assert (tuned.folder / "figures/rebe-gender-repair.pdf").is_file()
     page = (tuned.folder / "report.html").read_text()
     assert all(text in page for text in ("Before and after", "Calibrated soft gap", "the update overflowed"))
 
