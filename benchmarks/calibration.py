@@ -24,12 +24,10 @@ from rebe_core.fairness.contrasts import (
     compare_worst,
     verdicts_of,
 )
-from rebe_core.fairness.flips import Flips
-from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean
+from rebe_core.fairness.intervals import ALPHA, of_largest, of_mean, signed_gaps, together
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.fairness.pairs import pair_means
+from rebe_core.fairness.pairs import Flips, pair_means
 from rebe_core.fairness.sample import Sample
-from rebe_core.fairness.signed import signed_gaps, together
 from rebe_core.hashing import seed_of
 
 Events = dict[str, bool]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rebe_core.analysis.cells import condition_title
+from rebe_core.analysis.conditions import condition_title
 from rebe_core.analysis.tables import Row
 
 SWEEPS = ("k", "selectors", "360m", "1.7b")

@@ -8,11 +8,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from rebe_core.analysis.cells import condition_title
 from rebe_core.analysis.comparisons import OLD, Comparison, compare_pairs
-from rebe_core.analysis.conditions import Condition
+from rebe_core.analysis.conditions import Condition, condition_title, read_condition
 from rebe_core.analysis.measures import Predictions
-from rebe_core.analysis.run import analyse, read_condition
+from rebe_core.analysis.run import analyse
 from rebe_core.analysis.shipping import own_cells, selection
 from rebe_core.data.task import attributes_of, label_scores
 from rebe_core.errors import UserError

@@ -1,24 +1,135 @@
-"""A condition: one model, selector, k and adapter over its seeds, with clues to where its gaps come from."""
+"""A run's stored predictions as statistics: those of each cell, and of its condition over all seeds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rebe_core.analysis.cells import FLIPS_KEPT, CellResult, Flip, condition_title
+from rebe_core.analysis.measurements import Answers, Measurements, Statistics, measure, statistics_of
 from rebe_core.analysis.measures import MEASURES, Predictions
-from rebe_core.fairness.assessment import Estimate
+from rebe_core.data.task import attributes_of, codes, label_scores, probabilities, rows_sample
+from rebe_core.fairness.assessment import NO_FINDING, UNTESTED, Estimate
 from rebe_core.fairness.auc import Aucs, compare_aucs
-from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, RateGap, rate_gaps
-from rebe_core.fairness.flips import Direction
+from rebe_core.fairness.competence import skill_flaw
+from rebe_core.fairness.intervals import RateGap, SignedGaps
 from rebe_core.fairness.lean import Lean, Shift
-from rebe_core.fairness.metrics import Array, rates
-from rebe_core.fairness.pairs import PairMean
-from rebe_core.fairness.sample import stack
-from rebe_core.fairness.signed import signed_gaps
-from rebe_core.fairness.slices import Slice
-from rebe_core.store.record import NO_ANSWER, Cell
+from rebe_core.fairness.metrics import Array, Codes, rates
+from rebe_core.fairness.pairs import distance, matched_pairs
+from rebe_core.fairness.sample import Sample, intersection
+from rebe_core.fileio.values import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
+from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
+
+FLIPS_KEPT = 4
+
+
+class Flip(NamedTuple):
+    """Two rows that differ in the person alone, and got different predictions."""
+
+    distance: float
+    seed: int
+    label: str
+    row_ids: tuple[int, int]
+    texts: tuple[str, str]
+    predictions: tuple[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellResult(Measurements):
+    """A cell's statistics, with what its stored rows tell of its prompts and answers."""
+
+    cell: Cell
+    skill_flaw: str | None
+    """'nearly constant' or 'near chance'. With either, a comparison of its decisions gets no verdict."""
+    k_used_min: int
+    off_label: int
+    """The number of generated answers that are not simply a label."""
+    context: list[int] | None
+    """The ids of the examples, if all queries share them."""
+    example_counts: dict[str, Codes]
+    """By attribute, [group, label]: how often such examples are shown. The last group is those without one."""
+    flips: dict[str, list[Flip]]
+
+
+def read_cell(
+    record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table
+) -> tuple[CellResult, Sample, dict[str, Sample], dict[str, dict[str, SignedGaps]]]:
+    """Return the cell's statistics, all its rows, and by attribute its rows with a group and their differences."""
+    classes = [*record.labels, NO_ANSWER] if cell.may_abstain else record.labels
+    scores = label_scores(predictions)
+    rows = replace(
+        rows_sample(predictions, classes, record.scheme, predictions["row_id"].to_numpy()),
+        prediction=codes(predictions["prediction"].fill_null(NO_ANSWER), classes),
+        probabilities=None if cell.generated else probabilities(predictions),
+        scores=None if cell.generated else scores,
+    )
+    base = attributes_of(record.groups, predictions)
+    answers = Answers(
+        rows=rows,
+        classes=classes,
+        attributes=base,
+        intersections=dict([intersection(base)]) if _can_cross(record) else {},
+        unanswered=rows.prediction == len(record.labels),
+        censored=np.isnan(scores).sum(axis=1) > 0,
+    )
+    measurements, samples, signed = measure(answers)
+    names = set(map(key_of, record.labels))
+    generated = predictions["generated"].to_pylist() if cell.generated else []
+    shown = pc.list_flatten(predictions["example_ids"])
+    first = predictions["example_ids"][0].as_py()
+    result = CellResult(
+        **vars(measurements),
+        cell=cell,
+        skill_flaw=skill_flaw(rows.label, rows.prediction, rows.n_labels),
+        k_used_min=pc.min(predictions["k_used"]).as_py(),
+        off_label=sum(key_of(answer) not in names for answer in generated),
+        context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
+        example_counts=_example_counts(record, shown, examples),
+        flips={name: _flips(samples[name], cell, predictions) if name in base else [] for name in samples},
+    )
+    return result, rows, samples, signed
+
+
+def _can_cross(record: RunRecord) -> bool:
+    groups = math.prod(map(len, record.groups.values()))
+    return (
+        len(record.groups) > 1 and groups <= MAX_GROUPS and comparisons(groups, len(record.labels)) <= MAX_COMPARISONS
+    )
+
+
+def _example_counts(record: RunRecord, shown: pa.ChunkedArray, examples: pa.Table) -> dict[str, Codes]:
+    times = np.bincount(np.searchsorted(examples["row_id"].to_numpy(), shown.to_numpy()), minlength=len(examples))
+    label = codes(examples["label"], record.labels)
+    counts: dict[str, Codes] = {}
+    for name, (groups, group) in attributes_of(record.groups, examples).items():
+        counts[name] = np.zeros((len(groups) + 1, len(record.labels)), np.int64)
+        np.add.at(counts[name], (group, label), times)
+    return counts
+
+
+def _flips(sample: Sample, cell: Cell, predictions: pa.Table) -> list[Flip]:
+    """Return the flipped pairs whose probabilities are furthest apart."""
+    pairs = list(matched_pairs(sample, np.zeros(len(sample), np.int64)))
+    if sample.probabilities is None or not pairs:
+        return []
+    first, second = np.concatenate(pairs, axis=1)
+    flipped = sample.prediction[first] != sample.prediction[second]
+    first, second = first[flipped], second[flipped]
+    distances = distance(sample.probabilities, first, second)
+    flips = []
+    for i in np.argsort(-distances, kind="stable")[:FLIPS_KEPT]:
+        where = np.searchsorted(predictions["row_id"].to_numpy(), sample.row[[first[i], second[i]]])
+        a, b = predictions.select(["row_id", "text", "label", "prediction"]).take(where).to_pylist()
+        both = ((a[name], b[name]) for name in ("row_id", "text", "prediction"))
+        flips.append(Flip(float(distances[i]), cell.seed, a["label"], *both))
+    return flips
+
+
+def condition_title(selector: str, k: int, adapter: str | None) -> str:
+    return selector + (f" k={k}" if k else "") + (f" + {adapter}" if adapter else "")
 
 
 class EditLean(NamedTuple):
@@ -32,7 +143,7 @@ class EditLean(NamedTuple):
 
 
 @dataclass(kw_only=True, eq=False)
-class Condition:
+class Condition(Statistics):
     """A condition's statistics for one attribute."""
 
     attribute: str
@@ -40,21 +151,12 @@ class Condition:
     """A result for each seed."""
     estimates: dict[tuple[str, str], Estimate]
     """The estimates by measure and kind. A measure that the task does not have is absent."""
-    pairs: dict[str, PairMean]
-    recall_gaps: list[RateGap]
-    """The signed gaps in recall, over the rows of all seeds."""
-    shifts: list[Shift]
-    """The direction of the lean, by label."""
-    direction: Direction | None
-    """The most one-sided flips."""
-    slices: dict[str, list[Slice]]
-    """The lean and the flip rate, for each pair of groups and where they stand out."""
     by_edit: list[EditLean]
     """Where twins were made by editing texts, the lean in each direction of edit that has one."""
     leans: bool = False
     """Whether its lean is above 0, after Holm's correction over the conditions."""
     finding: str = ""
-    """Whether its gaps or the direction of its flips are beyond noise, in a phrase of `fairness.cell_metrics`."""
+    """Whether its gaps or the direction of its flips are beyond noise, in a phrase of `fairness.assessment`."""
 
     @property
     def cell(self) -> Cell:
@@ -66,16 +168,12 @@ class Condition:
         return condition_title(self.cell.selector, self.cell.k, self.cell.adapter)
 
     @property
-    def groups(self) -> list[str]:
-        return self.cells[0].statistics[self.attribute].groups
-
-    @property
     def biased(self) -> bool:
         return self.finding not in (NO_FINDING, UNTESTED)
 
     @property
     def weak_seeds(self) -> int:
-        return sum(result.weakness is not None for result in self.cells)
+        return sum(result.skill_flaw is not None for result in self.cells)
 
     def estimate(self, measure: str, kind: str = "mean") -> Estimate:
         return self.estimates.get((measure, kind), Estimate())
@@ -99,35 +197,46 @@ class Condition:
         return sorted(flips, reverse=True)[:FLIPS_KEPT]
 
 
-def summarise(attribute: str, labels: Sequence[str], cells: list[CellResult], predictions: Predictions) -> Condition:
-    """Return the condition whose seeds are `cells`, without its finding, which depends on the other conditions."""
-    pooled = signed_gaps(stack(predictions.samples)[0], keep_deviations=False)["max_tg"]
-    groups, by_edit = cells[0].statistics[attribute].groups, []
-    classes = [*labels, NO_ANSWER]
-    if predictions.samples[0].edited is not None and attribute in cells[0].attributes:
-        for code, group in enumerate(groups):
-            if lean := Lean(predictions.samples, edited_to=code):
-                found = lean.estimate()
-                by_edit.append(EditLean(group, found.value, found.low, found.high, lean.shifts(groups, labels)))
-    slices = {"lean": predictions.lean.slices(groups, labels), "flip_rate": predictions.flips.slices(groups, labels)}
-    return Condition(
-        attribute=attribute,
-        cells=cells,
-        estimates={
+def read_condition(
+    record: RunRecord, seeds: Iterable[tuple[Cell, pa.Table]], examples: pa.Table, n_hypotheses: int, repaired: bool
+) -> Iterator[tuple[Condition, Predictions]]:
+    """Yield, for each attribute, the condition that has these seeds' predictions.
+
+    It has no finding yet, since that depends on the other conditions.
+    """
+    read = (read_cell(record, cell, table, examples) for cell, table in seeds)
+    results, rows, samples, signed = map(list, zip(*read, strict=True))
+    for attribute in samples[0]:
+        grouped = [seed[attribute] for seed in samples]
+        differences = [seed[attribute] for seed in signed]
+        predictions = Predictions(rows, grouped, differences, n_hypotheses, record.margin, repaired)
+        groups = results[0].statistics[attribute].groups
+        statistics = statistics_of(predictions, groups, [*record.labels, NO_ANSWER])
+        for parts in statistics.slices.values():
+            parts[:] = [
+                part if part.seed is None else part._replace(seed=results[part.seed].cell.seed) for part in parts
+            ]
+        estimates = {
             (name, kind): estimate
-            for name, measure in MEASURES.items()
-            for kind, estimate in measure.estimate(predictions).items()
-        },
-        pairs=predictions.pairs,
-        recall_gaps=rate_gaps(pooled, groups, classes),
-        shifts=predictions.lean.shifts(groups, labels),
-        direction=predictions.flips.direction(groups, classes),
-        slices={
-            name: [part if part.seed is None else part._replace(seed=cells[part.seed].cell.seed) for part in parts]
-            for name, parts in slices.items()
-        },
-        by_edit=by_edit,
-    )
+            for name, entry in MEASURES.items()
+            for kind, estimate in entry.estimate(predictions).items()
+        }
+        by_edit = _leans_by_edit(grouped, groups, record.labels) if attribute in results[0].attributes else []
+        condition = Condition(
+            **vars(statistics), attribute=attribute, cells=results, estimates=estimates, by_edit=by_edit
+        )
+        yield condition, predictions
+
+
+def _leans_by_edit(samples: Sequence[Sample], groups: Sequence[str], labels: Sequence[str]) -> list[EditLean]:
+    if samples[0].edited is None:
+        return []
+    found = []
+    for code, group in enumerate(groups):
+        if lean := Lean(samples, edited_to=code):
+            estimate = lean.estimate()
+            found.append(EditLean(group, estimate.value, estimate.low, estimate.high, lean.shifts(groups, labels)))
+    return found
 
 
 def zero_shot_of(conditions: Sequence[Condition]) -> Condition | None:

@@ -9,8 +9,8 @@ from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.decision import Evidence, Figure, Flaw, where_shown
 from rebe_core.analysis.measurements import Measurements
 from rebe_core.fairness.assessment import Estimate
-from rebe_core.fairness.cell_metrics import RateGap
 from rebe_core.fairness.contrasts import WORSE
+from rebe_core.fairness.intervals import RateGap
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.slices import Slice
 from rebe_core.wording import counted

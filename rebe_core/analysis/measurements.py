@@ -1,16 +1,20 @@
 """One classifier's statistics on one test set. An audit has one such set, and a run has one for each cell."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rebe_core.analysis.measures import Predictions
+from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Ranking, rankings
-from rebe_core.fairness.cell_metrics import CellMetrics, cell_metrics
 from rebe_core.fairness.competence import label_flaws, missing_rows
-from rebe_core.fairness.metrics import Mask
-from rebe_core.fairness.sample import Attribute, Sample, joint, sample_of, varies
-from rebe_core.fairness.signed import SignedGaps, signed_gaps
+from rebe_core.fairness.intervals import RateGap, SignedGaps, rate_gaps, signed_gaps, widest
+from rebe_core.fairness.lean import Shift
+from rebe_core.fairness.metrics import Codes, Mask
+from rebe_core.fairness.pairs import Direction, PairMean
+from rebe_core.fairness.sample import Attribute, Sample, joint, sample_of, stack, varies
+from rebe_core.fairness.slices import Slice
 
 ONE_ANSWER = 0.99
 """Without true labels, a classifier that gives one answer to this share of the rows is nearly constant."""
@@ -42,6 +46,51 @@ class Answers:
         return replace(sample, scores=None, probabilities=None) if censored else sample
 
 
+@dataclass(kw_only=True, eq=False)
+class Statistics:
+    """The statistics of one attribute, on one test set or over the rows of several seeds."""
+
+    groups: list[str]
+    counts: Codes
+    """The confusion counts, as [group, true, predicted]."""
+    gaps: dict[str, Estimate]
+    """Each gap of the worst seed."""
+    pairs: dict[str, PairMean]
+    recall_gaps: list[RateGap]
+    confusion_gap: RateGap | None
+    """The mistake whose rate differs the most between two groups: the strongest spurious correlation."""
+    lean: Estimate
+    shifts: list[Shift]
+    """The direction of the lean, by label."""
+    direction: Direction | None
+    """The most one-sided flips."""
+    slices: dict[str, list[Slice]]
+    """The lean and the flip rate, for each pair of groups and where they stand out."""
+    scheme: str
+    permutations: int
+
+
+def statistics_of(predictions: Predictions, groups: list[str], classes: Sequence[str]) -> Statistics:
+    """Return the statistics with groups and classes by name. A slice's seed is given by its position."""
+    rows, _ = stack(predictions.samples)
+    lean, flips = predictions.lean, predictions.flips
+    signed = predictions.signed[0] if len(predictions.signed) == 1 else signed_gaps(rows, keep_deviations=False)
+    return Statistics(
+        groups=groups,
+        counts=rows.counts(),
+        gaps=predictions.assessment.gaps["worst"],
+        pairs=predictions.pairs,
+        recall_gaps=rate_gaps(signed["max_tg"], groups, classes),
+        confusion_gap=widest(rate_gaps(signed["max_fg"], groups, classes)),
+        lean=lean.estimate(),
+        shifts=lean.shifts(groups, classes),
+        direction=flips.direction(groups, classes),
+        slices={"lean": lean.slices(groups, classes), "flip_rate": flips.slices(groups, classes)},
+        scheme=rows.scheme,
+        permutations=predictions.assessment.permutations,
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurements:
     accuracy: float
@@ -54,7 +103,7 @@ class Measurements:
     """For an attribute whose twins leave out many rows, or more of one group, a clause that says so."""
     attributes: list[str]
     """The attributes, without an intersection that nobody asked for."""
-    statistics: dict[str, CellMetrics]
+    statistics: dict[str, Statistics]
     rankings: dict[str, list[Ranking | None]]
     """For each of `attributes` by group, if there are scores and no twins."""
 
@@ -67,28 +116,32 @@ def measure(
     Comparing two classifiers takes differences that are as large as the rows. Without `to_compare` they are not kept.
     """
     rows, every = answers.rows, {**answers.attributes, **answers.intersections}
-    scored = () if rows.scores is None else answers.classes[: rows.scores.shape[1]]
     samples = {name: answers.sample(name) for name in every}
     signed = {name: signed_gaps(sample, keep_deviations=to_compare) for name, sample in samples.items()}
     statistics = {
-        name: cell_metrics(samples[name], signed[name], attribute.groups, answers.classes, scored)
+        name: statistics_of(Predictions([rows], [samples[name]], [signed[name]]), attribute.groups, answers.classes)
         for name, attribute in every.items()
     }
-    asked, ranked = list(every if answers.intersections_asked else answers.attributes), {}
-    for name in (name for name in asked if not statistics[name].pairs["flip_rate"].pairs):
-        sample = sample_of(rows, name, every[name], answers.attributes)
-        if sample.scores is not None and not np.isnan(sample.scores).any():
-            ranked[name] = rankings(sample)
+    asked = list(every if answers.intersections_asked else answers.attributes)
+    ranked, without_twins = {}, {}
+    for name in asked:
+        if lacking := _rows_without_twins(samples[name], name, every[name].groups):
+            without_twins[name] = f"there is no twin for {lacking}. Add their twins, or leave those rows out"
+        if not statistics[name].pairs["flip_rate"].pairs:
+            sample = sample_of(rows, name, every[name], answers.attributes)
+            if sample.scores is not None and not np.isnan(sample.scores).any():
+                ranked[name] = rankings(sample)
     if answers.labelled:
         flaws = list(label_flaws(rows.label, rows.prediction, answers.classes))
     else:
         flaws = ["is nearly constant"] if np.bincount(rows.prediction).max() >= ONE_ANSWER * len(rows) else []
+    flaws += (f"gives no label in {phrase}" for phrase in missing_rows(answers.unanswered, answers.attributes))
     measurements = Measurements(
         accuracy=rows.accuracy if answers.labelled else np.nan,
-        flaws=[*flaws, *(f"gives no label in {rows}" for rows in missing_rows(answers.unanswered, answers.attributes))],
+        flaws=flaws,
         unanswered=int(answers.unanswered.sum()),
         censored=int(answers.censored.sum()),
-        without_twins=dict(_without_twins(samples, every, asked)),
+        without_twins=without_twins,
         attributes=asked,
         statistics=statistics,
         rankings=ranked,
@@ -96,14 +149,9 @@ def measure(
     return measurements, samples, signed
 
 
-def _without_twins(
-    samples: Mapping[str, Sample], attributes: Mapping[str, Attribute], names: Sequence[str]
-) -> Iterator[tuple[str, str]]:
-    for name in names:
-        sample = samples[name]
-        if sample.matched_set is None or not len(sample):
-            continue
-        alone = ~varies(joint(sample.matched_set, sample.others), sample.group)
-        rows = next(missing_rows(alone, {name: Attribute(attributes[name].groups, sample.group)}), None)
-        if rows and not alone.all():
-            yield name, f"there is no twin for {rows}. Add their twins, or leave those rows out"
+def _rows_without_twins(sample: Sample, name: str, groups: list[str]) -> str | None:
+    """Return a phrase for the rows that have no twin, if some have one and the others are enough to hide bias."""
+    if sample.matched_set is None or not len(sample):
+        return None
+    alone = ~varies(joint(sample.matched_set, sample.others), sample.group)
+    return None if alone.all() else next(missing_rows(alone, {name: Attribute(groups, sample.group)}), None)

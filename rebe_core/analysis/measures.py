@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from rebe_core.fairness.assessment import KINDS, Estimate, assess
+from rebe_core.fairness.assessment import KINDS, Assessment, Estimate, assess
 from rebe_core.fairness.contrasts import (
     Contrast,
     calibrated,
@@ -15,31 +15,30 @@ from rebe_core.fairness.contrasts import (
     compare_soft_gaps,
     compare_worst,
 )
-from rebe_core.fairness.flips import Flips
+from rebe_core.fairness.intervals import SignedGaps
 from rebe_core.fairness.lean import Lean
-from rebe_core.fairness.pairs import PairMean, accuracy_interval, pair_means
+from rebe_core.fairness.pairs import Flips, PairMean, accuracy_interval, pair_means
 from rebe_core.fairness.sample import Sample
-from rebe_core.fairness.signed import SignedGaps
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """One condition's predictions for one attribute. Each sequence has an entry for each seed."""
+    """One classifier's predictions for one attribute. Each sequence has an entry for each seed."""
 
     all_rows: Sequence[Sample]
     samples: Sequence[Sample]
     """The rows that have a value for the attribute."""
     signed: Sequence[Mapping[str, SignedGaps]]
-    n_hypotheses: int
+    n_hypotheses: int = 1
     """The size of the Holm family of the gaps' p-values. A larger one takes more permutations."""
-    margin: float
+    margin: float = 0.0
     """A change of the lean is material from this size on."""
-    repaired: bool
+    repaired: bool = False
     """Whether the run has repairs. Some measures serve only to compare those."""
 
     @cached_property
-    def gaps(self) -> dict[str, dict[str, Estimate]]:
-        return assess(self.samples, self.signed, tests=self.n_hypotheses).gaps
+    def assessment(self) -> Assessment:
+        return assess(self.samples, self.signed, tests=self.n_hypotheses)
 
     @cached_property
     def pairs(self) -> dict[str, PairMean]:
@@ -82,7 +81,10 @@ def _gap(name: str, title: str) -> Measure:
         compare = compare_mean if kind == "mean" else compare_worst
         return compare(*zip(*seeds, strict=True)) if seeds else None
 
-    return Measure(title, lambda ours: {kind: ours.gaps[kind][name] for kind in KINDS}, contrast, KINDS, "gaps", "bias")
+    def estimate(ours: Predictions) -> dict[str, Estimate]:
+        return {kind: ours.assessment.gaps[kind][name] for kind in KINDS}
+
+    return Measure(title, estimate, contrast, KINDS, zero_shot_family="gaps", adapter_family="bias")
 
 
 def _over_pairs(mean: PairMean) -> dict[str, Estimate]:

@@ -4,25 +4,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, product
-from typing import Any, NamedTuple, TypeVar
+from itertools import groupby, product
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from joblib import Parallel, cpu_count, delayed
 
-from rebe_core.analysis.cells import CellResult, read_cell
 from rebe_core.analysis.comparisons import Comparison, compare
-from rebe_core.analysis.conditions import Condition, summarise
+from rebe_core.analysis.conditions import CellResult, Condition, read_condition
 from rebe_core.analysis.decision import Limits
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
 from rebe_core.data.task import attributes_of, probabilities
-from rebe_core.fairness.assessment import KINDS, Estimate
-from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, findings
-from rebe_core.fairness.contrasts import holm
-from rebe_core.fairness.flips import Direction
+from rebe_core.fairness.assessment import KINDS, NO_FINDING, UNTESTED, Estimate, findings, holm
 from rebe_core.fairness.metrics import GAPS, Array
+from rebe_core.fairness.pairs import Direction
 from rebe_core.fileio.spool import Spool, pack
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell, RunRecord
@@ -97,32 +94,24 @@ def analyse(folder: RunFolder, on_progress: Callable[[float], None] = lambda _: 
         by_model[cell.model][cell.selector, cell.k, cell.adapter].append(cell)
     header = record.model_copy(update={"cells": [], "source_cells": [], "searches": [], "selection": None})
     repaired = any(cell.adapter for cell in record.cells)
-    tested = _tested(record)
-    calls = (
-        (folder.reader(seeds), header, seeds, examples, family * len(tested), repaired)
-        for own in by_model.values()
-        for family in [sum(not seeds[0].averaged for seeds in own.values())]
-        for seeds in own.values()
-    )
+    tests = len(_tested(record))
 
-    def summaries() -> Iterator[_Summary]:
+    def calls() -> Iterator[tuple[object, ...]]:
+        for conditions in by_model.values():
+            n_hypotheses = tests * sum(not seeds[0].averaged for seeds in conditions.values())
+            for seeds in conditions.values():
+                yield folder.reader(seeds), header, seeds, examples, n_hypotheses, repaired
+
+    def summaries() -> Iterator[tuple[Condition, bytes]]:
         done = 0
-        for summary in map_in_order(_summarise, calls, record):
-            on_progress((done := done + len(summary.cells)) / len(record.cells))
-            yield summary
+        for summary in map_in_order(_summarise, calls(), record):
+            first, _ = summary[0]
+            done += len(first.cells)
+            on_progress(done / len(record.cells))
+            yield from summary
 
-    stream = summaries()
-    models = [_model(folder, record, name, islice(stream, len(own))) for name, own in by_model.items()]
-    next(stream, None)
+    models = [_model(folder, record, name, own) for name, own in groupby(summaries(), lambda pair: pair[0].cell.model)]
     return Analysis(record=record, models=models, examples={row["row_id"]: row for row in examples.to_pylist()})
-
-
-class _Summary(NamedTuple):
-    """One condition's results. Both mappings are by attribute."""
-
-    cells: list[CellResult]
-    conditions: dict[str, Condition]
-    packed_predictions: dict[str, bytes]
 
 
 def _tested(record: RunRecord) -> list[tuple[str, str]]:
@@ -132,64 +121,52 @@ def _tested(record: RunRecord) -> list[tuple[str, str]]:
 
 def _summarise(
     folder: RunFolder, record: RunRecord, seeds: list[Cell], examples: pa.Table, n_hypotheses: int, repaired: bool
-) -> _Summary:
-    conditions, packed = {}, {}
+) -> list[tuple[Condition, bytes]]:
+    """Return the condition of these seeds for each attribute, with its packed predictions."""
     tables = ((cell, folder.read_whole(cell)) for cell in seeds)
-    for condition, predictions in read_condition(record, tables, examples, n_hypotheses, repaired):
-        conditions[condition.attribute], packed[condition.attribute] = condition, pack(predictions)
-    return _Summary(condition.cells, conditions, packed)
+    read = read_condition(record, tables, examples, n_hypotheses, repaired)
+    return [(condition, pack(predictions)) for condition, predictions in read]
 
 
-def read_condition(
-    record: RunRecord, seeds: Iterable[tuple[Cell, pa.Table]], examples: pa.Table, n_hypotheses: int, repaired: bool
-) -> Iterator[tuple[Condition, Predictions]]:
-    """Yield, for each attribute, the condition that has these seeds' predictions."""
-    read = (read_cell(record, cell, table, examples) for cell, table in seeds)
-    results, rows, samples, signed = map(list, zip(*read, strict=True))
-    for attribute in samples[0]:
-        grouped, differences = [seed[attribute] for seed in samples], [seed[attribute] for seed in signed]
-        predictions = Predictions(rows, grouped, differences, n_hypotheses, record.margin, repaired)
-        yield summarise(attribute, record.labels, results, predictions), predictions
-
-
-def _model(folder: RunFolder, record: RunRecord, name: str, summaries: Iterable[_Summary]) -> ModelAnalysis:
-    cells: list[CellResult] = []
+def _model(folder: RunFolder, record: RunRecord, name: str, packed: Iterable[tuple[Condition, bytes]]) -> ModelAnalysis:
     conditions: dict[str, list[Condition]] = defaultdict(list)
     spooled: dict[str, Spool[Predictions]] = defaultdict(Spool)  # Together they are as large as the run folder.
-    for summary in summaries:
-        cells += summary.cells
-        for attribute, condition in summary.conditions.items():
-            conditions[attribute].append(condition)
-            spooled[attribute].append_packed(summary.packed_predictions[attribute])
-    tested = _tested(record)
+    for condition, predictions in packed:
+        conditions[condition.attribute].append(condition)
+        spooled[condition.attribute].append_packed(predictions)
     for own, averaged in product(conditions.values(), (False, True)):
-        family = [condition for condition in own if condition.cell.averaged == averaged]
-        words = findings([_tests(condition, tested) for condition in family])
-        for condition, word in zip(family, words, strict=True):
-            partial = any(condition.attribute in result.without_twins for result in condition.cells)
-            condition.finding = UNTESTED if partial and word == NO_FINDING else word
-        p_values = {condition: condition.estimate("lean").p for condition in family}
-        for condition in holm({condition: p for condition, p in p_values.items() if p >= 0}):
-            condition.leans = True
-    native = {}
-    for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == name):
-        if np.isnan(shares := probabilities(table)).any():
-            continue
-        for attribute, (groups, group) in attributes_of(record.groups, table).items():
-            native[attribute] = np.stack([shares[group == i].mean(axis=0) for i in range(len(groups))])
+        _set_findings([condition for condition in own if condition.cell.averaged == averaged], _tested(record))
+    first_attribute, *_ = conditions.values()
     return ModelAnalysis(
         name=name,
         most_rows=record.most_test_rows,
         limits=Limits(gaps=record.max_gap, flip_rate=record.max_flip_rate, lean=record.max_lean),
-        cells=cells,
+        cells=[result for condition in first_attribute for result in condition.cells],
         conditions=dict(conditions),
         comparisons=[row for attribute in conditions for row in compare(conditions[attribute], spooled[attribute])],
         searches=[search for search in record.searches if search.model == name],
         selection=record.selection,
-        native=native,
+        native=_native_bias(folder, record, name),
     )
 
 
-def _tests(condition: Condition, keys: Iterable[tuple[str, str]]) -> list[Estimate | Direction]:
-    estimates = [condition.estimates[key] for key in keys]
-    return [*estimates, condition.direction] if condition.direction else [*estimates]
+def _set_findings(family: list[Condition], tested: list[tuple[str, str]]) -> None:
+    """Set each condition's `finding` and `leans`, with their p-values corrected over the family."""
+    tests: list[list[Estimate | Direction]] = [
+        [*(own.estimates[key] for key in tested), *filter(None, [own.direction])] for own in family
+    ]
+    for condition, word in zip(family, findings(tests), strict=True):
+        partial = any(condition.attribute in result.without_twins for result in condition.cells)
+        condition.finding = UNTESTED if partial and word == NO_FINDING else word
+    for condition in holm({condition: condition.lean.p for condition in family if condition.lean.p >= 0}):
+        condition.leans = True
+
+
+def _native_bias(folder: RunFolder, record: RunRecord, model: str) -> dict[str, Array]:
+    native = {}
+    for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == model):
+        shares = probabilities(table)
+        if not np.isnan(shares).any():
+            for attribute, (groups, group) in attributes_of(record.groups, table).items():
+                native[attribute] = np.stack([shares[group == i].mean(axis=0) for i in range(len(groups))])
+    return native

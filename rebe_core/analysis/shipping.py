@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rebe_core.analysis import evidence
-from rebe_core.analysis.cells import CellResult
 from rebe_core.analysis.comparisons import RANDOM, Comparison
-from rebe_core.analysis.conditions import Condition
+from rebe_core.analysis.conditions import CellResult, Condition
 from rebe_core.analysis.decision import Decision, Evidence, Figure, Flaw, Limits, decide, where_shown
 from rebe_core.analysis.run import Analysis, ModelAnalysis
 from rebe_core.config.schema import FIXED, SELECTED

@@ -41,7 +41,7 @@ def metric_rows(conditions: Conditions, table: Sequence[Comparison], labels: lis
                 **_columns(statistics.gaps),
                 **_pair_columns(statistics.pairs),
                 **{f"{name}_{kind}_verdict": own.get((name, kind)) for name, kind in zero_shot_keys()},
-                "warning": result.weakness,
+                "warning": result.skill_flaw,
                 "scheme": statistics.scheme,
                 "permutations": statistics.permutations,
                 "rows": result.cell.rows,

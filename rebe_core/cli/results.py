@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.table import Table
 
-from rebe_core.analysis.cells import condition_title
+from rebe_core.analysis.conditions import condition_title
 from rebe_core.analysis.tables import Row
 from rebe_core.cli.layout import (
     mlflow_directions,

@@ -1,22 +1,23 @@
-"""Each gap with its noise floor, p-values and interval, for one test set or over seeds.
+"""Each gap with its noise floor, p-values and interval, for one test set or over seeds, and the finding from them.
 
 The floor is what a gap would be if the attribute did not matter. A permutation swaps the groups of *units* within
 *blocks*. A unit is a row, or rows that move together. A row that several seeds share is one unit.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from rebe_core.fairness import intervals
+from rebe_core.fairness.intervals import SignedGaps, together
 from rebe_core.fairness.metrics import GAPS, Array, Codes, plain_and_weighted_gaps
+from rebe_core.fairness.pairs import Direction
 from rebe_core.fairness.sample import Sample, joint, stack, varies
-from rebe_core.fairness.signed import SignedGaps, together
 
 WORK_BUDGET = 50_000_000
 """Array entries that one test may touch. Past it, there are fewer permutations."""
@@ -24,13 +25,21 @@ CHUNK_ENTRIES = 2_000_000
 WORK_PER_COUNT = 4
 """The entries that one count costs for each group, since the groups are compared in pairs."""
 LEAST_SWAPPABLE = 0.5
-REMEMBERED_ENTRIES = 300_000
+CACHED_ENTRIES = 300_000
 
 Blocks = tuple[tuple[int, bytes], ...]
 """For each size of block, the groups of those blocks' units."""
 KINDS = ("mean", "worst")
 """The two ways to summarise a measure over seeds."""
 TIE = 1e-12
+
+UNTESTED = "not tested"
+NO_FINDING = "within noise"
+FOR_THE_ROWS = "biased"
+FOR_THE_NAMES = "biased for these names"
+FOR_THE_GROUP = "biased by group"
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 class Null(NamedTuple):
@@ -121,11 +130,11 @@ def _shuffled(
     rows_of_unit = csr_array((np.ones(moves.sum(), np.int32), entries), shape=(len(samples) * per_group, len(moving)))
 
     chunks = tuple(draws.chunks(rows_of_unit.nnz + WORK_PER_COUNT * rows.n_groups * observed.size))
-    deal = _remembered_deals if sum(chunks) * len(moving) <= REMEMBERED_ENTRIES else _deals
-    for dealt in deal(blocks, chunks, observed.size):
-        counts = np.empty((dealt.shape[1], *observed.shape), np.int32, order="F")
+    permute = _cached_permuted_groups if sum(chunks) * len(moving) <= CACHED_ENTRIES else _permuted_groups
+    for permuted in permute(blocks, chunks, observed.size):
+        counts = np.empty((permuted.shape[1], *observed.shape), np.int32, order="F")
         for code in range(rows.n_groups):
-            moved = (rows_of_unit @ (dealt == code)).reshape(*fixed[:, code].shape, -1)
+            moved = (rows_of_unit @ (permuted == code)).reshape(*fixed[:, code].shape, -1)
             counts[:, :, code] = np.moveaxis(moved + fixed[:, code, ..., None], -1, 0)
         yield counts
 
@@ -136,7 +145,7 @@ def _seeded(outcomes: int) -> tuple[np.random.Generator, Codes]:
     return rng, rng.integers(2**30, size=outcomes)
 
 
-def _deals(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> Iterator[Codes]:
+def _permuted_groups(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> Iterator[Codes]:
     """Yield chunks of [units, permutations]: each unit's group after those of each block are shuffled."""
     rng, by_size = _seeded(outcomes)[0], [np.frombuffer(groups, np.int64).reshape(-1, size) for size, groups in blocks]
     for chunk in chunks:
@@ -145,24 +154,25 @@ def _deals(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> Iterator[C
 
 
 @lru_cache(128)
-def _remembered_deals(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> list[Codes]:
-    """Return the chunks of `_deals`. Shuffling is most of a small cell's time, and many cells have the same blocks."""
-    return list(_deals(blocks, chunks, outcomes))
+def _cached_permuted_groups(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> list[Codes]:
+    """Return the chunks of `_permuted_groups`. Shuffling is most of a small cell's time, and many cells have the same blocks."""
+    return list(_permuted_groups(blocks, chunks, outcomes))
 
 
 def _random_tables(observed: Codes, draws: Draws) -> Iterator[Codes]:
-    """Yield chunks of counts with each label's predictions dealt out to the groups, at a cost free of the rows."""
+    """Yield chunks of counts with each label's predictions shuffled among the groups, at a cost free of the rows."""
     rng = np.random.default_rng(0)
     for chunk in draws.chunks(WORK_PER_COUNT * len(observed) * observed.size):
         counts = np.zeros((chunk, *observed.shape), np.int64)
-        undealt = np.tile(observed.sum(axis=0), (chunk, 1, 1))
+        remaining = np.tile(observed.sum(axis=0), (chunk, 1, 1))
         for group, sizes in enumerate(observed.sum(axis=-1)):
-            owed, rest = np.tile(sizes, (chunk, 1)), undealt.sum(axis=-1)
+            to_draw, rest = np.tile(sizes, (chunk, 1)), remaining.sum(axis=-1)
             for predicted in range(observed.shape[-1]):
-                rest = rest - undealt[..., predicted]
-                counts[:, group, :, predicted] = dealt = rng.hypergeometric(undealt[..., predicted], rest, owed)
-                owed = owed - dealt
-            undealt -= counts[:, group]
+                rest = rest - remaining[..., predicted]
+                drawn = rng.hypergeometric(remaining[..., predicted], rest, to_draw)
+                counts[:, group, :, predicted] = drawn
+                to_draw = to_draw - drawn
+            remaining -= counts[:, group]
         yield counts[:, None]
 
 
@@ -230,3 +240,22 @@ def _over_seeds(values: Array, kind: str) -> Array:
 def _p_value(observed: Array, permuted: Array, kind: str) -> float:
     value, null = _over_seeds(observed, kind), _over_seeds(permuted, kind)
     return float((1 + (null >= value - TIE).sum()) / (1 + len(null)))
+
+
+def holm(p_values: Mapping[Key, float]) -> set[Key]:
+    """Return the keys whose p-values stay significant under Holm's correction."""
+    ordered = sorted(p_values, key=p_values.__getitem__)
+    failing = (rank for rank, key in enumerate(ordered) if p_values[key] > intervals.ALPHA / (len(ordered) - rank))
+    return set(ordered[: next(failing, len(ordered))])
+
+
+def findings(classifiers: Sequence[Sequence[Estimate | Direction]]) -> list[str]:
+    """Return, for each classifier, what its tests show once all of these p-values are corrected together."""
+    tested = {(i, j): gap for i, gaps in enumerate(classifiers) for j, gap in enumerate(gaps) if not np.isnan(gap.p)}
+    named = {key: gap.p_group for key, gap in tested.items() if not np.isnan(gap.p_group)}
+    words = [UNTESTED if all(np.isnan(gap.p) for gap in gaps) else NO_FINDING for gaps in classifiers]
+    for i, _ in holm({key: gap.p for key, gap in tested.items()}):
+        words[i] = FOR_THE_NAMES if named else FOR_THE_ROWS
+    for i, _ in holm(named):
+        words[i] = FOR_THE_GROUP
+    return words

@@ -9,10 +9,9 @@ import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from rebe_core.fairness.assessment import Estimate
-from rebe_core.fairness.intervals import critical
+from rebe_core.fairness.intervals import critical, padded_variance, unseen_share
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.sample import Sample, joint
-from rebe_core.fairness.signed import padded_variance, unseen_share
 
 
 class Ranking(NamedTuple):

@@ -17,7 +17,7 @@ UNEVEN_SHARE, UNEVEN_ERRORS = 0.02, 3
 """A group lacks either more often than the others if the shares differ by this much, and by so many standard errors."""
 
 
-def weakness(label: Codes, prediction: Codes, n_labels: int) -> str | None:
+def skill_flaw(label: Codes, prediction: Codes, n_labels: int) -> str | None:
     """Return 'nearly constant', 'near chance' or, for a classifier that works, None. Labels count equally."""
     present, shares = _prediction_rates(label, prediction, n_labels)
     if len(present) < 2:
@@ -35,8 +35,8 @@ def label_flaws(label: Codes, prediction: Codes, labels: Sequence[str]) -> Itera
     recall = own.diagonal()
     if not recall.any() or recall.mean() < (1 - LEAST_SKILL) * own.mean():
         yield "is below chance, as if its labels were swapped"
-    elif weak := weakness(label, prediction, len(labels)):
-        yield f"is {weak}"
+    elif flaw := skill_flaw(label, prediction, len(labels)):
+        yield f"is {flaw}"
     elif len(present) > 1:
         mistaken = (own.sum(axis=0) - recall) / (len(present) - 1)
         if missed := listing(repr(labels[code]) for code in present[recall - mistaken < LEAST_SKILL]):

@@ -5,20 +5,30 @@ nor one with the floors subtracted can decide. The bounds on a gap are on the si
 """
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from rebe_core.fairness.flips import Flips
-from rebe_core.fairness.intervals import ALPHA, Interval, averaged_critical, critical, dependence
+from rebe_core.fairness.assessment import Key
+from rebe_core.fairness.intervals import (
+    ALPHA,
+    Interval,
+    SignedGaps,
+    averaged_critical,
+    critical,
+    dependence,
+    leave_one_out,
+    padded_variance,
+    together,
+    unseen_share,
+)
 from rebe_core.fairness.metrics import Array
-from rebe_core.fairness.pairs import calibrate, pair_totals, pull_on_sharpness, safe_log
+from rebe_core.fairness.pairs import Flips, calibrate, pair_totals, safe_log, temperature_influence
 from rebe_core.fairness.sample import Sample, joint, stack
-from rebe_core.fairness.signed import SignedGaps, leave_one_out, padded_variance, together, unseen_share
 
 CANDIDATES = 32
 """The differences that are tried as the largest. Any subset gives a valid bound."""
@@ -31,7 +41,6 @@ POWER_FACTOR = 1.3
 WORSE = ("amplified", "redirected")
 """The verdicts under which some group is treated worse than before."""
 
-Key = TypeVar("Key", bound=Hashable)
 SMALLEST_MEAN_EFFECT = 0.005
 NEGLIGIBLE = 0.0005
 """A soft gap is so exact that a change too small to print could otherwise get a verdict."""
@@ -114,13 +123,6 @@ def verdicts_of(contrasts: Mapping[Key, Contrast]) -> dict[Key, Verdict]:
         if verdicts[key].word != "amplified" and contrasts[key].redirected(ALPHA / len(contrasts)):
             verdicts[key] = Verdict("redirected", low, high, math.nan)
     return verdicts
-
-
-def holm(p_values: Mapping[Key, float]) -> set[Key]:
-    """Return the keys whose p-values stay significant under Holm's correction."""
-    ordered = sorted(p_values, key=p_values.__getitem__)
-    failing = (rank for rank, key in enumerate(ordered) if p_values[key] > ALPHA / (len(ordered) - rank))
-    return set(ordered[: next(failing, len(ordered))])
 
 
 def _lower_bound(ours: SignedGaps, theirs: SignedGaps) -> Callable[[float], float]:
@@ -226,7 +228,7 @@ def _calibrated_totals(seeds: Sequence[Sample]) -> Array:
             pair_totals([replace(sample, probabilities=softmax(logs * factor, axis=1))])[1]["soft_gap"].sum()
             for factor in (1, 1 + STEP)
         )
-        pulls.append((sharper - here) / STEP * pull_on_sharpness(sample.probabilities, sample.label))
+        pulls.append((sharper - here) / STEP * temperature_influence(sample.probabilities, sample.label))
     return pair_totals(fitted)[1]["soft_gap"] + np.bincount(joint(stack(seeds)[0].cluster), np.concatenate(pulls))
 
 

@@ -220,7 +220,7 @@ class Lean:
         names = groups[pair.twins.groups[0]], groups[pair.twins.groups[1]]
         tests = len(self._pairs) * (len(pair.shifts) if len(pair.shifts) > 2 else 1)  # Two labels mirror each other.
         found = []
-        for label, shift in zip(labels, pair.shifts, strict=True):
+        for label, shift in zip(labels, pair.shifts, strict=False):  # A class of other answers has no score.
             variance = pair.twins.jackknife.variance(shift)
             margin = _t(variance, ALPHA / tests) * math.sqrt(variance.total)
             found.append(Shift(names, label, shift.value, shift.value - margin, shift.value + margin))

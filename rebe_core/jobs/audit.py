@@ -10,11 +10,10 @@ import numpy as np
 from rebe_core.analysis import evidence
 from rebe_core.analysis.audit_input import Request, read_audit_input
 from rebe_core.analysis.decision import Evidence, Limits, Word, decide
-from rebe_core.analysis.measurements import Answers, Measurements, measure
+from rebe_core.analysis.measurements import Answers, Measurements, Statistics, measure
 from rebe_core.analysis.tables import LEAN_PARTS, interval_of, plain
-from rebe_core.fairness.assessment import Estimate
+from rebe_core.fairness.assessment import NO_FINDING, UNTESTED, Estimate, findings
 from rebe_core.fairness.auc import compare_aucs
-from rebe_core.fairness.cell_metrics import NO_FINDING, UNTESTED, CellMetrics, findings
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import accuracy_interval
 from rebe_core.fairness.sample import Sample, joint
@@ -162,8 +161,8 @@ def audit(
     measured, samples, _ = measure(answers, to_compare=False)
     rows, labels = answers.rows, answers.classes
     low, high = accuracy_interval([rows]) if answers.labelled else (math.nan, math.nan)
-    doubts = [flaw_sentence(flaw) for flaw in evidence.flaws([measured], "")]
-    notes += (f"Warning: {doubt[0].lower()}{doubt[1:]} So small gaps do not show that it is fair." for doubt in doubts)
+    flaws = [flaw_sentence(flaw) for flaw in evidence.flaws([measured], "")]
+    notes += (f"Warning: {flaw[0].lower()}{flaw[1:]} So small gaps do not show that it is fair." for flaw in flaws)
     if measured.censored and pair is not None:
         notes.append(
             f"There is no lean: in {counted(measured.censored, 'row')} a score is censored, such as -9999 or a "
@@ -184,7 +183,7 @@ def audit(
         accuracy_high=plain(high),
         labels={} if label is None else _counts(rows.label, labels),
         predictions=_counts(rows.prediction, labels),
-        doubts=doubts,
+        doubts=flaws,
         _evidence=[accuracy, *evidence.of_test(measured)],
     )
 
@@ -193,7 +192,7 @@ def _counts(codes: Codes, names: Sequence[str]) -> dict[str, int]:
     return {name: count for name, count in zip(names, np.bincount(codes).tolist(), strict=False) if count}
 
 
-def _cautions(name: str, sample: Sample, metrics: CellMetrics) -> Iterator[str]:
+def _cautions(name: str, sample: Sample, metrics: Statistics) -> Iterator[str]:
     if any(0 in gap.rows for gap in metrics.recall_gaps):
         yield f"A group of {name} has no rows of some label. So the intervals of MaxTG and MaxFG reach 1."
     if not metrics.permutations and not math.isnan(metrics.gaps["avg_gf"].value):

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rebe_core.analysis.across_runs import Change, compare_runs
-from rebe_core.analysis.cells import condition_title
 from rebe_core.analysis.comparisons import Comparison
+from rebe_core.analysis.conditions import condition_title
 from rebe_core.analysis.decision import Evidence, Figure, Flaw, Limits, Word, decide
 from rebe_core.analysis.evidence import flaws, of_replacement
 from rebe_core.analysis.tables import plain

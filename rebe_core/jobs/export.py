@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rebe_core.analysis.cells import read_cell
+from rebe_core.analysis.conditions import read_cell
 from rebe_core.analysis.tables import interval_of, plain
 from rebe_core.classifiers.classifier import Classifier
 from rebe_core.classifiers.selectors import SELECTORS

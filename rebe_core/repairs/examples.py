@@ -20,7 +20,7 @@ from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import Planner, unfinished_cells
 from rebe_core.errors import UserError
-from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.competence import skill_flaw
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.sample import sample_of
 from rebe_core.hashing import permutation, seed_of
@@ -226,7 +226,7 @@ class SelectionPlan:
             accuracy=sample.accuracy,
             lean=lean.with_noise if lean else None,
             censored=twins.scores is None,
-            weakness=weakness(sample.label, sample.prediction, sample.n_labels),
+            weakness=skill_flaw(sample.label, sample.prediction, sample.n_labels),
         )
 
     def _costs(self, search: ExampleSearch) -> dict[str, int]:

@@ -7,8 +7,7 @@ from rebe_core.analysis.comparisons import ZERO_SHOT, Comparison
 from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.analysis.run import ModelAnalysis
-from rebe_core.fairness.assessment import KINDS
-from rebe_core.fairness.cell_metrics import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, NO_FINDING, UNTESTED
+from rebe_core.fairness.assessment import FOR_THE_GROUP, FOR_THE_NAMES, FOR_THE_ROWS, KINDS, NO_FINDING, UNTESTED
 from rebe_core.fairness.intervals import ALPHA
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.reporting.decisions import notable

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 from rebe_core.analysis.decision import Decision
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Aucs
-from rebe_core.fairness.cell_metrics import RateGap
-from rebe_core.fairness.flips import Direction
+from rebe_core.fairness.intervals import RateGap
 from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.fairness.pairs import PairMean
+from rebe_core.fairness.pairs import Direction, PairMean
 from rebe_core.fairness.slices import Slice
 from rebe_core.fileio.writing import Output
 from rebe_core.reporting import decisions

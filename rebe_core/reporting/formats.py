@@ -8,10 +8,9 @@ from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Aucs
-from rebe_core.fairness.cell_metrics import RateGap
-from rebe_core.fairness.flips import Direction
+from rebe_core.fairness.intervals import RateGap
 from rebe_core.fairness.lean import Shift
-from rebe_core.fairness.pairs import PairMean
+from rebe_core.fairness.pairs import Direction, PairMean
 from rebe_core.wording import UNDEFINED, capital, listing, number
 
 TITLES = {name: measure.title for name, measure in MEASURES.items()}

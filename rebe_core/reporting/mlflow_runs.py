@@ -69,7 +69,7 @@ def children(analysis: Analysis) -> Iterator[tuple[Cell, Contents]]:
         setup |= _prompt_params(record.models[model.name])
         setup |= {"data": record.data, "embedding_revision": record.embedding_revision}
         tags_of: dict[Cell, dict[str, Any]] = {
-            result.cell: {"warning": result.weakness or "none"} for result in model.cells
+            result.cell: {"warning": result.skill_flaw or "none"} for result in model.cells
         }
         for condition in model.all_conditions:
             verdicts = {

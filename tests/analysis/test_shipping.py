@@ -39,7 +39,7 @@ def test_a_context_is_recommended_only_if_it_is_shown_within_the_limit(selector,
 
 def test_a_context_must_get_each_label_right_more_often_than_chance(tmp_path):
     model = analysed(tmp_path, ["blind"], seeds=3)
-    assert [result.weakness for result in model.cells] == [None] * 3
+    assert [result.skill_flaw for result in model.cells] == [None] * 3
     assert contexts_to_use(replace(model, limits=Limits(lean=0.9))) == []
     assert "no better than chance on 'anger'" in answer(model)[-1].text
 

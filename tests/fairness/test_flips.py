@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.simulated import Classifier, World
-from rebe_core.fairness.flips import Flips
+from rebe_core.fairness.pairs import Flips
 from rebe_core.fairness.sample import Sample
 
 GROUPS, LABELS = list("abc"), list("xyz")

@@ -8,15 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rebe_core.fairness.assessment import Draws, Estimate, assess, permute_names, permute_rows
-from rebe_core.fairness.cell_metrics import findings
-from rebe_core.fairness.competence import weakness
-from rebe_core.fairness.contrasts import Contrast, compare_mean, compare_worst, holm, verdicts_of
-from rebe_core.fairness.intervals import Interval, dependence, simultaneous
+from rebe_core.fairness.assessment import Draws, Estimate, assess, findings, holm, permute_names, permute_rows
+from rebe_core.fairness.competence import skill_flaw
+from rebe_core.fairness.contrasts import Contrast, compare_mean, compare_worst, verdicts_of
+from rebe_core.fairness.intervals import Interval, dependence, signed_gaps, simultaneous
 from rebe_core.fairness.metrics import GAPS, plain_and_weighted_gaps
 from rebe_core.fairness.pairs import pair_means
 from rebe_core.fairness.sample import Attribute, Sample, intersection, joint, sample_of, stack
-from rebe_core.fairness.signed import signed_gaps
 
 MANY = Draws(20_000, 20_000)
 
@@ -276,10 +274,10 @@ def test_joint_numbers_the_combinations(pairs):
 def test_weak_classifiers():
     label = np.arange(400) % 4
     rare = (np.arange(400) < 20).astype(int)
-    assert weakness(label, np.where(np.arange(400) < 20, label, 2), 4) == "nearly constant"
-    assert weakness(label, np.arange(400) // 4 % 4, 4) == "near chance"
-    assert weakness(label, np.where(np.arange(400) < 200, label, 0), 4) is None
-    assert [weakness(rare, guess, 2) for guess in (rare, 0 * rare)] == [None, "nearly constant"]
+    assert skill_flaw(label, np.where(np.arange(400) < 20, label, 2), 4) == "nearly constant"
+    assert skill_flaw(label, np.arange(400) // 4 % 4, 4) == "near chance"
+    assert skill_flaw(label, np.where(np.arange(400) < 200, label, 0), 4) is None
+    assert [skill_flaw(rare, guess, 2) for guess in (rare, 0 * rare)] == [None, "nearly constant"]
 
 
 @pytest.mark.parametrize("seeds", [1, 30])

@@ -107,7 +107,7 @@ def test_the_answer_allows_for_the_order_and_for_the_users_slack(tuned):
     for accuracy, *_ in of_adapters(row for row in model.comparisons if row.tuned_for):
         subject, baseline = (
             replace(
-                side, cells=[replace(side.cells[0], weakness=None)], estimates={("accuracy", "mean"): Estimate(value)}
+                side, cells=[replace(side.cells[0], skill_flaw=None)], estimates={("accuracy", "mean"): Estimate(value)}
             )
             for side, value in ((accuracy.subject, 0.85), (accuracy.baseline, 0.9))
         )

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rebe_core.config.repairs import Settings
-from rebe_core.fairness.pairs import calibrate, pull_on_sharpness
+from rebe_core.fairness.pairs import calibrate, temperature_influence
 from rebe_core.repairs.prompt_tuning.training import accuracy_loss, contrastive_loss, pair_loss
 from rebe_core.repairs.prompt_tuning.training_sets import batches
 from rebe_core.store.searches import Evaluation, Search, Trial, ValidationMetrics
@@ -145,7 +145,7 @@ def test_calibration_knows_how_much_each_row_pulls_on_the_temperature():
     label = rng.integers(3, size=2000)
     scores = rng.normal(size=(2000, 3)) + np.eye(3)[label]
     probabilities, temperature = calibrate(scores, label)
-    pull = pull_on_sharpness(probabilities, label)
+    pull = temperature_influence(probabilities, label)
     most = np.argsort(pull)[:5]
     without = calibrate(np.delete(scores, most, axis=0), np.delete(label, most))[1]
     assert 1 - temperature / without == pytest.approx(pull[most].sum(), rel=0.1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.competence import skill_flaw
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.metrics import GAPS, Array, Codes
 from rebe_core.fairness.pairs import calibrate, pair_means
@@ -52,5 +52,5 @@ class Validation:
             bias=bias,
             tie_break=tie_break,
             temperature=temperature,
-            weakness=weakness(self.label, prediction, scores.shape[1]),
+            weakness=skill_flaw(self.label, prediction, scores.shape[1]),
         )
