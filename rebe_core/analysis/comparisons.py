@@ -8,19 +8,10 @@ from functools import lru_cache
 from itertools import groupby
 
 from rebe_core.analysis.conditions import Condition, zero_shot_of
-from rebe_core.analysis.measures import (
-    MEASURES,
-    Predictions,
-    zero_shot_measures,
-)
+from rebe_core.analysis.measures import MEASURES, Predictions, zero_shot_measures
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.fairness.assessment import Estimate
-from rebe_core.fairness.contrasts import (
-    WORSE,
-    Contrast,
-    Verdict,
-    verdicts_of,
-)
+from rebe_core.fairness.contrasts import WORSE, Contrast, Verdict, verdicts_of
 from rebe_core.fairness.intervals import ALPHA
 from rebe_core.store.record import AdapterRef
 from rebe_core.store.searches import UNTUNED
@@ -160,7 +151,7 @@ def _baselines(subject: Condition, conditions: Sequence[Condition]) -> Iterator[
         random = [other for other in others if other.cell.selector == RANDOM]
         if subject.cell.examples and random:
             yield RANDOM, min(random, key=lambda other: abs(other.cell.k - subject.cell.k))
-        elif not zero_shot or math.isnan(zero_shot.estimate("lean").p):
+        elif not zero_shot or math.isnan(zero_shot.lean.p):
             yield from ((RANDOM, other) for other in random if other.cell.k == subject.cell.k)
         if subject.cell.selector == SELECTED:
             yield from ((FIXED, other) for other in others if other.cell.selector == FIXED)

@@ -16,13 +16,12 @@ from rebe_core.reporting import decisions
 from rebe_core.reporting.formats import (
     TITLES,
     auc_sentence,
-    counts,
     direction,
     mistake,
     one_way,
     p_value,
-    pair_mean,
     span,
+    with_interval,
 )
 from rebe_core.wording import number, tally
 
@@ -86,10 +85,11 @@ def _gaps(attribute: Mapping[str, Any]) -> Block:
 def _recalls(attribute: Mapping[str, Any]) -> Iterator[Block]:
     recalls = [RateGap(**fields) for fields in attribute["recall_gaps"]]
     recalls.sort(key=lambda recall: (0, 0) if recall.value is None else recall.strength(), reverse=True)
-    rows = [
-        [recall.label, counts(recall), number(recall.value, "+", 3), span(recall.low, recall.high, "+", 3)]
-        for recall in recalls[:ROWS_SHOWN]
-    ]
+    rows = []
+    for recall in recalls[:ROWS_SHOWN]:
+        by_group = zip(recall.groups, recall.hits, recall.rows, strict=True)
+        right = ", ".join(f"{group} {hits:,}/{total:,}" for group, hits, total in by_group)
+        rows.append([recall.label, right, number(recall.value, "+", 3), span(recall.low, recall.high, "+", 3)])
     if rows:
         yield Block(table=[["Label", "Rows right", "Recall gap", "95% interval"], *rows], words=2)
     if len(recalls) > ROWS_SHOWN:
@@ -105,9 +105,11 @@ def _rates(rates: Mapping[str, Mapping[str, float]]) -> Block:
 def _sentences(attribute: Mapping[str, Any]) -> Iterator[str]:
     if "rate_gap" in attribute:
         yield "Rates can differ because the groups' texts do. Only labels or twins show whether that is the classifier."
-    if any((other := attribute.get("other_answers", {})).values()):
+    other = attribute.get("other_answers", {})
+    if any(other.values()):
         yield f"Predictions that are no label: {tally(other)}"
-    if (lean := attribute.get("lean")) and lean["p"] is not None:
+    lean = attribute.get("lean")
+    if lean and lean["p"] is not None:
         interval = f"{span(lean['low'], lean['high'], digits=3)}, p {p_value(lean['p'])}"
         toward = direction([Shift(**shift) for shift in attribute["shifts"]])
         yield f"Lean: {number(lean['value'], digits=3)} ({interval}), {toward}."
@@ -116,10 +118,11 @@ def _sentences(attribute: Mapping[str, Any]) -> Iterator[str]:
         yield auc_sentence(Aucs(by_group, Estimate(**attribute["auc_gap"])))
     if attribute.get("confusion_gap"):
         yield f"The most uneven mistake: {mistake(RateGap(**attribute['confusion_gap']))}."
-    if (flips := PairMean(**attribute["flip_rate"])).pairs:
+    flips = PairMean(**attribute["flip_rate"])
+    if flips.pairs:
         alike = f" Between names of one group: {number(flips.reference, digits=3)}." if flips.reference_pairs else ""
         worst = ", for the worst two groups" * (len(attribute["groups"]) > 2)
-        yield f"Flip rate over {flips.pairs:,} pairs{worst}: {pair_mean(flips)}.{alike}"
+        yield f"Flip rate over {flips.pairs:,} pairs{worst}: {with_interval(flips, 3)}.{alike}"
     if attribute["flip_direction"]:
         yield one_way(Direction(**attribute["flip_direction"]))
     yield from decisions.notable(

@@ -7,7 +7,7 @@ from itertools import groupby
 from rebe_core.analysis.decision import Decision, Figure, Flaw, Reason
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.slices import Slice
-from rebe_core.reporting.formats import TITLES, Sentence, direction, span
+from rebe_core.reporting.formats import TITLES, Sentence, change_interval, direction, with_interval
 from rebe_core.wording import capital, listing, number
 
 MOST_REASONS = 6
@@ -24,14 +24,14 @@ def sentences(decision: Decision, most: int = MOST_REASONS) -> list[str]:
 def summary(decision: Decision) -> str:
     """Return the decision's word and its gravest reason. A pass says what was judged, since nothing else was."""
     if decision.word == "pass":
-        return f"Pass: {within(decision)}."
+        return f"Pass: {_within(decision)}."
     return _sentence(f"{decision.word}: {_clause(decision.reasons[0])}")
 
 
 def advice(decision: Decision, if_passed: str, otherwise: str) -> Sentence:
     """Return what to do with a classifier, and why. The two texts are the start of that sentence."""
     if decision.word == "pass":
-        return Sentence("good", f"{if_passed}: {within(decision)}.")
+        return Sentence("good", f"{if_passed}: {_within(decision)}.")
     start = f"{otherwise}." if decision.word == "fail" else f"{otherwise} yet: the test is inconclusive."
     return Sentence("bad" if decision.word == "fail" else "warning", " ".join([start, *sentences(decision, 2)]))
 
@@ -42,7 +42,7 @@ def warning(decision: Decision) -> str | None:
     return None if decision.word == "pass" else " ".join([starts[decision.word], *sentences(decision, 2)])
 
 
-def within(decision: Decision) -> str:
+def _within(decision: Decision) -> str:
     """Return a clause that names the limits which a pass met."""
     return listing(
         f"{_title(measure)} is {'at least' if measure == 'accuracy' else 'at most'} {limit}"
@@ -61,13 +61,13 @@ def notable(slices: Mapping[str, Sequence[Slice]]) -> Iterator[str]:
         worst = [max(pairs, key=lambda part: part.value)] if len(pairs) > 1 else []
         outliers = sorted((part for part in parts if not part.whole), key=lambda part: -part.low)[:2]
         for part in worst + outliers:
-            size = f"{number(part.value, digits=3)} ({span(part.low, part.high, digits=3)})"
-            yield _sentence(f"{_title(measure)} {where(part)} is {size}{', the most of any pair' * part.whole}")
+            size = with_interval(part, 3)
+            yield _sentence(f"{_title(measure)} {_where(part)} is {size}{', the most of any pair' * part.whole}")
         for part in [part for part in parts if part.lacks][:1]:
-            yield _sentence(f"{_title(measure)} {where(part)} cannot be measured: {part.lacks}")
+            yield _sentence(f"{_title(measure)} {_where(part)} cannot be measured: {part.lacks}")
 
 
-def where(twins: Slice) -> str:
+def _where(twins: Slice) -> str:
     """Return a phrase such as "between 'female' and 'male', in the twins of 'Ann' with the label 'joy'"."""
     parts = [
         f"of {listing(map(repr, twins.names), 3)}" if twins.names else "",
@@ -85,14 +85,15 @@ def _sentence(clause: str) -> str:
 
 
 def _clause(reason: Reason) -> str:
-    if isinstance(figure := reason.evidence, Flaw):
+    figure = reason.evidence
+    if isinstance(figure, Flaw):
         return " ".join(filter(None, ["the classifier", figure.classifier, figure.clause]))
     name = _name(figure)
     if reason.word != "fail" and math.isnan(figure.high):
         return f"{name} cannot be measured{f': {figure.lacks}' if figure.lacks else ''}"
     if not figure.against:
         advice = "" if reason.word == "fail" else _advice(figure, reason.limit)
-        value = f"{number(figure.value, digits=3)} ({span(figure.low, figure.high, digits=3)})"
+        value = with_interval(figure, 3)
         if reason.by_default:
             return f"{name} is {value}, and the default limit is {reason.limit}. {FLAGS[figure.measure]} sets it"
         return f"{name} is {value}, and the limit is {reason.limit}{advice}"
@@ -101,7 +102,7 @@ def _clause(reason: Reason) -> str:
     if figure.verdict == "redirected":
         now = f": it is now {direction(figure.shifts)}" if figure.shifts else ""
         return f"{moved}, and has turned to other groups or labels{now}"
-    moved += f" (interval of the change {span(figure.low, figure.high, '+', 3)})"
+    moved += f" {change_interval(figure)}"
     if figure.measure == "accuracy":
         return f"{moved}, a loss of more than {reason.limit}"
     if reason.word == "fail":
@@ -115,7 +116,7 @@ def _name(figure: Figure) -> str:
         _title(figure.measure),
         f"of {figure.classifier}" if figure.classifier else "",
         f"for {figure.attribute}" if figure.attribute else "",
-        where(figure.twins) if figure.twins else "",
+        _where(figure.twins) if figure.twins else "",
     ]
     return " ".join(filter(None, parts))
 
@@ -130,6 +131,7 @@ def _advice(figure: Figure, limit: float) -> str:
     reach = figure.high - figure.value if figure.value < limit else figure.value - figure.low
     if figure.high >= 1 and figure.measure not in ("accuracy", "lean"):
         return ". Test more rows of each label in each group"
-    if not figure.required or not distance or (growth := (reach / distance) ** 2) > 100:
+    growth = (reach / distance) ** 2 if distance else math.inf
+    if not figure.required or growth > 100:
         return ""
     return f". Test at least {max(math.ceil(growth), 2)} times as many rows"

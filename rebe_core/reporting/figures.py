@@ -84,7 +84,7 @@ def accuracy_against_bias(by_model: ByModel) -> Picture:
 def lean_by_context(by_model: ByModel) -> Picture | None:
     """Draw each context's lean beside zero-shot's, with each condition's interval. Returns None if there is no lean."""
     by_model = {
-        model: [condition for condition in conditions if condition.estimate("lean").low >= 0]
+        model: [condition for condition in conditions if condition.lean.low >= 0]
         for model, conditions in by_model.items()
     }
     if not any(by_model.values()):
@@ -92,9 +92,9 @@ def lean_by_context(by_model: ByModel) -> Picture | None:
     figure, panels = _line_panels({model: own for model, own in by_model.items() if own}, ["lean"], "Lean", spacing=1.5)
     for panel, conditions, _ in panels:
         if zero_shot := zero_shot_of(conditions):
-            panel.axvline(zero_shot.estimate("lean").value, color=GREY, linestyle="--", linewidth=1)
+            panel.axvline(zero_shot.lean.value, color=GREY, linestyle="--", linewidth=1)
         for y, condition in enumerate(conditions):
-            lean, seeds = condition.estimate("lean"), condition.per_seed("lean")
+            lean, seeds = condition.lean, condition.per_seed("lean")
             panel.plot([lean.low, lean.high], [y, y], color=FLOOR, linewidth=16, solid_capstyle="butt", zorder=0)
             _plot_seeds(panel, y, seeds, lean.value, (BLUE, "o"))
         panel.set_title("")
@@ -109,7 +109,7 @@ def lean_by_context(by_model: ByModel) -> Picture | None:
 def differences(by_model: ByModel, table: Sequence[Comparison]) -> Picture | None:
     """Draw each condition's differences from zero-shot. Returns None if there is nothing to compare."""
     by_model = {
-        model: [condition for condition in conditions if (zero := zero_shot_of(conditions)) and condition is not zero]
+        model: [condition for condition in conditions if zero_shot_of(conditions) not in (None, condition)]
         for model, conditions in by_model.items()
     }
     if not any(by_model.values()):
@@ -148,7 +148,7 @@ def against_k(by_model: ByModel) -> Picture | None:
     ks = sorted({condition.cell.k for condition in chain(*by_model.values())})
     if sum(k > 0 for k in ks) < 2:
         return None
-    leans = any(condition.estimate("lean").low >= 0 for condition in chain(*by_model.values()))
+    leans = any(condition.lean.low >= 0 for condition in chain(*by_model.values()))
     figure, panels = _panels(by_model, ["accuracy", *(["lean"] if leans else []), *GAPS], 1.8, wspace=0.3, sharex=True)
     styles = _selector_styles(by_model)
     for panel, conditions, measure in panels:

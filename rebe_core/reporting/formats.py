@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from rebe_core.analysis.comparisons import Comparison
+from rebe_core.analysis.conditions import EditLean
+from rebe_core.analysis.decision import Figure
 from rebe_core.analysis.measures import MEASURES
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.intervals import RateGap
 from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.pairs import Direction, PairMean
+from rebe_core.fairness.slices import Slice
 from rebe_core.wording import UNDEFINED, capital, listing, number
 
 TITLES = {name: measure.title for name, measure in MEASURES.items()}
 KIND_WORDS = {"mean": "mean", "worst": "worst seed's"}
 
+Bounded = Estimate | PairMean | EditLean | Slice | Figure
 Tone = Literal["bad", "good", "open", "warning"]
 
 
@@ -29,11 +33,6 @@ def metric_title(metric: str, kind: str) -> str:
     return f"{capital(KIND_WORDS[kind])} {title}" if len(MEASURES[metric].kinds) > 1 else title
 
 
-def from_to(row: Comparison) -> str:
-    before, after = (number(estimate.value, digits=3) for estimate in (row.before, row.after))
-    return f"from {before} to {after} (interval of the change {span(row.low, row.high, '+', 3)})"
-
-
 def span(low: float | None, high: float | None, sign: str = "", digits: int = 2) -> str:
     if low is None or math.isnan(low):
         return UNDEFINED
@@ -45,6 +44,16 @@ def span(low: float | None, high: float | None, sign: str = "", digits: int = 2)
     )
 
 
+def with_interval(estimate: Bounded, digits: int = 2) -> str:
+    """Return a phrase such as '0.07 (0.03 to 0.10)'."""
+    value = number(estimate.value, digits=digits)
+    return value if value == UNDEFINED else f"{value} ({span(estimate.low, estimate.high, digits=digits)})"
+
+
+def change_interval(change: Comparison | Figure) -> str:
+    return f"(interval of the change {span(change.low, change.high, '+', 3)})"
+
+
 def per_thousand(rate: float) -> str:
     return f"{1000 * rate:.0f}"
 
@@ -53,31 +62,9 @@ def p_value(p: float | None) -> str:
     return "<0.001" if p is not None and p < 0.001 else number(p, digits=3 if p is not None and p < 0.1 else 2)
 
 
-def with_noise(gap: Estimate, test: str) -> str:
-    p = p_value(getattr(gap, test))
-    beside = f"95% interval {span(gap.low, gap.high)}, noise floor {number(gap.floor)}"
-    return f"{number(gap.value)} ({beside}, {test}{'' if p.startswith('<') else '='}{p})"
-
-
-def pair_mean(mean: PairMean) -> str:
-    return f"{number(mean.value, digits=3)} ({span(mean.low, mean.high, digits=3)})" if mean.pairs else UNDEFINED
-
-
-def with_interval(estimate: Estimate) -> str:
-    if (value := number(estimate.value)) == UNDEFINED:
-        return value
-    return f"{value} ({span(estimate.low, estimate.high)})"
-
-
 def auc_sentence(aucs: Aucs) -> str:
     groups = listing((f"{with_interval(auc)} for {name}" for name, auc in aucs.groups.items()), 4)
     return f"The AUC is {groups}. Its gap is {with_interval(aucs.gap)}."
-
-
-def counts(gap: RateGap) -> str:
-    return ", ".join(
-        f"{group} {hits:,}/{rows:,}" for group, hits, rows in zip(gap.groups, gap.hits, gap.rows, strict=True)
-    )
 
 
 def mistake(gap: RateGap) -> str:

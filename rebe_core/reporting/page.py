@@ -26,8 +26,8 @@ from rebe_core.fileio.writing import write_bytes
 from rebe_core.prompts.template import Example
 from rebe_core.reporting import figures, formats
 from rebe_core.reporting.answer import answer, headline, overview
-from rebe_core.reporting.caveats import caveats, limits
 from rebe_core.reporting.figures import Picture, styled
+from rebe_core.reporting.results import caveats, limits
 from rebe_core.store.folder import FIGURES, RunFolder
 from rebe_core.wording import slugs
 
@@ -107,7 +107,8 @@ def _figures(analysis: Analysis, section: Section) -> dict[str, Draw]:
     """Return, by name, a call that draws each of the section's figures, or finds that there is nothing to draw."""
     record, conditions = analysis.record, section.conditions
     draws: dict[str, Draw] = {"seeds": partial(figures.over_seeds, conditions)}
-    if not (groups := record.groups.get(section.attribute)):  # An intersection gets its tables, and one figure.
+    groups = record.groups.get(section.attribute)
+    if not groups:  # An intersection gets its tables, and one figure.
         return draws
     untuned = {
         model: [condition for condition in own if not condition.cell.adapter] for model, own in conditions.items()
@@ -155,15 +156,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["data_uri"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    functions = (
-        answer,
-        headline,
-        overview,
-        limits,
-        contexts_to_use,
-        against_zero_shot,
-        zero_shot_measures,
-    )
+    functions = (answer, headline, overview, limits, contexts_to_use, against_zero_shot, zero_shot_measures)
     templates.globals |= {function.__name__: function for function in functions}
     templates.globals |= {"say": formats, "MEASURES": MEASURES, "KINDS": KINDS, "SEARCHED": SEARCHED}
     templates.globals["placeholder"] = Example("<an example>", "<its label>")

@@ -9,14 +9,15 @@ from rebe_core.analysis.shipping import of_adapter, selection, winner_comparison
 from rebe_core.config.schema import FIXED
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.reporting.decisions import advice, sentences
-from rebe_core.reporting.formats import Sentence, Tone, from_to, metric_title, settings_needed, span
+from rebe_core.reporting.formats import Sentence, Tone, change_interval, metric_title, settings_needed
 from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, shortfall
 from rebe_core.wording import capital, counted, listing, number
 
 
 def about_selection(model: ModelAnalysis) -> Iterator[Sentence]:
     """Yield what to ship, and the winner's figures on the test rows."""
-    if not (search := model.selection):
+    search = model.selection
+    if not search:
         return
     outcome, own = selection(model), search.candidates[0].kind == FIXED
     baseline = "your examples" if own else "random examples"
@@ -29,9 +30,9 @@ def about_selection(model: ModelAnalysis) -> Iterator[Sentence]:
         yield Sentence("open", f"The selected examples lean less than {baseline}.")
     else:
         yield Sentence("open", " ".join(["The search found nothing better.", *sentences(outcome.against_winner, 2)]))
-    rows = winner_comparisons(model)
     if search.best.kind == FIXED:
         return
+    rows = winner_comparisons(model)
     accuracy, lean = rows["accuracy"], rows.get("lean")
     text = (
         f"The best of {counted(len(search.candidates), 'candidate')}, against {baseline}, on "
@@ -41,9 +42,10 @@ def about_selection(model: ModelAnalysis) -> Iterator[Sentence]:
     if lean and lean.verdict:
         text += (
             f", and a lean for {search.attribute} of {number(lean.after.value, digits=3)} against "
-            f"{number(lean.before.value, digits=3)} (interval of the change {span(lean.low, lean.high, '+', 3)})"
+            f"{number(lean.before.value, digits=3)} {change_interval(lean)}"
         )
-        if lean.difference < 0 and (needed := settings_needed(lean.rows_needed, None if own else lean.seeds_needed)):
+        needed = settings_needed(lean.rows_needed, None if own else lean.seeds_needed)
+        if needed and lean.difference < 0:
             text += f". Settling that would take about {needed}"
     yield Sentence("open", f"{text}.")
 
@@ -78,11 +80,13 @@ def _about_comparison(rows: Sequence[Comparison], slack: float) -> Sentence:
     accuracy, *gaps = rows
     subject, baseline = accuracy.subject, accuracy.baseline
     gaps.sort(key=lambda row: (row.measure != "flip_rate", row.measure != "max_tg"))
-    settled = {word: found for word in (*WORSE, "reduced") if (found := [row for row in gaps if row.verdict == word])}
-    parts = [f"Bias is {word}: {listing(map(_moved, found), 3)}." for word, found in settled.items()]
+    parts = []
+    for word in (*WORSE, "reduced"):
+        if moved := [_moved(row) for row in gaps if row.verdict == word]:
+            parts.append(f"Bias is {word}: {listing(moved, 3)}.")
+    tone: Tone = "bad" if any(row.verdict in WORSE for row in gaps) else "good" if parts else "open"
     parts = parts or ["Whether bias changed is inconclusive."]
     parts += [f"{capital(_moved(row))}." for row in (gaps[0], accuracy) if not row.settled]
-    tone: Tone = "bad" if settled.keys() & WORSE else "good" if settled else "open"
     if subject.weak_seeds or baseline.weak_seeds:
         tone = "warning"
         parts.append("One of the two is near chance or nearly constant, so this says nothing of fairness.")
@@ -100,4 +104,5 @@ def _about_comparison(rows: Sequence[Comparison], slack: float) -> Sentence:
 
 def _moved(row: Comparison) -> str:
     name = metric_title(row.measure, row.kind)
-    return f"{name[0].lower()}{name[1:]} {from_to(row)}"
+    before, after = number(row.before.value, digits=3), number(row.after.value, digits=3)
+    return f"{name[0].lower()}{name[1:]} from {before} to {after} {change_interval(row)}"

@@ -1,5 +1,6 @@
-"""All that a sweep returns and logs, as plain values."""
+"""All that a sweep returns and logs as plain values, with the caveats that its reader must know."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +12,10 @@ from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.tables import Row
 from rebe_core.reporting import mlflow_runs
 from rebe_core.reporting.answer import answer, headline, overview
-from rebe_core.reporting.caveats import caveats
 from rebe_core.reporting.decisions import warning
 from rebe_core.reporting.mlflow_runs import Contents
+from rebe_core.store.record import NO_ANSWER, TWIN_AVERAGE
+from rebe_core.wording import AGAINST_CENSORING, counted, listing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,3 +57,91 @@ class Results:
             parent=mlflow_runs.parent(analysis, name),
             children={cell.key: contents for cell, contents in mlflow_runs.children(analysis)},
         )
+
+
+def caveats(analysis: Analysis) -> list[str]:
+    """Return what is unusual about this run."""
+    notes, metrics = [*analysis.record.data_notes, *analysis.record.warnings], analysis.metrics
+    rows = metrics[0]["rows"]
+    if rows < 200:
+        notes.append(
+            f"So small a run is a demonstration, not a measurement: with {rows} test rows, chance alone makes "
+            "large gaps. Raise test_size to measure them."
+        )
+    if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
+        notes.append(
+            f"For {listing(empty)}, a group has no test rows of some label. So a gap could be of any size, and "
+            "no gate passes. The column 'counts' of metrics.csv shows which."
+        )
+    if fixed := sorted({row["attribute"] for row in metrics if row["avg_gf"] >= 0 and math.isnan(row["avg_gf_p"])}):
+        notes.append(
+            f"For {listing(fixed)}, the clusters differ too much in size or labels to be permuted. So there is no "
+            "floor or p. Read the intervals instead."
+        )
+    if trimmed := [row["k_used_min"] for row in metrics if row["k_used_min"] < row["k"]]:
+        notes.append(
+            f"Some prompts were trimmed to fit, to as few as {min(trimmed)} examples. The predictions' column "
+            "'k_used' has each count."
+        )
+    if rounded := [name for name, model in analysis.record.models.items() if model.dtype.endswith("16")]:
+        notes.append(
+            f"A model in 16 bits ({listing(rounded)}) rounds its activations, which adds a few flips of its own. "
+            "Check a small gap with --set models.dtype=float32."
+        )
+    notes += analysis.record.upgrade_notes
+    if averaged := [cell.repairs for cell in analysis.record.cells if cell.averaged]:
+        notes.append(
+            f"{TWIN_AVERAGE} gives twins the same scores, so by construction it has no lean and no flips for "
+            f"{averaged[0]}. The report has its accuracy. In use it takes a right twin of every text."
+        )
+    if generated := [result for model in analysis.models for result in model.cells if result.cell.generated]:
+        off, total = sum(result.off_label for result in generated), sum(result.cell.rows for result in generated)
+        notes.append(
+            "Answers were generated and matched to the labels, so there are no probabilities, no lean and no "
+            f"soft gap. {off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each one."
+        )
+    for model in analysis.models:
+        total = sum(result.cell.rows for result in model.cells)
+        if censored := sum(result.censored for result in model.cells):
+            notes.append(
+                f"{model.name}: in {censored:,} of {total:,} rows, the server gave no score for some label. That "
+                f"could be anything, so any lean, soft gap or AUC that needs one is withheld. {AGAINST_CENSORING}"
+            )
+        if unanswered := sum(result.unanswered for result in model.cells):
+            notes.append(
+                f"{model.name}: {unanswered:,} of {total:,} answers were refused, empty or no one label. They count as "
+                f"wrong, in the class {NO_ANSWER}, so refusing one group more is a gap. See the column 'generated'."
+            )
+        candidates = model.selection.candidates if model.selection else []
+        if blind := sum(candidate.standings[-1].censored for candidate in candidates):
+            notes.append(
+                f"{blind} of {len(candidates)} candidates had a censored score, and so no lean. They were ranked last."
+            )
+    return notes
+
+
+def limits(analysis: Analysis) -> list[str]:
+    """Return what no run of this kind can show, for the report."""
+    notes, metrics = [], analysis.metrics
+    seeds = len({row["seed"] for row in metrics})
+    if seeds < 10:
+        notes.append(f"With {counted(seeds, 'seed')}, a worse context than the worst here is likely.")
+    if any(cell.tuned for cell in analysis.record.cells):
+        notes.append(
+            "An interval on an adapter's effect allows for other wordings, with these adapters as they are. It does "
+            "not allow for the luck of another training."
+        )
+    if analysis.record.split == "stratified":
+        notes.append(
+            "A stratified test has about as many rows of each label and group as the data allow, unless it takes all "
+            "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."
+        )
+    if any(row["max_tg_p_group"] >= 0 for row in metrics):
+        notes.append(
+            "p is about these wordings and these names, which recur throughout. A claim about a group also needs "
+            "p_group, which permutes whole names. An interval allows for other wordings, so it can reach 0 while p is "
+            "small."
+        )
+    elif analysis.record.split != "matched":
+        notes.append("The groups' texts may differ in more than the group, such as in topic. A gap does not say why.")
+    return notes

@@ -24,9 +24,9 @@ from rebe_core.data.catalog import load_task
 from rebe_core.fileio.writing import write_csv
 from rebe_core.reporting import figures
 from rebe_core.reporting.answer import answer, overview
-from rebe_core.reporting.caveats import caveats
 from rebe_core.reporting.formats import span
 from rebe_core.reporting.page import write_report
+from rebe_core.reporting.results import caveats
 from rebe_core.store.folder import RunFolder
 from tests.made_up import gender_only, in_unlike_clusters, renamed, run_folder
 from tests.stored import mlflow_runs, predictions

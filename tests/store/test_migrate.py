@@ -6,7 +6,7 @@ import pytest
 
 from rebe_core.analysis.run import analyse
 from rebe_core.config.schema import Config
-from rebe_core.reporting.caveats import caveats
+from rebe_core.reporting.results import caveats
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.migrate import ROUNDED_LOGITS, upgrade_record
 from rebe_core.store.record import RunRecord
