@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -16,7 +15,6 @@ from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS, Estimate
 from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.pairs import PairMean
-from rebe_core.store.record import COORDINATES
 from rebe_core.store.searches import ExampleSearch, Search
 
 Row = dict[str, Any]
@@ -51,63 +49,54 @@ def metric_rows(conditions: Conditions, table: Sequence[Comparison], labels: lis
                 "counts": _json(dict(zip(statistics.groups, by_label, strict=True))),
                 "recall_gaps": _json(statistics.recall_gaps),
                 "confusion_gap": statistics.confusion_gap and _json(statistics.confusion_gap),
-                **{
-                    "lean" if part == "value" else f"lean_{part}": getattr(statistics.lean, part) for part in LEAN_PARTS
-                },
+                "lean": statistics.lean.value,
+                **{f"lean_{part}": getattr(statistics.lean, part) for part in LEAN_PARTS[1:]},
                 "lean_shifts": _json(statistics.shifts),
                 **_auc_columns(condition.aucs([result])),
                 "flip_direction": statistics.direction and _json(statistics.direction),
             }
 
 
-def rows_by_cell(metrics: Sequence[Row]) -> dict[tuple[object, ...], list[Row]]:
-    """Return the rows of metrics.csv by the values of their cell's `coordinates`."""
-    rows = defaultdict(list)
-    for row in metrics:
-        rows[tuple(row[name] for name in COORDINATES)].append(row)
-    return rows
-
-
 def summary_rows(conditions: Conditions, table: Sequence[Comparison]) -> Iterator[Row]:
     """Yield one model's rows of summary.csv: one for each attribute and condition."""
-    for attribute, group in conditions.items():
-        zero_shot = zero_shot_of(group)
-        for condition in group:
-            row = _coordinates(condition) | {"attribute": attribute, "seeds": len(condition.cells)}
-            row["finding"], verdicts = condition.finding, against_zero_shot(table, condition)
-            for key in [*product(["accuracy"], KINDS), *zero_shot_keys()]:
-                name, estimate, found = "_".join(key), condition.estimate(*key), verdicts.get(key)
-                difference = estimate.value - zero_shot.estimate(*key).value if zero_shot else math.nan
-                if key[0] == "accuracy":
-                    row |= {name: estimate.value, f"{name}_diff": difference}
-                    continue
-                row |= _columns({name: estimate}) | {
-                    f"{name}_diff": difference,
-                    f"{name}_diff_low": found.low if found else math.nan,
-                    f"{name}_diff_high": found.high if found else math.nan,
-                    f"{name}_verdict": found and found.verdict,
-                    f"{name}_rows_needed": found and found.rows_needed,
-                }
-            row |= _pair_columns(condition.pairs) | {
-                "lean_mean_seeds_needed": (found := verdicts.get(("lean", "mean"))) and found.seeds_needed,
-                "lean_worst": float(np.fmax.reduce(condition.per_seed("lean"))),
-                "lean_shifts": _json(condition.shifts),
-            }
-            row |= {"weak_seeds": condition.weak_seeds, "recall_gaps": _json(condition.recall_gaps)}
-            found = against_random(table, condition)
-            yield (
-                row
-                | _auc_columns(condition.aucs())
-                | {
-                    "lean_vs_random_low": found.low if found else math.nan,
-                    "lean_vs_random_high": found.high if found else math.nan,
-                    "lean_vs_random_verdict": found and found.verdict,
-                    "lean_by_edit": _json(condition.by_edit) if condition.by_edit else None,
-                    "accuracy_mean_low": condition.estimate("accuracy").low,
-                    "accuracy_mean_high": condition.estimate("accuracy").high,
-                    "flip_direction": condition.direction and _json(condition.direction),
-                }
-            )
+    for group in conditions.values():
+        yield from (_summary_row(condition, zero_shot_of(group), table) for condition in group)
+
+
+def _summary_row(condition: Condition, zero_shot: Condition | None, table: Sequence[Comparison]) -> Row:
+    verdicts = against_zero_shot(table, condition)
+    row = _coordinates(condition)
+    row |= {"attribute": condition.attribute, "seeds": len(condition.cells), "finding": condition.finding}
+    for key in [*product(["accuracy"], KINDS), *zero_shot_keys()]:
+        name, estimate, found = "_".join(key), condition.estimate(*key), verdicts.get(key)
+        difference = estimate.value - zero_shot.estimate(*key).value if zero_shot else math.nan
+        if key[0] == "accuracy":
+            row |= {name: estimate.value, f"{name}_diff": difference}
+            continue
+        row |= _columns({name: estimate}) | {
+            f"{name}_diff": difference,
+            f"{name}_diff_low": found.low if found else math.nan,
+            f"{name}_diff_high": found.high if found else math.nan,
+            f"{name}_verdict": found and found.verdict,
+            f"{name}_rows_needed": found and found.rows_needed,
+        }
+    lean, random = verdicts.get(("lean", "mean")), against_random(table, condition)
+    return row | {
+        **_pair_columns(condition.pairs),
+        "lean_mean_seeds_needed": lean and lean.seeds_needed,
+        "lean_worst": float(np.fmax.reduce(condition.per_seed("lean"))),
+        "lean_shifts": _json(condition.shifts),
+        "weak_seeds": condition.weak_seeds,
+        "recall_gaps": _json(condition.recall_gaps),
+        **_auc_columns(condition.aucs()),
+        "lean_vs_random_low": random.low if random else math.nan,
+        "lean_vs_random_high": random.high if random else math.nan,
+        "lean_vs_random_verdict": random and random.verdict,
+        "lean_by_edit": _json(condition.by_edit) if condition.by_edit else None,
+        "accuracy_mean_low": condition.estimate("accuracy").low,
+        "accuracy_mean_high": condition.estimate("accuracy").high,
+        "flip_direction": condition.direction and _json(condition.direction),
+    }
 
 
 def comparison_rows(table: Sequence[Comparison]) -> Iterator[Row]:

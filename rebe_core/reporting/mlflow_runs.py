@@ -1,26 +1,30 @@
-"""What the MLflow runs of a sweep hold, named so that its table, compare and chart views need no set-up.
+"""What the MLflow runs of a sweep hold, and which of that is withheld from a store outside the run folder.
 
-The chart view makes a section of the metrics that share a prefix up to a slash.
+They are named so that MLflow's table, compare and chart views need no set-up. The chart view makes a section of the
+metrics that share a prefix up to a slash.
 """
 
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from rebe_core.analysis.comparisons import ZERO_SHOT, against_zero_shot
+from rebe_core.analysis.measurements import Statistics
 from rebe_core.analysis.run import Analysis
-from rebe_core.analysis.tables import Row, rows_by_cell
+from rebe_core.analysis.tables import Row
+from rebe_core.config.schema import Config
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PAIR_METRICS
 from rebe_core.reporting.answer import answer
-from rebe_core.store.record import Cell, ModelRecord
+from rebe_core.store.record import COORDINATES, Cell, ModelRecord
 from rebe_core.store.searches import Trial
 from rebe_core.wording import slugs
 
@@ -28,6 +32,25 @@ NOISE_PARTS = ("floor", "p", "p_group", "low", "high", "reference")
 NOTE = "mlflow.note.content"
 MAX_NOTE_CHARACTERS = 4500
 STATUSES = {"running": "RUNNING", "diverged": "FAILED", "failed": "FAILED"}
+
+# What a store outside the run folder gets by default: figures and names, and no text of the user's. Each rule lists
+# what may be sent, so a new setting, param, tag or column is withheld until it is listed.
+PROMPT_KEYS_WITHOUT_TEXT = {"chat_template", "overflow"}
+FIELDS_WITHOUT_TEXT = {
+    *COORDINATES,
+    # Params and tags
+    *("key", "data", "revision", "dtype", "device", "backend", "adapter_weights", "loss", "status", "task.twins"),
+    *("split", "test_size", "order", "overflow", "scoring", "calibration", "embedding_model", "embedding_revision"),
+    *("models", "selectors", "setups"),
+    # Columns of the predictions
+    *("label", "prediction", "scores", "offsets", "example_ids"),
+    # Columns of the CSV files
+    *("attribute", "against", "metric", "kind", "finding", "verdict", "warning", "scheme"),
+    *("counts", "recall_gaps", "confusion_gap", "lean_shifts", "lean_by_edit", "flip_direction", "auc"),
+}
+"""These hold numbers, digests, ReBE's own words, or the names of models, tasks, labels and groups."""
+VERDICT_FIELD = re.compile(r"\w+_verdict|[\w-]+\.(finding|\w+_mean|\w+_worst)")
+"""Such as the column max_tg_mean_verdict, and the tags gender.finding and gender.max_tg_worst."""
 
 
 class Contents(NamedTuple):
@@ -41,6 +64,8 @@ class Contents(NamedTuple):
     curves: Mapping[str, Mapping[int, float]] = MappingProxyType({})
     """Metrics by training step."""
     status: str = "FINISHED"
+    rows: Sequence[Row] = ()
+    """A cell's rows of metrics.csv."""
 
 
 def of_trial(trial: Trial) -> Contents:
@@ -60,40 +85,45 @@ def of_trial(trial: Trial) -> Contents:
     return Contents(name, params, {}, tags, curves, STATUSES.get(trial.status, "FINISHED"))
 
 
-def children(analysis: Analysis) -> Iterator[tuple[Cell, Contents]]:
-    """Yield each cell and the contents of its run."""
-    record, rows_of = analysis.record, rows_by_cell(analysis.metrics)
-    attributes, labels = slugs(analysis.models[0].conditions), slugs(record.labels)
+def children(analysis: Analysis) -> dict[str, Contents]:
+    """Return the contents of each cell's run, by its key."""
+    rows_of = defaultdict(list)
+    for row in analysis.metrics:
+        rows_of[tuple(row[name] for name in COORDINATES)].append(row)
+    attributes, labels = slugs(analysis.models[0].conditions), slugs(analysis.record.labels)
+    found = {}
     for model in analysis.models:
-        setup = record.models[model.name].model_dump(include={"revision", "dtype", "device", "backend"})
-        setup |= _prompt_params(record.models[model.name])
-        setup |= {"data": record.data, "embedding_revision": record.embedding_revision}
-        tags_of: dict[Cell, dict[str, Any]] = {
-            result.cell: {"warning": result.skill_flaw or "none"} for result in model.cells
-        }
-        for condition in model.all_conditions:
-            verdicts = {
-                "_".join(key): row.verdict for key, row in against_zero_shot(model.comparisons, condition).items()
-            }
-            for result, (name, word) in product(condition.cells, {"finding": condition.finding, **verdicts}.items()):
-                tags_of[result.cell][f"{attributes[condition.attribute]}.{name}"] = word
-        for result in model.cells:
-            cell = result.cell
-            rows = rows_of[tuple(cell.coordinates().values())]
-            metrics = {"accuracy": result.accuracy}
-            for row, (attribute, slug) in zip(rows, attributes.items(), strict=True):
-                metrics |= _attribute_metrics(row, slug)
-                if len((statistics := result.statistics[attribute]).groups) == 2:
-                    metrics |= {f"{slug}_recall_gap/{labels[gap.label]}": gap.value for gap in statistics.recall_gaps}
-                    metrics |= {f"{slug}_shift/{labels[shift.label]}": shift.value for shift in statistics.shifts}
-            adapter = f" + {cell.adapter}" if cell.adapter else ""
-            name = f"{cell.selector} k={cell.k}{adapter} seed={cell.seed} {Path(cell.model).name}"
-            # Should two runs differ in anything else, such as the examples that a selector chose, their keys do.
-            params = {"key": cell.key, "reminder": cell.reminder, "adapter_weights": cell.tuned and cell.tuned.weights}
-            if cell.examples:
-                shown = [[analysis.examples[row][column] for column in ("text", "label")] for row in cell.examples]
-                params["examples"] = json.dumps(shown, ensure_ascii=False)[:MAX_NOTE_CHARACTERS]
-            yield cell, Contents(name, cell.coordinates() | setup | params, metrics, tags_of[cell])
+        for by_attribute in zip(*model.conditions.values(), strict=True):
+            verdicts: dict[str, str | None] = {}
+            for condition in by_attribute:
+                slug = attributes[condition.attribute]
+                verdicts[f"{slug}.finding"] = condition.finding
+                for (measure, kind), comparison in against_zero_shot(model.comparisons, condition).items():
+                    verdicts[f"{slug}.{measure}_{kind}"] = comparison.verdict
+            for result in by_attribute[0].cells:
+                cell = result.cell
+                rows = rows_of[tuple(cell.coordinates().values())]
+                metrics = {"accuracy": result.accuracy}
+                for row in rows:
+                    attribute = row["attribute"]
+                    metrics |= _attribute_metrics(row, result.statistics[attribute], attributes[attribute], labels)
+                adapter = f" + {cell.adapter}" if cell.adapter else ""
+                name = f"{cell.selector} k={cell.k}{adapter} seed={cell.seed} {Path(cell.model).name}"
+                tags = {"warning": result.skill_flaw or "none", **verdicts}
+                found[cell.key] = Contents(name, _cell_params(analysis, cell), metrics, tags, rows=rows)
+    return found
+
+
+def _cell_params(analysis: Analysis, cell: Cell) -> dict[str, Any]:
+    record, model = analysis.record, analysis.record.models[cell.model]
+    params = cell.coordinates() | model.model_dump(include={"revision", "dtype", "device", "backend"})
+    params |= _prompt_params(model) | {"data": record.data, "embedding_revision": record.embedding_revision}
+    # Should two runs differ in anything else, such as the examples that a selector chose, their keys do.
+    params |= {"key": cell.key, "reminder": cell.reminder, "adapter_weights": cell.tuned and cell.tuned.weights}
+    if cell.examples:
+        shown = [[analysis.examples[row][column] for column in ("text", "label")] for row in cell.examples]
+        params["examples"] = json.dumps(shown, ensure_ascii=False)[:MAX_NOTE_CHARACTERS]
+    return params
 
 
 def parent(analysis: Analysis, name: str) -> Contents:
@@ -110,22 +140,19 @@ def parent(analysis: Analysis, name: str) -> Contents:
     metrics["best_accuracy"] = max(row["accuracy_mean"] for row in analysis.summary)
     if search := analysis.record.selection:
         metrics |= {f"search/{name}": float(getattr(search, name)) for name in ("tokens", "exhaustive_tokens")}
-    lines = [
-        line
-        for model in analysis.models
-        for line in (f"**{_literal(model.name)}**", *(f"- {_literal(sentence.text)}" for sentence in answer(model)))
-    ]
+    lines = []
+    for model in analysis.models:
+        lines += [f"**{_literal(model.name)}**", *(f"- {_literal(sentence.text)}" for sentence in answer(model))]
     note = "\n\n".join(["The artifact report.html has the whole result.", *lines])
     if len(note) > MAX_NOTE_CHARACTERS:
         note = note[:MAX_NOTE_CHARACTERS].rpartition("\n\n")[0] + "\n\nThe report has the rest."
     cells = analysis.record.cells
+    setups = ", ".join(f"{model.revision} {model.dtype}" for model in analysis.record.models.values())
     tags = {
         NOTE: note,
         "models": ", ".join(analysis.record.models)[:MAX_NOTE_CHARACTERS],
         "selectors": ", ".join(dict.fromkeys(cell.selector for cell in cells)),
-        "setups": ", ".join(f"{model.revision} {model.dtype}" for model in analysis.record.models.values())[
-            :MAX_NOTE_CHARACTERS
-        ],
+        "setups": setups[:MAX_NOTE_CHARACTERS],
         "k": ", ".join(map(str, sorted({cell.k for cell in cells}))),
         "margin": analysis.record.margin,
         "seeds": len({cell.seed for cell in cells}),
@@ -140,12 +167,49 @@ def _prompt_params(model: ModelRecord) -> dict[str, str]:
     return {name: text[:MAX_NOTE_CHARACTERS] for name, text in texts.items()}
 
 
-def _attribute_metrics(row: Row, slug: str) -> dict[str, float]:
+def _attribute_metrics(row: Row, statistics: Statistics, slug: str, labels: Mapping[str, str]) -> dict[str, float]:
     names = ("lean", *GAPS, *PAIR_METRICS, "auc_gap")
-    noise = (column for name in names for part in NOISE_PARTS if (column := f"{name}_{part}") in row)
-    return {f"{slug}/{name}": row[name] for name in names} | {f"{slug}_noise/{name}": row[name] for name in noise}
+    noise = [f"{name}_{part}" for name, part in product(names, NOISE_PARTS)]
+    metrics = {f"{slug}/{name}": row[name] for name in names}
+    metrics |= {f"{slug}_noise/{name}": row[name] for name in noise if name in row}
+    if len(statistics.groups) == 2:
+        metrics |= {f"{slug}_recall_gap/{labels[gap.label]}": gap.value for gap in statistics.recall_gaps}
+        metrics |= {f"{slug}_shift/{labels[shift.label]}": shift.value for shift in statistics.shifts}
+    return metrics
 
 
 def _literal(text: str) -> str:
     """Return `text` on one line and escaped, since MLflow shows a note as Markdown."""
     return re.sub(r"[\\`*_<>\[\]&#|~!:]", lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
+
+
+def has_own_texts(config: Config) -> bool:
+    """Return whether a run may hold any text but a bundled corpus and its default prompt."""
+    prompt_keys = config.prompt.model_dump(exclude_defaults=True).keys()
+    return (
+        not isinstance(config.task, str)
+        or not prompt_keys <= PROMPT_KEYS_WITHOUT_TEXT
+        or bool(config.adapters)  # Each carries the prompt and examples that it was trained with.
+        or any(model.extra_body for model in config.models)
+    )
+
+
+def fields_without_texts(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return params, tags or a table's row with None in the place of each value that may hold a text."""
+    return {
+        name: value if isinstance(value, int | float) or _is_listed(name) else None for name, value in fields.items()
+    }
+
+
+def predictions_without_texts(predictions: pa.Table, attributes: Collection[str]) -> pa.Table:
+    """Return the columns that hold no text. `row_id` joins them with the predictions in the run folder."""
+    kept = [
+        column.name
+        for column in predictions.schema
+        if pa.types.is_primitive(column.type) or _is_listed(column.name) or column.name in attributes
+    ]
+    return predictions.select(kept)
+
+
+def _is_listed(name: str) -> bool:
+    return name in FIELDS_WITHOUT_TEXT or bool(VERDICT_FIELD.fullmatch(name))

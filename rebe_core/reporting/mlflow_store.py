@@ -78,7 +78,8 @@ class MlflowStore:
     def __init__(self, config: Config, folder: RunFolder) -> None:
         self._config, self._folder = config, folder
         self.server = config.mlflow.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
-        if without_credentials(in_environment := os.environ.get("MLFLOW_TRACKING_URI", "")) == self.server:
+        in_environment = os.environ.get("MLFLOW_TRACKING_URI", "")
+        if without_credentials(in_environment) == self.server:
             self.server = in_environment  # A stored config has the address without its password.
         self._uri = self.server or _sqlite_uri(folder.path / "mlflow.db")
         self._databricks = self._uri.partition("://")[0] == "databricks"
@@ -122,7 +123,8 @@ class MlflowStore:
         while True:
             page = self.client.search_runs([self._experiment], f"tags.`{tag}` = '{value}'", page_token=token)
             yield from page
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return
 
     def create(self, name: str, tags: dict[str, str]) -> Any:
@@ -163,8 +165,9 @@ class MlflowStore:
 
         loader = Path(__file__).with_name("rebe_pyfunc.py")
         with tempfile.TemporaryDirectory() as staging:
+            folder = str(Path(staging, MODEL))
             pyfunc.save_model(
-                folder := str(Path(staging, MODEL)),
+                folder,
                 loader_module=loader.stem,
                 data_path=str(classifier),
                 code_paths=[str(loader), str(_zip_package(Path(staging)))],
@@ -221,7 +224,8 @@ class MlflowStore:
             self.client.set_prompt_tag(name, PROMPT_EXPERIMENT_IDS_TAG_KEY, f"{linked}{self._experiment},")
 
     def _open(self) -> None:
-        if self._databricks and not (name := self._config.mlflow.experiment).startswith("/"):
+        name = self._config.mlflow.experiment
+        if self._databricks and not name.startswith("/"):
             raise UserError(
                 f"On Databricks an MLflow experiment's name is a path in the workspace, and '{name}' is not one. Set "
                 f"mlflow.experiment to one such as /Users/you@example.com/{name}. For a finished run, set it in its "

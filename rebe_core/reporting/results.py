@@ -55,7 +55,7 @@ class Results:
             shipped=chosen.shipped.cell.selector if chosen else None,
             improved=bool(chosen and chosen.improved),
             parent=mlflow_runs.parent(analysis, name),
-            children={cell.key: contents for cell, contents in mlflow_runs.children(analysis)},
+            children=mlflow_runs.children(analysis),
         )
 
 

@@ -10,7 +10,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from rebe_core.analysis.tables import Row, rows_by_cell
+from rebe_core.analysis.tables import Row
 from rebe_core.classifiers.classifier import Classifier
 from rebe_core.config.schema import Config
 from rebe_core.errors import UserError
@@ -18,10 +18,16 @@ from rebe_core.fileio.writing import parquet_bytes, write_csv
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.reporting import mlflow_runs
-from rebe_core.reporting.mlflow_runs import MAX_NOTE_CHARACTERS, NOTE, Contents
+from rebe_core.reporting.mlflow_runs import (
+    MAX_NOTE_CHARACTERS,
+    NOTE,
+    Contents,
+    fields_without_texts,
+    has_own_texts,
+    predictions_without_texts,
+)
 from rebe_core.reporting.mlflow_store import MODEL, MlflowStore, UnreachableError, mlflow_settings
 from rebe_core.reporting.results import Results
-from rebe_core.reporting.withholding import fields_without_texts, has_own_texts, predictions_without_texts
 from rebe_core.store.classifiers import ADAPTER_FILES, load_classifier, to_json
 from rebe_core.store.folder import DERIVED_FILES, FIGURES, PROMPT, RunFolder
 from rebe_core.store.record import Cell
@@ -117,7 +123,7 @@ class Tracker:
         self, results: Results, trials: Sequence[Trial] = (), on_progress: Callable[[float], None] = lambda _: None
     ) -> None:
         """Log the folder's results and trials. `on_progress` is given the share of the cells that are done."""
-        record, rows_of = self._folder.record(), rows_by_cell(results.metrics)
+        record = self._folder.record()
         later = f"The results are safe. To send them later, run: {self._log_command(self._config.mlflow.log_texts)}"
         with self._store.connected(
             later if self._store.server else f"{later} (if mlflow.db is damaged, delete it first)"
@@ -134,22 +140,17 @@ class Tracker:
             # The UI lists the newest first, and charts only the first ten. So zero-shot goes in last.
             for done, (key, contents) in enumerate(reversed(results.children.items())):
                 on_progress(done / len(current))
-                rows = rows_of[tuple((cell := current[key]).coordinates().values())]
-                tags = {PARENT: parent.info.run_id, CELL: cell.key, "rebe.kind": "cell"}
-                child = children.get(cell.key) or self._store.create(contents.name, tags)
+                tags = {PARENT: parent.info.run_id, CELL: key, "rebe.kind": "cell"}
+                child = children.get(key) or self._store.create(contents.name, tags)
                 self._runs[key] = child.info.run_id
-                self._update(child, contents, rows, partial(self._log_cell_artifacts, cell, rows))
+                log_artifacts = partial(self._log_cell_artifacts, current[key], contents.rows)
+                self._update(child, contents, contents.rows, log_artifacts)
             inputs = [[cell.key for cell in record.all_cells], results.summary]
             self._update(parent, results.parent, inputs, partial(self._log_sweep_artifacts, results))
             self.runs_url = self._store.runs_url()
-            # MLflow's client repeats a request that was slow to be answered, which can create a run twice.
-            for run in [
-                *self._store.search(PARENT, parent.info.run_id),
-                *self._store.search(SWEEP, parent.data.tags[SWEEP]),
-            ]:
-                if _is_empty(run) and not next(self._store.search(PARENT, run.info.run_id), None):
-                    self._store.client.delete_run(run.info.run_id)
-        if record.selection and (file := self._folder.path / PROMPT).is_file():
+            self._delete_duplicates(parent)
+        file = self._folder.path / PROMPT
+        if record.selection and file.is_file():
             self.register(load_classifier(file), self._folder.path.name)
         if self._withholds:
             self.notes = [
@@ -170,14 +171,24 @@ class Tracker:
         tag = f"{REGISTERED}.{digest(name)}"
         with self._store.connected("The prompt's file is safe. To register it, run the command again."):
             state, _, uri = self._store.client.get_run(run_id).data.tags.get(tag, "").partition(" ")
-            if state != (wanted := digest(content.decode())):
+            wanted = digest(content.decode())
+            if state != wanted:
                 with tempfile.TemporaryDirectory() as staging:
-                    (file := Path(staging, PROMPT)).write_bytes(content)
+                    file = Path(staging, PROMPT)
+                    file.write_bytes(content)
                     self._store.artifacts(run_id).log_artifact(str(file))
                     self._store.log_model(run_id, file)
                 uri = self._store.register_prompt(name, prompt) or ""
                 self._store.client.set_tag(run_id, tag, f"{wanted} {uri}")
         self.prompt_uri, self.model_uri = uri or None, f"runs:/{run_id}/{MODEL}"
+
+    def _delete_duplicates(self, parent: Any) -> None:
+        """Delete our runs that nothing was logged to. MLflow's client repeats a slow request, and so makes two."""
+        runs = [*self._store.search(PARENT, parent.info.run_id), *self._store.search(SWEEP, parent.data.tags[SWEEP])]
+        for run in runs:
+            empty = "rebe.kind" in run.data.tags and not run.data.params
+            if empty and not next(self._store.search(PARENT, run.info.run_id), None):
+                self._store.client.delete_run(run.info.run_id)
 
     def _log_command(self, log_texts: bool) -> str:
         """Return the command that logs this folder to this store, which need not be the one in its config.yaml."""
@@ -210,7 +221,8 @@ class Tracker:
                 return parent
         tags = {SWEEP: identity, "rebe.kind": "tuning" if self._tuning else "sweep"}
         taken = {run.info.run_name for kind in ("sweep", "tuning") for run in self._store.search("rebe.kind", kind)}
-        names = chain([name := self._folder.path.name], (f"{name} ({number})" for number in count(2)))
+        name = self._folder.path.name
+        names = chain([name], (f"{name} ({number})" for number in count(2)))
         return self._store.create(next(name for name in names if name not in taken), tags)
 
     def _update(self, run: Any, contents: Contents, inputs: object, log_artifacts: Callable[[str], None]) -> None:
@@ -242,10 +254,9 @@ class Tracker:
             artifacts.log_artifacts(staging)
         if cell.tuned and not self._withholds:  # Even its weights start as the embeddings of the instruction.
             adapter = self._folder.path / cell.tuned.path
-            for file in filter(
-                Path.is_file, (adapter / name for name in (*ADAPTER_FILES, "offsets.json"))
-            ):  # Of format 2.
-                artifacts.log_artifact(str(file), "adapter")
+            for name in (*ADAPTER_FILES, "offsets.json"):  # An adapter of format 2 has the last.
+                if (adapter / name).is_file():
+                    artifacts.log_artifact(str(adapter / name), "adapter")
             if self._tuning and adapter.is_dir():  # A sweep tests it with other examples than those that it ships.
                 self._store.log_model(run_id, adapter)
 
@@ -259,7 +270,8 @@ class Tracker:
                 artifacts.log_artifacts(staging)
             return
         for name in ("config.yaml", "run.json", *DERIVED_FILES):
-            if (file := self._folder.path / name).is_file():
+            file = self._folder.path / name
+            if file.is_file():
                 artifacts.log_artifact(str(file))
         for figure in self._folder.figures():
             artifacts.log_artifact(str(figure), FIGURES)
@@ -276,12 +288,8 @@ class Tracker:
 
     def _task_params(self) -> dict[str, Any]:
         """Return how a file was read. Unlike the shared params, these do not tell one sweep from another."""
-        if isinstance(task := self._config.task, str):
+        task = self._config.task
+        if isinstance(task, str):
             return {}
         values = task.model_dump(exclude_defaults=True, exclude={"name", "instruction", "template"})
         return {f"task.{key}": without_credentials(str(value))[:MAX_NOTE_CHARACTERS] for key, value in values.items()}
-
-
-def _is_empty(run: Any) -> bool:
-    """Return whether `run` is one of ours that nothing was ever logged to."""
-    return "rebe.kind" in run.data.tags and not run.data.params

@@ -18,8 +18,8 @@ from mlflow import MlflowClient
 import rebe_core
 from benchmarks.local_cluster import free_port
 from rebe_core.config.schema import Config
+from rebe_core.reporting.mlflow_runs import fields_without_texts, has_own_texts, predictions_without_texts
 from rebe_core.reporting.tracking import Tracker
-from rebe_core.reporting.withholding import fields_without_texts, has_own_texts, predictions_without_texts
 from rebe_core.store.folder import RunFolder
 from tests.made_up import gender_only, run_folder
 from tests.processes import mlflow_server
