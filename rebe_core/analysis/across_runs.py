@@ -44,7 +44,8 @@ def compare_runs(
 ) -> list[Change]:
     """Return the changes from the old run's classifiers to the new run's. The groups and twins are the old run's."""
     record, examples = old.record().model_copy(update={"margin": margin}), old.examples()
-    if set(record.labels) != set(labels := new.record().labels):
+    labels = new.record().labels
+    if set(record.labels) != set(labels):
         raise UserError(f"{old} has the labels {listing(record.labels, 8)}, and {new} has {listing(labels, 8)}.")
     if dropped := [name for name in new.record().groups if name not in record.groups]:
         raise UserError(f"{new} measures {listing(dropped)}, and {old} does not. Run both with the same groups.")
@@ -55,7 +56,8 @@ def compare_runs(
     for old_cells, new_cells in (pair for own in models for pair in _matched(*own, "classifiers")):
         new_seeds = _read(new, new_cells)
         seeds = [_shared(*pair, record.labels) for pair in _paired_seeds(_read(old, old_cells), new_seeds)]
-        if not (seeds := [pair for pair in seeds if pair[0][0].rows]):
+        seeds = [pair for pair in seeds if pair[0][0].rows]
+        if not seeds:
             raise UserError(
                 f"{old} and {new} have no test rows in common, by text and label. Run both on the same test rows: "
                 "with the same task.test_path, or with the same task, split settings and test_seed."

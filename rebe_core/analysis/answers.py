@@ -32,7 +32,8 @@ def match_answers(
 
     All answers that are no label form one more class. To leave them out would hide a model that refuses one group more.
     """
-    if len(true := categories(truths)[0]) > MAX_LABELS:
+    true, _ = categories(truths)
+    if len(true) > MAX_LABELS:
         refuse_shares(label_name, truths, "--")
         raise _too_many(label_name, len(true))
     matched = list(map(_matcher(true), answers.values))

@@ -65,7 +65,8 @@ def read_scores(
     """
     position, found = {key_of(label): i for i, label in enumerate(labels)}, {}
     for label, name in given.items():
-        if (at := position.get(key_of(str(label)))) is None:
+        at = position.get(key_of(str(label)))
+        if at is None:
             raise UserError(
                 f"There is a score for '{label}', which no row has as its label. {suggestion(str(label), labels)}"
             )
@@ -73,7 +74,8 @@ def read_scores(
             raise UserError(f"The label '{labels[at]}' has two columns of scores. Give one.")
         found[at] = _numbers(columns, rows, name, are_probabilities)
     values, alone = np.column_stack(list(found.values())), len(labels) == 2 and len(found) == 1
-    if not alone and (missing := [label for i, label in enumerate(labels) if i not in found]):
+    missing = [label for i, label in enumerate(labels) if i not in found]
+    if missing and not alone:
         raise UserError(
             f"There is no column of scores for {quoted(missing)}. Give one for each label, as LABEL=COL, or leave out "
             "rows that are no data with --where."
@@ -144,49 +146,53 @@ class Request:
     skip_bad_lines: bool
 
 
-def read_audit_input(source: Source, names: Request) -> tuple[Answers, list[str]]:
+def read_audit_input(source: Source, request: Request) -> tuple[Answers, list[str]]:
     """Return the table's answers, and notes on how they were read."""
-    _check_names(names)
-    classes = [name for name in (names.prediction, names.label, *names.groups) if name is not None]
-    scored = names.scores or names.probabilities
-    id_names = [names.pair, names.cluster, names.person]
+    _check_request(request)
+    classes = [name for name in (request.prediction, request.label, *request.groups) if name is not None]
+    scored = request.scores or request.probabilities
+    id_names = [request.pair, request.cluster, request.person]
     needed = [*classes, *(name for name in id_names if name is not None), *scored.values()]
-    needed += chain(*names.identities.values())
-    table = open_table(source, needed, where=names.where, skip_bad_lines=names.skip_bad_lines)
-    from_lm_eval = names.prediction == ANSWERS and table.has(FILTER)
+    needed += chain(*request.identities.values())
+    table = open_table(source, needed, where=request.where, skip_bad_lines=request.skip_bad_lines)
+    from_lm_eval = request.prediction == ANSWERS and table.has(FILTER)
     columns, notes = read_columns([table], [*needed, FILTER] if from_lm_eval else needed), table.notes
-    if from_lm_eval and len(filters := columns.encode(FILTER).values) > 1:
+    filters = columns.encode(FILTER).values if from_lm_eval else []
+    if len(filters) > 1:
         raise UserError(
             f"{table.where} has each sample once for each filter. Choose one: --where {FILTER}={filters[0]}"
         )
-    limits = {name: MAX_TEXT_CHARACTERS if name == names.prediction else MAX_CATEGORY_CHARACTERS for name in classes}
+    limits = {name: MAX_TEXT_CHARACTERS if name == request.prediction else MAX_CATEGORY_CHARACTERS for name in classes}
     encoded = {name: columns.encode(name, most) for name, most in limits.items()}
-    encoded = recode(encoded, names.groups, names.prediction, names.threshold, names.mapping, notes, names.identities)
+    encoded = recode(
+        encoded, request.groups, request.prediction, request.threshold, request.mapping, notes, request.identities
+    )
     rows = np.arange(len(columns.locations.numbers))
-    if names.label is not None:
-        values, codes = encoded[names.label]
-        if not len(rows := np.flatnonzero(np.array([bool(value.strip()) for value in values])[codes])):
+    if request.label is not None:
+        values, codes = encoded[request.label]
+        rows = np.flatnonzero(np.array([bool(value.strip()) for value in values])[codes])
+        if not len(rows):
             raise UserError(f"{table.where} has no row with a label.")
         if unlabelled := len(codes) - len(rows):
             notes.append(f"Rows left out, since they have no label: {unlabelled:,}.")
     encoded = {name: Column(values, codes[rows]) for name, (values, codes) in encoded.items()}
 
-    labels, label, prediction = _labels(encoded, names, notes)
+    labels, label, prediction = _labels(encoded, request, notes)
     scores, censored = None, np.zeros(len(rows), bool)
     if scored:
-        options = {"are_probabilities": not names.scores, "has_twins": names.pair is not None}
+        options = {"are_probabilities": not request.scores, "has_twins": request.pair is not None}
         scores, censored = read_scores(columns, rows, scored, labels[: label.max() + 1], notes, **options)
-        prediction = prediction if names.prediction else predict_labels(scores)
-        if names.pair is None:
+        prediction = prediction if request.prediction else predict_labels(scores)
+        if request.pair is None:
             notes.append("There is no lean without twins. Name the column that joins them with --pair.")
-    attributes = {name: _attribute(name, encoded[name], notes) for name in names.groups}
-    for name, identities in names.identities.items():
-        found = from_identities(columns, name, identities, names.threshold, notes)
+    attributes = {name: _attribute(name, encoded[name], notes) for name in request.groups}
+    for name, identities in request.identities.items():
+        found = from_identities(columns, name, identities, request.threshold, notes)
         attributes[name] = Attribute(found.groups, found.codes[rows]).observed()
         if not attributes[name].groups:
             raise UserError(f"No row has exactly one of the identities of {name}.")
     intersections = {}
-    if names.intersect:
+    if request.intersect:
         name, crossed = intersection(attributes)
         intersections[name] = crossed.observed()
         if not intersections[name].groups:
@@ -200,11 +206,11 @@ def read_audit_input(source: Source, names: Request) -> tuple[Answers, list[str]
     locations, row = columns.locations.take(rows), np.arange(len(rows))
     if sets:
         check_set_sizes(sets, "--")
-        check_constant(locations, f"--pair {names.pair}", sets, {str(names.label): Attribute(labels, label)})
+        check_constant(locations, f"--pair {request.pair}", sets, {str(request.label): Attribute(labels, label)})
         if clusters:
-            check_constant(locations, f"--pair {names.pair}", sets, {str(names.cluster): clusters})
+            check_constant(locations, f"--pair {request.pair}", sets, {str(request.cluster): clusters})
     if persons:
-        check_constant(locations, f"--person {names.person}", persons, attributes)
+        check_constant(locations, f"--person {request.person}", persons, attributes)
     sample = Sample(
         n_groups=1,
         n_labels=len(labels),
@@ -224,7 +230,7 @@ def read_audit_input(source: Source, names: Request) -> tuple[Answers, list[str]
     answers = Answers(
         rows=sample,
         classes=labels,
-        labelled=names.label is not None,
+        labelled=request.label is not None,
         attributes=attributes,
         intersections=intersections,
         intersections_asked=True,
@@ -240,33 +246,35 @@ def _no_label(classes: Sequence[str], true: Codes) -> Mask:
     return other if len(true) > 1 else other & [is_no_answer(name) or name == OTHER_ANSWERS for name in classes]
 
 
-def _check_names(names: Request) -> None:
-    if not (attributes := [*names.groups, *names.identities]):
+def _check_request(request: Request) -> None:
+    attributes = [*request.groups, *request.identities]
+    scored = [*request.scores.values(), *request.probabilities.values()]
+    if not attributes:
         raise UserError("Name at least one column of groups, with --group.")
-    if names.intersect and len(attributes) < 2:
+    if request.intersect and len(attributes) < 2:
         raise UserError("--intersect needs two or more --group columns.")
-    if names.scores and names.probabilities:
+    if request.scores and request.probabilities:
         raise UserError("Give --score or --probability, not both.")
-    if len(set(scored := [*names.scores.values(), *names.probabilities.values()])) < len(scored):
+    if len(set(scored)) < len(scored):
         raise UserError("Two labels have the same column of scores. With two labels, give it for one of them only.")
-    if names.prediction is None and not scored:
+    if request.prediction is None and not scored:
         raise UserError("Name the predictions with --prediction, or the labels' scores with --score or --probability.")
-    if scored and names.label is None:
+    if scored and request.label is None:
         raise UserError("The lean and the AUC need the true labels. Give --label, or --prediction with no scores.")
-    classes = [name for name in (names.label, names.prediction) if name is not None]
+    classes = [name for name in (request.label, request.prediction) if name is not None]
     check_distinct([*classes, *attributes], "Label, prediction")
 
 
-def _labels(columns: Mapping[str, Column], names: Request, notes: list[str]) -> tuple[list[str], Codes, Codes]:
+def _labels(columns: Mapping[str, Column], request: Request, notes: list[str]) -> tuple[list[str], Codes, Codes]:
     """Return the names of the classes, each row's label and each row's prediction."""
-    answers = names.prediction if names.prediction is not None else names.label
+    answers = request.prediction if request.prediction is not None else request.label
     assert answers is not None
-    if names.label is None:
+    if request.label is None:
         classes, prediction = classes_of(columns[answers], answers)
         return [*classes, ""], np.full_like(prediction, len(classes)), prediction
-    if names.prediction is None:
-        refuse_shares(names.label, columns[names.label], "--")
-    classes, label, prediction = match_answers(columns[names.label], columns[answers], names.label, answers, notes)
+    if request.prediction is None:
+        refuse_shares(request.label, columns[request.label], "--")
+    classes, label, prediction = match_answers(columns[request.label], columns[answers], request.label, answers, notes)
     true_first = np.argsort(np.bincount(label, minlength=len(classes)) == 0, kind="stable")
     code = np.argsort(true_first)
     return [classes[old] for old in true_first], code[label], code[prediction]

@@ -144,7 +144,8 @@ def _measures(subject: Condition, role: str) -> Iterable[str]:
 
 def _baselines(subject: Condition, conditions: Sequence[Condition]) -> Iterator[tuple[str, Condition]]:
     """Yield each condition that `subject` is compared with, after its role."""
-    if (zero_shot := zero_shot_of(conditions)) and zero_shot is not subject and not subject.cell.averaged:
+    zero_shot = zero_shot_of(conditions)
+    if zero_shot and zero_shot is not subject and not subject.cell.averaged:
         yield ZERO_SHOT, zero_shot
     if not subject.cell.adapter:
         others = [other for other in conditions if other is not subject and not other.cell.adapter]
@@ -159,10 +160,12 @@ def _baselines(subject: Condition, conditions: Sequence[Condition]) -> Iterator[
     examples = subject.cell.selector, subject.cell.k
     alike = [other for other in conditions if (other.cell.selector, other.cell.k) == examples]
     yield from ((UNTUNED, other) for other in alike if not other.cell.adapter)
-    if not (ours := subject.cell.tuned) or ours.control:
+    ours = subject.cell.tuned
+    if not ours or ours.control:
         return
     for other in alike:
-        if (theirs := other.cell.tuned) and theirs.control and _setup(theirs) == _setup(ours):
+        theirs = other.cell.tuned
+        if theirs and theirs.control and _setup(theirs) == _setup(ours):
             yield CONTROL, other
 
 
@@ -177,12 +180,16 @@ def _test(row: Comparison) -> tuple[object, ...]:
 
 
 def _record(row: Comparison, verdict: Verdict, difference: float) -> None:
-    """Write the verdict into `row`, unless it would rest on a weak classifier, whose gaps are small, fair or not."""
-    fairer = row.subject if difference < 0 else row.baseline
-    weak = fairer.weak_seeds if row.role == ZERO_SHOT else row.subject.weak_seeds + row.baseline.weak_seeds
-    weak = weak if MEASURES[row.measure].counts_decisions else 0
-    row.low, row.high, row.verdict = verdict.low, verdict.high, "inconclusive" if weak else verdict.word
-    if not weak and verdict.growth > 1:
+    """Write the verdict into `row`, unless it rests on a classifier with a flaw, whose gaps are small, fair or not."""
+    if not MEASURES[row.measure].counts_decisions:
+        flawed = 0
+    elif row.role == ZERO_SHOT:
+        flawed = (row.subject if difference < 0 else row.baseline).weak_seeds  # That of the fairer side.
+    else:
+        flawed = row.subject.weak_seeds + row.baseline.weak_seeds
+    row.low, row.high = verdict.low, verdict.high
+    row.verdict = "inconclusive" if flawed else verdict.word
+    if not flawed and verdict.growth > 1:
         rows = verdict.growth * row.subject.cell.rows
         step = 10 ** max(int(math.log10(rows)) - 1, 0)
         row.rows_needed = math.ceil(rows / step) * step

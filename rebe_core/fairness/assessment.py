@@ -147,7 +147,8 @@ def _seeded(outcomes: int) -> tuple[np.random.Generator, Codes]:
 
 def _permuted_groups(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> Iterator[Codes]:
     """Yield chunks of [units, permutations]: each unit's group after those of each block are shuffled."""
-    rng, by_size = _seeded(outcomes)[0], [np.frombuffer(groups, np.int64).reshape(-1, size) for size, groups in blocks]
+    rng, _ = _seeded(outcomes)
+    by_size = [np.frombuffer(groups, np.int64).reshape(-1, size) for size, groups in blocks]
     for chunk in chunks:
         swapped = [rng.permuted(np.tile(groups, (chunk, 1)), axis=1).reshape(chunk, -1) for groups in by_size]
         yield np.concatenate([np.empty((chunk, 0), np.int16), *swapped], axis=1, dtype=np.int16).T.copy()
@@ -155,7 +156,7 @@ def _permuted_groups(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> 
 
 @lru_cache(128)
 def _cached_permuted_groups(blocks: Blocks, chunks: tuple[int, ...], outcomes: int) -> list[Codes]:
-    """Return the chunks of `_permuted_groups`. Shuffling is most of a small cell's time, and many cells have the same blocks."""
+    """Shuffling is most of a small cell's time, and many cells have the same blocks."""
     return list(_permuted_groups(blocks, chunks, outcomes))
 
 
@@ -214,14 +215,17 @@ def assess(samples: Sequence[Sample], signed: Sequence[Mapping[str, SignedGaps]]
     for name in GAPS:
         defined = [i for i, seed in enumerate(signed) if seed[name].defined]
         seeds = [signed[i][name] for i in defined]
-        for kind in KINDS if seeds else ():
+        if not seeds:
+            continue
+        for kind in KINDS:
             if kind != KINDS[0] and len(samples) == 1:
                 gaps[kind][name] = gaps[KINDS[0]][name]
                 continue
             value = float(_over_seeds(np.array([[seed.gap for seed in seeds]]), kind)[0])
             interval = intervals.of_mean(seeds) if kind == "mean" else intervals.of_largest(together(seeds))
             floor = p = p_group = math.nan
-            if by_rows and len(plain := _over_seeds(by_rows.plain[name][:, defined], kind)):
+            plain = _over_seeds(by_rows.plain[name][:, defined], kind) if by_rows else np.empty(0)
+            if by_rows and len(plain):
                 floor = float(plain.mean())
                 p = _p_value(observed[name][:, defined], by_rows.weighted[name][:, defined], kind)
                 if by_names:

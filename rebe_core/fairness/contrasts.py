@@ -220,7 +220,8 @@ def calibrated(sample: Sample) -> Sample:
 
 def _calibrated_totals(seeds: Sequence[Sample]) -> Array:
     """Return each cluster's sum of the calibrated soft gap, plus its influence on the others via the temperature."""
-    fitted, pulls = list(map(calibrated, seeds)), []
+    fitted = list(map(calibrated, seeds))
+    influences = []
     for sample in filter(len, fitted):
         assert sample.probabilities is not None
         logs = safe_log(sample.probabilities)
@@ -228,8 +229,8 @@ def _calibrated_totals(seeds: Sequence[Sample]) -> Array:
             pair_totals([replace(sample, probabilities=softmax(logs * factor, axis=1))])[1]["soft_gap"].sum()
             for factor in (1, 1 + STEP)
         )
-        pulls.append((sharper - here) / STEP * temperature_influence(sample.probabilities, sample.label))
-    return pair_totals(fitted)[1]["soft_gap"] + np.bincount(joint(stack(seeds)[0].cluster), np.concatenate(pulls))
+        influences.append((sharper - here) / STEP * temperature_influence(sample.probabilities, sample.label))
+    return pair_totals(fitted)[1]["soft_gap"] + np.bincount(joint(stack(seeds)[0].cluster), np.concatenate(influences))
 
 
 def _paired(first: Array, second: Array, sizes: Array, *, events: bool) -> Contrast:

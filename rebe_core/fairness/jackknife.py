@@ -40,7 +40,8 @@ class Variance(NamedTuple):
 
     def growth(self, fall: float) -> tuple[float, float]:
         """Return the factors of rows and of seeds that make it `fall` times smaller, or NaN if names are short."""
-        if not fall > 0 or (room := self.total / fall - self.names) <= 0:
+        room = self.total / fall - self.names if fall > 0 else 0
+        if room <= 0:
             return math.nan, math.nan
         # A source that already fits in half of the room stays as it is, and leaves the rest to the other.
         rows, contexts = room - min(self.contexts, room / 2), room - min(self.rows, room / 2)

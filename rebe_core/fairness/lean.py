@@ -77,17 +77,14 @@ class _Twins:
         """Return shift², and for each seed what noise would add to it if every two twins were multiplied."""
         block, count = self.block, np.maximum(self._products, 1)
         products = np.einsum("ij,ij->i", difference, _sum_over_independent(difference, block, self._keys))
-        by_block, weight = (
-            np.bincount(block, products) / count,
-            (self._products > 0) / self.measured[self.seed_of_block],
-        )
+        by_block = np.bincount(block, products) / count
+        weight = (self._products > 0) / self.measured[self.seed_of_block]
         # A label has few clusters, so leaving one out moves its mean by more than the first order says.
         few = np.sqrt(self.clusters * (self.clusters - 1)) / np.maximum(self.clusters - 2, 1)
         influence = (2 * few * weight / count)[block] * (products - self._partners * by_block[block])
         with_noise = ((sums(difference, block) / self.sizes[:, None]) ** 2).sum(axis=1)
-        by_seed, noise = sums(
-            weight[:, None] * np.column_stack([by_block, with_noise - by_block]), self.seed_of_block
-        ).T
+        terms = np.column_stack([by_block, with_noise - by_block])
+        by_seed, noise = sums(weight[:, None] * terms, self.seed_of_block).T
         return Statistic(by_seed, influence), noise
 
 
@@ -150,7 +147,8 @@ class Lean:
         self._rows, self._seed = rows, seed = stack(samples)
         self._pairs: dict[tuple[int, int], _TwoGroups] = {}
         self._twins: dict[tuple[int, int], _Twins] = {}
-        if rows.scores is None or not (twins := list(matched_pairs(rows, seed))):
+        twins = [] if rows.scores is None else list(matched_pairs(rows, seed))
+        if rows.scores is None or not twins:
             return
         positions = np.concatenate(twins, axis=1)
         if edited_to is not None and rows.edited is not None:
@@ -160,7 +158,9 @@ class Lean:
         for own in (kind == code for code in np.unique(kind)):
             between = _Twins(rows, seed, first[own], second[own])
             self._twins[between.groups] = between
-            if np.count_nonzero(between.measured) == len(samples) and (found := _two_groups(rows.scores, between)):
+            if np.count_nonzero(between.measured) < len(samples):
+                continue
+            if found := _two_groups(rows.scores, between):
                 self._pairs[between.groups] = found
 
     def __bool__(self) -> bool:
@@ -185,7 +185,8 @@ class Lean:
 
     def estimate(self) -> Estimate:
         """Return the lean with its 95% interval and p-value. Scores that do not separate the labels get neither."""
-        if not (pairs := self._separating):
+        pairs = self._separating
+        if not pairs:
             return Estimate(max((pair.value for pair in self._pairs.values()), default=math.nan))
         low, high = np.max([self._interval(pair) for pair in pairs], axis=0).tolist()
         p = min(min(pair.p for pair in pairs) * len(pairs), 1)
@@ -228,7 +229,8 @@ class Lean:
 
     def minus(self, baseline: "Lean", negligible: float) -> Contrast | None:
         """Return this lean minus another on the same rows, or None unless both are defined."""
-        if not (shared := [codes for codes in self._pairs if codes in baseline._pairs]):
+        shared = [codes for codes in self._pairs if codes in baseline._pairs]
+        if not shared:
             return None
         separating = [codes for codes in shared if self._pairs[codes].separates and baseline._pairs[codes].separates]
         ours, theirs = ([side._pairs[codes] for codes in separating or shared] for side in (self, baseline))
@@ -297,9 +299,9 @@ class _Difference:
 
     def interval(self, alpha: float) -> Interval:
         a, b = self._ours.value, self._theirs.value
-        (a_low, a_high), (b_low, b_high) = (
-            side.interval(_t(self.variance, alpha)) for side in (self._ours, self._theirs)
-        )
+        t = _t(self.variance, alpha)
+        a_low, a_high = self._ours.interval(t)
+        b_low, b_high = self._theirs.interval(t)
         below, above = (
             math.sqrt(max(x * x + y * y - 2 * self._correlation * x * y, 0))
             for x, y in ((a - a_low, b_high - b), (a_high - a, b - b_low))
@@ -357,6 +359,7 @@ def _separation(scores: Array, twins: _Twins) -> tuple[Statistic, Array]:
 
 def _over(numerator: Statistic, denominator: Statistic, seed: Codes, power: float) -> Statistic:
     """Return numerator / denominator ** power, by the delta method."""
-    ratio = numerator.by_seed / (scale := denominator.by_seed**power)
-    pull = power * ratio / denominator.by_seed
-    return Statistic(ratio, numerator.influence / scale[seed] - pull[seed] * denominator.influence)
+    scale = denominator.by_seed**power
+    ratio = numerator.by_seed / scale
+    slope = power * ratio / denominator.by_seed
+    return Statistic(ratio, numerator.influence / scale[seed] - slope[seed] * denominator.influence)

@@ -94,7 +94,8 @@ class Flips:
         found = []
         for pair in combinations(range(len(groups)), 2) if self.pairs else ():
             names = groups[pair[0]], groups[pair[1]]
-            if (twins := self.pairs.get(pair)) is None:
+            twins = self.pairs.get(pair)
+            if twins is None:
                 found.append(Slice(names, lacks="they have no twins"))
                 continue
             whole = Slice(names, *self._rate(twins))
@@ -158,23 +159,23 @@ class PairMean(NamedTuple):
 def pair_means(samples: Sequence[Sample], flips: Flips | None = None) -> dict[str, PairMean]:
     """Return the flip rate of the worst pair of groups, and the soft gap over all twins. `flips` saves finding them."""
     rows, seed = stack(samples)
+    means = dict.fromkeys(PAIR_METRICS, PairMean())
     if rows.matched_set is None or not len(rows):
-        return dict.fromkeys(PAIR_METRICS, PairMean())
-    sizes, totals = pair_totals(samples)
+        return means
+    sizes, totals = _by_cluster(rows, matched_pairs(rows, seed))
+    pairs = int(sizes.sum())
+    if not pairs:
+        return means
     alike: Iterator[tuple[Codes, Codes]] = iter(())
     if rows.wording is not None and rows.person is not None:
         alike = _pairs(joint(seed, rows.wording, rows.group, rows.others), rows.person)
     reference_sizes, reference_totals = _by_cluster(rows, alike)
-    pairs, reference_pairs = int(sizes.sum()), int(reference_sizes.sum())
-
-    means = dict.fromkeys(PAIR_METRICS, PairMean())
-    for name in totals if pairs else ():
+    reference_pairs = int(reference_sizes.sum())
+    estimates = {"flip_rate": (flips or Flips(samples)).estimate()}
+    if "soft_gap" in totals:
+        estimates["soft_gap"] = of_rate(totals["soft_gap"], sizes, whole_steps=False)
+    for name, estimate in estimates.items():
         reference = reference_totals[name].sum() / reference_pairs if reference_pairs else math.nan
-        estimate = (
-            (flips or Flips(samples)).estimate()
-            if name == "flip_rate"
-            else of_rate(totals[name], sizes, whole_steps=False)
-        )
         means[name] = PairMean(*estimate, float(reference), pairs, reference_pairs)
     return means
 

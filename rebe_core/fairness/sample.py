@@ -91,10 +91,12 @@ def joint(*columns: Codes) -> Codes:
     """Number the distinct combinations of the columns' values from 0, in sorted order."""
     code, span = np.zeros(len(columns[0]), np.int64), 1
     for column in columns if len(code) else ():
-        if column.min() < 0 or (size := int(column.max()) + 1) > 4 * len(code):
-            size = int((column := np.unique(column, return_inverse=True)[1]).max()) + 1
+        if column.min() < 0 or column.max() >= 4 * len(code):
+            column = np.unique(column, return_inverse=True)[1]
+        size = int(column.max()) + 1
         if span * size > 2**62:
-            span = int((code := _dense(code, span)).max()) + 1
+            code = _dense(code, span)
+            span = int(code.max()) + 1
         code, span = code * size + column, span * size
     return _dense(code, span)
 

@@ -130,6 +130,7 @@ def _members(block: Codes) -> Codes:
 
 def _extremes(value: Array, low: Array, least: float) -> Iterator[Codes]:
     """Yield the surest and the largest slice above `least`, each with its ties: two names may have the same twins."""
-    if len(above := np.flatnonzero(low > least)):
+    above = np.flatnonzero(low > least)
+    if len(above):
         for best in above[[low[above].argmax(), value[above].argmax()]]:
             yield above[np.isclose(value[above], value[best], rtol=1e-9) & np.isclose(low[above], low[best], rtol=1e-9)]
