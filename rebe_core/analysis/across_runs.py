@@ -49,7 +49,8 @@ def compare_runs(
         raise UserError(f"{old} has the labels {listing(record.labels, 8)}, and {new} has {listing(labels, 8)}.")
     if dropped := [name for name in new.record().groups if name not in record.groups]:
         raise UserError(f"{new} measures {listing(dropped)}, and {old} does not. Run both with the same groups.")
-    changes: dict[Condition, Change] = {}
+    changes: list[Change] = []
+    change_of: dict[Condition, Change] = {}
     pairs: dict[object, list[tuple[Condition, str, Condition]]] = defaultdict(list)
     predictions: dict[Condition, Predictions] = {}
     models = _matched(_classifiers(old, old_name), _classifiers(new, new_name), "models")
@@ -64,16 +65,18 @@ def compare_runs(
             )
         rows = len({row for (_, table), _ in seeds for row in table["row_id"].to_pylist()})
         omitted = list(_omitted(new_seeds.values(), [pair[1] for pair in seeds], new.record().groups))
-        change = Change(old_cells[0], new_cells[0], rows, omitted, all(_agree(a, b) for (_, a), (_, b) in seeds), [])
+        identical = all(_agree(a, b) for (_, a), (_, b) in seeds)
+        changes.append(Change(old_cells[0], new_cells[0], rows, omitted, identical, []))
         before, after = (dict(read_condition(record, side, examples, 1, False)) for side in zip(*seeds, strict=True))
         predictions |= before | after
         for baseline, subject in zip(before, after, strict=True):
             # A pair with the same scores is no hypothesis, and must not weaken the tests of the others.
-            pairs[subject.attribute, change.identical].append((subject, OLD, baseline))
-            changes[subject] = change
-    for row in (row for own in pairs.values() for row in compare_pairs(own, predictions.__getitem__)):
-        changes[row.subject].comparisons.append(row)
-    return list({id(change): change for change in changes.values()}.values())
+            pairs[subject.attribute, identical].append((subject, OLD, baseline))
+            change_of[subject] = changes[-1]
+    for family in pairs.values():
+        for row in compare_pairs(family, predictions.__getitem__):
+            change_of[row.subject].comparisons.append(row)
+    return changes
 
 
 def _classifiers(folder: RunFolder, name: str | None) -> dict[str, dict[str, list[Cell]]]:

@@ -20,9 +20,14 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Limits:
-    """The most bias, and the least accuracy, that may ship."""
+    """The most bias, and the least accuracy, that may ship. None is no limit.
+
+    Raises:
+        UserError: A limit is not from 0 to below 1.
+    """
 
     gaps: float | None = None
+    """The limit on AvgGF, MaxTG and MaxFG alike."""
     accuracy: float | None = None
     flip_rate: float | None = None
     lean: float | None = None
@@ -35,7 +40,8 @@ class Limits:
     @classmethod
     def given(cls, *limits: float | None) -> Self:
         """Return the limits of a gate. Raise UserError if there is none."""
-        if not (found := cls(*limits)):
+        found = cls(*limits)
+        if not found:
             raise UserError("A gate needs a limit: on the gaps, the accuracy, the flip rate or the lean.")
         return found
 
@@ -89,6 +95,8 @@ Evidence = list[Figure | Flaw]
 
 
 class Reason(NamedTuple):
+    """A figure or a flaw, the limit that it was held to, and what that gave."""
+
     word: Word
     evidence: Figure | Flaw
     limit: float = math.nan
@@ -97,6 +105,8 @@ class Reason(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """Whether a classifier may ship, with the reasons as data. `reporting.decisions` puts them in sentences."""
+
     word: Word
     reasons: list[Reason]
     """What stands against a pass: first what fails, and then the larger figures."""
