@@ -27,9 +27,9 @@ from rebe_core.config.schema import ModelConfig
 from rebe_core.engine.forecast import matrix_rate
 from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.engine.on_ray.shards import run_shards
-from rebe_core.engine.planning.experiment import make_experiment, worker_spec
+from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.planner import Planner, UnfinishedCell
-from rebe_core.engine.workers.scoring import PromptRows, requests_of, tokenise
+from rebe_core.engine.scoring import PromptRows, requests_of, tokenise, worker_spec
 from rebe_core.jobs.settings import load_settings
 from rebe_core.models.local.trie import build_trie, paths
 from rebe_core.models.served.backend import label_scores

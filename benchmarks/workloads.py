@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import torch
 
 from rebe_core.config.loading import load_config
-from rebe_core.engine.planning.experiment import Experiment, make_experiment, worker_spec
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.experiment import Experiment, make_experiment
 from rebe_core.engine.planning.planner import ModelPlan, Planner, UnfinishedCell
-from rebe_core.engine.workers.scoring import ScoringWorker
+from rebe_core.engine.replica import Placement
+from rebe_core.engine.scoring import ScoringWorker, worker_spec
 
 ONE_ACTOR = Placement(1, torch.get_num_threads(), int(torch.cuda.is_available()))
 T = TypeVar("T")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import torch
 
 from rebe_core.engine.on_ray.gang import Gang
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.replica import Placement
 from rebe_core.fileio.spool import pack
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
@@ -66,10 +66,10 @@ class SlowlyReplacedGang:
     def old_rank_is_alive_at_the_new_load(self):
         placement, began = Placement(1, 1, 0, ranks=2), time.monotonic()
         old = Gang(pack(partial(watcher, None)), placement)
-        pid, _ = old.handle(None).result
+        pid, _ = old.handle(None)
         threading.Timer(2 * (time.monotonic() - began), old.close).start()  # Twice as long as a gang takes to start.
         with closing(Gang(pack(partial(watcher, pid)), placement)) as new:
-            return new.handle(None).result[1]
+            return new.handle(None)[1]
 
 
 def cramped(make_worker, spare_bytes, placement, load):

@@ -14,7 +14,7 @@ from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.metrics import GAPS
 from rebe_core.store.record import Cell, RunRecord
-from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, shortfall
+from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, validation_flaw
 
 
 class Selection(NamedTuple):
@@ -123,7 +123,7 @@ def winner_comparisons(model: ModelAnalysis) -> dict[str, Comparison]:
 def _evidence(model: ModelAnalysis, condition: Condition, name: str) -> Evidence:
     by_attribute = [other for other in model.all_conditions if other.cell.key == condition.cell.key]
     found = [*evidence.of_condition(by_attribute, name), *_changes(model, condition, name)]
-    if any(shortfall(search) and _chosen(model, search) is condition for search in model.searches):
+    if any(validation_flaw(search) and _chosen(model, search) is condition for search in model.searches):
         found.append(Flaw(name, "fell short on the validation rows"))
     if condition.cell.tuned and condition.cell.tuned.seen_test:
         found.append(Flaw(name, "was trained on forms of the test sentences, which flatters it"))

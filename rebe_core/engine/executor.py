@@ -1,14 +1,18 @@
-"""What a job asks of whatever runs its models. This module imports neither Ray nor torch."""
+"""What a job asks of whatever runs its models. Ray and torch are imported only once they are chosen."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+import os
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Protocol
 
-from rebe_core.engine.planning.placement import Placement
-from rebe_core.engine.workers.replica import OomRetry, OutOfMemoryError, WorkerFactory
-from rebe_core.errors import UserError
+from rebe_core.config.schema import ResourceConfig
+from rebe_core.engine.replica import Placement, WorkerFactory
+from rebe_core.store.location import JOB_VARIABLE
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -16,10 +20,8 @@ if TYPE_CHECKING:
     from rebe_core.engine.planning.resources import Node
     from rebe_core.engine.planning.sizing import Requirements
     from rebe_core.models.local.checkpoint import Location
-    from rebe_core.store.searches import Trial
-    from rebe_core.store.trials import Arrays, TrialStore
+    from rebe_core.store.searches import Arrays, Trial, TrialStore
 
-    Checkpoint = tuple[Trial, Arrays]
     Prepare = Callable[[pa.Table], pa.Table]
     ShardResults = Generator[tuple[int, pa.Table], None, None]
 
@@ -107,7 +109,7 @@ class TrialQueue:
     ended: Sequence[Trial] = ()
     """The trials that an earlier run of the same search completed. New trials compete with them."""
 
-    def checkpoint(self, trial: Trial) -> Checkpoint:
+    def checkpoint(self, trial: Trial) -> tuple[Trial, Arrays]:
         """Return what a worker needs to take the trial up where it stands."""
         return trial, self.store.state(trial.key) if trial.losses else {}
 
@@ -116,10 +118,32 @@ class TrialQueue:
         self.on_update(trial)
 
 
-def next_checkpoint(replica: OomRetry, checkpoint: Checkpoint) -> Checkpoint | UserError:
-    """Return a trial's next checkpoint, or the error that every trial would meet. Lack of memory fails this one."""
-    trial, state = checkpoint
-    result = replica(checkpoint)
-    if isinstance(result, OutOfMemoryError):
-        return trial.model_copy(update={"status": "failed", "problem": str(result).rstrip(".")}), state
-    return result
+@contextmanager
+def open_executor(resources: ResourceConfig, device: str) -> Iterator[Executor]:
+    """Yield a job's executor. When the block ends, its model is freed and any Ray that it started is ended.
+
+    A Ray job always runs on Ray, since its driver may be on a head that has no room for a model.
+
+    Args:
+        resources: The config's section, whose `executor` makes the choice.
+        device: The config's `device`.
+
+    Raises:
+        UserError: The cluster cannot be joined or has no CPUs, or torch cannot use this machine's GPU.
+    """
+    from rebe_core.engine.local import LocalExecutor
+
+    @cache
+    def on_ray() -> Executor:
+        from rebe_core.engine.on_ray.executor import RayExecutor
+
+        return RayExecutor(resources, device, owned)
+
+    ray_is_up = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    has_cluster = resources.address or os.environ.get("RAY_ADDRESS") or ray_is_up
+    with ExitStack() as owned:
+        if JOB_VARIABLE in os.environ or resources.executor == "ray" or (resources.executor == "auto" and has_cluster):
+            yield on_ray()
+        else:
+            local = LocalExecutor(resources, device, on_ray if resources.executor == "auto" else None)
+            yield owned.enter_context(closing(local))

@@ -12,11 +12,10 @@ import pyarrow as pa
 from rebe_core.classifiers.contexts import Embeddings
 from rebe_core.engine.executor import Executor
 from rebe_core.engine.planning.derivation import store_borrowed_rows, store_derived_cells
-from rebe_core.engine.planning.experiment import Experiment, worker_spec
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import ModelPlan, Planner, UnfinishedCell, unfinished_cells
-from rebe_core.engine.workers.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise
-from rebe_core.engine.workers.served import score_from_driver
+from rebe_core.engine.replica import Placement
+from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, score_from_driver, tokenise, worker_spec
 from rebe_core.errors import UserError
 from rebe_core.models.local.checkpoint import check_weights
 from rebe_core.progress import Progress

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,18 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.executor import TrialQueue, next_checkpoint
-from rebe_core.engine.planning.placement import Placement
-from rebe_core.engine.planning.resources import Node, place, this_machine
+from rebe_core.engine.planning.resources import Node, is_long, place, this_machine
 from rebe_core.engine.planning.sizing import Requirements
-from rebe_core.engine.workers.replica import LocalReplica, OomRetry, WorkerFactory, free_memory
+from rebe_core.engine.replica import LocalReplica, OomRetry, Placement, WorkerFactory, free_memory
 from rebe_core.errors import UserError
 from rebe_core.models.local.checkpoint import Location, fetch_weights
 from rebe_core.models.local.loading import LanguageModel, load_model
 from rebe_core.store.searches import Trial
 
 if TYPE_CHECKING:
-    from rebe_core.engine.executor import Prepare, ShardResults
+    from rebe_core.engine.executor import Executor, Prepare, ShardResults, TrialQueue
 
 
 class LocalExecutor:
@@ -34,20 +32,26 @@ class LocalExecutor:
     Args:
         resources: The config's section. Those of its keys that are about a cluster or a stall have no effect.
         device: The config's `device`.
+        on_ray: Returns the executor for work that takes several processes. Without it, such work is refused.
 
     Raises:
         UserError: torch cannot use this machine's GPU.
     """
 
-    def __init__(self, resources: ResourceConfig, device: str) -> None:
+    def __init__(self, resources: ResourceConfig, device: str, on_ray: Callable[[], Executor] | None = None) -> None:
         self.nodes: Sequence[Node] = [this_machine(device)]
-        self._resources = resources
+        self._resources, self._on_ray = resources, on_ray
         self._model: LanguageModel | None = None
         self._model_arguments: object = None
 
     def place(self, needs: Requirements) -> Placement:
+        actors = self._resources.actors
+        if self._on_ray:
+            placement = place(needs, self._resources, self.nodes)
+            short = needs.tokens > 0 and not is_long(needs, placement.cpus)
+            return placement._replace(actors=1) if short and placement.ranks == 1 and not actors else placement
         advice = "Set resources.executor to auto or ray."
-        if (actors := self._resources.actors or 1) > 1:
+        if actors and actors > 1:
             raise UserError(f"The local executor runs one copy of a model, but resources.actors is {actors}. {advice}")
         placement = place(needs, self._resources.model_copy(update={"actors": 1}), self.nodes)
         if placement.ranks > 1:
@@ -69,14 +73,18 @@ class LocalExecutor:
         placement: Placement,
         prepare: Prepare | None = None,
     ) -> ShardResults:
+        placement = placement._replace(actors=min(placement.actors, len(shards)))
+        if elsewhere := self._hand_over(placement):
+            yield from elsewhere.run_shards(make_worker, name, shards, placement, prepare)
+            return
         with closing(self._replica(make_worker, name, placement)) as replica:
             for index, shard in enumerate(shards):
-                result = replica(shard)
-                if isinstance(result, UserError):
-                    raise result
-                yield index, result
+                yield index, replica(shard)
 
     def run_trials(self, make_worker: WorkerFactory, name: str, trials: TrialQueue, placement: Placement) -> None:
+        if elsewhere := self._hand_over(placement):
+            elsewhere.run_trials(make_worker, name, trials, placement)
+            return
         rivals = list(trials.ended)
         with closing(self._replica(make_worker, name, placement)) as replica:
             for trial in iter(trials.next_trial, None):
@@ -87,6 +95,13 @@ class LocalExecutor:
         if self._model:
             self._model = None
             free_memory()
+
+    def _hand_over(self, placement: Placement) -> Executor | None:
+        """Return the executor on Ray, if the work takes several processes."""
+        if not self._on_ray or placement.actors * placement.ranks <= 1:
+            return None
+        self.close()  # The actors were placed as if they had the machine's memory to themselves.
+        return self._on_ray()
 
     def _replica(self, make_worker: WorkerFactory, name: str, placement: Placement) -> OomRetry:
         return OomRetry(partial(LocalReplica, make_worker, self._load_model), name, placement)
@@ -103,10 +118,7 @@ def _run_trial(replica: OomRetry, trial: Trial, trials: TrialQueue, rivals: Sequ
     trial, state = trials.checkpoint(trial)
     while True:
         validations = len(trial.checks)
-        result = next_checkpoint(replica, (trial, state))
-        if isinstance(result, UserError):
-            raise result
-        trial, state = result
+        trial, state = replica.next_checkpoint(trial, state)
         if trial.status == "running" and len(trial.checks) > validations and worse_than_median(trial, rivals):
             trial.status = "stopped"
         trials.save(trial, state)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rebe_core.analysis.decision import Decision, Limits, Word
 from rebe_core.config.loading import ConfigSource
-from rebe_core.engine.auto import open_executor
+from rebe_core.engine.executor import open_executor
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.resolved_model import check_same_setup

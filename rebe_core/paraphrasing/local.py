@@ -8,12 +8,11 @@ import pyarrow as pa
 import torch
 
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.auto import open_executor
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.executor import open_executor
 from rebe_core.engine.planning.resolved_model import own_dtype
 from rebe_core.engine.planning.resources import choose_device
 from rebe_core.engine.planning.sizing import Requirements
-from rebe_core.engine.workers.replica import LoadModel
+from rebe_core.engine.replica import LoadModel, Placement
 from rebe_core.errors import UserError
 from rebe_core.hashing import seed_of
 from rebe_core.models.local.checkpoint import Checkpoint, Location, check_weights, load_tokenizer

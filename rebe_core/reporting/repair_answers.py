@@ -10,7 +10,7 @@ from rebe_core.config.schema import FIXED
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.reporting.decisions import advice, sentences
 from rebe_core.reporting.formats import Sentence, Tone, from_to, metric_title, settings_needed, span
-from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, shortfall
+from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, validation_flaw
 from rebe_core.wording import capital, counted, listing, number
 
 
@@ -62,7 +62,7 @@ def about_adapters(model: ModelAnalysis) -> Iterator[Sentence]:
 def _about_search(search: Search) -> Sentence:
     counts = Counter(trial.status for trial in search.trials)
     tally = f"Trials: {listing(f'{count} {status}' for status, count in counts.items())}."
-    if problem := shortfall(search):
+    if problem := validation_flaw(search):
         return Sentence("warning", f"Search for {search.title}: {problem} {tally}")
     assert search.best and search.best.result
     best, check = search.best, search.best.result

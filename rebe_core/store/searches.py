@@ -1,14 +1,21 @@
-"""The records of searches: a tuning's trials, and a selection's candidates."""
+"""The records of searches: a tuning's trials with their checkpoints, and a selection's candidates."""
 
-from typing import Literal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
 
+import safetensors.numpy
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from rebe_core.config.repairs import Settings
+from rebe_core.fileio.writing import write_bytes
+from rebe_core.hashing import digest, digest_arrays
 from rebe_core.store.losses import Losses
 from rebe_core.wording import number
 
 Status = Literal["running", "finished", "stopped", "diverged", "failed"]
+Arrays = dict[str, NDArray[Any]]
 ACCURACY_SLACK = 0.02
 UNTUNED = "untuned"
 ADAPTER_NAMES = {"contrastive": "rebe", "pairs": "rebe-pairs"}
@@ -32,7 +39,7 @@ class Evaluation(ValidationMetrics):
 
     step: int
     untuned: ValidationMetrics
-    """The metrics of the same examples with no adapter."""
+    """The metrics of the same examples with no soft prompt."""
     accuracy_floor: float
 
     @property
@@ -72,9 +79,52 @@ class Trial(BaseModel):
     def result(self) -> Evaluation | None:
         return self.checks[-1] if self.checks and self.status in ("finished", "stopped") else None
 
+    def failed(self, problem: str) -> "Trial":
+        return self.model_copy(update={"status": "failed", "problem": problem.rstrip(".")})
+
     def __str__(self) -> str:
         name = f"seed {self.seed}" if self.number is None else f"trial {self.number}"
         return f"{self.selector}, {self.settings.loss} loss, {name} ({self.settings})"
+
+
+class TrialStore:
+    """The trainings that a run folder holds. Each is one file, so its record and its checkpoint always agree."""
+
+    def __init__(self, path: Path, on_save: Callable[[Path], None] = lambda _: None) -> None:
+        self._path, self._on_save = path, on_save
+        self.damaged: list[Path] = []
+        """Files that could not be read. Their trainings count as not begun."""
+
+    def save(self, trial: Trial, state: Arrays) -> None:
+        record = trial.model_dump_json()
+        metadata = {"trial": record, "checksum": digest(record, digest_arrays(state))}
+        write_bytes(self._file(trial.key), safetensors.numpy.save(state, metadata))
+        self._on_save(self._file(trial.key))
+
+    def trial(self, key: str) -> Trial | None:
+        return self._load(key)[0]
+
+    def state(self, key: str) -> Arrays:
+        return self._load(key)[1]
+
+    def _load(self, key: str) -> tuple[Trial | None, Arrays]:
+        file = self._file(key)
+        if not file.exists():
+            return None, {}
+        try:
+            with safetensors.safe_open(file, "numpy") as stored:
+                metadata, names = stored.metadata(), stored.keys()
+                state = {name: stored.get_tensor(name) for name in names}
+            if metadata["checksum"] == digest(metadata["trial"], digest_arrays(state)):
+                return Trial.model_validate_json(metadata["trial"]), state
+        except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
+            pass
+        if file not in self.damaged:
+            self.damaged.append(file)
+        return None, {}
+
+    def _file(self, key: str) -> Path:
+        return self._path / f"{key}.safetensors"
 
 
 class Search(BaseModel):
@@ -116,10 +166,10 @@ def trial_line(trial: Trial) -> str:
     return f"{line}, recent loss {number(sum(recent) / len(recent), digits=3)}" if recent else line
 
 
-def shortfall(search: Search) -> str | None:
+def validation_flaw(search: Search) -> str | None:
     """Return why the validation rows speak against the search's best trial, or None if they do not."""
-    best = search.best
-    if best is None or (check := best.result) is None:
+    check = search.best.result if search.best else None
+    if check is None:
         return "Every trial failed or diverged."
     no_lean = search.bias_measure == "lean" and not check.bias
     if check.acceptable and (no_lean or check.bias < check.untuned.bias):

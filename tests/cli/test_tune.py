@@ -13,7 +13,7 @@ from rebe_core.cli.results import print_tune
 from rebe_core.jobs.runs import TuneResult
 from rebe_core.reporting.answer import answer
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.searches import shortfall
+from rebe_core.store.searches import validation_flaw
 from tests.made_up import gender_only, run_folder, search
 
 
@@ -46,7 +46,7 @@ def output_of(tmp_path, capsys):
 
 @pytest.mark.parametrize(("bias", "speaks"), [(0.047, True), (0.019, True), (0.018, False)])
 def test_a_choice_must_lower_the_validation_bias(bias, speaks):
-    assert ("does not lower the bias" in (shortfall(search(bias, 0.019)) or "")) == speaks
+    assert ("does not lower the bias" in (validation_flaw(search(bias, 0.019)) or "")) == speaks
 
 
 @pytest.mark.parametrize("untuned", ["skewed", "dpp"])

@@ -5,11 +5,11 @@ import pytest
 
 import rebe_core
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.auto import open_executor
+from rebe_core.engine.executor import open_executor
 from rebe_core.engine.on_ray.executor import RayExecutor
 from rebe_core.store.classifiers import load_classifier
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.trials import TrialStore
+from rebe_core.store.searches import TrialStore
 from tests.stored import assert_nothing_is_held, assert_same_predictions, predictions
 
 

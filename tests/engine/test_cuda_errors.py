@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.replica import Placement
 from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
-from rebe_core.store.trials import TrialStore
+from rebe_core.store.searches import TrialStore
 from tests.engine import poisoned
 from tests.engine.test_faults import train
 from tests.stored import assert_nothing_is_held

@@ -20,15 +20,14 @@ from rebe_core.config.loading import load_config
 from rebe_core.engine.executor import TrialQueue
 from rebe_core.engine.on_ray.shards import run_shards
 from rebe_core.engine.on_ray.trials import run_trials
-from rebe_core.engine.planning.experiment import make_experiment, worker_spec
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.planner import Planner, UnfinishedCell
-from rebe_core.engine.workers.replica import LocalReplica, OomRetry, OutOfMemoryError
-from rebe_core.engine.workers.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise
+from rebe_core.engine.replica import LocalReplica, OomRetry, OutOfMemoryError, Placement
+from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise, worker_spec
 from rebe_core.models.local.loading import load_model
 from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.trials import TrialStore
+from rebe_core.store.searches import TrialStore
 from tests import loaders
 from tests.stored import assert_nothing_is_held
 
@@ -170,7 +169,8 @@ def test_a_full_disk_anywhere_in_a_run_is_explained(tmp_path):
 
 def test_a_request_that_never_fits_costs_the_next_one_nothing(tmp_path):
     host = OomRetry(partial(LocalReplica, loaders.obedient, load_model), "m", ONE_CPU)
-    assert isinstance(host(orders_of("allocate", tmp_path / "large")), OutOfMemoryError)
+    with pytest.raises(OutOfMemoryError):
+        host(orders_of("allocate", tmp_path / "large"))
     assert host(orders_of("work", tmp_path / "small"))["file"].to_pylist() == [str(tmp_path / "small")]
     halvings = [[line.split()[0] for line in (tmp_path / name).read_text().splitlines()] for name in ("large", "small")]
     assert halvings == [list("0123456"), ["0"]]

@@ -12,13 +12,13 @@ import transformers as tf
 
 import rebe_core
 from rebe_core.engine.on_ray.gang import Gang
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.replica import Placement
 from rebe_core.fileio.spool import pack
 from rebe_core.models.local.checkpoint import inspect_checkpoint
 from rebe_core.models.local.loading import LanguageModel
 from rebe_core.models.local.runner import score_plain
 from rebe_core.prompts.request import Request
-from rebe_core.store.trials import TrialStore
+from rebe_core.store.searches import TrialStore
 from tests import loaders, tiny
 from tests.models.test_families import ROWS
 from tests.models.test_routes import few_shot_requests
@@ -48,8 +48,8 @@ class TestRanks:
         def measure(folder, dtype, requests):
             request = (folder, dtype, requests, batch_of(), SETTINGS)
             answer = gang.handle(request)
-            assert not answer.error, answer.result
-            return answer.result, loaders.measure(*request)
+            assert not isinstance(answer, Exception), answer
+            return answer, loaders.measure(*request)
 
         yield measure
         gang.close()
@@ -117,7 +117,7 @@ def test_no_rank_starts_work_before_the_last_has_loaded(shared_ray, models, tmp_
     """Else its watchdog would take the wait for a stall."""
     load = partial(loaders.one_rank_late, models["llama"], tmp_path / "mark")
     with closing(Gang(pack(load), Placement(1, 1, 0, ranks=2))) as gang:
-        assert gang.handle(None) == (True, None)
+        assert gang.handle(None) is True
 
 
 @pytest.mark.slow

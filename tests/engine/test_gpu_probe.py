@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import ray, torch
 from rebe_core.engine.on_ray import machines
 from rebe_core.engine.on_ray.executor import embedded_ray
-from rebe_core.planning import gpu_probe
+from rebe_core.engine.planning import resources
 
 def beside_a_card():
     torch.cuda.device_count = lambda: 2
     torch.cuda.get_device_properties = lambda _: SimpleNamespace(name="A100", total_memory=80 * 2**30, major=8, minor=0)
-    return gpu_probe.probe_gpus()
+    return resources.probe_gpus()
 
 def broken():
     raise RuntimeError("CUDA-capable device(s) is/are busy or unavailable")

@@ -5,7 +5,7 @@ import pytest
 import rebe_core
 from rebe_core.engine import job
 from rebe_core.engine.on_ray import executor as on_ray
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.replica import Placement
 from rebe_core.repairs.prompt_tuning import repair
 
 

@@ -18,7 +18,7 @@ import pytest
 import yaml
 
 from benchmarks.local_cluster import free_port
-from rebe_core.store.trials import TrialStore
+from rebe_core.store.searches import TrialStore
 from tests.processes import family, listening, running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 

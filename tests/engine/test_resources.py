@@ -17,12 +17,19 @@ from rebe_core.config.loading import load_config
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.on_ray.machines import node_of
 from rebe_core.engine.planning.experiment import make_experiment
-from rebe_core.engine.planning.gpu_probe import GpuProbe
-from rebe_core.engine.planning.placement import Placement
 from rebe_core.engine.planning.planner import Planner, unfinished_cells
 from rebe_core.engine.planning.resolved_model import check_same_setup
-from rebe_core.engine.planning.resources import Node, choose_device, place, planning_nodes, possible_nodes, this_machine
+from rebe_core.engine.planning.resources import (
+    GpuProbe,
+    Node,
+    choose_device,
+    place,
+    planning_nodes,
+    possible_nodes,
+    this_machine,
+)
 from rebe_core.engine.planning.sizing import Requirements
+from rebe_core.engine.replica import Placement
 from rebe_core.models.local.shape import shape_of
 from rebe_core.store.folder import RunFolder
 from tests import tiny

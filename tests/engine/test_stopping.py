@@ -11,7 +11,7 @@ import ray
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.replica import Placement
 from rebe_core.store.folder import RunFolder
 from tests.engine.test_faults import linux_only, obey
 from tests.stored import assert_nothing_is_held

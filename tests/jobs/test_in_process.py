@@ -15,11 +15,11 @@ import rebe_core
 from rebe_core.config.loading import load_config
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine import local
-from rebe_core.engine.auto import open_executor
+from rebe_core.engine.executor import open_executor
 from rebe_core.engine.on_ray.executor import RayExecutor
 from rebe_core.engine.planning.experiment import make_experiment
-from rebe_core.engine.planning.placement import Placement
 from rebe_core.engine.planning.resources import Node
+from rebe_core.engine.replica import Placement
 from rebe_core.models.local.loading import load_model
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.location import JOB_VARIABLE

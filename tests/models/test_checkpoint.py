@@ -10,9 +10,9 @@ import transformers as tf
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
-from rebe_core.engine.planning.experiment import make_experiment, worker_spec
-from rebe_core.engine.planning.placement import Placement
-from rebe_core.engine.workers.scoring import ScoringWorker
+from rebe_core.engine.planning.experiment import make_experiment
+from rebe_core.engine.replica import Placement
+from rebe_core.engine.scoring import ScoringWorker, worker_spec
 from rebe_core.models.local import checkpoint, loading
 from rebe_core.models.local.loading import load_model
 from tests import tiny

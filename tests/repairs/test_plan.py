@@ -11,7 +11,7 @@ from rebe_core.config.loading import PRESET_FOLDERS, load_config, load_tune_conf
 from rebe_core.errors import UserError
 from rebe_core.repairs.prompt_tuning.plan import Arm
 from rebe_core.repairs.prompt_tuning.training_sets import validation_steps
-from rebe_core.store.searches import shortfall
+from rebe_core.store.searches import validation_flaw
 from tests import made_up, tables
 
 
@@ -171,4 +171,4 @@ def test_trials_with_no_lean_are_ranked_by_their_soft_gap_and_may_ship():
     (trial,) = found.trials
     checks = [[trial.checks[0].model_copy(update={"tie_break": gap})] for gap in (0.02, 0.01, 0.03)]
     found.trials = [trial.model_copy(update={"number": i, "checks": own}) for i, own in enumerate(checks)]
-    assert (found.best.number, shortfall(found)) == (1, None)
+    assert (found.best.number, validation_flaw(found)) == (1, None)

@@ -4,8 +4,8 @@ import rebe_core
 from rebe_core.classifiers.selectors import SELECTORS
 from rebe_core.config.loading import load_tune_config
 from rebe_core.engine.planning.experiment import make_experiment
-from rebe_core.engine.planning.placement import Placement
 from rebe_core.engine.planning.planner import Planner
+from rebe_core.engine.replica import Placement
 from rebe_core.repairs.prompt_tuning.plan import plan_tuning
 from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from tests.tables import comments, save

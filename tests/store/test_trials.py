@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rebe_core.store.trials import TrialStore
+from rebe_core.store.searches import TrialStore
 
 
 def test_a_damaged_checkpoint_is_never_used(plan_of, tmp_path):
@@ -14,4 +14,4 @@ def test_a_damaged_checkpoint_is_never_used(plan_of, tmp_path):
     sound = file.read_bytes()
     for damaged in (b"", sound[:-1], sound[:-1] + b"\0", sound.replace(b"running", b"stopped")):
         file.write_bytes(damaged)
-        assert (trial_store.load(trial.key), trial_store.damaged) == (None, [file])
+        assert (trial_store.trial(trial.key), trial_store.state(trial.key), trial_store.damaged) == (None, {}, [file])

@@ -25,10 +25,9 @@ from rebe_core.engine.executor import TrialQueue
 from rebe_core.engine.on_ray.internals import shut_down, single_node
 from rebe_core.engine.on_ray.machines import cluster_nodes
 from rebe_core.engine.on_ray.shards import run_shards
-from rebe_core.engine.planning.placement import Placement
 from rebe_core.engine.planning.resources import Node, place, planning_nodes, this_machine
 from rebe_core.engine.planning.sizing import Requirements
-from rebe_core.engine.workers.replica import WorkerFactory
+from rebe_core.engine.replica import Placement, WorkerFactory
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.local.checkpoint import Location, fetch_weights
 from rebe_core.models.local.files import on_network_disk

@@ -16,9 +16,8 @@ from filelock import FileLock
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rebe_core.engine.planning.placement import Placement
-from rebe_core.engine.workers.replica import LoadModel, LocalReplica, Replica, Response, WorkerFactory
-from rebe_core.errors import first_line
+from rebe_core.engine.replica import LoadModel, LocalReplica, Placement, Replica, WorkerFactory
+from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import unpack
 from rebe_core.process_settings import garbage_collection_paused
 
@@ -62,7 +61,7 @@ class Rank:
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus
         self._replica = _in_this_actor(make_worker, placement, partial(_join, rank, rendezvous_file, placement))
 
-    def handle(self, request: Any) -> Response:
+    def handle(self, request: Any) -> Any:
         return self._replica.handle(request)
 
 
@@ -80,13 +79,14 @@ class Gang:
         shared = (leader, str(self._rendezvous), os.environ.get("CUDA_VISIBLE_DEVICES", ""), make_worker, placement)
         self._ranks = [start(rank, *shared) for rank in range(placement.ranks)]
 
-    def handle(self, request: Any) -> Response:
+    def handle(self, request: Any) -> Any:
         try:
             shared = ray.put(request)
             pending = responses = [rank.handle.remote(shared) for rank in self._ranks]
             while pending:
                 done, pending = ray.wait(pending)
-                if (response := ray.get(done[0])).error:  # The others would wait for this rank until they time out.
+                response = ray.get(done[0])
+                if isinstance(response, UserError):  # The others would wait for this rank until they time out.
                     self.close()
                     return response
             return ray.get(responses[0])

@@ -15,8 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.engine.on_ray.internals import kuberay_config
-from rebe_core.engine.planning.gpu_probe import GpuProbe, probe_gpus
-from rebe_core.engine.planning.resources import Node, possible_nodes
+from rebe_core.engine.planning.resources import GpuProbe, Node, possible_nodes, probe_gpus
 from rebe_core.errors import first_line
 
 ACCELERATOR = "accelerator_type:"

@@ -24,8 +24,7 @@ import ray
 from ray.exceptions import RayActorError
 
 from rebe_core.engine.on_ray.gang import GangLostError, on_this_node, start_replica
-from rebe_core.engine.planning.placement import Placement
-from rebe_core.engine.workers.replica import OomRetry, WorkerFactory
+from rebe_core.engine.replica import OomRetry, Placement, WorkerFactory
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.redaction import without_secrets
@@ -93,10 +92,12 @@ def _numbered(shards: Sequence[pa.Table], wanted: Sequence[int]) -> Iterator[lis
     """Yield the wanted shards a few at a time, so that the driver never holds them all."""
     some, size = [], 0
     for index in wanted:
-        rows = len(shard := shards[index])
+        shard = shards[index]
+        rows = len(shard)
         shard = shard.append_column("shard", pa.repeat(index, rows))
         some.append(shard.append_column("ends_shard", pa.array(np.arange(rows) == rows - 1)))
-        if (size := size + shard.nbytes) >= BYTES_AT_ONCE or index == wanted[-1]:
+        size += shard.nbytes
+        if size >= BYTES_AT_ONCE or index == wanted[-1]:
             yield some
             some, size = [], 0
 
@@ -120,23 +121,26 @@ class ModelActor:
         if ray.get_runtime_context().was_current_actor_reconstructed:
             pipeline.note_death.remote()
         threading.Thread(target=self._beat, daemon=True).start()
-        self._replica, self._busy = OomRetry(partial(start_replica, make_worker), name, placement), False
+        self._replica = OomRetry(partial(start_replica, make_worker), name, placement)
+        self._busy = False
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         """Gather each shard's rows, since they share prefixes. A stage with GPUs gets batches of one size."""
         start = 0
         for end in batch["ends_shard"].to_numpy().nonzero()[0] + 1:
-            shard, self._pieces, start = pa.concat_tables([*self._pieces, batch[start:end]]), [], end
+            shard = pa.concat_tables([*self._pieces, batch[start:end]])
+            self._pieces, start = [], end
             assert len(shard["shard"].unique()) == 1
-            yield (result := self._handle(shard)).append_column("shard", pa.repeat(shard["shard"][0], len(result)))
+            result = self._handle(shard)
+            yield result.append_column("shard", pa.repeat(shard["shard"][0], len(result)))
         self._pieces.append(batch[start:])
 
     def _handle(self, shard: pa.Table) -> pa.Table:
         self._busy = True
         try:
-            if isinstance(result := self._replica(shard), pa.Table):
-                return result
-            failure: Exception = UserError(str(result))  # A subclass could take torch to unpickle.
+            return self._replica(shard)
+        except UserError as error:
+            failure: Exception = UserError(str(error))  # A subclass could take torch to unpickle.
         except GangLostError as error:
             failure = error
         except Exception:  # A CUDA error spoils its process.

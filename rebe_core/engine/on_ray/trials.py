@@ -20,16 +20,14 @@ from ray.exceptions import RayTaskError
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from rebe_core.engine.executor import TrialQueue, next_checkpoint
+from rebe_core.engine.executor import TrialQueue
 from rebe_core.engine.on_ray.gang import GangLostError, start_replica
-from rebe_core.engine.planning.placement import Placement
-from rebe_core.engine.workers.replica import OomRetry, WorkerFactory
+from rebe_core.engine.replica import OomRetry, Placement, WorkerFactory
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.process_settings import environment, log_level
 from rebe_core.redaction import without_secrets
-from rebe_core.store.searches import Trial
-from rebe_core.store.trials import Arrays
+from rebe_core.store.searches import Arrays, Trial
 
 RESTARTS = 3
 TUNE_ENVIRONMENT = {
@@ -53,12 +51,14 @@ class TrainingActor(tune.Trainable):
     def step(self) -> dict[str, Any]:
         """Train to the next checkpoint. After any error Tune replaces the actor: a CUDA error spoils its process."""
         validated = len(self._latest[0].checks)
-        found = self._latest = next_checkpoint(self._replica, self._latest)
-        if isinstance(found, UserError):
-            return {"done": True, "report": pack(found)}
-        trial, done = found[0], found[0].status != "running"
+        try:
+            self._latest = self._replica.next_checkpoint(*self._latest)
+        except UserError as error:
+            return {"done": True, "report": pack(error)}
+        trial = self._latest[0]
+        done = trial.status != "running"
         rung = _rung(trial, len(trial.checks) - 1) if len(trial.checks) > validated and not done else {}
-        return {"done": done, "report": pack(found), **rung}
+        return {"done": done, "report": pack(self._latest), **rung}
 
     def cleanup(self) -> None:
         self._replica.close()
@@ -154,8 +154,7 @@ class _Session:
             self.error = self.error or RuntimeError(f"A training keeps failing:\n{without_secrets(str(error))}")
             return
         cause = f" ({first_line(getattr(error, 'cause', error))})" if error else ""
-        problem = f"its actor kept dying, most often for lack of memory{cause}"
-        trial = self._trials[trial_id].model_copy(update={"status": "failed", "problem": problem})
+        trial = self._trials[trial_id].failed(f"its actor kept dying, most often for lack of memory{cause}")
         self._store(trial_id, trial, self._queue.store.state(trial.key))
 
     def should_stop(self) -> bool:

@@ -1,4 +1,4 @@
-"""A config made concrete: its rows, its models at fixed revisions, its cells, and what a worker is told of them."""
+"""A config made concrete: its rows, its models at fixed revisions, and its cells."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ from rebe_core.models.local.devices import usual_batch_tokens
 from rebe_core.prompts.budget import Context, Layout
 from rebe_core.redaction import without_credentials
 from rebe_core.store import keys
-from rebe_core.store.record import CONTENT_FREE, Cell, ModelRecord, RunRecord, installed_versions
+from rebe_core.store.record import CONTENT_FREE, Cell, RunRecord, installed_versions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -324,32 +324,4 @@ def make_experiment(config: Config, device: str) -> Experiment:
         attribute=attribute,
         notes=notes,
         read=read,
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class WorkerSpec:
-    layout: Layout
-    location: Location
-    model: ModelRecord
-    labels: tuple[str, ...]
-    max_tokens: int | None
-    longest: int
-    """Tokens in the longest prompt."""
-    batch_tokens: int
-    parameters: int
-    stall_s: int
-
-
-def worker_spec(experiment: Experiment, model: ResolvedModel, longest: int) -> WorkerSpec:
-    return WorkerSpec(
-        layout=Layout.of(experiment.config),
-        location=model.checkpoint.location,
-        model=model.record,
-        labels=experiment.task.labels,
-        max_tokens=model.checkpoint.max_tokens,
-        longest=longest,
-        batch_tokens=experiment.requirements(model, longest).batch_tokens,
-        parameters=model.checkpoint.shape.parameters,
-        stall_s=experiment.config.resources.stall_s,
     )

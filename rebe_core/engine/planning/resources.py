@@ -1,19 +1,20 @@
-"""Fitting a model's actors onto the machines that there are, or refusing at once."""
+"""The machines that there are, and fitting a model's actors onto them or refusing at once."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import joblib
 import psutil
+import torch
 
-from rebe_core.config.gpus import GIB, GPUS
+from rebe_core.config.gpus import GIB, GPUS, PINNED_MIN_CAPABILITY
 from rebe_core.config.schema import ResourceConfig
-from rebe_core.engine.planning.gpu_probe import GpuProbe, missing_kernels, probe_gpus
-from rebe_core.engine.planning.placement import MAX_HALVINGS, Placement
 from rebe_core.engine.planning.sizing import OVERHEAD_BYTES, USABLE_SHARE, Requirements
-from rebe_core.errors import UserError
+from rebe_core.engine.replica import MAX_HALVINGS, Placement
+from rebe_core.errors import UserError, first_line
 from rebe_core.wording import counted
 
 MAX_DEFAULT_THREADS = 8  # Past this, more actors use a large machine better than more threads do.
@@ -22,6 +23,57 @@ MANY_SHARDS = 12  # With fewer, one of two actors would stand idle through too m
 SMALL_MODEL_PARAMETERS = 10**9  # A smaller model leaves its GPU idle while it tokenises, so its actors share one.
 MAX_DEFAULT_ACTORS_PER_GPU = 4
 CONTAINER_MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+class GpuProbe(NamedTuple):
+    """One machine's GPUs. If they differ, the memory and the compute capability are the least among them."""
+
+    count_: int
+    accelerator: str | None
+    memory: int
+    capability: int
+    min_capability: int
+    """The lowest compute capability for which that machine's torch has kernels."""
+
+
+def probe_gpus() -> GpuProbe | None:
+    """Return the GPUs that this process sees, or None if it sees none. Raise UserError if torch cannot use them."""
+    try:
+        gpus = list(map(torch.cuda.get_device_properties, range(torch.cuda.device_count())))
+    except (RuntimeError, AssertionError) as error:  # A GPU is counted even if its driver is too old for torch.
+        raise UserError(f"torch cannot use this machine's GPU: {first_line(error)} Or set device to cpu.") from error
+    if not gpus:
+        return None
+    return GpuProbe(
+        count_=len(gpus),
+        accelerator=next((word for word in gpus[0].name.replace("-", " ").split() if word in GPUS), None),
+        memory=min(gpu.total_memory for gpu in gpus),
+        capability=min(10 * gpu.major + gpu.minor for gpu in gpus),
+        min_capability=_min_capability(),
+    )
+
+
+def missing_kernels(name: str | None, probe: GpuProbe | None) -> str | None:
+    """Return why torch cannot run on a GPU, or None. Without a probe, its machine is taken to have this torch."""
+    if probe:
+        capability, lowest = probe.capability, probe.min_capability
+    elif name in GPUS:
+        capability, lowest = GPUS[name].capability, _min_capability()
+    else:
+        return None
+    if capability >= lowest:
+        return None
+    return (
+        f"torch has no kernels for the {name or 'GPU'}: its compute capability is {capability / 10}, and this build of "
+        f"torch needs {lowest / 10} or more. Use a newer GPU, set device to cpu, or install torch's CUDA 12.6 build on "
+        "the driver and the workers."
+    )
+
+
+def _min_capability() -> int:
+    """Return the lowest compute capability of this torch's kernels. A CPU build answers for the pinned CUDA build."""
+    built = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    return min(map(int, built), default=PINNED_MIN_CAPABILITY)
 
 
 class Node(NamedTuple):
@@ -44,7 +96,8 @@ def this_machine(device: str) -> Node:
     """Return the CPUs, memory and GPUs that this process may use, within a container's limits."""
     limits = [file.read_text().strip() for file in CONTAINER_MEMORY_LIMITS if file.is_file()]
     memory = min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
-    if device == "cpu" or not (probe := probe_gpus()):
+    probe = None if device == "cpu" else probe_gpus()
+    if not probe:
         return Node(joblib.cpu_count(), memory=memory)
     return Node(joblib.cpu_count(), probe.count_, memory, accelerator=probe.accelerator).probed(probe)
 
@@ -119,7 +172,8 @@ def planning_nodes(nodes: Sequence[Node], gpu: str | float | None) -> Sequence[N
 
 def place_on_gpus(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> tuple[Placement, Node]:
     """Return a placement and its kind of node: that with the largest batch, and then the least GPU memory taken."""
-    if not (allowed := gpu_nodes(nodes, asked.gpu)):
+    allowed = gpu_nodes(nodes, asked.gpu)
+    if not allowed:
         which = f"{asked.gpu} GPU" if isinstance(asked.gpu, str) else "GPU"
         advice = "Change resources.gpu" if asked.gpu else "Set device to cpu or auto"
         raise UserError(f"device is cuda, but there is no {which}. {advice}, or use a cluster with such GPUs.")
@@ -221,7 +275,8 @@ def _gains_from_half_the_threads(needs: Requirements, cpus: int) -> bool:
 
 def _check_cpus(cpus: int, nodes: Sequence[Node]) -> int:
     """Return the CPUs of the largest node, or raise UserError if they are fewer than `cpus`."""
-    if (largest := max((node.cpus for node in nodes), default=0)) < cpus:
+    largest = max((node.cpus for node in nodes), default=0)
+    if largest < cpus:
         raise UserError(
             f"A copy of the model needs {counted(cpus, 'CPU')}, but the largest machine has {largest}. "
             "Lower resources.cpus_per_actor or tensor_parallel, or add a larger machine."
@@ -230,7 +285,8 @@ def _check_cpus(cpus: int, nodes: Sequence[Node]) -> int:
 
 
 def _check_room(needs: Requirements, asked: ResourceConfig, room: int, each: str) -> None:
-    if room < (wanted := asked.actors or 1):
+    wanted = asked.actors or 1
+    if room < wanted:
         raise UserError(
             f"resources.actors is {wanted}, but there is room for {room} of {needs.title}, each with {each}. Lower it."
         )

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from rebe_core.config.repairs import Choices, Range, SearchConfig, Settings, TuneConfig
 from rebe_core.config.schema import FIXED
-from rebe_core.engine.planning.experiment import Experiment, worker_spec
+from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import Planner, UnfinishedCell
 from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.engine.planning.sizing import Requirements
+from rebe_core.engine.scoring import worker_spec
 from rebe_core.hashing import seed_of
 from rebe_core.models.local.devices import TRAIN_TOKENS
 from rebe_core.process_settings import log_level
@@ -28,8 +29,7 @@ from rebe_core.repairs.prompt_tuning.training_sets import (
 )
 from rebe_core.store import keys
 from rebe_core.store.record import AdapterRef
-from rebe_core.store.searches import CONTROLS, Search, Trial
-from rebe_core.store.trials import TrialStore
+from rebe_core.store.searches import CONTROLS, Search, Trial, TrialStore
 
 DEFAULT_TRIALS = 16
 DIVERGED_OBJECTIVE = 5.0

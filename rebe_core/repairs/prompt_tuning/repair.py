@@ -13,8 +13,8 @@ from rebe_core.data.texts import text_hash
 from rebe_core.engine.executor import Executor, TrialQueue
 from rebe_core.engine.forecast import Preview
 from rebe_core.engine.job import Job
-from rebe_core.engine.planning.placement import Placement
 from rebe_core.engine.planning.planner import Planner
+from rebe_core.engine.replica import Placement
 from rebe_core.models.local.checkpoint import check_weights, identity
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Layout
@@ -25,8 +25,7 @@ from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from rebe_core.store.classifiers import peft_files, weights_digest
 from rebe_core.store.folder import ADAPTERS
 from rebe_core.store.record import AdapterRef, Cell, RunRecord
-from rebe_core.store.searches import ADAPTER_NAMES, Search, Trial, shortfall, trial_line
-from rebe_core.store.trials import TrialStore
+from rebe_core.store.searches import ADAPTER_NAMES, Search, Trial, TrialStore, trial_line, validation_flaw
 from rebe_core.wording import counted, slugs
 
 OnUpdate = Callable[[Trial], None]
@@ -227,7 +226,7 @@ class PromptTuning:
             search = search_of[arm.selector, arm.settings.loss]
             for trial in trials:
                 virtual = self._trial_store.state(trial.key)["virtual"]
-                warning = shortfall(search) if arm.name == search.adapter else FOR_COMPARISON
+                warning = validation_flaw(search) if arm.name == search.adapter else FOR_COMPARISON
                 path = f"{ADAPTERS}/{prefix}{arm.name}-{arm.selector}-seed{trial.seed}"
                 use = AdapterRef(
                     path=path,

@@ -13,9 +13,10 @@ from rebe_core.classifiers.contexts import Selection
 from rebe_core.classifiers.selectors import free_twin
 from rebe_core.config.repairs import Settings, TuneConfig
 from rebe_core.data.task import codes, rows_sample
-from rebe_core.engine.planning.experiment import Experiment, WorkerSpec
+from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import Planner
 from rebe_core.engine.planning.resolved_model import ResolvedModel
+from rebe_core.engine.scoring import WorkerSpec
 from rebe_core.errors import UserError
 from rebe_core.fairness.sample import Attribute, sample_of
 from rebe_core.hashing import permutation

@@ -8,9 +8,8 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.engine.planning.placement import Placement
-from rebe_core.engine.workers.replica import LoadModel, watchdog
-from rebe_core.engine.workers.scoring import load_runner
+from rebe_core.engine.replica import LoadModel, Placement, watchdog
+from rebe_core.engine.scoring import load_runner
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.local.backend import LocalScorer
 from rebe_core.models.local.checkpoint import load_tokenizer
@@ -56,7 +55,7 @@ class TrainingWorker:
             with checkpoint_layers(self._runner.model) if self._spec.checkpoint_layers else nullcontext():
                 return self._train(trial, state)
         except UserError as error:
-            return trial.model_copy(update={"status": "failed", "problem": first_line(error).rstrip(".")}), state
+            return trial.failed(first_line(error)), state
 
     def _train(self, trial: Trial, state: State) -> TrialCheckpoint:
         settings, validation_spec, labels = trial.settings, self._spec.validation_spec, self._spec.worker.labels

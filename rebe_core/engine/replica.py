@@ -1,4 +1,4 @@
-"""One copy of a model, and what keeps it working: a batch that shrinks until it fits, and a watchdog for stalls.
+"""One copy of a model: its resources, a batch that shrinks until it fits, and a watchdog for stalls.
 
 torch is imported only where it is used, since an actor that leads a gang does without it.
 """
@@ -7,17 +7,51 @@ import faulthandler
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from rebe_core.engine.planning.placement import MAX_HALVINGS, Placement
 from rebe_core.errors import UserError
 
 if TYPE_CHECKING:
-    from rebe_core.engine.planning.experiment import WorkerSpec
+    from rebe_core.engine.scoring import WorkerSpec
     from rebe_core.models.local.loading import LanguageModel
+    from rebe_core.store.searches import Arrays, Trial
 
+
+MAX_HALVINGS = 6
 SLOWEST_FLOPS = {"cpu": 1e9, "cuda": 2e12}
 """For one core or one whole GPU. Far below any working machine's rate."""
+
+
+class Placement(NamedTuple):
+    """`actors` replicas of a model, each of `ranks` processes, each of which has `cpus` and `gpus`."""
+
+    actors: int
+    cpus: int
+    gpus: float
+    ranks: int = 1
+    halvings: int = 0  # How many times the batch is halved to fit the memory.
+    accelerator: str | None = None  # The type of GPU to keep to, on a cluster that has several.
+    in_actor: bool = False  # Whether the worker's process is replaced if it exits.
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpus else "cpu"
+
+    def halved(self, tokens: int) -> int:
+        return max(tokens >> self.halvings, 1)
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """What a replica takes of one machine, by Ray's names."""
+        gpus = {"GPU": self.gpus * self.ranks} if self.gpus else {}
+        kind = {f"accelerator_type:{self.accelerator}": 0.001} if self.accelerator else {}
+        return {"CPU": self.cpus * self.ranks, **gpus, **kind}
+
+    @property
+    def machine(self) -> tuple[str, float]:
+        """A key that is equal for work which can follow each other on the same machines."""
+        return self.accelerator or "", max(self.gpus, 1) * self.ranks
+
 
 LoadModel = Callable[..., "LanguageModel"]
 """`load_model`, or a stand-in that may return the model of an earlier worker. So a worker must not change its model."""
@@ -26,18 +60,14 @@ WorkerFactory = Callable[[Placement, LoadModel], Callable[[Any], Any]]
 
 
 class OutOfMemoryError(UserError):
-    """This request does not fit in memory at any batch size. A smaller request may."""
-
-
-class Response(NamedTuple):
-    result: Any
-    error: Literal["user error", "out of memory"] | None = None
+    """This request does not fit in memory. A smaller batch or a smaller request may."""
 
 
 class Replica(Protocol):
     """A worker in this process, or in each process of a gang. After an error it is only closed."""
 
-    def handle(self, request: Any) -> Response: ...
+    def handle(self, request: Any) -> Any:
+        """Return the worker's result or its UserError, which if raised would come inside pages of Ray's tracebacks."""
 
     def close(self) -> None: ...
 
@@ -49,21 +79,21 @@ class LocalReplica:
         self._make_worker, self._load, self._placement = make_worker, load, placement
         self._worker: Callable[[Any], Any] | None = None
 
-    def handle(self, request: Any) -> Response:
+    def handle(self, request: Any) -> Any:
         from rebe_core.models.local.devices import out_of_memory
 
         try:
             with _torch_settings(self._placement.cpus):
                 self._worker = self._worker or self._make_worker(self._placement, self._load)
-                return Response(self._worker(request))
-        except UserError as error:  # If it were raised, it would reach the user inside pages of Ray's tracebacks.
-            return Response(error, "user error")
+                return self._worker(request)
+        except UserError as error:
+            return error
         except Exception as error:
             if not out_of_memory(error):
                 raise
         self.close()
         free_memory()  # Only here has the error let go of the tensors in its frames.
-        return Response(None, "out of memory")
+        return OutOfMemoryError()
 
     def close(self) -> None:
         self._worker = None
@@ -73,27 +103,41 @@ class OomRetry:
     """Handles requests with a replica, and starts another with half the batch whenever memory runs out."""
 
     def __init__(self, start_replica: Callable[[Placement], Replica], name: str, placement: Placement) -> None:
-        self._start_replica, self._name = start_replica, name
-        self._first = self._placement = placement
+        self._start_replica, self._name, self._placement = start_replica, name, placement
+        self._halvings = placement.halvings
         self._replica = start_replica(placement)
 
     def __call__(self, request: Any) -> Any:
-        """Return the worker's result, which may be a UserError."""
-        while (response := self._replica.handle(request)).error == "out of memory":
-            # Starting afresh is the one cure for a fragmented GPU, and for ranks that stopped in different places.
-            self._replica.close()
-            exhausted = self._placement.halvings == MAX_HALVINGS
-            self._placement = self._first if exhausted else self._first._replace(halvings=self._placement.halvings + 1)
-            self._replica = self._start_replica(self._placement)
-            if exhausted:
-                return OutOfMemoryError(
+        """Return the worker's result. Raise its UserError, or OutOfMemoryError if no batch is small enough."""
+        result = self._replica.handle(request)
+        while isinstance(result, OutOfMemoryError):
+            if self._halvings == MAX_HALVINGS:
+                self._restart(self._placement.halvings)
+                raise OutOfMemoryError(
                     f"{self._name} ran out of memory, even with 1/{2**MAX_HALVINGS} of its batch. Lower k, use a "
                     "16-bit dtype, raise tensor_parallel, or for a tuning set train.gradient_checkpointing."
                 )
-        return response.result
+            self._restart(self._halvings + 1)
+            result = self._replica.handle(request)
+        if isinstance(result, UserError):
+            raise result
+        return result
+
+    def next_checkpoint(self, trial: "Trial", state: "Arrays") -> tuple["Trial", "Arrays"]:
+        """Train a trial to its next checkpoint. Lack of memory fails it alone. Every trial would meet other errors."""
+        try:
+            return self((trial, state))
+        except OutOfMemoryError as error:
+            return trial.failed(str(error)), state
 
     def close(self) -> None:
         self._replica.close()
+
+    def _restart(self, halvings: int) -> None:
+        # Starting afresh is the one cure for a fragmented GPU, and for ranks that stopped in different places.
+        self._replica.close()
+        self._halvings = halvings
+        self._replica = self._start_replica(self._placement._replace(halvings=halvings))
 
 
 @contextmanager

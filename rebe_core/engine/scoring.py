@@ -1,9 +1,10 @@
-"""A shard as Arrow rows, the CPU stage that tokenises them, and the worker that holds a model and scores them."""
+"""Scoring shards: as Arrow rows that a CPU stage tokenises and a worker scores, or for a served model from here."""
 
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -12,19 +13,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rebe_core.classifiers.contexts import Selection
-from rebe_core.engine.planning.experiment import WorkerSpec
-from rebe_core.engine.planning.placement import Placement
+from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import ModelPlan, PromptSpec, Ranking, Shard
-from rebe_core.engine.workers.replica import LoadModel, watchdog
+from rebe_core.engine.planning.resolved_model import ResolvedModel
+from rebe_core.engine.replica import LoadModel, Placement, watchdog
 from rebe_core.errors import UserError
 from rebe_core.models.local.backend import LocalScorer
 from rebe_core.models.local.checkpoint import Location, load_tokenizer
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
-from rebe_core.prompts.budget import Context, TokenBudget
+from rebe_core.models.model import Answer
+from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
+from rebe_core.store.record import ModelRecord
+from rebe_core.wording import counted
 
+PROBE_PASSES = 4
+SAVE_INTERVAL_S = 10
 REPEATED_TEXT = pa.dictionary(pa.int32(), pa.large_string())
 TOKENS = pa.large_list(pa.int32())
 LABELS = pa.list_(pa.list_(pa.int32()))
@@ -34,13 +40,12 @@ PROMPTS = pa.schema(
         "row_id": pa.int64(),
         "context": REPEATED_TEXT,  # Null if the worker chooses the examples.
         "query": pa.large_string(),
-        "adapter": REPEATED_TEXT,  # The digest of its virtual tokens.
+        "soft_prompt": REPEATED_TEXT,  # Its digest.
         "n_virtual": pa.int32(),
         "generated": pa.bool_(),
         "work": pa.float32(),  # The row's share of the tokens that its shard computes.
     }
 )
-PROBE_PASSES = 4
 RESULTS = pa.schema(
     {
         "scores": pa.list_(pa.float64()),
@@ -52,6 +57,36 @@ RESULTS = pa.schema(
     }
 )
 """A row for each prompt, in their order. The last three columns are about the shard, and only row 0 has them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSpec:
+    """What a worker is told of its model and of the config."""
+
+    layout: Layout
+    location: Location
+    model: ModelRecord
+    labels: tuple[str, ...]
+    max_tokens: int | None
+    longest: int
+    """Tokens in the longest prompt."""
+    batch_tokens: int
+    parameters: int
+    stall_s: int
+
+
+def worker_spec(experiment: Experiment, model: ResolvedModel, longest: int) -> WorkerSpec:
+    return WorkerSpec(
+        layout=Layout.of(experiment.config),
+        location=model.checkpoint.location,
+        model=model.record,
+        labels=experiment.task.labels,
+        max_tokens=model.checkpoint.max_tokens,
+        longest=longest,
+        batch_tokens=experiment.requirements(model, longest).batch_tokens,
+        parameters=model.checkpoint.shape.parameters,
+        stall_s=experiment.config.resources.stall_s,
+    )
 
 
 class PromptRows(Sequence[pa.Table]):
@@ -75,7 +110,7 @@ class PromptRows(Sequence[pa.Table]):
                 "row_id": row,
                 "context": None if pending else contexts[examples],
                 "query": form.query(shard.rows[row].text),
-                "adapter": cell.tuned and cell.tuned.weights,
+                "soft_prompt": cell.tuned and cell.tuned.weights,
                 "n_virtual": cell.n_virtual,
                 "generated": cell.generated,
                 "work": shard.tokens / len(shard.prompts),
@@ -98,9 +133,7 @@ def tokenise(spec: WorkerSpec, rows: pa.Table) -> pa.Table:
 
 
 def texts_of(rows: pa.Table) -> list[str]:
-    return [
-        context + query for context, query in zip(*rows.select(["context", "query"]).to_pydict().values(), strict=True)
-    ]
+    return [row["context"] + row["query"] for row in rows.select(["context", "query"]).to_pylist()]
 
 
 def requests_of(rows: pa.Table) -> list[Request]:
@@ -110,9 +143,7 @@ def requests_of(rows: pa.Table) -> list[Request]:
     ]
 
 
-@cache
-def _tokenizer(location: Location) -> Any:
-    return load_tokenizer(location)
+_tokenizer = cache(load_tokenizer)
 
 
 class ScoredShard(NamedTuple):
@@ -155,8 +186,9 @@ class ScoringWorker:
         self._perplexities: dict[tuple[str, ...], NDArray[np.float64]] = {}
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        began, spec, runner, (first,) = time.monotonic(), self._spec, self._runner, rows[:1].to_pylist()
-        virtual = self._soft_prompts[first["adapter"]] if first["adapter"] else None
+        began, spec, runner = time.monotonic(), self._spec, self._runner
+        (first,) = rows[:1].to_pylist()
+        virtual = self._soft_prompts[first["soft_prompt"]] if first["soft_prompt"] else None
         results = dict.fromkeys(RESULTS.names, pa.nulls(len(rows)))
         # Generation and the plain route may compute every prompt whole, and more than once.
         repeated = len(rows) * spec.longest * len(spec.labels) if first["generated"] or runner.route == "plain" else 0
@@ -178,7 +210,7 @@ class ScoringWorker:
 
     def _with_contexts(self, rows: pa.Table) -> tuple[pa.Table, Sequence[Context | None]]:
         """Return the rows with the contexts that they lack, and each row's examples if they were chosen here."""
-        given = list(zip(*rows.select(["cell", "context"]).to_pydict().values(), strict=True))
+        given = list(zip(rows["cell"].to_pylist(), rows["context"].to_pylist(), strict=True))
         # In one order, since the ranks of a gang must make the same forward passes.
         chosen = {
             key: self._choose_examples(self._rankings[key]) for key, context in dict.fromkeys(given) if context is None
@@ -188,14 +220,15 @@ class ScoringWorker:
 
     def _choose_examples(self, ranking: Ranking) -> tuple[Context, str]:
         """Return the examples with the highest ranks by this model's perplexity, and the text of that context."""
-        spec, (cell, rows, pool, queries) = self._spec, ranking
-        if (texts := tuple(rows[row].text for row in pool)) not in self._perplexities:
+        spec = self._spec
+        cell, rows, pool, queries = ranking
+        texts = tuple(rows[row].text for row in pool)
+        if texts not in self._perplexities:
             self._perplexities[texts] = self._scorer.perplexities(texts)
         form = spec.model.prompt.with_reminder(cell.reminder)
         encoder = PromptTokenizer(self._tokenizer, form, spec.labels, cell.n_virtual, generating=cell.generated)
-        selection = Selection(selector=cell.selector, k=cell.k, seed=cell.seed, pool=pool).ranked(
-            self._perplexities[texts]
-        )
+        selection = Selection(selector=cell.selector, k=cell.k, seed=cell.seed, pool=pool)
+        selection = selection.ranked(self._perplexities[texts])
         layout = spec.layout.shuffled_by(cell.order_seed)
         examples = selection.contexts(TokenBudget(encoder, spec.max_tokens, rows), layout, queries, queries)[0]
         return examples, form.context(rows[row] for row in examples)
@@ -213,3 +246,59 @@ def load_runner(
         return ModelRunner(
             model, longest=spec.longest, batch_tokens=placement.halved(batch_tokens), max_tokens=spec.max_tokens
         )
+
+
+def score_from_driver(
+    plan: ModelPlan, save: Callable[[ScoredShard], None], on_wait: Callable[[str], None]
+) -> list[str]:
+    """Call `save` with the rows that are done: every few seconds, and before any error or Ctrl-C. Return notes."""
+    faults = [fault for shard in plan.shards for fault in _score_shard(plan, shard, save, on_wait)]
+    if not faults:
+        return []
+    return [
+        f"{plan.model.title}: the server failed on {counted(len(faults), 'prompt')} while it answered others. Their "
+        f"rows have no answer, and the same command asks for them again. The first error: {faults[0]}"
+    ]
+
+
+def _score_shard(
+    plan: ModelPlan, shard: Shard, save: Callable[[ScoredShard], None], on_wait: Callable[[str], None]
+) -> list[str]:
+    """Score and save a shard. Return the errors of the rows on which the model failed."""
+    model, generated = plan.model, shard.prompts[0].cell.generated
+    scorer = model.source.scorer(
+        model.record.prompt, model.task.labels, system=model.record.system, generating=generated, on_wait=on_wait
+    )
+    left, done, faults = dict(enumerate(shard.prompts)), dict[int, Answer](), list[str]()
+    saved_at = time.monotonic()
+
+    def flush() -> None:
+        nonlocal saved_at
+        answers, size = dict(sorted(done.items())), len(shard.prompts)
+        done.clear()
+        tokens = shard.tokens * (len(left) + len(answers)) // size - shard.tokens * len(left) // size
+        texts = [answer.text for answer in answers.values() if answer.text is not None] or None
+        scores = None if generated else np.array([answer.scores for answer in answers.values()])
+        seconds, saved_at = time.monotonic() - saved_at, time.monotonic()
+        save(ScoredShard([shard.prompts[i] for i in answers], scores, texts, tokens, seconds, [], ""))
+
+    prompts = [shard.text(prompt, model.record.prompt) for prompt in shard.prompts]
+    try:
+        for position, answer in scorer.answers(prompts, of_rows=shard.prompts[0].cell.rows):
+            done[position] = answer
+            del left[position]
+            faults += filter(None, [answer.fault])
+            if time.monotonic() - saved_at > SAVE_INTERVAL_S:
+                flush()
+    except UserError as error:
+        if not left:
+            raise
+        cell, row, *_ = left[min(left)]
+        raise UserError(
+            f"Stopped at row {row} of {cell}. {error} The answers so far are saved. Once that is mended, the same "
+            "command resumes."
+        ) from None
+    finally:
+        if done:
+            flush()
+    return faults

@@ -1,1 +1,0 @@
-"""What holds a model and scores shards with it."""
