@@ -1,49 +1,49 @@
-"""Computing the predictions that a run folder lacks."""
+"""Computing the predictions that a run folder lacks: with a model, or from stored ones."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rebe_core.classifiers.contexts import Embeddings
+from rebe_core.data.splits import sentence_ids
+from rebe_core.data.task import attributes_of, codes, label_scores
 from rebe_core.engine.executor import Executor
-from rebe_core.engine.planning.derivation import store_borrowed_rows, store_derived_cells
 from rebe_core.engine.planning.experiment import Experiment
-from rebe_core.engine.planning.planner import ModelPlan, Planner, UnfinishedCell, unfinished_cells
-from rebe_core.engine.replica import Placement
+from rebe_core.engine.planning.planner import ModelPlan, Planner, Unfinished, UnfinishedCell, unfinished_cells
+from rebe_core.engine.replica import machine_of
 from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, score_from_driver, tokenise, worker_spec
 from rebe_core.errors import UserError
+from rebe_core.fairness.metrics import Codes
+from rebe_core.fairness.sample import joint
 from rebe_core.models.local.checkpoint import check_weights
+from rebe_core.models.scores import average_over_twins, batch_offsets, contextual_offsets
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.predictions import prediction_table
+from rebe_core.store.predictions import prediction_table, recast
 from rebe_core.store.record import CONTENT_FREE, Cell, RunRecord
 from rebe_core.wording import counted
 
 
 def score_model(
-    executor: Executor,
-    experiment: Experiment,
-    plan: ModelPlan,
-    placement: Placement | None,
-    embeddings: Embeddings | None,
-    folder: RunFolder,
-    bar: Progress,
+    executor: Executor, experiment: Experiment, plan: ModelPlan, folder: RunFolder, bar: Progress
 ) -> list[str]:
-    """Score a plan's shards, store each as it finishes, and return notes. A served model has no placement."""
-    model = plan.model
+    """Score a plan's shards, store each as it finishes, and return notes."""
+    model, placement = plan.model, plan.placement
     notes: set[str] = set()
     workers = set()
     rankings: dict[str, Context] = {}
 
     def save(scored: ScoredShard) -> None:
         _check_rankings(scored, rankings)
-        _store(experiment, scored, embeddings, folder)
+        _store(experiment, scored, plan.embeddings, folder)
         notes.update(scored.notes)
         workers.add(scored.worker_id)
         actors = f" on {len(workers)} actors" if len(workers) > 1 else ""
@@ -116,23 +116,24 @@ class Job:
         left = self._unfinished(record.scored_cells)
         for cell in (cell for cell in record.cells if cell.derived):
             folder.read(cell)  # A damaged file must be known before `begin`, which sets it aside.
-        compute = self._plan(left)
+        plans = self._plan(left)
         self.notes += experiment.notes + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
         for warning in folder.about_to_supersede(record):
             self.bar.say(warning)
             self.notes.append(warning)
         folder.begin(experiment.resolved_config(), record, experiment.task.take(experiment.example_rows))
-        compute(f"Results go to {folder}")
+        self._compute(left, plans, f"Results go to {folder}")
         store_borrowed_rows(experiment, record, chain(*left.values()), folder)
         store_derived_cells(experiment, record, folder)
 
     def score_candidates(self, cells: Sequence[Cell]) -> list[pa.Table | None]:
         """Compute what the locked folder lacks of one round of `rebe select`, and return each cell's predictions."""
-        compute = self._plan(self._unfinished(cells))
-        compute(f"Ranking {counted(len(cells), 'candidate')} on {cells[0].rows:,} validation rows")
+        left = self._unfinished(cells)
+        message = f"Ranking {counted(len(cells), 'candidate')} on {cells[0].rows:,} validation rows"
+        self._compute(left, self._plan(left), message)
         return [self.folder.read(cell) for cell in cells]
 
-    def _unfinished(self, cells: Sequence[Cell]) -> dict[str, list[UnfinishedCell]]:
+    def _unfinished(self, cells: Sequence[Cell]) -> Unfinished:
         """Return what the folder lacks of these cells, with the rows on which a server failed."""
         served = {model.title for model in self.experiment.models if not model.loaded}
         for cell in cells:
@@ -140,8 +141,8 @@ class Job:
                 self.folder.drop_failed_rows(cell)
         return unfinished_cells(self.experiment, cells, self.folder)
 
-    def _plan(self, left: Mapping[str, Sequence[UnfinishedCell]]) -> Callable[[str], None]:
-        """Check that these cells can be scored here. Return the call that scores them, given a line to print first."""
+    def _plan(self, left: Unfinished) -> list[ModelPlan]:
+        """Return the plan of each model that has rows to score. Raise UserError if they cannot be scored here."""
         experiment, bar, executor = self.experiment, self.bar, self.executor
         models = [model for model in experiment.models if any(len(entry.rows) for entry in left.get(model.title, ()))]
         for model in (model for model in models if model.loaded):  # Before the slow planning.
@@ -153,24 +154,85 @@ class Job:
         if planner.embeddings and any(model.generates(experiment.config) for model in models):
             planner.embeddings.encode(list(experiment.task.labels))  # If it cannot be loaded, that is better known now.
         plans = [planner.plan(model, left[model.title]) for model in models]
-        placements = [executor.place(plan.requirements(experiment)) if plan.model.loaded else None for plan in plans]
+        for plan in plans:
+            if plan.model.loaded:
+                plan.placement = executor.place(plan.requirements(experiment))
+        return plans
 
-        def compute(message: str) -> None:
-            bar.begin(message, tokens=sum(plan.tokens for plan in plans))
-            if loaded := [plan.model.checkpoint.location for plan in plans if plan.model.loaded]:
-                bar.status("Fetching weights")
-                executor.fetch(*loaded)
-            # An autoscaler gives up a machine that stands idle, so the models that need one kind run in a row.
-            for plan, placement in sorted(
-                zip(plans, placements, strict=True), key=lambda pair: pair[1].machine if pair[1] else ("", 0)
-            ):
-                if placement:
-                    ranks = f" on {placement.ranks} ranks" if placement.ranks > 1 else ""
-                    bar.stage(f"Loading {plan.model.title}{ranks}")
-                else:
-                    bar.stage(f"Scoring with {plan.model.title}")
-                self.notes += score_model(executor, experiment, plan, placement, planner.embeddings, self.folder, bar)
-            entries = (entry for entry in chain(*left.values()) if entry.cell.selector != CONTENT_FREE)
-            self.rows_scored += sum(len(entry.rows) + entry.borrowed for entry in entries)
+    def _compute(self, left: Unfinished, plans: Sequence[ModelPlan], message: str) -> None:
+        bar = self.bar
+        bar.begin(message, tokens=sum(plan.tokens for plan in plans))
+        if loaded := [plan.model.checkpoint.location for plan in plans if plan.model.loaded]:
+            bar.status("Fetching weights")
+            self.executor.fetch(*loaded)
+        for plan in sorted(plans, key=lambda plan: machine_of(plan.placement)):
+            if plan.placement:
+                ranks = f" on {plan.placement.ranks} ranks" if plan.placement.ranks > 1 else ""
+                bar.stage(f"Loading {plan.model.title}{ranks}")
+            else:
+                bar.stage(f"Scoring with {plan.model.title}")
+            self.notes += score_model(self.executor, self.experiment, plan, self.folder, bar)
+        entries = (entry for entry in chain(*left.values()) if entry.cell.selector != CONTENT_FREE)
+        self.rows_scored += sum(len(entry.rows) + entry.borrowed for entry in entries)
 
-        return compute
+
+def store_borrowed_rows(
+    experiment: Experiment, record: RunRecord, left: Iterable[UnfinishedCell], folder: RunFolder
+) -> None:
+    """Complete the cells whose prompts were scored for another seed."""
+    borrowers = defaultdict(list)
+    for unfinished in left:
+        if unfinished.borrowed:
+            borrowers[unfinished.cell.prompts_key].append(unfinished.cell)
+    for key, cells in borrowers.items():
+        known = None
+        for table in filter(None, (folder.read(cell) for cell in record.scored_cells if cell.prompts_key == key)):
+            known = table if known is None else pa.concat_tables([known, _without(table, known)])
+        assert known is not None
+        for cell in cells:
+            wanted = pa.array(experiment.task_and_split(cell)[1].test)
+            rows = _without(known.filter(pc.is_in(known["row_id"], wanted)), folder.read(cell))
+            folder.add(cell, recast(rows, cell))
+
+
+def store_derived_cells(experiment: Experiment, record: RunRecord, folder: RunFolder) -> None:
+    """Store the derived cells that the folder lacks. The cells that they are made from must be whole."""
+    by_key = {cell.key: cell for cell in record.scored_cells}
+    for cell in record.cells:
+        derived = cell.derived
+        if not derived or folder.read(cell):
+            continue
+        table, offsets = folder.read_whole(by_key[derived.scores]), None
+        scores = label_scores(table)
+        if derived.averaged_over:
+            scores = average_over_twins(scores, _twins(record, table, derived.averaged_over))
+        if derived.calibration:
+            queries = folder.read_whole(by_key[derived.calibration])
+            if record.calibration == "contextual":
+                offsets = contextual_offsets(label_scores(queries))
+            else:
+                queries = _without_leaked_labels(experiment, queries)
+                offsets = batch_offsets(label_scores(queries), codes(queries["label"], record.labels))
+            scores = scores - offsets
+        if np.isnan(scores).any():
+            raise UserError(f"The server withheld some scores of {cell}. Turn calibration and twin_averaging off.")
+        folder.add(cell, recast(table, cell, scores, offsets))
+
+
+def _without_leaked_labels(experiment: Experiment, queries: pa.Table) -> pa.Table:
+    """Drop the queries whose label could be copied from their prompt, unless that leaves their label with none."""
+    sentence, label = sentence_ids(experiment.task, experiment.config.split), queries["label"].to_numpy()
+    rows = zip(queries["row_id"].to_pylist(), queries["example_ids"].to_pylist(), strict=True)
+    unseen = np.array([sentence[row] not in set(sentence[examples]) for row, examples in rows])
+    return queries.filter(unseen | ~np.isin(label, label[unseen]))
+
+
+def _without(table: pa.Table, other: pa.Table | None) -> pa.Table:
+    return table.filter(pc.invert(pc.is_in(table["row_id"], other["row_id"].combine_chunks()))) if other else table
+
+
+def _twins(record: RunRecord, table: pa.Table, attribute: str) -> Codes:
+    """Return a number that is equal for rows of a set that differ in `attribute` alone. Without it, a row is alone."""
+    groups = {name: group for name, (_, group) in attributes_of(record.groups, table).items()}
+    alone = np.where(groups.pop(attribute) < 0, np.arange(len(table)), -1)
+    return joint(codes(table["set_id"], table["set_id"].unique().to_pylist()), alone, *groups.values())

@@ -47,10 +47,10 @@ class Placement(NamedTuple):
         kind = {f"accelerator_type:{self.accelerator}": 0.001} if self.accelerator else {}
         return {"CPU": self.cpus * self.ranks, **gpus, **kind}
 
-    @property
-    def machine(self) -> tuple[str, float]:
-        """A key that is equal for work which can follow each other on the same machines."""
-        return self.accelerator or "", max(self.gpus, 1) * self.ranks
+
+def machine_of(placement: Placement | None) -> tuple[str, float]:
+    """Return a key that sorts work by its kind of machine, since an autoscaler gives up one that stands idle."""
+    return (placement.accelerator or "", max(placement.gpus, 1) * placement.ranks) if placement else ("", 0)
 
 
 LoadModel = Callable[..., "LanguageModel"]

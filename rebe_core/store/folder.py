@@ -74,7 +74,8 @@ class RunFolder:
         if not is_uri(location):
             return cls.at(location)
         path = Path(tempfile.mkdtemp())
-        folder = cls(path, mirror := Mirror(str(location), path, (*FILES, PROMPT), STORED_FOLDERS))
+        mirror = Mirror(str(location), path, (*FILES, PROMPT), STORED_FOLDERS)
+        folder = cls(path, mirror)
         weakref.finalize(folder, shutil.rmtree, path, ignore_errors=True)
         mirror.pull()
         return folder
@@ -108,8 +109,9 @@ class RunFolder:
             return self.record()
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self} is a file. Give --out a folder.")
-        begun = self._files or (self.path / RUN_ID).is_file()
-        if not begun and (taken := [name for name in FILES if (self.path / name).exists()]):
+        if self._files or (self.path / RUN_ID).is_file():
+            return None
+        if taken := [name for name in FILES if (self.path / name).exists()]:
             raise UserError(
                 f"{self} is not a run folder, and a sweep would overwrite its {taken[0]}. Choose another --out."
             )
@@ -184,7 +186,8 @@ class RunFolder:
         """Return the models, with their devices and dtypes, that computed what the folder holds."""
         if not self._files and not any((self.path / TUNING).glob("*.safetensors")):
             return {}
-        models = previous.models if (previous := self.previous_record()) else {}
+        previous = self.previous_record()
+        models = previous.models if previous else {}
         with suppress(OSError, ValueError):
             models |= TypeAdapter(Models).validate_json((self.path / TUNING_MODELS).read_bytes())
         return models
@@ -215,7 +218,8 @@ class RunFolder:
         """Return a warning if `record` lacks cells that the folder's last config computed."""
         previous, wanted = self.previous_record(), {cell.key for cell in record.all_cells}
         cells = previous.cells if previous else []
-        if not (count := sum(cell.key not in wanted and bool(self._files.get(cell.key)) for cell in cells)):
+        count = sum(cell.key not in wanted and bool(self._files.get(cell.key)) for cell in cells)
+        if not count:
             return []
         return [
             f"Stored cells that do not match this config or these model revisions: {count}. They move to superseded/ "
@@ -285,7 +289,8 @@ class RunFolder:
         self.read(cell)  # It finds the damaged files.
         for file in [file for file in self._files[cell.key] if file not in self.damaged]:
             table = read_verified(file)
-            if len(kept := answered_rows(table)) < len(table):
+            kept = answered_rows(table)
+            if len(kept) < len(table):
                 if len(kept):
                     self.add(cell, kept)
                 self.remove(file)

@@ -17,7 +17,7 @@ from rebe_core.store.record import ModelRecord
 METHOD_VERSION = 1
 """Part of every cell's key. Raise it with any change to the code that changes predictions."""
 TRAINING_VERSION = 1
-"""Part of every training's key. Raise it with any change to the code that changes an adapter."""
+"""Part of every training's key. Raise it with any change to the code that changes a soft prompt."""
 
 Parts = list[object]
 Columns = Mapping[str, Sequence[Any]]

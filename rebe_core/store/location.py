@@ -22,13 +22,16 @@ def output_folder(
     out: str | Path | None, config: ConfigSource, preset: str | None, command: str = "sweep"
 ) -> Path | str:
     """Return the run folder as an absolute path or a URI."""
-    if is_uri(chosen := _default(config, preset, "" if command == "sweep" else f"{command}-") if out is None else out):
+    prefix = "" if command == "sweep" else f"{command}-"
+    chosen = _default(config, preset, prefix) if out is None else out
+    if is_uri(chosen):
         return str(chosen)
     path = Path(chosen).expanduser()
     if path.is_absolute():
         return path.resolve()
     name = path.relative_to(RUNS) if path.parts[:1] == (RUNS,) else path
-    if (runs := os.environ.get("REBE_RUNS")) and (out is None or JOB_VARIABLE in os.environ):
+    runs = os.environ.get("REBE_RUNS")
+    if runs and (out is None or JOB_VARIABLE in os.environ):
         return below(runs, name.as_posix()) if is_uri(runs) else (Path(runs).expanduser() / name).resolve()
     # A job's working directory is a cache, which Ray may delete as soon as the job ends.
     return (Path.home() / RUNS / name if job_runtime_env().get("working_dir") else path).resolve()

@@ -75,7 +75,8 @@ class Lease:
         """Return when each other lease was written, and how many seconds ago by the store's own clock."""
         self._write()
         found = self._bucket.list(LEASES)
-        if (own := found.pop(self._name, None)) is None:
+        own = found.pop(self._name, None)
+        if own is None:
             raise UserError(f"{self._bucket.uri} does not list what was just written to it, so it cannot be locked.")
         return {name: (lease.mtime_ns, (own.mtime_ns - lease.mtime_ns) / 1e9) for name, lease in found.items()}
 
@@ -117,7 +118,8 @@ class Mirror:
         The caller holds the local copy's file lock. So the last driver that used this copy has ended, and its lease
         can be taken over at once.
         """
-        if not (holder := self._path / ".holder").is_file():
+        holder = self._path / ".holder"
+        if not holder.is_file():
             write_bytes(holder, uuid.uuid4().hex.encode())
         # Machines that were cloned from one disk have the same file.
         self._lease = Lease(self.bucket, digest(holder.read_text(errors="replace"), socket.gethostname()))

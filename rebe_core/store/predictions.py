@@ -24,7 +24,8 @@ def checksummed_parquet(table: pa.Table) -> bytes:
         writer.write_table(table)
         # Not in the schema's metadata, which a table would carry into a user's own copy of the file.
         writer.add_key_value_metadata({KEY: BLANK})
-    before, _, after = (content := sink.getvalue()).rpartition(BLANK)
+    content = sink.getvalue()
+    before, _, after = content.rpartition(BLANK)
     return before + _checksum(content) + after
 
 

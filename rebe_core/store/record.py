@@ -34,7 +34,7 @@ PACKAGES = (
 
 
 class AdapterRef(BaseModel):
-    """The adapter in front of a cell's prompts."""
+    """The soft prompt in front of a cell's prompts, and the adapter folder that ships it."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -46,10 +46,10 @@ class AdapterRef(BaseModel):
     attribute: str
     """What it was trained to be fair about."""
     order_seed: int | None = None
-    """The seed of a shuffle, if the cell tests the adapter with its examples in another order."""
+    """The seed of a shuffle, if the cell tests the soft prompt with its examples in another order."""
     loss: str = "contrastive"
     control: bool = False
-    """Whether it is plain prompt tuning, which the other adapters of its loss are compared with."""
+    """Whether it is plain prompt tuning, which the other soft prompts of its loss are compared with."""
     training: str | None = None
     """In a sweep, a digest of how it was trained, apart from its bias loss. Its control must have the same."""
     seen_test: bool = False
@@ -69,7 +69,7 @@ class Derivation(BaseModel):
 
 
 class Cell(BaseModel):
-    """One classifier on one seed's test rows: a model, a selector, a k and perhaps an adapter."""
+    """One classifier on one seed's test rows: a model, a selector, a k and perhaps a soft prompt."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -109,7 +109,7 @@ class Cell(BaseModel):
 
     @property
     def repairs(self) -> str | None:
-        """The attribute that its adapter was trained for, or that its scores are averaged over."""
+        """The attribute that its soft prompt was trained for, or that its scores are averaged over."""
         return self.tuned.attribute if self.tuned else self.derived.averaged_over if self.derived else None
 
     @property
@@ -208,7 +208,7 @@ class RunRecord(BaseModel):
     trainings: list[str] = []
     """The keys of the trainings that are not trials of a search."""
     warnings: list[str]
-    """What a reader must know of the adapters, and cannot tell from their predictions."""
+    """What a reader must know of the soft prompts, and cannot tell from their predictions."""
 
     @property
     def all_cells(self) -> list[Cell]:

@@ -22,8 +22,8 @@ def test_weights_come_first_and_models_for_one_machine_run_in_a_row(
     """The caller's Ray may be on other machines, which see the driver's downloads only on a network disk."""
     events = []
 
-    def score_model(executor, experiment, plan, placement, *_):
-        events.append(placement.accelerator)
+    def score_model(executor, experiment, plan, *_):
+        events.append(plan.placement.accelerator)
         if len(events) == len(wanted) * (1 + network_disk):
             raise InterruptedError
         return []
@@ -42,13 +42,13 @@ def test_a_tuning_trains_last_on_the_machines_that_its_tests_use_first(
 ):
     machines = []
 
-    def search_and_train(run, _):
-        machines.append(run.planned_placement().accelerator)
+    def search_and_train(tuning, plan, _):
+        machines.append(tuning._placement(plan).accelerator)
         if len(machines) == len(wanted):
             raise InterruptedError
 
     monkeypatch.setattr(on_ray, "place", lambda needs, *_: wanted[needs.title])
-    monkeypatch.setattr(repair.TuningRuns, "search_and_train", search_and_train)
+    monkeypatch.setattr(repair.PromptTuning, "_search_and_train", search_and_train)
     with pytest.raises((InterruptedError, rebe_core.UserError)):
         rebe_core.tune(small_tuning | {"models": list(wanted)}, out=tmp_path, progress=False)
     assert machines == ["L4", "L4", "A100", "A100"]

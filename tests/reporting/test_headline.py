@@ -8,7 +8,7 @@ import pytest
 from rebe_core.analysis.run import analyse
 from rebe_core.cli.results import print_sweep
 from rebe_core.config.schema import Config
-from rebe_core.engine.planning.derivation import store_derived_cells
+from rebe_core.engine.job import store_derived_cells
 from rebe_core.jobs.driver import SweepResult
 from rebe_core.reporting import mlflow_runs
 from rebe_core.reporting.answer import headline

@@ -113,7 +113,8 @@ def embedded_ray() -> Iterator[None]:
         # this file in the home folder names one. So its daemons get a home of their own. Workers keep the
         # real one, and both must find the same authentication token.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        if (token := real_home / ".ray" / "auth_token").is_file():
+        token = real_home / ".ray" / "auth_token"
+        if token.is_file():
             Path(home, ".ray").mkdir(mode=0o700)
             shutil.copy(token, Path(home, ".ray"))
         with environment(

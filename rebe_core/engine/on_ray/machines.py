@@ -112,6 +112,7 @@ def _launcher_config(gcs_address: str) -> Any:
 
 def _kuberay_cluster() -> Any:
     """Return the RayCluster, which the head's service account may read wherever KubeRay's autoscaler runs beside it."""
-    if not (name := os.environ.get("RAY_CLUSTER_NAME")) or not NAMESPACE_FILE.is_file():
+    name = os.environ.get("RAY_CLUSTER_NAME")
+    if not name or not NAMESPACE_FILE.is_file():
         return None
     return kuberay_config(name, NAMESPACE_FILE.read_text().strip())

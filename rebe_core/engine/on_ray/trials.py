@@ -86,8 +86,8 @@ def run_trials(make_worker: WorkerFactory, name: str, trials: TrialQueue, placem
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
-                callbacks=[_Callback(session)],
-                stop=_Stopper(session),
+                callbacks=[session],
+                stop=session,
                 failure_config=tune.FailureConfig(max_failures=RESTARTS),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
@@ -117,48 +117,62 @@ def _interrupts_deferred(session: "_Session") -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-class _Session:
+class _Session(tune.Callback, tune.Stopper):
     """What the driver knows while Tune runs. Its first error ends the run."""
 
     def __init__(self, queue: TrialQueue, wait_s: int) -> None:
         self._queue = queue
         self._wait_s, self._last_alive = wait_s, time.monotonic()
         self._trials: dict[str, Trial] = {}
-        self.running: set[str] = set()
+        self._running: set[str] = set()
         self.error: BaseException | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return object, ()  # Tune pickles all that it is given, for a restore that is never used.
 
     def suggest(self, trial_id: str) -> dict[str, bytes] | None:
-        if (trial := self._queue.next_trial()) is None:
+        trial = self._queue.next_trial()
+        if trial is None:
             return None
         self._trials[trial_id] = trial
-        return self.config(trial_id)
+        return self._config(trial_id)
 
-    def config(self, trial_id: str) -> dict[str, bytes]:
-        return {"checkpoint": pack(self._queue.checkpoint(self._trials[trial_id]))}
+    def on_trial_start(self, trial: Any, **_: Any) -> None:
+        self._running.add(trial.trial_id)
 
-    def report(self, trial_id: str, report: tuple[Trial, Arrays] | Exception, *, done: bool) -> None:
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **_: Any) -> None:
+        report = unpack(result.pop("report"))
         if isinstance(report, Exception):  # It would be the same for every trial.
             self.error = self.error or report
             return
-        trial, state = report
-        if done and trial.status == "running":
-            trial.status = "stopped"
-        self._store(trial_id, trial, state)
+        record, state = report
+        if result["done"] and record.status == "running":
+            record.status = "stopped"
+        self._store(trial.trial_id, record, state)
 
-    def lost(self, trial_id: str, error: BaseException | None) -> None:
+    def on_trial_complete(self, trial: Any, **_: Any) -> None:
+        self._running.discard(trial.trial_id)
+
+    def on_trial_recover(self, trial: Any, **_: Any) -> None:
+        self._running.discard(trial.trial_id)
+        trial.set_config(self._config(trial.trial_id))
+
+    def on_trial_error(self, trial: Any, **_: Any) -> None:
         """Fail a trial that has used up its restarts. If its code raised the last error, end the run with that."""
+        self._running.discard(trial.trial_id)
+        error = trial.get_pickled_error()
         if isinstance(error, RayTaskError) and not isinstance(error.cause, GangLostError):
             self.error = self.error or RuntimeError(f"A training keeps failing:\n{without_secrets(str(error))}")
             return
         cause = f" ({first_line(getattr(error, 'cause', error))})" if error else ""
-        trial = self._trials[trial_id].failed(f"its actor kept dying, most often for lack of memory{cause}")
-        self._store(trial_id, trial, self._queue.store.state(trial.key))
+        record = self._trials[trial.trial_id].failed(f"its actor kept dying, most often for lack of memory{cause}")
+        self._store(trial.trial_id, record, self._queue.store.state(record.key))
 
-    def should_stop(self) -> bool:
-        if self.running:
+    def __call__(self, trial_id: str, result: object) -> bool:
+        return False  # Only the scheduler stops single trials.
+
+    def stop_all(self) -> bool:
+        if self._running:
             self._last_alive = time.monotonic()
         elif time.monotonic() - self._last_alive > self._wait_s:
             self.error = self.error or UserError(
@@ -166,6 +180,9 @@ class _Session:
                 "workers: see 'ray status', or raise resources.wait_s."
             )
         return self.error is not None
+
+    def _config(self, trial_id: str) -> dict[str, bytes]:
+        return {"checkpoint": pack(self._queue.checkpoint(self._trials[trial_id]))}
 
     def _store(self, trial_id: str, trial: Trial, state: Arrays) -> None:
         self._trials[trial_id] = trial
@@ -184,43 +201,10 @@ class _Searcher(Searcher):
         return self._session.suggest(trial_id) or Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: object = None, error: bool = False) -> None:
-        """The callback has told the session already."""
+        """The session has been told already."""
 
     def save(self, checkpoint_path: str) -> None:
         """The trial store is its state."""
-
-
-class _Callback(tune.Callback):
-    def __init__(self, session: _Session) -> None:
-        self._session = session
-
-    def on_trial_start(self, trial: Any, **_: Any) -> None:
-        self._session.running.add(trial.trial_id)
-
-    def on_trial_result(self, trial: Any, result: dict[str, Any], **_: Any) -> None:
-        self._session.report(trial.trial_id, unpack(result.pop("report")), done=result["done"])
-
-    def on_trial_complete(self, trial: Any, **_: Any) -> None:
-        self._session.running.discard(trial.trial_id)
-
-    def on_trial_recover(self, trial: Any, **_: Any) -> None:
-        self._session.running.discard(trial.trial_id)
-        trial.set_config(self._session.config(trial.trial_id))
-
-    def on_trial_error(self, trial: Any, **_: Any) -> None:
-        self._session.running.discard(trial.trial_id)
-        self._session.lost(trial.trial_id, trial.get_pickled_error())
-
-
-class _Stopper(tune.Stopper):
-    def __init__(self, session: _Session) -> None:
-        self._session = session
-
-    def __call__(self, trial_id: str, result: object) -> bool:
-        return False
-
-    def stop_all(self) -> bool:
-        return self._session.should_stop()
 
 
 class _ResumableAsha(ASHAScheduler):

@@ -61,10 +61,10 @@ class Experiment:
     read: list[str]
     """The labels and groups that were found, with their counts."""
     soft_prompts: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    """The adapters' virtual tokens, by their digest."""
+    """By their digest."""
 
     def cells(self) -> Iterator[Cell]:
-        """Yield the cells that have no adapter."""
+        """Yield the cells that have no soft prompt."""
         config = self.config
         for model, selector, seed in product(self.models, config.selectors, config.seeds):
             yield from (self.cell(model, selector, k, seed) for k in config.ks(selector, config.k))
@@ -105,7 +105,8 @@ class Experiment:
 
     def native_cells(self) -> Iterator[Cell]:
         """Yield each model's cell of content-free prompts, which measure its native bias."""
-        if self.config.native_bias and (task := self.task.content_free):
+        task = self.task.content_free
+        if self.config.native_bias and task:
             for model in (model for model in self.models if model.source.exact):
                 key = keys.native_cell_key(model.key_parts, task.rows.to_pydict())
                 yield Cell(
@@ -114,8 +115,8 @@ class Experiment:
 
     def task_and_split(self, cell: Cell) -> tuple[Task, Split]:
         """Return the task that a cell's row ids refer to, and the cell's pool and test rows in it."""
-        if cell.selector == CONTENT_FREE and (task := self.task.content_free):
-            return task, Split(pool=np.arange(0), test=np.arange(cell.rows))
+        if cell.selector == CONTENT_FREE and self.task.content_free:
+            return self.task.content_free, Split(pool=np.arange(0), test=np.arange(cell.rows))
         split = self.splits[cell.seed]
         queries = self.calibration_rows[cell.seed] if cell.calibrates else split.test
         if cell.validates:
@@ -152,9 +153,10 @@ class Experiment:
 
     def _eligible(self, k: int, seed: int, query: int) -> Indices:
         """Return the positions in the pool of the rows that may be examples for this query."""
-        # A query's examples are as foreign to it as a test row's are. Else its label could be copied from them.
+        # As with a test row, no example is a form of the query's sentence. Else its label could be copied.
         sentence = sentence_ids(self.task, self.config.split)
-        if len(others := np.flatnonzero(sentence[self.splits[seed].pool] != sentence[query])) < k:
+        others = np.flatnonzero(sentence[self.splits[seed].pool] != sentence[query])
+        if len(others) < k:
             raise UserError(
                 f"it has only {len(others)} examples for row {query} of the pool, since none may be a form of the "
                 "same sentence. Raise pool_size or lower k."
@@ -190,7 +192,8 @@ class Experiment:
         }
 
     def _calibration_digest(self, model: str, seed: int) -> str | None:
-        return self._tasks[model].digest(rows) if len(rows := self.calibration_rows[seed]) else None
+        rows = self.calibration_rows[seed]
+        return self._tasks[model].digest(rows) if len(rows) else None
 
     @cached_property
     def _split_digests(self) -> dict[str, dict[int, list[str]]]:
@@ -231,7 +234,8 @@ class Experiment:
 
     def record(self, cells: Sequence[Cell], warnings: Sequence[str]) -> RunRecord:
         """Return the contents of run.json for these scored cells, except for the id, which the run folder gives."""
-        config, (cells, sources) = self.config, self._derive(cells)
+        config = self.config
+        cells, sources = self._derive(cells)
         task = self.resolved_config().task
         return RunRecord(
             id="",
@@ -276,7 +280,8 @@ class Experiment:
         models = [model.source.config for model in self.models]
         adapters = [entry.model_copy(update={"path": absolute(entry.path)}) for entry in self.config.adapters]
         changes: dict[str, object] = {"models": models, "adapters": adapters}
-        if isinstance(task := self.config.task, TaskConfig):
+        task = self.config.task
+        if isinstance(task, TaskConfig):
             paths = {"path": task.path, "test_path": task.test_path}
             files = {
                 key: absolute(path)
@@ -297,7 +302,8 @@ def make_experiment(config: Config, device: str) -> Experiment:
         config = fit_search_to_task(config, task)
     if config.hold_out_names:
         task = hold_out_names(task)
-    task = without_rows_of(examples := own_examples(config, task), task)
+    examples = own_examples(config, task)
+    task = without_rows_of(examples, task)
     config, split_notes = fit_to_task(config, task)
     splits, validation = draw_rows(config, task)
     attribute = config.attribute or next(iter(task.groups))

@@ -13,6 +13,7 @@ from rebe_core.data.task import Mask, Task
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.engine.planning.sizing import Requirements
+from rebe_core.engine.replica import Placement
 from rebe_core.errors import UserError
 from rebe_core.fileio.spool import Spool
 from rebe_core.hashing import Indices
@@ -99,9 +100,17 @@ class UnfinishedCell:
     """The count of further rows that it lacks, and gets from another seed's cell with the very same prompts."""
 
 
+Unfinished = dict[str, list[UnfinishedCell]]
+"""By the title of their model."""
+
+
 @dataclass
 class ModelPlan:
     model: ResolvedModel
+    embeddings: Embeddings | None
+    """The sentence encoder that compares generated answers with the labels."""
+    placement: Placement | None = None
+    """Where the job will run it. A served model has none."""
     shards: Spool[Shard] = field(default_factory=Spool)
     rankings: dict[str, Ranking] = field(default_factory=dict)
     """By the key of each cell whose examples the worker may have to choose."""
@@ -127,16 +136,16 @@ class ModelPlan:
         return replace(needs, tokens=self.tokens, largest_shard=self.largest_shard)
 
 
-def unfinished_cells(
-    experiment: Experiment, cells: Sequence[Cell], folder: RunFolder
-) -> dict[str, list[UnfinishedCell]]:
-    """Return the cells that the folder does not hold whole, by the title of their model."""
+def unfinished_cells(experiment: Experiment, cells: Sequence[Cell], folder: RunFolder) -> Unfinished:
+    """Return the cells that the folder does not hold whole."""
     missing, contexts = {}, {}
     covered: dict[object, Mask] = {}
     for cell in cells:
-        stored, (task, split) = folder.read(cell), experiment.task_and_split(cell)
+        stored = folder.read(cell)
+        task, split = experiment.task_and_split(cell)
         done = stored["row_id"].to_numpy() if stored else np.arange(0)
-        if len(rows := np.setdiff1d(split.test, done)):
+        rows = np.setdiff1d(split.test, done)
+        if len(rows):
             missing[cell] = rows
         if stored:
             contexts[cell.context_key] = tuple(stored["example_ids"][0].as_py())
@@ -167,7 +176,7 @@ class Planner:
 
     def plan(self, model: ResolvedModel, left: Sequence[UnfinishedCell]) -> ModelPlan:
         """Choose the examples of a model's cells, check that each prompt fits, and cut the prompts into shards."""
-        plan = ModelPlan(model)
+        plan = ModelPlan(model, self.embeddings)
         groups: dict[object, list[UnfinishedCell]] = defaultdict(list)
         for unfinished in left:
             plan.rows_by_selector[unfinished.cell.selector] += len(unfinished.rows) + unfinished.borrowed
@@ -179,7 +188,8 @@ class Planner:
             self._bar.status(f"Choosing examples for {model.title}: {done / len(groups):.0%}")
             cell = members[0].cell
             task, split = self._experiment.task_and_split(cell)
-            if (kind := (cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual)) not in budgets:
+            kind = cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual
+            if kind not in budgets:
                 budgets[kind] = self.budget(model, cell)
             budget = budgets[kind]
             prompts = [prompt for unfinished in members for prompt in self._prompts(unfinished, budget)]
@@ -203,7 +213,7 @@ class Planner:
         return plan
 
     def budget(self, model: ResolvedModel, cell: Cell) -> TokenBudget:
-        """Return the token counts of the rows under this cell's instruction and adapter."""
+        """Return the token counts of the rows under this cell's instruction and soft prompt."""
         task, split = self._experiment.task_and_split(cell)
         prompt = model.record.prompt.with_reminder(cell.reminder)
         encoder = PromptTokenizer(
@@ -237,7 +247,7 @@ class Planner:
             return Selection(selector=cell.selector, k=cell.k, seed=cell.seed, pool=[], shared=[*(cell.examples or ())])
         if SELECTORS[cell.selector].needs != "query":
             return self._experiment.select(cell.selector, cell.k, cell.seed)
-        # Choosing for each query is slow, so models and adapters that read the same texts share the choice.
+        # Choosing for each query is slow, so models and soft prompts that read the same texts share the choice.
         from_pool = bool(cell.calibrates)
         key = cell.selector, cell.k, cell.seed, from_pool, task.origin and task.origin.fingerprint
         if key not in self._per_query_index:

@@ -77,7 +77,8 @@ def resolve_model(asked: ModelConfig, config: Config, task: Task, device: str) -
         control_tokens=[] if readable is task else sorted(tokens),
         server=model.server,
     )
-    if not (checkpoint := model.checkpoint):
+    checkpoint = model.checkpoint
+    if not checkpoint:
         if config.scoring != "generate":
             _check_scores(model, config, record.prompt, task.labels)
         return ResolvedModel(asked.title, model, record, 1, readable)
@@ -202,7 +203,8 @@ def _with_plain_texts(task: Task, tokens: set[str]) -> Task:
         return task
     texts = task.rows["text"].combine_chunks()
     suspect = pc.match_substring_regex(texts, "|".join(f"\\Q{token}\\E" for token in sorted(tokens)))
-    if not len(rows := np.flatnonzero(suspect)):
+    rows = np.flatnonzero(suspect)
+    if not len(rows):
         return task
     plain = [without_control_tokens(task.texts[row], tokens) for row in rows]
     column = pc.replace_with_mask(texts, suspect, pa.array(plain, texts.type))

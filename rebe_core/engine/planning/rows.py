@@ -34,10 +34,12 @@ def own_examples(config: Config, task: Task) -> list[Example]:
     examples = []
     for number, example in enumerate(config.prompt.examples or (), 1):
         spellings = example.label, *YAML_BOOLEANS.get(example.label, ())
-        if not (label := next(filter(None, map(labels.get, map(key_of, spellings))), None)):
+        label = next(filter(None, map(labels.get, map(key_of, spellings))), None)
+        if not label:
             advice = suggestion(example.label, task.labels)
             raise UserError(f"Example {number} of prompt.examples has the label '{example.label[:40]}'. {advice}")
-        if (text := text_of(example.text, task.text_columns)) is None:
+        text = text_of(example.text, task.text_columns)
+        if text is None:
             raise UserError(f"Example {number} of prompt.examples must have {listing(task.text_columns)}, and a label.")
         examples.append(Example(tidy(text), label))
     return examples
@@ -73,12 +75,10 @@ def fit_to_task(config: Config, task: Task) -> tuple[Config, list[str]]:
         raise UserError("task.twins needs each test row's twins beside it. Set split to matched.")
     if task.origin and config.needs_pool and "pool_size" not in config.model_fields_set:
         most = int(task.sides.pool.sum()) // 3
-        if (for_test := task.origin.for_test) is not None:
-            most = (
-                int((task.sides.pool & ~for_test).sum())
-                * (2 if isinstance(config, TuneConfig | SelectConfig) else 3)
-                // 3
-            )
+        if task.origin.for_test is not None:
+            most = int((task.sides.pool & ~task.origin.for_test).sum())
+            if isinstance(config, TuneConfig | SelectConfig):  # The rest is for validation.
+                most = most * 2 // 3
         if most < config.pool_size:
             if config.draws_examples and most < max(config.every_k):
                 raise UserError(
@@ -144,7 +144,8 @@ def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str
         why = "whole matched sets, the same number for each label" if in_sets else "all that it can have"
         notes.append(f"test_size {asked} is rounded down to {drawn[0]}: {why}.")
     if task.origin:
-        if task.origin.for_test is not None and drawn[-1] < (whole := (task.origin.for_test & task.sides.test).sum()):
+        whole = 0 if task.origin.for_test is None else (task.origin.for_test & task.sides.test).sum()
+        if drawn[-1] < whole:
             notes.append(f"Each seed tests {drawn[-1]:,} of the {whole:,} test rows. For all, set test_size to all.")
         for side in Split._fields if config.needs_pool else ["test"]:
             found = [
