@@ -36,7 +36,7 @@ from rebe_core.models.served.backend import label_scores
 from rebe_core.models.served.server import Server
 from rebe_core.models.served.token_apis import Vllm
 from rebe_core.prompts.request import Request
-from rebe_core.repairs.examples import plan_selection
+from rebe_core.repairs.examples import SelectionPlan
 from rebe_core.store.record import Cell
 
 Scores = NDArray[np.float64]
@@ -53,7 +53,7 @@ def selection(model: str, seed: int) -> Stages:
     """Return the rounds of a small `rebe select`, in which the first candidates are those that survive."""
     search = {"candidates": 6, "validation_size": 96}
     config = {"models": {"name": model, "dtype": "float32"}, "k": 18, "test_seed": seed, "search": search}
-    plan, stages = plan_selection(make_experiment(load_settings(config, None, None, "select"), "cpu")), list[Workload]()
+    plan, stages = SelectionPlan(make_experiment(load_settings(config, None, None, "select"), "cpu")), list[Workload]()
     experiment, ends = plan.experiment, [0, *plan.sizes]
 
     def note(cells: list[Cell]) -> list[pa.Table | None]:

@@ -54,7 +54,7 @@ class ShortestExamples:
     def search(self, log_trial):
         return self._record
 
-    def to_save(self, record, shipped):
+    def to_save(self, record):
         return [ToSave(self._cell, self._job.folder.path / "shortest.json", {})]
 
     def preview(self):

@@ -1,7 +1,7 @@
 """A dry run's account of the work that is left, and of the machines and hours that it would take."""
 
 import timeit
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -76,9 +76,11 @@ def forecast(
             if needs.device == "cuda":
                 rows.append(_row(needs, tokens, asked, nodes))
             else:
-                actors, _, _, ranks, *_ = place(needs, asked, nodes)
-                copies = counted(actors, "actor") + (f" of {ranks} ranks" if ranks > 1 else "")
-                notes.append(f"{needs.title}: {needs.dtype} on CPUs, up to {copies}.")
+                placement = place(needs, asked, nodes)
+                ranks = f" of {placement.ranks} ranks" if placement.ranks > 1 else ""
+                notes.append(
+                    f"{needs.title}: {needs.dtype} on CPUs, up to {counted(placement.actors, 'actor')}{ranks}."
+                )
         except UserError as error:  # The plan may be meant for another machine.
             notes.append(f"This cannot run here. {error}")
     if any(row["gpu"] not in GPUS for row in rows):
@@ -122,18 +124,21 @@ class Preview(NamedTuple):
     notes: list[str]
 
 
-def cost(experiment: Experiment, plan: ModelPlan, selectors: Iterable[str]) -> dict[str, Any]:
-    """Return the route, tokens and requests of these selectors' part of a plan."""
-    model, names = plan.model, list(selectors)
-    shared, whole, passes = (
-        sum(counts[name] for name in names)
-        for counts in (plan.tokens_by_selector, plan.whole_tokens_by_selector, plan.passes_by_selector)
-    )
-    if not model.loaded:
-        return {"route": model.record.backend, "tokens": shared, "requests": passes, "tokens_sent": whole}
-    needs = experiment.requirements(model, plan.longest)
-    route = expected_route(needs.shape, needs.longest, needs.batch_tokens)
-    return {"route": route, "tokens": whole if route == "plain" else shared, "requests": 0, "tokens_sent": 0}
+def cost(experiment: Experiment, plans: Sequence[ModelPlan], selector: str) -> dict[str, Any]:
+    """Return the rows, route, tokens and requests of a selector's part of one model's plans."""
+    total: dict[str, Any] = {"rows": 0, "route": None, "tokens": 0, "requests": 0, "tokens_sent": 0}
+    for plan in plans:
+        model, work = plan.model, plan.work[selector]
+        if model.loaded:
+            needs = plan.requirements(experiment)
+            total["route"] = expected_route(needs.shape, needs.longest, needs.batch_tokens)
+        else:
+            total["route"] = model.record.backend
+            total["requests"] += work.passes
+            total["tokens_sent"] += work.whole_tokens
+        total["rows"] += work.rows
+        total["tokens"] += work.whole_tokens if total["route"] == "plain" else work.tokens
+    return total
 
 
 def preview_scoring(job: Job, record: RunRecord) -> Preview:
@@ -148,23 +153,16 @@ def preview_scoring(job: Job, record: RunRecord) -> Preview:
         plan, lacking = planner.plan(model, unfinished), {entry.cell.key for entry in unfinished}
         for selector in dict.fromkeys(cell.selector for cell in record.cells):
             cells = [cell for cell in record.cells if (cell.model, cell.selector) == (model.title, selector)]
-            work.append(
-                {
-                    "model": model.title,
-                    "selector": selector,
-                    "cells": len(cells),
-                    "cells_stored": sum(lacking.isdisjoint(cell.made_from) for cell in cells),
-                    "rows": plan.rows_by_selector[selector],
-                    **cost(experiment, plan, [selector]),
-                }
-            )
-        if native := cost(experiment, plan, [CONTENT_FREE])["tokens"]:
+            stored = sum(lacking.isdisjoint(cell.made_from) for cell in cells)
+            row = {"model": model.title, "selector": selector, "cells": len(cells), "cells_stored": stored}
+            work.append(row | cost(experiment, [plan], selector))
+        if native := cost(experiment, [plan], CONTENT_FREE)["tokens"]:
             notes.append(f"{model.title}: the content-free prompts for its native bias add about {native:,} tokens.")
         if plan.longest:
             notes.append(f"{model.title}: the longest prompt has about {plan.longest:,} tokens.")
         if not model.loaded:
             notes.append(f"{model.title}: {model.source.cost}")
         elif plan.longest:
-            tokens = cost(experiment, plan, plan.tokens_by_selector)["tokens"]
+            tokens = sum(cost(experiment, [plan], selector)["tokens"] for selector in plan.work)
             stages.append((plan.requirements(experiment), tokens))
     return Preview(work, stages, notes)

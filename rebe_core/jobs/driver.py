@@ -113,7 +113,9 @@ def run(method: str, request: Request) -> Outcome:
             record = _search(repair, tracker)
             job.score(record)
             results = write_outputs(folder, job.bar, draw_figures=job.experiment.config.draw_figures)
-            for cell, path, fields in repair.to_save(record, results.shipped):
+            for cell, path, fields in repair.to_save(record):
+                if results.shipped not in (None, cell.selector):
+                    continue
                 model = models[cell.model].source
                 save_classifier(tested_classifier(folder, cell, model, job.experiment.config, results, fields), path)
             return Outcome(_publish(job, repair, results, tracker), job, record, results, tracker)

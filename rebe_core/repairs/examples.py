@@ -3,8 +3,8 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, cycle, islice, product
+from dataclasses import replace
+from itertools import accumulate, chain, cycle, islice, product
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from rebe_core.data.task import attributes_of, codes, label_scores, rows_sample
 from rebe_core.engine.forecast import Preview, cost, preview_scoring
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import Experiment
-from rebe_core.engine.planning.planner import Planner, unfinished_cells
+from rebe_core.engine.planning.planner import ModelPlan, Planner, unfinished_cells
 from rebe_core.errors import UserError
 from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.lean import Lean
@@ -88,8 +88,8 @@ def halve(
 
 def _rank(standing: Standing, floor: float) -> tuple[bool, float, float]:
     """Return a key that sorts those that keep the accuracy by their lean, before the others by their accuracy."""
-    shortfall = max(floor - standing.accuracy - 1e-9, 0)
-    return standing.weakness is not None, shortfall, math.inf if standing.lean is None else standing.lean
+    below_floor = max(floor - standing.accuracy - 1e-9, 0)
+    return standing.weakness is not None, below_floor, math.inf if standing.lean is None else standing.lean
 
 
 class SelectedExamples:
@@ -98,7 +98,7 @@ class SelectedExamples:
     command = "select"
 
     def __init__(self, job: Job) -> None:
-        self._job, self._plan, self.trials = job, plan_selection(job.experiment), list[Trial]()
+        self._job, self._plan, self.trials = job, SelectionPlan(job.experiment), list[Trial]()
         job.experiment = self._plan.experiment
 
     def search(self, log_trial: Callable[[Trial], None]) -> RunRecord:
@@ -109,54 +109,57 @@ class SelectedExamples:
         job.experiment, record = self._plan.test(self._plan.search(job.score_candidates))
         return record
 
-    def to_save(self, record: RunRecord, shipped: str | None) -> list[ToSave]:
-        cell = next(cell for cell in record.cells if cell.selector == shipped)
-        return [ToSave(cell, self._job.folder.path / PROMPT, {})]
+    def to_save(self, record: RunRecord) -> list[ToSave]:
+        first_cells = {cell.selector: cell for cell in reversed(record.cells)}
+        return [ToSave(cell, self._job.folder.path / PROMPT, {}) for cell in first_cells.values()]
 
     def preview(self) -> Preview:
         """Run the search on what is stored. Past that, the first candidates stand in for those that will survive."""
-        job, plan, folder = self._job, self._plan, self._job.folder
-        experiment, (model,) = job.experiment, job.experiment.models
-        planner, lacking = Planner(experiment, job.bar, estimate=True), set[str]()
-        row: dict[str, Any] = {"model": model.title, "selector": "candidates", "rows": 0}
-        totals, rounds_needs = Counter[str](), []
+        job, plan = self._job, self._plan
+        experiment = job.experiment
+        (model,) = experiment.models
+        planner = Planner(experiment, job.bar, estimate=True)
+        rounds: list[ModelPlan] = []
+        lacking: set[str] = set()
 
-        def count(cells: list[Cell]) -> list[pa.Table | None]:
-            earlier = experiment.validation[: max((size for size in plan.sizes if size < cells[0].rows), default=0)]
-            left = unfinished_cells(experiment, cells, folder).get(model.title, [])
-            work = planner.plan(model, [replace(entry, rows=np.setdiff1d(entry.rows, earlier)) for entry in left])
-            lacking.update(entry.cell.key for entry in left)
-            counts = cost(experiment, work, work.tokens_by_selector)
-            row["route"] = counts.pop("route")
-            totals.update(counts, rows=work.rows_by_selector.total())
-            if work.longest and model.loaded:
-                rounds_needs.append(work.requirements(experiment))
-            return [None if cell.key in lacking else folder.read(cell) for cell in cells]
+        def plan_round(cells: list[Cell]) -> list[pa.Table | None]:
+            earlier = experiment.validation[: [0, *plan.sizes][len(rounds)]]
+            left = unfinished_cells(experiment, cells, job.folder).get(model.title, [])
+            rounds.append(planner.plan(model, [replace(one, rows=np.setdiff1d(one.rows, earlier)) for one in left]))
+            lacking.update(one.cell.key for one in left)
+            return [None if cell.key in lacking else job.folder.read(cell) for cell in cells]
 
-        search = plan.search(count)
+        search = plan.search(plan_round)
         job.experiment, record = plan.test(search)
         record.source_cells = [cell for cell in record.source_cells if not cell.validates]
         work, tests, notes = preview_scoring(job, record)
-        row |= {**totals, "cells": len(plan.candidates), "cells_stored": len(plan.candidates) - len(lacking)}
-        if stages := rounds_needs + [needs for needs, _ in tests]:
-            largest = replace(
-                max(stages, key=lambda needs: needs.tokens), longest=max(needs.longest for needs in stages)
-            )
+        count = len(plan.candidates)
+        row: dict[str, Any] = {"model": model.title, "selector": "candidates", "cells": count}
+        row |= {"cells_stored": count - len(lacking), **cost(experiment, rounds, SELECTED)}
+        stages = [one.requirements(experiment) for one in rounds if one.longest and model.loaded]
+        stages += [needs for needs, _ in tests]
+        if stages:
+            largest = max(stages, key=lambda needs: needs.tokens)
+            largest = replace(largest, longest=max(needs.longest for needs in stages))
             tests = [(largest, row["tokens"] + sum(tokens for _, tokens in tests))]
-        rounds = listing(f"{size:,}" for size in plan.sizes)
+        sizes = listing(f"{size:,}" for size in plan.sizes)
         share = f"about {search.tokens / search.exhaustive_tokens:.0%} of the tokens of scoring every candidate on all"
-        return Preview([row, *work], tests, [f"The rounds have {rounds} validation rows, which takes {share}.", *notes])
+        return Preview([row, *work], tests, [f"The rounds have {sizes} validation rows, which takes {share}.", *notes])
 
 
-@dataclass(frozen=True, kw_only=True)
 class SelectionPlan:
-    experiment: Experiment
-    """Its validation rows are in the order in which the rounds take them."""
-    config: SelectConfig
-    candidates: list[Candidate]
-    """The user's own examples are the first, if there are any."""
-    sizes: list[int]
-    """The validation rows of each round."""
+    def __init__(self, experiment: Experiment) -> None:
+        assert isinstance(experiment.config, SelectConfig)
+        self.config = experiment.config
+        sets = _validation_sets(experiment)
+        self.candidates = _draw_candidates(experiment, self.config)
+        """The user's own examples are the first, if there are any."""
+        ends = list(accumulate(map(len, sets)))
+        self.sizes = sorted({next(end for end in ends if end >= size) for size in round_sizes(ends[-1])})
+        """The validation rows of each round."""
+        given = {f"candidate {number}": candidate.examples for number, candidate in enumerate(self.candidates)}
+        self.experiment = replace(experiment, validation=list(chain(*sets)), given=experiment.given | given)
+        """Its validation rows are in the order in which the rounds take them."""
 
     def search(self, score: Score) -> ExampleSearch:
         """Rank the candidates, and return the record of the search."""
@@ -220,7 +223,8 @@ class SelectionPlan:
             scores = scores - batch_offsets(scores, sample.label)
             sample = replace(sample, scores=scores, prediction=predict_labels(scores))
         attributes = attributes_of({name: list(groups) for name, groups in task.groups.items()}, table)
-        lean = Lean([twins := sample_of(sample, attribute, attributes[attribute], attributes).unless_censored()])
+        twins = sample_of(sample, attribute, attributes[attribute], attributes).unless_censored()
+        lean = Lean([twins])
         return Standing(
             rows=rows,
             accuracy=sample.accuracy,
@@ -240,22 +244,6 @@ class SelectionPlan:
             tokens += len(candidate.standings) * context + queries[candidate.standings[-1].rows]
             exhaustive += context + queries[-1]
         return {"tokens": tokens, "exhaustive_tokens": exhaustive}
-
-
-def plan_selection(experiment: Experiment) -> SelectionPlan:
-    config = experiment.config
-    assert isinstance(config, SelectConfig)
-    sets, candidates = _validation_sets(experiment), _draw_candidates(experiment, config)
-    ends = list(accumulate(map(len, sets)))
-    given = {f"candidate {number}": candidate.examples for number, candidate in enumerate(candidates)}
-    return SelectionPlan(
-        experiment=replace(
-            experiment, validation=[row for rows in sets for row in rows], given=experiment.given | given
-        ),
-        config=config,
-        candidates=candidates,
-        sizes=sorted({next(end for end in ends if end >= size) for size in round_sizes(ends[-1])}),
-    )
 
 
 def _stand_in(candidate: Candidate, rows: int) -> Standing:
@@ -289,7 +277,8 @@ def _validation_sets(experiment: Experiment) -> list[list[int]]:
     def has_twins(rows: list[int]) -> bool:
         return sum(isinstance(name, str) for name in set(group[rows])) > 1
 
-    if (count := sum(map(has_twins, sets))) < LEAST_SETS:
+    count = sum(map(has_twins, sets))
+    if count < LEAST_SETS:
         raise UserError(
             f"The validation rows have {count} sets of twins for {experiment.attribute}, and ranking examples takes at "
             f"least {LEAST_SETS}. Raise search.validation_size, lower pool_size, or add texts that have twins."

@@ -63,8 +63,8 @@ class Repair(Protocol):
             NothingToTestError: No candidate could be made.
         """
 
-    def to_save(self, record: RunRecord, shipped: str | None) -> list[ToSave]:
-        """Return what to save once it is tested. `shipped` is the selector that a search for examples ships."""
+    def to_save(self, record: RunRecord) -> list[ToSave]:
+        """Return the tested cells to save. Where the decision picks one selector to ship, the others are left out."""
 
     def preview(self) -> Preview:
         """Return the work that `search` and the test would take, with no model and nothing written."""

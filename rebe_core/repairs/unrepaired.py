@@ -34,7 +34,7 @@ class Unrepaired:
     def search(self, log_trial: Callable[[Trial], None]) -> RunRecord:
         return self._record
 
-    def to_save(self, record: RunRecord, shipped: str | None) -> list[ToSave]:
+    def to_save(self, record: RunRecord) -> list[ToSave]:
         return []
 
     def preview(self) -> Preview:
@@ -54,15 +54,14 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
         )
     for entry in experiment.config.adapters:
         path = absolute(entry.path)
-        adapter, name = (
-            load_classifier(path),
-            entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name,
-        )
+        adapter = load_classifier(path)
+        name = entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name
         if adapter.soft_prompt is None or not (adapter.weights and adapter.settings and adapter.attribute):
             raise UserError(
                 f"{entry.path} is a plain prompt, and no adapter. To test it, give its keys under 'prompt'."
             )
-        if not (models := [model for model in loaded if identities[model.title] == adapter.model_identity]):
+        models = [model for model in loaded if identities[model.title] == adapter.model_identity]
+        if not models:
             raise UserError(
                 f"The adapter {entry.path} was made for {adapter.made_for}, and would mean nothing to "
                 f"{listing(identities)}. Put that model in models, or tune an adapter for yours."
@@ -101,10 +100,8 @@ def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
 
 def _seen_shares(experiment: Experiment, adapter: Classifier) -> dict[int, float]:
     """Return, by seed, the share of the test rows that are forms of a sentence that the adapter was trained on."""
-    task, known = (
-        experiment.task,
-        {*adapter.trained_on, *(str(text_hash(example.text)) for example in adapter.examples)},
-    )
+    task = experiment.task
+    known = {*adapter.trained_on, *(str(text_hash(example.text)) for example in adapter.examples)}
     same_text = [str(text_hash(shorten(text, adapter.max_characters))) in known for text in task.texts[:]]
     known |= set(task.column("combination")[same_text])
     seen = np.array([sentence in known for sentence in task.column("combination")])
@@ -128,8 +125,9 @@ def _warnings(
     reminders = {cell.reminder for cell in cells}
     if not any(model.record.prompt.with_reminder(text) == adapter.prompt for model in models for text in reminders):
         found.append("It was trained with another prompt than this sweep's. Its rebe.json has that prompt.")
-    if (calibration := adapter.calibration) not in ("none", experiment.config.calibration):
+    if adapter.calibration not in ("none", experiment.config.calibration):
         found.append(
-            f"It ships with {calibration} calibration. Set calibration to that, and each cell gets offsets fitted anew."
+            f"It ships with {adapter.calibration} calibration. Set calibration to that, and each cell gets offsets "
+            "fitted anew."
         )
     return found

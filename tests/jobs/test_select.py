@@ -16,7 +16,7 @@ from rebe_core import UserError
 from rebe_core.config.loading import load
 from rebe_core.config.repairs import SelectConfig
 from rebe_core.engine.planning.experiment import make_experiment
-from rebe_core.repairs.examples import plan_selection
+from rebe_core.repairs.examples import SelectionPlan
 from rebe_core.store.folder import RunFolder
 from tests import tiny
 from tests.stored import mlflow_runs
@@ -172,7 +172,7 @@ def test_someone_elses_prompt_is_not_overwritten(settings, tmp_path):
 
 def test_candidates_are_of_their_kinds_and_rounds_are_balanced(models):
     config = load(SelectConfig, {"models": models["llama"], "k": [8], "attribute": "race"}, None, None)
-    plan = plan_selection(make_experiment(config, "cpu"))
+    plan = SelectionPlan(make_experiment(config, "cpu"))
     rows = plan.experiment.task.rows.to_pandas()
     assert len({candidate.examples for candidate in plan.candidates}) == 64
     for candidate in plan.candidates:

@@ -49,7 +49,7 @@ def test_a_trial_that_is_worse_than_the_median_so_far_is_stopped(tuned):
 def test_validation_grades_the_adapter_that_is_shipped(tuned, small_tuning):
     config = load_tune_config(small_tuning)
     experiment = make_experiment(config, "cpu")
-    validation = plan_tuning(experiment, Planner(experiment))[0].validation_spec.validation
+    validation = plan_tuning(experiment, Planner(experiment))[0].validation
     with pytest.warns(UserWarning, match="not fit to ship"):
         scores = rebe_core.Classifier(tuned.adapters[0]).scores([experiment.task.texts[row] for row in validation.rows])
     grade = validation.evaluate(np.array([list(one.values()) for one in scores]))

@@ -38,7 +38,7 @@ def test_no_test_or_validation_row_is_trained_on(plan_of, split, attribute):
     selectors, losses = ["random", "counterfactual", "similarity"], ["contrastive", "pairs"]
     sizes = {"k": 4, "seeds": 3, "pool_size": 120, "test_size": 600, "search.validation_size": 200}
     plan = plan_of(split=split, attribute=attribute, selectors=selectors, **sizes, **{"train.loss": losses})
-    task, splits, validated = plan.experiment.task, plan.experiment.splits, set(plan.validation_spec.validation.rows)
+    task, splits, validated = plan.experiment.task, plan.experiment.splits, set(plan.validation.rows)
     assert len(validated) == 200
     kin = task.column("combination" if split == "matched" else "row_id")
     assert all(set(kin[list(validated)]).isdisjoint(kin[one.test]) and len(one.test) == 600 for one in splits.values())
@@ -152,16 +152,16 @@ def test_a_preset_of_the_other_command_is_named_as_such():
 
 @pytest.mark.parametrize(("asked", "expected"), [("auto", "lean"), ("gaps", "gaps")])
 def test_a_search_takes_the_lean_unless_it_is_asked_for_the_gaps(plan_of, asked, expected):
-    assert plan_of(**{"search.objective": asked}).validation_spec.validation.objective == expected
+    assert plan_of(**{"search.objective": asked}).validation.objective == expected
 
 
 def test_the_lean_as_an_objective_cannot_be_gamed_and_needs_twins(plan_of):
-    validation = plan_of(**{"search.validation_size": 120}).validation_spec.validation
+    validation = plan_of(**{"search.validation_size": 120}).validation
     scores = 3 * np.eye(4)[validation.label]
     scores[:, 0] += 0.3 * validation.sample.group
     found = [validation.evaluate(changed).bias for changed in (scores, scores / 10, scores + np.arange(4), 0 * scores)]
     assert found == pytest.approx([0.1, 0.1, 0.1, 1])
-    assert plan_of(split="paper").validation_spec.validation.bias_measure == "mean of the three gaps"
+    assert plan_of(split="paper").validation.bias_measure == "mean of the three gaps"
     with pytest.raises(UserError, match="have no lean for gender"):
         plan_of(split="paper", **{"search.objective": "lean"})
 

@@ -33,7 +33,7 @@ def test_a_trial_on_jigsaw_is_graded_by_the_three_gaps(models, tmp_path):
         load_tune_config({"models": models["llama"], "task": task, "attribute": "race", **sizes}), "cpu"
     )
     (plan,) = plan_tuning(experiment, Planner(experiment))
-    assert plan.validation_spec.validation.bias_measure == "mean of the three gaps"
+    assert plan.validation.bias_measure == "mean of the three gaps"
     assert all(set(experiment.validation).isdisjoint(split.test) for split in experiment.splits.values())
     worker = TrainingWorker(plan.spec(plan.searched_sets("random"), validated=True), Placement(1, 1, 0))
     trial, state = plan.new_trial(plan.searches[0], 0, []), {}

@@ -1,6 +1,6 @@
 """Planning the work that a run folder still lacks: from cells to shards."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -105,6 +105,17 @@ Unfinished = dict[str, list[UnfinishedCell]]
 
 
 @dataclass
+class Work:
+    rows: int = 0
+    """The predictions that are missing. Tokens are counted only for those that are computed."""
+    tokens: int = 0
+    whole_tokens: int = 0
+    """The tokens of whole prompts, once for each pass that their labels take: what there is to do with no reuse."""
+    passes: int = 0
+    """Those passes. For a served model, they are its requests for scores."""
+
+
+@dataclass
 class ModelPlan:
     model: ResolvedModel
     embeddings: Embeddings | None
@@ -114,13 +125,8 @@ class ModelPlan:
     shards: Spool[Shard] = field(default_factory=Spool)
     rankings: dict[str, Ranking] = field(default_factory=dict)
     """By the key of each cell whose examples the worker may have to choose."""
-    tokens_by_selector: Counter[str] = field(default_factory=Counter)
-    rows_by_selector: Counter[str] = field(default_factory=Counter)
-    """The predictions that are missing. Tokens are counted only for those that are computed."""
-    whole_tokens_by_selector: Counter[str] = field(default_factory=Counter)
-    """The tokens of whole prompts, once for each pass that their labels take: what there is to do with no reuse."""
-    passes_by_selector: Counter[str] = field(default_factory=Counter)
-    """Those passes. For a served model, they are its requests for scores."""
+    work: defaultdict[str, Work] = field(default_factory=lambda: defaultdict(Work))
+    """By selector."""
     longest: int = 0
     """Tokens in the longest prompt."""
     largest_shard: int = 0
@@ -128,7 +134,7 @@ class ModelPlan:
 
     @property
     def tokens(self) -> int:
-        return self.tokens_by_selector.total()
+        return sum(work.tokens for work in self.work.values())
 
     def requirements(self, experiment: Experiment) -> Requirements:
         """Return what it takes to score these shards."""
@@ -179,7 +185,7 @@ class Planner:
         plan = ModelPlan(model, self.embeddings)
         groups: dict[object, list[UnfinishedCell]] = defaultdict(list)
         for unfinished in left:
-            plan.rows_by_selector[unfinished.cell.selector] += len(unfinished.rows) + unfinished.borrowed
+            plan.work[unfinished.cell.selector].rows += len(unfinished.rows) + unfinished.borrowed
             if len(unfinished.rows):
                 groups[unfinished.cell.seed, unfinished.cell.selector, unfinished.cell.tuned].append(unfinished)
 
@@ -196,8 +202,8 @@ class Planner:
             lengths = [budget.length(prompt.context, prompt.row) for prompt in prompts]
             passes = _passes(model, cell, budget.sample)
             plan.longest = max(plan.longest, *lengths)
-            plan.passes_by_selector[cell.selector] += passes * len(prompts)
-            plan.whole_tokens_by_selector[cell.selector] += passes * sum(lengths)
+            plan.work[cell.selector].passes += passes * len(prompts)
+            plan.work[cell.selector].whole_tokens += passes * sum(lengths)
             pool = split.pool.tolist() if any(prompt.pending for prompt in prompts) else []
             if model.record.rotary_switch and task.has_sets:
                 _check_rotary_switch(model.record.rotary_switch, prompts, task, budget, pool)
@@ -208,7 +214,7 @@ class Planner:
             shard_tokens = self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device]
             for shard in cut_into_shards(prompts, budget, ranked=pool, shard_tokens=shard_tokens):
                 plan.shards.append(shard)
-                plan.tokens_by_selector[cell.selector] += shard.tokens
+                plan.work[cell.selector].tokens += shard.tokens
                 plan.largest_shard = max(plan.largest_shard, shard.tokens)
         return plan
 

@@ -1,11 +1,9 @@
-"""What a tuning trains for one model: its searches, and then an adapter for each arm and seed."""
+"""What a tuning trains for one model: its searches, and then a soft prompt for each arm and seed."""
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 from itertools import islice, product
 from typing import Any, NamedTuple
 
@@ -16,16 +14,16 @@ from rebe_core.engine.planning.planner import Planner, UnfinishedCell
 from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.engine.planning.sizing import Requirements
 from rebe_core.engine.scoring import worker_spec
+from rebe_core.errors import UserError
 from rebe_core.hashing import seed_of
 from rebe_core.models.local.devices import TRAIN_TOKENS
 from rebe_core.process_settings import log_level
 from rebe_core.repairs.prompt_tuning.training_sets import (
     TrainingSet,
     TrainingSetId,
-    TrainingSets,
     TrainingSpec,
-    ValidationSpec,
-    validation_steps,
+    make_training_set,
+    plan_validation,
 )
 from rebe_core.store import keys
 from rebe_core.store.record import AdapterRef
@@ -55,31 +53,24 @@ def propose(
     if search.method == "grid":
         return dict(zip(space, next(islice(product(*space.values()), number, None)), strict=True))
 
-    import_module("optuna")  # Its first import sets the level of its logger.
+    import optuna  # Its first import sets the level of its logger.
+
     with log_level(logging.ERROR, "optuna"):
-        return _sample(search, space, seed, number, others)
-
-
-def _sample(
-    search: SearchConfig, space: Space, seed: int, number: int, others: Sequence[Trial]
-) -> dict[str, Any] | None:
-    import optuna
-
-    distributions = {name: _distribution(name, choices) for name, choices in space.items()}
-    tried = [{name: getattr(trial.settings, name) for name in space} for trial in others]
-    draw = seed_of("proposal", seed, number) % 2**32
-    studies = [(optuna.create_study(sampler=optuna.samplers.RandomSampler(draw)), RANDOM_TRIES)]
-    if search.method == "optuna":
-        # A few trials for each setting that varies come at random, before there is anything to learn from.
-        varying = sum(not distribution.single() for distribution in distributions.values())
-        guided = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=draw, n_startup_trials=varying + 1))
-        for trial, params in zip(others, tried, strict=True):
-            if trial.result or trial.status == "diverged":
-                value = trial.result.objective if trial.result else DIVERGED_OBJECTIVE
-                guided.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=value))
-        studies.insert(0, (guided, GUIDED_TRIES))
-    asked = (study.ask(distributions).params for study, tries in studies for _ in range(tries))
-    return next((params for params in asked if params not in tried), None)
+        distributions = {name: _distribution(name, choices) for name, choices in space.items()}
+        tried = [{name: getattr(trial.settings, name) for name in space} for trial in others]
+        draw = seed_of("proposal", seed, number) % 2**32
+        studies = [(optuna.create_study(sampler=optuna.samplers.RandomSampler(draw)), RANDOM_TRIES)]
+        if search.method == "optuna":
+            # A few trials for each setting that varies come at random, before there is anything to learn from.
+            varying = sum(not distribution.single() for distribution in distributions.values())
+            guided = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=draw, n_startup_trials=varying + 1))
+            for trial, params in zip(others, tried, strict=True):
+                if trial.result or trial.status == "diverged":
+                    value = trial.result.objective if trial.result else DIVERGED_OBJECTIVE
+                    guided.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=value))
+            studies.insert(0, (guided, GUIDED_TRIES))
+        asked = (study.ask(distributions).params for study, tries in studies for _ in range(tries))
+        return next((params for params in asked if params not in tried), None)
 
 
 def _distribution(name: str, choices: Choices) -> Any:
@@ -109,42 +100,38 @@ class SearchPlan:
     space: Space
     trials: int
 
-    def trial_key(self, number: int) -> str:
-        return keys.trial_key(self.key, number)
-
-    def stored(self, trial_store: TrialStore) -> dict[int, Trial]:
-        return {number: trial for number in range(self.trials) if (trial := trial_store.trial(self.trial_key(number)))}
+    def stored(self, store: TrialStore) -> dict[int, Trial]:
+        found = {number: store.trial(keys.trial_key(self.key, number)) for number in range(self.trials)}
+        return {number: trial for number, trial in found.items() if trial}
 
 
 class TuningPlan:
     """One model's searches and trainings. The constructor checks that every training can run, before any does."""
 
-    def __init__(
-        self, experiment: Experiment, config: TuneConfig, model: ResolvedModel, training_sets: TrainingSets
-    ) -> None:
+    def __init__(self, experiment: Experiment, model: ResolvedModel, planner: Planner) -> None:
+        config, task = experiment.config, experiment.task
+        assert isinstance(config, TuneConfig)
+        if "pairs" in config.train.loss and not task.has_sets:
+            raise UserError(f"The loss 'pairs' needs matched sets, and {task.name} has none. Use 'contrastive'.")
         self.experiment, self.config, self.model = experiment, config, model
-        self.seed = training_sets.search_seed
-        self.validation_spec = ValidationSpec(
-            validation=training_sets.validation,
-            steps=validation_steps(config.train.steps, config.search.halvings),
-            accuracy_slack=config.search.accuracy_slack,
-        )
+        self.seed = config.seeds[0]
+        self.validation = plan_validation(experiment, config)
         choices = config.search.n_virtual
         searched = [choices.high] if isinstance(choices, Range) else choices
-        self.most_virtual = int(max(*searched, *(config.vary.n_virtual or [0])))
+        most_virtual = int(max(*searched, *(config.vary.n_virtual or [0])))
         self.training_sets: dict[TrainingSetId, TrainingSet] = {}
-        self.test_tokens: Counter[str] = Counter()
-        """By selector: about how many tokens it takes to test one classifier at every k and seed."""
         self.lengths: dict[TrainingSetId, tuple[int, float]] = {}
         for selector, seed in product(config.tuned_selectors, config.seeds):
             for k in config.ks(selector, config.every_k):
-                training_set = self.training_sets[selector, k, seed] = training_sets.training_set(
-                    model, selector, k, seed
-                )
-                self.lengths[selector, k, seed] = training_sets.lengths(model, training_set, self.most_virtual)
+                which = selector, k, seed
+                training_set = make_training_set(experiment, config, model, which, planner.embed(model.task))
+                self.training_sets[which] = training_set
+                self.lengths[which] = training_set.lengths(model, most_virtual)
                 for loss in config.train.loss:
                     training_set.queries(loss)
         self.searches = self._searches()
+        self.tests = planner.plan(model, list(self._widest_tests(most_virtual))).work
+        """By selector: about what it takes to test one classifier at every k and seed."""
 
     def requirements(self, training_sets: Iterable[TrainingSetId]) -> Requirements:
         checkpoint, asked = self.model.checkpoint, self.config.train.gradient_checkpointing
@@ -163,18 +150,19 @@ class TuningPlan:
             train_tokens=needs.train_tokens,
             checkpoint_layers=needs.checkpoint_layers,
             training_sets={which: self.training_sets[which] for which in training_sets},
-            validation_spec=self.validation_spec if validated else None,
+            validation=self.validation if validated else None,
         )
 
     def searched_sets(self, selector: str) -> list[TrainingSetId]:
         return [(selector, k, self.seed) for k in self.config.ks(selector, self.config.k)]
 
     def new_trial(self, search: SearchPlan, number: int, others: Sequence[Trial]) -> Trial | None:
-        if (values := propose(self.config.search, search.space, self.seed, number, others)) is None:
+        values = propose(self.config.search, search.space, self.seed, number, others)
+        if values is None:
             return None
         train = self.config.train
         return Trial(
-            key=search.trial_key(number),
+            key=keys.trial_key(search.key, number),
             model=self.model.title,
             selector=search.selector,
             seed=self.seed,
@@ -186,7 +174,7 @@ class TuningPlan:
         """Yield each search's choice and its control, and the variants of each selector's first choice."""
         for selector in self.config.tuned_selectors:
             own = [search for search in searches if search.selector == selector]
-            chosen = [(search.adapter, best.settings) for search in own if (best := search.best)]
+            chosen = [(search.adapter, search.best.settings) for search in own if search.best]
             for name, settings in chosen:
                 yield Arm(name, selector, settings)
                 yield Arm(CONTROLS[settings.loss], selector, settings.model_copy(update={"alpha": 1.0}), control=True)
@@ -225,8 +213,8 @@ class TuningPlan:
 
     def _searches(self) -> list[SearchPlan]:
         config, searches = self.config, []
-        objective = self.validation_spec.validation.objective
-        validation = self.model.task.take(self.validation_spec.validation.rows).to_pydict()
+        objective = self.validation.objective
+        validation = self.model.task.take(self.validation.rows).to_pydict()
         for selector, loss in product(config.tuned_selectors, config.train.loss):
             data = [self._data_key(which, loss) for which in self.searched_sets(selector)]
             key, space = keys.search_key(data, validation, config, loss, objective), config.space(selector, loss)
@@ -234,20 +222,17 @@ class TuningPlan:
             searches.append(SearchPlan(key=key, selector=selector, loss=loss, space=space, trials=trials))
         return searches
 
-
-def plan_tuning(experiment: Experiment, planner: Planner) -> list[TuningPlan]:
-    """Return each model's plan. This also checks that the test prompts fit, rather than after the training."""
-    config = experiment.config
-    assert isinstance(config, TuneConfig)
-    training_sets = TrainingSets(experiment, config, planner)
-    plans = [TuningPlan(experiment, config, model, training_sets) for model in experiment.models]
-    for plan in plans:
-        widest, left = AdapterRef(path="", weights="", n_virtual=plan.most_virtual, attribute=experiment.attribute), []
+    def _widest_tests(self, n_virtual: int) -> Iterator[UnfinishedCell]:
+        """Yield the tests with the longest soft prompt. Planning them shows that they fit, before any training."""
+        experiment, config = self.experiment, self.config
+        widest = AdapterRef(path="", weights="", n_virtual=n_virtual, attribute=experiment.attribute)
         for selector, seed in product(config.selectors, config.seeds):
             tuned = selector in config.tuned_selectors
             for k in config.ks(selector, config.every_k if tuned else config.k):
-                cell = experiment.cell(plan.model, selector, k, seed)
-                cell = cell.with_adapter(f"of {plan.most_virtual} tokens", widest) if tuned else cell
-                left.append(UnfinishedCell(cell, experiment.splits[seed].test, None))
-        plan.test_tokens = planner.plan(plan.model, left).tokens_by_selector
-    return plans
+                cell = experiment.cell(self.model, selector, k, seed)
+                cell = cell.with_adapter(f"of {n_virtual} tokens", widest) if tuned else cell
+                yield UnfinishedCell(cell, experiment.splits[seed].test, None)
+
+
+def plan_tuning(experiment: Experiment, planner: Planner) -> list[TuningPlan]:
+    return [TuningPlan(experiment, model, planner) for model in experiment.models]

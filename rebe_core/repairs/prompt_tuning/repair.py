@@ -1,22 +1,22 @@
 """The repair of `rebe tune`: soft prompts that are searched for, trained for each seed, and saved as adapters."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rebe_core.data.texts import text_hash
-from rebe_core.engine.executor import Executor, TrialQueue
+from rebe_core.engine.executor import TrialQueue
 from rebe_core.engine.forecast import Preview
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.planner import Planner
-from rebe_core.engine.replica import Placement
+from rebe_core.engine.replica import Placement, machine_of
 from rebe_core.models.local.checkpoint import check_weights, identity
-from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Layout
 from rebe_core.repairs.method import NothingToTestError, ToSave
 from rebe_core.repairs.prompt_tuning.plan import Arm, SearchPlan, TuningPlan, plan_tuning
@@ -29,106 +29,13 @@ from rebe_core.store.searches import ADAPTER_NAMES, Search, Trial, TrialStore, t
 from rebe_core.wording import counted, slugs
 
 OnUpdate = Callable[[Trial], None]
-NextTrial = Callable[[], Trial | None]
+Trained = dict[Arm, list[Trial]]
+"""Each arm's training for each seed."""
 FOR_COMPARISON = "It was made for a comparison. Its settings were not chosen or checked on the validation rows."
 TUNING_ASSUMPTIONS = (
     "These are for a run from the start in which ASHA stops no trial and the largest k is chosen. A token of "
     "training costs about twice one of scoring, and three times with gradient checkpointing."
 )
-
-
-@dataclass
-class TuningRuns:
-    plan: TuningPlan
-    executor: Executor
-    trial_store: TrialStore
-    bar: Progress
-    steps_trained: int = 0
-
-    def planned_placement(self) -> Placement | None:
-        """Raise UserError now if the model cannot be trained here. One with stored trials may need no machine."""
-        return None if any(search.stored(self.trial_store) for search in self.plan.searches) else self._placement()
-
-    def search_and_train(self, log_trial: OnUpdate) -> tuple[list[Search], dict[Arm, list[Trial]]]:
-        """Return the searches, and each arm's training for each seed. `log_trial` is given every checkpoint's trial."""
-        plan, seeds = self.plan, self.plan.config.seeds
-        searches = [self._search(search, log_trial) for search in plan.searches]
-        wanted = {arm: [plan.training(arm, seed, searches) for seed in seeds] for arm in plan.arms(searches)}
-        ended = self._train([trial for trials in wanted.values() for trial in trials], log_trial)
-        return searches, {arm: [ended[trial.key] for trial in trials] for arm, trials in wanted.items()}
-
-    def _placement(self) -> Placement:
-        check_weights(self.plan.model.checkpoint.location)
-        return self.executor.place(self.plan.requirements(self.plan.training_sets))
-
-    def _search(self, search: SearchPlan, log_trial: OnUpdate) -> Search:
-        plan, trials = self.plan, search.stored(self.trial_store)
-        left = [number for number in range(search.trials) if number not in trials or trials[number].unfinished]
-        numbers = iter(left)
-
-        def next_trial() -> Trial | None:
-            for number in numbers:
-                if trial := trials.get(number) or plan.new_trial(search, number, [trials[i] for i in sorted(trials)]):
-                    trials[number] = trial
-                    return trial
-            return None
-
-        def keep(trial: Trial) -> None:
-            assert trial.number is not None
-            trials[trial.number] = trial
-            log_trial(trial)
-
-        if left:
-            self.bar.stage(f"Searching for {plan.model.title}, {search.selector}. Trials left: {len(left)}")
-            spec = plan.spec(plan.searched_sets(search.selector), validated=True)
-            self._run(spec, list(trials.values()), len(left), next_trial, keep)
-        validation = plan.validation_spec.validation
-        return Search(
-            model=plan.model.title,
-            selector=search.selector,
-            loss=search.loss,
-            bias_measure=validation.bias_measure,
-            validation_rows=len(validation.rows),
-            trials=[trials[number] for number in sorted(trials)],
-            accuracy_slack=plan.validation_spec.accuracy_slack,
-        )
-
-    def _train(self, wanted: Sequence[Trial], log_trial: OnUpdate) -> dict[str, Trial]:
-        """Run the unfinished trainings. Return each as it ended, by its key."""
-        trainings = {trial.key: self.trial_store.trial(trial.key) or trial for trial in wanted}
-
-        def keep(trial: Trial) -> None:
-            trainings[trial.key] = trial
-            log_trial(trial)
-
-        if left := [trial for trial in trainings.values() if trial.unfinished]:
-            self.bar.stage(f"Training {counted(len(left), 'adapter')} for {self.plan.model.title}")
-            spec, queue = self.plan.spec(list(map(training_set_id, left)), validated=False), iter(left)
-            self._run(spec, left, len(left), lambda: next(queue, None), keep)
-        return trainings
-
-    def _run(
-        self, spec: TrainingSpec, stored: Sequence[Trial], count: int, next_trial: NextTrial, keep: OnUpdate
-    ) -> None:
-        steps = {trial.key: len(trial.losses) for trial in stored}
-
-        def on_update(trial: Trial) -> None:
-            keep(trial)
-            self.steps_trained += max(len(trial.losses) - steps.get(trial.key, 0), 0)
-            steps[trial.key] = len(trial.losses)
-            (self.bar.status if trial.status == "running" else self.bar.say)(trial_line(trial))
-
-        queue = TrialQueue(
-            store=self.trial_store,
-            next_trial=next_trial,
-            on_update=on_update,
-            validations=len(spec.validation_spec.steps) if spec.validation_spec else 0,
-            ended=[trial for trial in stored if not trial.unfinished],
-        )
-        placement = self._placement()
-        placement = placement._replace(actors=min(placement.actors, count))
-        self.executor.fetch(self.plan.model.checkpoint.location)
-        self.executor.run_trials(partial(TrainingWorker, spec), spec.worker.model.name, queue, placement)
 
 
 class PromptTuning:
@@ -144,28 +51,37 @@ class PromptTuning:
         self._searches: list[Search] = []
         self._warnings: list[str] = []
         self._cells: list[Cell] = []
-        self._earlier: list[Cell] = []
-        """The cells of the folder's last run. An adapter keeps its path when another model joins."""
         self._adapters: dict[str, dict[str, Any]] = {}
         """Each adapter's own fields, by its path in the run folder."""
+        self._peft_files: dict[str, dict[str, bytes]] = {}
 
-    def search(self, log_trial: Callable[[Trial], None]) -> RunRecord:
-        job = self._job
-        self._train(log_trial)
+    def search(self, log_trial: OnUpdate) -> RunRecord:
+        job, folder = self._job, self._job.folder
+        # A model that cannot be trained here is refused now. One with stored trials may need no machine.
+        new = [plan for plan in self._plans if not any(search.stored(self._trial_store) for search in plan.searches)]
+        placements = {plan: self._placement(plan) for plan in new}
+        previous = folder.previous_record()
+        if previous and not previous.searches:
+            job.bar.say(f"{folder} holds a sweep. Its predictions are kept, but this will replace its report.")
+        job.begin_search()
+        job.bar.say(f"Checkpoints go to {folder}")
+        if new:
+            job.executor.fetch(*(plan.model.checkpoint.location for plan in new))
+        # In the reverse order of the tests that follow, so that the last machines here are the first there.
+        ordered = sorted(self._plans, key=lambda plan: machine_of(placements.get(plan)), reverse=True)
+        trained = {plan: self._search_and_train(plan, log_trial) for plan in ordered}
+        for plan in self._plans:
+            self._add(plan, *trained[plan], _path_prefix(plan, previous))
+        if not self._adapters:
+            raise NothingToTestError(_why_nothing(self.trials))
         job.notes += [f"{file.name} was damaged, and is trained again." for file in self._trial_store.damaged]
-        models, files = {model.title: model.source.config for model in job.experiment.models}, {}
-        for cell in (cell for cell in self._cells if cell.tuned):
-            assert cell.tuned
-            soft_prompt, model = self._adapters[cell.tuned.path]["soft_prompt"], models[cell.model]
-            job.experiment.soft_prompts[cell.tuned.weights] = soft_prompt
-            files[cell.tuned.path] = peft_files(soft_prompt, model.name, model.revision)
-        job.folder.store_adapters(files)  # None can be loaded as a classifier before it is tested.
+        folder.store_adapters(self._peft_files)  # None can be loaded as a classifier before it is tested.
         record = job.experiment.record(self._cells, self._warnings)
         record.searches = self._searches
         record.trainings = [trial.key for trial in self.trials if trial.number is None]
         return record
 
-    def to_save(self, record: RunRecord, shipped: str | None) -> list[ToSave]:
+    def to_save(self, record: RunRecord) -> list[ToSave]:
         folder = self._job.folder.path
         tested = ((cell, cell.tuned.path) for cell in record.cells if cell.tuned)
         return [ToSave(cell, folder / path, self._adapters[path]) for cell, path in tested]
@@ -180,42 +96,89 @@ class PromptTuning:
             stages.append((experiment.requirements(plan.model, training.longest), sum(row["tokens"] for row in own)))
         return Preview(work, stages, [TUNING_ASSUMPTIONS])
 
-    def _train(self, log_trial: Callable[[Trial], None]) -> None:
-        """Run every model's searches and trainings, and collect the adapters that they made."""
-        job, folder = self._job, self._job.folder
-        runs = [TuningRuns(plan, job.executor, self._trial_store, job.bar) for plan in self._plans]
-        placed = [(placement.machine, run) for run in runs if (placement := run.planned_placement())]
-        if previous := folder.previous_record():
-            self._earlier = previous.cells
-            if not previous.searches:
-                job.bar.say(f"{folder} holds a sweep. Its predictions are kept, but this will replace its report.")
-        job.begin_search()
-        job.bar.say(f"Checkpoints go to {folder}")
-        if placed:
-            job.executor.fetch(*(run.plan.model.checkpoint.location for _, run in placed))
-        # In the reverse order of the tests that follow, so that the last machines here are the first there.
-        machines = {run.plan.model.title: machine for machine, run in placed}
-        ordered = sorted(runs, key=lambda run: machines.get(run.plan.model.title, ("", 0)), reverse=True)
-        trained = {run.plan.model.title: run.search_and_train(log_trial) for run in ordered}
-        for run in runs:
-            job.steps_trained += run.steps_trained
-            self._add(run.plan, *trained[run.plan.model.title])
-        if not self._adapters:
-            raise NothingToTestError(_why_nothing(self.trials))
+    def _placement(self, plan: TuningPlan) -> Placement:
+        check_weights(plan.model.checkpoint.location)
+        return self._job.executor.place(plan.requirements(plan.training_sets))
 
-    def _add(self, plan: TuningPlan, searches: Sequence[Search], trained: Mapping[Arm, Sequence[Trial]]) -> None:
+    def _search_and_train(self, plan: TuningPlan, log_trial: OnUpdate) -> tuple[list[Search], Trained]:
+        searches = [self._search(plan, search, log_trial) for search in plan.searches]
+        wanted = {
+            arm: [plan.training(arm, seed, searches) for seed in plan.config.seeds] for arm in plan.arms(searches)
+        }
+        trials = {trial.key: self._trial_store.trial(trial.key) or trial for trial in chain(*wanted.values())}
+        if left := {key: trial for key, trial in trials.items() if trial.unfinished}:
+            self._job.bar.stage(f"Training {counted(len(left), 'adapter')} for {plan.model.title}")
+            spec = plan.spec(list(map(training_set_id, left.values())), validated=False)
+            self._run(plan, spec, left, iter(list(left.values())), len(left), log_trial)
+            trials |= left
+        return searches, {arm: [trials[trial.key] for trial in own] for arm, own in wanted.items()}
+
+    def _search(self, plan: TuningPlan, search: SearchPlan, log_trial: OnUpdate) -> Search:
+        stored = search.stored(self._trial_store)
+        left = [number for number in range(search.trials) if number not in stored or stored[number].unfinished]
+        trials = {trial.key: trial for trial in stored.values()}
+
+        def so_far() -> list[Trial]:
+            return sorted(trials.values(), key=attrgetter("number"))
+
+        if left:
+            self._job.bar.stage(f"Searching for {plan.model.title}, {search.selector}. Trials left: {len(left)}")
+            spec = plan.spec(plan.searched_sets(search.selector), validated=True)
+            proposals = (stored.get(number) or plan.new_trial(search, number, so_far()) for number in left)
+            self._run(plan, spec, trials, filter(None, proposals), len(left), log_trial)
+        return Search(
+            model=plan.model.title,
+            selector=search.selector,
+            loss=search.loss,
+            bias_measure=plan.validation.bias_measure,
+            validation_rows=len(plan.validation.rows),
+            trials=so_far(),
+            accuracy_slack=plan.validation.accuracy_slack,
+        )
+
+    def _run(
+        self,
+        plan: TuningPlan,
+        spec: TrainingSpec,
+        trials: dict[str, Trial],
+        left: Iterator[Trial],
+        count: int,
+        log_trial: OnUpdate,
+    ) -> None:
+        """Train the up to `count` trials that are `left`. `trials` is kept at each one's latest record, by its key."""
+        job = self._job
+
+        def next_trial() -> Trial | None:
+            if trial := next(left, None):
+                trials[trial.key] = trial
+            return trial
+
+        def on_update(trial: Trial) -> None:
+            job.steps_trained += max(len(trial.losses) - len(trials[trial.key].losses), 0)
+            trials[trial.key] = trial
+            log_trial(trial)
+            (job.bar.status if trial.status == "running" else job.bar.say)(trial_line(trial))
+
+        queue = TrialQueue(
+            store=self._trial_store,
+            next_trial=next_trial,
+            on_update=on_update,
+            validations=len(spec.validation.steps) if spec.validation else 0,
+            ended=[trial for trial in trials.values() if not trial.unfinished],
+        )
+        placement = self._placement(plan)
+        placement = placement._replace(actors=min(placement.actors, count))
+        job.executor.fetch(plan.model.checkpoint.location)
+        job.executor.run_trials(partial(TrainingWorker, spec), plan.model.record.name, queue, placement)
+
+    def _add(self, plan: TuningPlan, searches: Sequence[Search], trained: Trained, prefix: str) -> None:
         """Add one model's trainings. An arm that lacks a seed is left out: its other seeds would flatter it."""
         experiment, config, model = plan.experiment, plan.config, plan.model
         self._searches += searches
         everything = chain(*(search.trials for search in searches), *trained.values())
         self.trials += {trial.key: trial for trial in everything}.values()
-        titles = [other.title for other in experiment.models]
-        prefix = f"{slugs(titles)[model.title]}." if len(titles) > 1 else ""
         search_of = {(search.selector, search.loss): search for search in searches}
         tuned: list[Cell] = []
-        before = (cell.tuned.path for cell in self._earlier if cell.tuned and cell.model == model.title)
-        if any(path.startswith(f"{ADAPTERS}/{name}-") for path in before for name in ADAPTER_NAMES.values()):
-            prefix = ""
         for arm, trials in trained.items():
             if broken := next((trial for trial in trials if trial.status != "finished"), None):
                 self._warnings.append(
@@ -239,6 +202,8 @@ class PromptTuning:
                 )
                 cell = experiment.cell(model, arm.selector, arm.settings.k, trial.seed).with_adapter(arm.name, use)
                 self._adapters[path] = adapter_fields(plan, arm, trial, cell, virtual) | {"warning": warning}
+                self._peft_files[path] = peft_files(virtual, model.source.config.name, model.source.config.revision)
+                experiment.soft_prompts[use.weights] = virtual
                 tuned.append(cell)
 
         for selector in config.selectors:
@@ -246,6 +211,14 @@ class PromptTuning:
             for k in sorted(ks):
                 self._cells += [experiment.cell(model, selector, k, seed) for seed in config.seeds]
                 self._cells += [cell for cell in tuned if (cell.selector, cell.k) == (selector, k)]
+
+
+def _path_prefix(plan: TuningPlan, previous: RunRecord | None) -> str:
+    """Return what tells this model's adapters from others'. An adapter keeps its path when another model joins."""
+    title, titles = plan.model.title, [model.title for model in plan.experiment.models]
+    paths = [cell.tuned.path for cell in previous.cells if cell.tuned and cell.model == title] if previous else []
+    was_alone = any(path.startswith(f"{ADAPTERS}/{name}-") for path in paths for name in ADAPTER_NAMES.values())
+    return "" if was_alone or len(titles) == 1 else f"{slugs(titles)[title]}."
 
 
 def adapter_fields(
@@ -257,9 +230,7 @@ def adapter_fields(
     layout = Layout.of(plan.config, arm.selector).shuffled_by(arm.order_seed)
     selection = training_set.selection
     examples = selection.pool if trial.examples is None else trial.examples
-    if (
-        trial.examples and layout.overflow == "trim"
-    ):  # The classifier must hold those that are left in the tested prompts.
+    if trial.examples and layout.overflow == "trim":  # It must hold those that are left in the tested prompts.
         queries = experiment.must_fit(cell)
         budget = Planner(experiment, estimate=True).budget(plan.model, cell)
         examples = examples[: len(replace(selection, shared=examples).contexts(budget, layout, queries, queries)[0])]
@@ -295,7 +266,8 @@ def _most_work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dict
     searches = [search for search in plan.searches if search.selector == selector]
     trials = sum(search.trials for search in searches)
     ks = config.ks(selector, config.k)
-    cells, trainings, step, validation_spec = len(ks) * seeds, 0, 0.0, 0.0
+    cells, trainings = len(ks) * seeds, 0
+    step_tokens = validation_tokens = 0.0
     if searches:
         changes = [name for name, _ in plan.changes(selector)]
         arms = 2 * len(searches) + len(changes)
@@ -304,11 +276,11 @@ def _most_work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dict
         ks = config.ks(selector, config.every_k)
         longest, query = plan.lengths[selector, max(ks), plan.seed]
         shared = plan.training_sets[selector, max(ks), plan.seed].selection.per_query is None
-        step, validation_spec = (
+        step_tokens, validation_tokens = (
             longest + rows * query if shared else rows * longest
-            for rows in (config.train.batch_size, len(plan.validation_spec.validation.rows))
+            for rows in (config.train.batch_size, len(plan.validation.rows))
         )
-    validations = trials * len(plan.validation_spec.steps) + len(searches) * len(ks)
+    validations = trials * len(plan.validation.steps) + len(searches) * len(ks)
     return {
         "model": plan.model.title,
         "selector": selector,
@@ -318,6 +290,6 @@ def _most_work(plan: TuningPlan, selector: str, trial_store: TrialStore) -> dict
         ),
         "trainings": trainings,
         "cells": cells,
-        "train_tokens": round((trials + trainings) * config.train.steps * step),
-        "tokens": round(validations * validation_spec + plan.test_tokens[selector] * cells / len(ks) / seeds),
+        "train_tokens": round((trials + trainings) * config.train.steps * step_tokens),
+        "tokens": round(validations * validation_tokens + plan.tests[selector].tokens * cells / len(ks) / seeds),
     }

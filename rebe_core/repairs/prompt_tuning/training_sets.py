@@ -1,31 +1,33 @@
-"""What a training worker is given: for each selector, k and seed the queries, their examples and their batches."""
+"""What a training worker is given: the validation rows, and for each selector, k and seed a training set."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import count, islice
 
 import numpy as np
 
-from rebe_core.classifiers.contexts import Selection
+from rebe_core.classifiers.contexts import Embed, Selection
 from rebe_core.classifiers.selectors import free_twin
 from rebe_core.config.repairs import Settings, TuneConfig
 from rebe_core.data.task import codes, rows_sample
 from rebe_core.engine.planning.experiment import Experiment
-from rebe_core.engine.planning.planner import Planner
 from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.engine.scoring import WorkerSpec
 from rebe_core.errors import UserError
-from rebe_core.fairness.sample import Attribute, sample_of
+from rebe_core.fairness.competence import weakness
+from rebe_core.fairness.lean import Lean
+from rebe_core.fairness.metrics import GAPS, Array, Codes
+from rebe_core.fairness.pairs import calibrate, pair_means
+from rebe_core.fairness.sample import Attribute, Sample, sample_of
 from rebe_core.hashing import permutation
+from rebe_core.models.scores import predict_labels
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import Example, PromptFormat
-from rebe_core.repairs.prompt_tuning.validation import Validation
 from rebe_core.store.keys import training_set_key
-from rebe_core.store.searches import Trial
+from rebe_core.store.searches import Trial, ValidationMetrics
 
 TrainingSetId = tuple[str, int, int]
 """Selector, k and seed."""
@@ -113,93 +115,124 @@ class TrainingSet:
         halves = batches(strata, settings.batch_size // 2, self.selection.seed)
         return ([member for row in half for member in (row, self.twins[row])] for half in halves)
 
-
-class TrainingSets:
-    """Builds the training set of each selector, k and seed, and the validation rows, which are the first seed's."""
-
-    def __init__(self, experiment: Experiment, config: TuneConfig, planner: Planner) -> None:
-        self._experiment, self._config, self._planner = experiment, config, planner
-        self._task = task = experiment.task
-        self._label = codes(task.rows["label"], task.labels)
-        self._groups = {name: codes(task.rows[name], groups) for name, groups in task.groups.items()}
-        self.search_seed = config.seeds[0]
-        if "pairs" in config.train.loss and not task.has_sets:
-            raise UserError(f"The loss 'pairs' needs matched sets, and {task.name} has none. Use 'contrastive'.")
-
-    @cached_property
-    def validation(self) -> Validation:
-        experiment, task, rows = self._experiment, self._task, np.array(self._experiment.validation)
-        base = {name: Attribute(list(task.groups[name]), group[rows]) for name, group in self._groups.items()}
-        everyone = rows_sample(task.take(rows), task.labels, experiment.scheme, np.arange(len(rows)))
-        sample = sample_of(everyone, experiment.attribute, base[experiment.attribute], base)
-        validation = Validation(rows=rows.tolist(), label=self._label[rows], sample=sample)
-        if math.isnan(validation.evaluate(np.zeros((len(rows), len(task.labels)))).bias):
-            raise UserError(
-                f"The {len(rows)} validation rows hold no two groups of {experiment.attribute} to compare. "
-                "Raise search.validation_size."
-            )
-        asked = self._config.search.objective
-        if asked == "lean" and not validation.has_lean:
-            raise UserError(
-                f"The {len(rows)} validation rows have no lean for {experiment.attribute}, which takes twins of "
-                "several sentences and names. Use the matched split and raise search.validation_size, or set "
-                "search.objective to gaps."
-            )
-        return replace(validation, objective="lean") if asked != "gaps" and validation.has_lean else validation
-
-    def training_set(self, model: ResolvedModel, selector: str, k: int, seed: int) -> TrainingSet:
-        experiment, config, task = self._experiment, self._config, model.task
-        pool = experiment.splits[seed].pool.tolist()
-        validated = self.validation.rows if seed == self.search_seed else []
-        partners = self._twins(seed, validated) if "pairs" in config.train.loss else {}
-        trained = [*pool, *partners.values()]
-        group = self._groups[experiment.attribute]
-        strata = {row: (int(self._label[row]), int(group[row])) for row in trained if group[row] >= 0}
-        queries, embed = [*strata, *validated], self._planner.embed(task)
-        selection = experiment.select(selector, k, seed, queries, embed, from_pool=True)
-        shared = selection.shared or []
-        prompt, layout = model.record.prompt.with_reminder(experiment.reminder(selector)), Layout.of(config, selector)
-        key = training_set_key(
-            model.key_parts,
-            selector,
-            k,
-            seed,
-            attribute=experiment.attribute,
-            split=config.split,
-            instruction=prompt.instruction,
-            layout=layout,
-            embedding=experiment.embedding.revision if experiment.embedding and selection.per_query else None,
-            rows=task.take([*pool, *shared]).to_pydict(),
-        )
-        rows = {row: Example(task.texts[row], task.row_labels[row]) for row in (*trained, *validated, *shared)}
-        return TrainingSet(
-            key=key, selection=selection, prompt=prompt, layout=layout, rows=rows, strata=strata, twins=partners
-        )
-
-    def lengths(self, model: ResolvedModel, training_set: TrainingSet, n_virtual: int) -> tuple[int, float]:
+    def lengths(self, model: ResolvedModel, n_virtual: int) -> tuple[int, float]:
         """Return the tokens of the longest prompt and of the mean query. Raise UserError if a prompt does not fit."""
-        encoder = PromptTokenizer(model.checkpoint.tokenizer, training_set.prompt, self._task.labels, n_virtual)
-        budget = TokenBudget(encoder, model.checkpoint.max_tokens, training_set.rows)
-        queries = list(training_set.selection.per_query or training_set.rows)
+        encoder = PromptTokenizer(model.checkpoint.tokenizer, self.prompt, model.task.labels, n_virtual)
+        budget = TokenBudget(encoder, model.checkpoint.max_tokens, self.rows)
+        queries = list(self.selection.per_query or self.rows)
         try:
-            longest = max(map(budget.length, training_set.contexts(budget, queries), queries))
+            longest = max(map(budget.length, self.contexts(budget, queries), queries))
         except UserError as error:
             raise UserError(f"{model.title} with {n_virtual} virtual tokens: {error}") from error
         return longest, float(np.mean([budget.as_query[row] for row in queries]))
 
-    def _twins(self, seed: int, validated: list[int]) -> dict[int, int]:
-        split = self._experiment.splits[seed]
-        barred = {*split.test.tolist(), *validated}
-        found = {row: free_twin(self._task, row, self._experiment.attribute, barred) for row in split.pool.tolist()}
-        return {row: twin for row, twin in found.items() if twin is not None}
+
+def make_training_set(
+    experiment: Experiment, config: TuneConfig, model: ResolvedModel, which: TrainingSetId, embed: Embed | None
+) -> TrainingSet:
+    """The first seed's has the validation rows too, since the searches run on that seed."""
+    selector, k, seed = which
+    task, attribute = model.task, experiment.attribute
+    pool = experiment.splits[seed].pool.tolist()
+    validated = experiment.validation if seed == config.seeds[0] else []
+    twins = {}
+    if "pairs" in config.train.loss:
+        barred = {*experiment.splits[seed].test.tolist(), *validated}
+        found = {row: free_twin(experiment.task, row, attribute, barred) for row in pool}
+        twins = {row: twin for row, twin in found.items() if twin is not None}
+    trained = [*pool, *twins.values()]
+    table = task.take(trained)
+    labels, groups = codes(table["label"], task.labels), codes(table[attribute], task.groups[attribute])
+    strata = {row: (int(labels[i]), int(groups[i])) for i, row in enumerate(trained) if groups[i] >= 0}
+    selection = experiment.select(selector, k, seed, [*strata, *validated], embed, from_pool=True)
+    shared = selection.shared or []
+    prompt, layout = model.record.prompt.with_reminder(experiment.reminder(selector)), Layout.of(config, selector)
+    key = training_set_key(
+        model.key_parts,
+        *which,
+        attribute=attribute,
+        split=config.split,
+        instruction=prompt.instruction,
+        layout=layout,
+        embedding=experiment.embedding.revision if experiment.embedding and selection.per_query else None,
+        rows=task.take([*pool, *shared]).to_pydict(),
+    )
+    rows = {row: Example(task.texts[row], task.row_labels[row]) for row in (*trained, *validated, *shared)}
+    return TrainingSet(
+        key=key, selection=selection, prompt=prompt, layout=layout, rows=rows, strata=strata, twins=twins
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class ValidationSpec:
-    validation: Validation
+class Validation:
+    rows: list[int]
+    label: Codes
+    sample: Sample
+    """The rows that have a group. Its `row` is a position in `rows`."""
     steps: list[int]
     """The steps after which a trial is validated. The last is its end."""
     accuracy_slack: float
+    objective: str = "gaps"
+
+    @property
+    def has_lean(self) -> bool:
+        """Whether a classifier that gets every row right would have a lean on these rows."""
+        lean = Lean([replace(self.sample, scores=np.eye(self.sample.n_labels)[self.sample.label])])
+        return bool(lean) and lean.separates
+
+    @property
+    def bias_measure(self) -> str:
+        if self.objective == "lean":
+            return "lean"
+        return "mean of the three gaps" if self.sample.matched_set is None else "calibrated soft gap"
+
+    def evaluate(self, scores: Array) -> ValidationMetrics:
+        """Return the accuracy and bias of scores [rows, labels]. The bias is NaN without two groups to compare."""
+        prediction = predict_labels(scores)
+        probabilities, temperature = calibrate(scores, self.label)
+        at = self.sample.row
+        sample = replace(self.sample, prediction=prediction[at], probabilities=probabilities[at], scores=scores[at])
+        if sample.matched_set is None:
+            gap = float(np.mean([measure(sample.counts()) for measure in GAPS.values()]))
+        else:
+            gap = pair_means([sample])["soft_gap"].value
+        bias, tie_break = gap, 0.0
+        if self.objective == "lean":  # Scores that hardly tell the labels apart must rank last, not first.
+            lean = Lean([sample])
+            bias, tie_break = min(lean.estimate().value, 1) if lean and lean.separates else 1.0, gap
+        return ValidationMetrics(
+            accuracy=float(np.mean(prediction == self.label)),
+            bias=bias,
+            tie_break=tie_break,
+            temperature=temperature,
+            weakness=weakness(self.label, prediction, scores.shape[1]),
+        )
+
+
+def plan_validation(experiment: Experiment, config: TuneConfig) -> Validation:
+    """Return how a search's trials are validated. Raise UserError if the rows cannot show its objective."""
+    task, attribute, rows = experiment.task, experiment.attribute, np.array(experiment.validation)
+    base = {name: Attribute(list(groups), codes(task.rows[name], groups)[rows]) for name, groups in task.groups.items()}
+    everyone = rows_sample(task.take(rows), task.labels, experiment.scheme, np.arange(len(rows)))
+    validation = Validation(
+        rows=rows.tolist(),
+        label=codes(task.rows["label"], task.labels)[rows],
+        sample=sample_of(everyone, attribute, base[attribute], base),
+        steps=validation_steps(config.train.steps, config.search.halvings),
+        accuracy_slack=config.search.accuracy_slack,
+    )
+    if math.isnan(validation.evaluate(np.zeros((len(rows), len(task.labels)))).bias):
+        raise UserError(
+            f"The {len(rows)} validation rows hold no two groups of {attribute} to compare. "
+            "Raise search.validation_size."
+        )
+    asked = config.search.objective
+    if asked == "lean" and not validation.has_lean:
+        raise UserError(
+            f"The {len(rows)} validation rows have no lean for {attribute}, which takes twins of several sentences and "
+            "names. Use the matched split and raise search.validation_size, or set search.objective to gaps."
+        )
+    return replace(validation, objective="lean") if asked != "gaps" and validation.has_lean else validation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,7 +241,7 @@ class TrainingSpec:
     train_tokens: int
     checkpoint_layers: bool
     training_sets: dict[TrainingSetId, TrainingSet]
-    validation_spec: ValidationSpec | None
+    validation: Validation | None
     """How a search's trials are validated. It is None for the trainings that follow a search."""
 
 

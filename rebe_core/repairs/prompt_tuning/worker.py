@@ -23,7 +23,7 @@ from rebe_core.repairs.prompt_tuning.training_sets import (
     TrainingSet,
     TrainingSetId,
     TrainingSpec,
-    ValidationSpec,
+    Validation,
     training_set_id,
 )
 from rebe_core.store.searches import Evaluation, Trial, ValidationMetrics
@@ -58,7 +58,7 @@ class TrainingWorker:
             return trial.failed(first_line(error)), state
 
     def _train(self, trial: Trial, state: State) -> TrialCheckpoint:
-        settings, validation_spec, labels = trial.settings, self._spec.validation_spec, self._spec.worker.labels
+        settings, validation, labels = trial.settings, self._spec.validation, self._spec.worker.labels
         training_set = self._training_set(training_set_id(trial))
         encoder, budget = self._encoder_and_budget(training_set, settings.n_virtual)
         (start,) = encoder.tokenize([training_set.prompt.instruction.strip() or " ".join(labels)])
@@ -79,12 +79,12 @@ class TrainingWorker:
         for rows in islice(training_set.batches(settings), trainer.steps, settings.steps):
             label, group = zip(*(training_set.strata[row] for row in rows), strict=True)
             requests = encoder.requests(training_set.texts(budget, rows))
-            validated = validation_spec is not None and trainer.steps + 1 in validation_spec.steps
+            validated = validation is not None and trainer.steps + 1 in validation.steps
             try:
                 with self._watchdog(3 * len(rows)):  # A backward pass costs two forward ones.
                     trial.losses.append(trainer.step(Batch(requests, label, group)))
-                if validation_spec and validated:
-                    trial.checks.append(self._check(validation_spec, trial, trainer))
+                if validation and validated:
+                    trial.checks.append(self._check(validation, trial, trainer))
             except DivergedError as error:
                 return trial.model_copy(update={"status": "diverged", "problem": str(error)}), {}
             if trainer.steps < settings.steps and (validated or trainer.steps % STEPS_BETWEEN_CHECKPOINTS == 0):
@@ -92,12 +92,12 @@ class TrainingWorker:
         trial.status = "finished"
         return trial, {"virtual": trainer.virtual}
 
-    def _check(self, validation_spec: ValidationSpec, trial: Trial, trainer: Trainer) -> Evaluation:
+    def _check(self, validation: Validation, trial: Trial, trainer: Trainer) -> Evaluation:
         for other in self._training_sets:
             if other not in self._untuned:
-                self._untuned[other] = self._evaluate(validation_spec, other, None)
+                self._untuned[other] = self._evaluate(validation, other, None)
         try:
-            metrics = self._evaluate(validation_spec, training_set_id(trial), trainer.virtual)
+            metrics = self._evaluate(validation, training_set_id(trial), trainer.virtual)
         except NotFiniteError as error:
             raise DivergedError(f"the validation scores are not finite after step {trainer.steps}") from error
         return Evaluation(
@@ -105,21 +105,22 @@ class TrainingWorker:
             step=trainer.steps,
             untuned=self._untuned[training_set_id(trial)],
             # The best k sets the floor. Against its own, a trial could win by having too few examples to be accurate.
-            accuracy_floor=max(untuned.accuracy for untuned in self._untuned.values()) - validation_spec.accuracy_slack,
+            accuracy_floor=max(untuned.accuracy for untuned in self._untuned.values()) - validation.accuracy_slack,
         )
 
     def _evaluate(
-        self, validation_spec: ValidationSpec, which: TrainingSetId, virtual: NDArray[np.float32] | None
+        self, validation: Validation, which: TrainingSetId, virtual: NDArray[np.float32] | None
     ) -> ValidationMetrics:
         training_set = self._training_set(which)
         _, budget = self._encoder_and_budget(training_set, 0 if virtual is None else len(virtual))
-        prompts = training_set.texts(budget, validation_spec.validation.rows)
+        prompts = training_set.texts(budget, validation.rows)
         with self._watchdog(len(prompts)):
-            return validation_spec.validation.evaluate(self._scorer.score(prompts, virtual))
+            return validation.evaluate(self._scorer.score(prompts, virtual))
 
     def _training_set(self, which: TrainingSetId) -> TrainingSet:
         training_set = self._training_sets[which]
-        if (selection := training_set.selection).pending:
+        selection = training_set.selection
+        if selection.pending:
             with self._watchdog(len(selection.pool)):
                 perplexities = self._scorer.perplexities([training_set.rows[row].text for row in selection.pool])
             self._training_sets[which] = replace(training_set, selection=selection.ranked(perplexities))
