@@ -92,14 +92,16 @@ def forecast(
 
 def _route_note(needs: Requirements) -> str:
     workload = needs.shape, needs.longest, needs.batch_tokens
-    route, reasons = expected_route(*workload), listing(dict.fromkeys(excluded_routes(*workload).values()))
+    route = expected_route(*workload)
+    reasons = listing(dict.fromkeys(excluded_routes(*workload).values()))
     advice = " Lower k to stay within that." if needs.past_rotary_switch else ""
     return f"{needs.title}: route '{route}'{f', since {reasons}' if reasons else ''}. {ROUTE_COSTS[route]}{advice}"
 
 
 def _row(needs: Requirements, tokens: int, asked: ResourceConfig, nodes: Sequence[Node]) -> dict[str, Any]:
     placement, node = place_on_gpus(needs, asked, nodes)
-    needs, gpu = needs.halved(placement.halvings), asked.gpu if isinstance(asked.gpu, str) else node.accelerator
+    needs = needs.halved(placement.halvings)
+    gpu = asked.gpu if isinstance(asked.gpu, str) else node.accelerator
     memory = needs.memory(placement.ranks)
     return {
         "model": needs.title,
@@ -150,7 +152,8 @@ def preview_scoring(job: Job, record: RunRecord) -> Preview:
     work, stages, notes = [], [], record.warnings + folder.about_to_supersede(record)
     for model in experiment.models:
         unfinished = left.get(model.title, [])
-        plan, lacking = planner.plan(model, unfinished), {entry.cell.key for entry in unfinished}
+        plan = planner.plan(model, unfinished)
+        lacking = {entry.cell.key for entry in unfinished}
         for selector in dict.fromkeys(cell.selector for cell in record.cells):
             cells = [cell for cell in record.cells if (cell.model, cell.selector) == (model.title, selector)]
             stored = sum(lacking.isdisjoint(cell.made_from) for cell in cells)

@@ -269,7 +269,9 @@ def _score_shard(
     scorer = model.source.scorer(
         model.record.prompt, model.task.labels, system=model.record.system, generating=generated, on_wait=on_wait
     )
-    left, done, faults = dict(enumerate(shard.prompts)), dict[int, Answer](), list[str]()
+    left = dict(enumerate(shard.prompts))
+    done: dict[int, Answer] = {}
+    faults: list[str] = []
     saved_at = time.monotonic()
 
     def flush() -> None:

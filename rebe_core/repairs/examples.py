@@ -98,7 +98,8 @@ class SelectedExamples:
     command = "select"
 
     def __init__(self, job: Job) -> None:
-        self._job, self._plan, self.trials = job, SelectionPlan(job.experiment), list[Trial]()
+        self._job, self.trials = job, list[Trial]()
+        self._plan = SelectionPlan(job.experiment)
         job.experiment = self._plan.experiment
 
     def search(self, log_trial: Callable[[Trial], None]) -> RunRecord:
@@ -190,8 +191,8 @@ class SelectionPlan:
     def test(self, search: ExampleSearch) -> tuple[Experiment, RunRecord]:
         """Return the experiment and the record that test the winner beside the config's selectors."""
         experiment = replace(self.experiment, given=self.experiment.given | {SELECTED: search.best.examples})
-        (model,), k = experiment.models, len(search.best.examples)
-        winner = [experiment.cell(model, SELECTED, k, seed) for seed in self.config.seeds]
+        k = len(search.best.examples)
+        winner = [experiment.cell(experiment.models[0], SELECTED, k, seed) for seed in self.config.seeds]
         record = experiment.record([*experiment.cells(), *winner], [])
         record.source_cells += [self._cell(candidate, candidate.standings[-1].rows) for candidate in search.candidates]
         record.selection = search

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -179,12 +180,10 @@ def place_on_gpus(needs: Requirements, asked: ResourceConfig, nodes: Sequence[No
         raise UserError(f"device is cuda, but there is no {which}. {advice}, or use a cluster with such GPUs.")
     allowed, cpus = _with_kernels(allowed, asked.gpu), asked.cpus_per_actor or 1
     _check_cpus(cpus * (needs.ranks or 1), allowed)
-    fits = [
-        (halvings, ranks * (node.gpu_memory or math.inf), ranks, node)
-        for halvings in range(MAX_HALVINGS + 1)
-        for node in allowed
-        if (ranks := _tensor_parallel_size(needs.halved(halvings), node, min(node.gpus, node.cpus // cpus)))
-    ]
+    fits = []
+    for halvings, node in product(range(MAX_HALVINGS + 1), allowed):
+        if ranks := _tensor_parallel_size(needs.halved(halvings), node, min(node.gpus, node.cpus // cpus)):
+            fits.append((halvings, ranks * (node.gpu_memory or math.inf), ranks, node))
     if not fits:
         raise UserError(_why_too_large(needs, allowed))
     halvings, _, ranks, node = min(fits, key=lambda fit: fit[:3])
