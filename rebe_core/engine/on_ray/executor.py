@@ -25,10 +25,9 @@ from rebe_core.engine.executor import TrialQueue
 from rebe_core.engine.on_ray.internals import shut_down, single_node
 from rebe_core.engine.on_ray.machines import cluster_nodes
 from rebe_core.engine.on_ray.shards import run_shards
-from rebe_core.engine.planning.placement import Placement
 from rebe_core.engine.planning.resources import Node, place, planning_nodes, this_machine
 from rebe_core.engine.planning.sizing import Requirements
-from rebe_core.engine.workers.replica import WorkerFactory
+from rebe_core.engine.replica import Placement, WorkerFactory
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.local.checkpoint import Location, fetch_weights
 from rebe_core.models.local.files import on_network_disk
@@ -114,7 +113,8 @@ def embedded_ray() -> Iterator[None]:
         # this file in the home folder names one. So its daemons get a home of their own. Workers keep the
         # real one, and both must find the same authentication token.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        if (token := real_home / ".ray" / "auth_token").is_file():
+        token = real_home / ".ray" / "auth_token"
+        if token.is_file():
             Path(home, ".ray").mkdir(mode=0o700)
             shutil.copy(token, Path(home, ".ray"))
         with environment(

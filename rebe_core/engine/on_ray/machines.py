@@ -15,8 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.engine.on_ray.internals import kuberay_config
-from rebe_core.engine.planning.gpu_probe import GpuProbe, probe_gpus
-from rebe_core.engine.planning.resources import Node, possible_nodes
+from rebe_core.engine.planning.resources import GpuProbe, Node, possible_nodes, probe_gpus
 from rebe_core.errors import first_line
 
 ACCELERATOR = "accelerator_type:"
@@ -113,6 +112,7 @@ def _launcher_config(gcs_address: str) -> Any:
 
 def _kuberay_cluster() -> Any:
     """Return the RayCluster, which the head's service account may read wherever KubeRay's autoscaler runs beside it."""
-    if not (name := os.environ.get("RAY_CLUSTER_NAME")) or not NAMESPACE_FILE.is_file():
+    name = os.environ.get("RAY_CLUSTER_NAME")
+    if not name or not NAMESPACE_FILE.is_file():
         return None
     return kuberay_config(name, NAMESPACE_FILE.read_text().strip())
