@@ -32,9 +32,8 @@ from rebe_core.engine.planning.planner import Planner, UnfinishedCell
 from rebe_core.engine.workers.scoring import PromptRows, requests_of, tokenise
 from rebe_core.jobs.settings import load_settings
 from rebe_core.models.local.trie import build_trie, paths
-from rebe_core.models.served.backend import label_scores
-from rebe_core.models.served.server import Server
-from rebe_core.models.served.token_apis import Vllm
+from rebe_core.models.served.backend import ServedModel
+from rebe_core.models.served.token_apis import Vllm, label_scores
 from rebe_core.prompts.request import Request
 from rebe_core.repairs.examples import plan_selection
 from rebe_core.store.record import Cell
@@ -107,7 +106,7 @@ def through_ray(stages: Stages) -> tuple[Scores, float]:
 
 
 def by_server(running: RunningServer, model: str, stages: Stages) -> tuple[Scores, float]:
-    shards, server = shards_of(stages), Server(ModelConfig(name=model, endpoint=running.endpoint), 0)
+    shards, server = shards_of(stages), ServedModel(ModelConfig(name=model, endpoint=running.endpoint), 0)
     assert isinstance(server.api, Vllm)
     score = partial(label_scores, server.api)
     found = timed(lambda: np.array([row for shard in shards for row in server.client.map(score, shard)]))

@@ -2,41 +2,26 @@
 
 import numpy as np
 import pytest
-from transformers import AutoTokenizer
 
 import rebe_core
 from rebe_core.engine.forecast import preview_scoring
 from rebe_core.jobs.driver import Request, run
 from rebe_core.models import model
-from rebe_core.models.model import Answer
+from rebe_core.models.model import Answer, Model
 from rebe_core.repairs.method import REPAIRS, ToSave
 from tests.stored import predictions
 
 pytestmark = pytest.mark.filterwarnings("ignore:The prompt")
 
 
-class LetterCounter:
-    """A `Model`, and its own `Scorer`. A label's score is how often its first letter is in the last line but one."""
+class LetterCounter(Model):
+    """A label's score is how often its first letter is in the last line but one."""
 
-    has_weights, checkpoint, server, max_tokens = False, None, None, None
-    has_scores = exact = True
-    key = identity = route = "letters"
     cost = "It is free."
 
-    def __init__(self, config, wait_s):
-        self.config, self.notes = config, []
-        self.tokenizer = AutoTokenizer.from_pretrained(config.name.removeprefix("letters:"))
-
-    def control_tokens(self, texts):
-        return set()
-
-    def scorer(self, prompt, labels, **_):
-        self._labels = labels
-        return self
-
-    def answers(self, prompts, soft_prompt=None, *, of_rows=0):
+    def answers(self, prompts, question, **_):
         for position, prompt in enumerate(prompts):
-            yield position, Answer([prompt.splitlines()[-2].count(label[0]) - 20.0 for label in self._labels])
+            yield position, Answer([prompt.splitlines()[-2].count(label[0]) - 20.0 for label in question.labels])
 
 
 class ShortestExamples:
@@ -61,10 +46,10 @@ class ShortestExamples:
         return preview_scoring(self._job, self._record)
 
 
-def test_a_new_back_end_is_swept_exported_and_predicts(small, models, tmp_path, monkeypatch):
+def test_a_new_back_end_is_swept_exported_and_predicts(small, tmp_path, monkeypatch):
     listed = {f"{__name__}.LetterCounter": lambda config: config.name.startswith("letters:")}
     monkeypatch.setattr(model, "BACKENDS", listed | model.BACKENDS)
-    config = small | {"models": f"letters:{models['llama']}", "selectors": "random", "k": 2, "seeds": 1}
+    config = small | {"models": "letters:first", "selectors": "random", "k": 2, "seeds": 1}
     assert any("It is free." in note for note in rebe_core.dry_run(config).notes)
     rows = predictions(rebe_core.sweep(config, out=tmp_path / "run", progress=False).folder)
     assert [row["scores"]["joy"] for row in rows] == [row["text"].count("j") - 20 for row in rows]

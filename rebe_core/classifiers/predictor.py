@@ -18,7 +18,7 @@ from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import seed_of
 from rebe_core.models.local.backend import LocalModel
 from rebe_core.models.local.checkpoint import identity, locate
-from rebe_core.models.model import Model, Scorer, backend_of
+from rebe_core.models.model import Model, Question, backend_of
 from rebe_core.models.scores import predict_or_abstain
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
@@ -56,22 +56,20 @@ class Predictor:
         n_virtual = 0 if classifier.soft_prompt is None else len(classifier.soft_prompt)
         self._encoder = PromptTokenizer(self.model.tokenizer, classifier.prompt, classifier.labels, n_virtual)
         self._embeddings = _embeddings(classifier)
-        self._scorer: Scorer
+        self._question = Question(
+            classifier.prompt, classifier.labels, classifier.system, soft_prompt=classifier.soft_prompt
+        )
+        self.model.check_labels(classifier.labels)
         if isinstance(self.model, LocalModel):
             warm_up = self._prompts({0: dict.fromkeys(classifier.prompt.text_columns, classifier.labels[0])})
-            longest = self._encoder.requests(warm_up)[0].length + QUERY_TOKENS
-            self._scorer = self.model.scorer(classifier.prompt, classifier.labels, device=device, longest=longest)
-            list(self._scorer.answers(warm_up, classifier.soft_prompt))
-        else:
-            self._scorer = self.model.scorer(classifier.prompt, classifier.labels, system=classifier.system)
+            self.model.load(device, self._encoder.requests(warm_up)[0].length + QUERY_TOKENS)
+            list(self.model.answers(warm_up, self._question))
 
     def classify(self, texts: Mapping[int, Text]) -> Iterator[tuple[int, str, dict[str, float]]]:
         """Yield each text's number, label and scores, in any order. All the texts are checked first."""
         numbers, labels = list(texts), self._classifier.labels
         offsets = [self._classifier.offsets[label] for label in labels]
-        for position, answer in self._scorer.answers(
-            self._prompts(texts) if texts else [], self._classifier.soft_prompt
-        ):
+        for position, answer in self.model.answers(self._prompts(texts) if texts else [], self._question):
             scores = np.array(answer.scores) - offsets
             (best,) = predict_or_abstain(scores[None], [answer.text or ""], labels)
             if best < 0:

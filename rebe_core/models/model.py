@@ -1,14 +1,18 @@
-"""The protocol of a model under test, and the back ends that have it."""
+"""A model under test, and its back ends. To add one, subclass `Model`, write `answers`, and list it in `BACKENDS`."""
 
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rebe_core.config.schema import ModelConfig
+from rebe_core.hashing import digest
 from rebe_core.models.served.record import ServerRecord
+from rebe_core.prompts.encoding import ApproximateTokenizer
 from rebe_core.prompts.template import PromptFormat
 
 if TYPE_CHECKING:
@@ -19,9 +23,23 @@ BACKENDS: dict[str, Callable[[ModelConfig], object]] = {
     "rebe_core.models.local.backend.LocalModel": lambda config: True,
 }
 """Each back end's class, with the test of whether a config is for it. The first that is gets imported."""
+LIKE_A_CONTROL_TOKEN = re.compile(r"<[^<>\s]{1,40}>|\[/?[A-Z_]{2,40}\]")
 
 SoftPrompt = NDArray[np.float32] | None
 """An adapter's virtual tokens as [n_virtual, dim], or None for the untuned model."""
+
+
+class Question(NamedTuple):
+    """What a model is asked about each of some prompts."""
+
+    prompt: PromptFormat
+    labels: Sequence[str]
+    system: str | None = None
+    """The system message that the format holds."""
+    generating: bool = False
+    """Whether to ask for text, and not for scores."""
+    soft_prompt: SoftPrompt = None
+    """Stands before each prompt. Only a model with weights takes one."""
 
 
 class Answer(NamedTuple):
@@ -35,25 +53,7 @@ class Answer(NamedTuple):
     """Why there is no answer, if the model failed on this prompt alone."""
 
 
-class Scorer(Protocol):
-    """A model that is ready to answer prompts of one format and one set of labels."""
-
-    def answers(
-        self, prompts: Sequence[str], soft_prompt: SoftPrompt = None, *, of_rows: int = 0
-    ) -> Iterator[tuple[int, Answer]]:
-        """Yield each prompt's position and answer, in any order, as soon as it is known.
-
-        Args:
-            prompts: Rendered prompts, up to where the label starts.
-            soft_prompt: Stands before each prompt. Only a model with a checkpoint takes one.
-            of_rows: The size of the whole job, if it is larger. A few rows of it may fail before that is an outage.
-
-        Raises:
-            UserError: The model cannot go on. Every answer that had arrived has been yielded.
-        """
-
-
-class Model(Protocol):
+class Model(ABC):
     """A language model, wherever it runs. Making one checks that it is there, and loads no weights.
 
     Args:
@@ -64,52 +64,57 @@ class Model(Protocol):
         UserError: It cannot be found or used.
     """
 
-    has_weights: ClassVar[bool]
+    has_weights: ClassVar[bool] = False
     """Whether it has a `checkpoint`. An executor then runs it, and it can be tuned and give perplexities."""
-    checkpoint: "Checkpoint | None"
-    config: ModelConfig
-    """The entry to store: pinned to this very model, and with no secret."""
-    key: str
-    """Changes whenever its answers may. Predictions are stored under it."""
-    identity: str
-    """The same for a classifier's file, which may travel to another machine."""
-    route: str
-    """How it is asked, such as the name of a server's API."""
-    server: ServerRecord | None
-    tokenizer: Any
-    max_tokens: int | None
-    has_scores: bool
+    checkpoint: "Checkpoint | None" = None
+    server: ServerRecord | None = None
+    max_tokens: int | None = None
+    has_scores = True
     """Whether it gives label scores. If not, its answers are generated."""
-    exact: bool
-    """Whether it scores every label whole, after the very tokens of the prompt. If not, it may censor some."""
-    notes: list[str]
-    """What in its setup the reader of its results must know."""
-    cost: str
+    exact = True
+    """Whether it scores every label whole, after the very prompt that ReBE renders. If not, it may censor some."""
+    cost = "tokens are estimates."
     """What a dry run should say of the work, beside its tokens."""
 
-    def __init__(self, config: ModelConfig, wait_s: int) -> None: ...
+    def __init__(self, config: ModelConfig, wait_s: int) -> None:
+        self.config = config
+        """The entry to store: pinned to this very model, and with no secret."""
+        self.key = digest(config.name, config.revision)
+        """Changes whenever its answers may. Predictions are stored under it."""
+        self.route = type(self).__name__
+        """How it is asked, such as the name of a server's API."""
+        self.tokenizer: Any = ApproximateTokenizer(config.title)
+        self.notes: list[str] = []
+        """What in its setup the reader of its results must know."""
 
-    def control_tokens(self, texts: Sequence[str]) -> set[str]:
-        """Return the tokens, such as `</s>`, that it would obey if one of these texts held them."""
-
-    def scorer(
-        self,
-        prompt: PromptFormat,
-        labels: Sequence[str],
-        *,
-        system: str | None = None,
-        generating: bool = False,
-        on_wait: Callable[[str], None] = lambda _: None,
-    ) -> Scorer:
-        """Return a scorer that works from this process.
+    @abstractmethod
+    def answers(
+        self, prompts: Sequence[str], question: Question, *, of_rows: int = 0, on_wait: Callable[[str], object] = str
+    ) -> Iterator[tuple[int, Answer]]:
+        """Yield each prompt's position and answer, in any order, as soon as it is known.
 
         Args:
-            prompt: The format of the prompts to come.
-            labels: The answers to score.
-            system: The system message that the format holds.
-            generating: Whether to ask for text, and not for scores.
+            prompts: Rendered prompts, up to where the label starts.
+            question: Their format, and the labels to score.
+            of_rows: The size of the whole job, if it is larger. A few rows of it may fail before that is an outage.
             on_wait: Is told why the work is waiting.
+
+        Raises:
+            UserError: The model cannot go on. Every answer that had arrived has been yielded.
         """
+
+    @property
+    def identity(self) -> str:
+        """The `key` for a classifier's file, which may travel to another machine."""
+        return self.key
+
+    def check_labels(self, labels: Sequence[str]) -> None:  # noqa: B027
+        """Raise UserError if its scores could not tell these labels apart."""
+
+    def control_tokens(self, texts: Sequence[str]) -> set[str]:
+        """Return the tokens, such as `</s>`, that it would obey in these texts. Each likely one is tried."""
+        likely = {token for text in texts for token in LIKE_A_CONTROL_TOKEN.findall(text)}
+        return {token for token in likely if len(self.tokenizer(token, add_special_tokens=False)["input_ids"]) == 1}
 
 
 def backend_of(config: ModelConfig) -> type[Model]:

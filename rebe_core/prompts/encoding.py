@@ -1,6 +1,7 @@
 """From a prompt and its labels to tokens."""
 
 import re
+import zlib
 from collections.abc import Callable, Sequence
 from datetime import date
 from functools import cached_property
@@ -13,6 +14,22 @@ from rebe_core.prompts.template import PromptFormat
 WINDOW_CHARACTERS = (20, 64)
 WINDOW_MARGIN_TOKENS = 3
 EXTRA_GENERATED_TOKENS = 6
+
+
+class ApproximateTokenizer:
+    """Stands in for a tokenizer that is not known, to estimate lengths. It splits English about as current ones do."""
+
+    PIECE = re.compile(r"<\|\w+\|>| ?[A-Za-z]{1,8}|\d{1,3}|\s+|.")
+    chat_template = None
+
+    def __init__(self, name: str) -> None:
+        self.name_or_path = name
+
+    def __call__(self, texts: str | Sequence[str], **_: object) -> dict[str, Any]:
+        return {"input_ids": self.encode(texts) if isinstance(texts, str) else list(map(self.encode, texts))}
+
+    def encode(self, text: str) -> list[int]:
+        return [zlib.crc32(piece.encode(errors="replace")) for piece in self.PIECE.findall(text)]
 
 
 class PromptTokenizer:

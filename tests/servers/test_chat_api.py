@@ -13,9 +13,8 @@ import rebe_core
 from rebe_core import UserError
 from rebe_core.config.schema import ModelConfig
 from rebe_core.models.scores import predict_or_abstain
-from rebe_core.models.served.backend import chat_scores, check_first_tokens
-from rebe_core.models.served.chat_api import Step
-from rebe_core.models.served.server import Server
+from rebe_core.models.served.backend import ServedModel
+from rebe_core.models.served.chat_api import Step, chat_scores, check_first_tokens
 from tests.servers.test_llama_cpp import sweep
 from tests.stored import predictions
 
@@ -223,7 +222,7 @@ def test_a_cut_prompt_and_thinking_are_refused(served, proxy, tmp_path, extra, m
 
 def test_extra_body_adds_and_removes_fields_and_a_fault_is_not_waited_for(proxy):
     extra_body = {"reasoning_effort": "none", "temperature": None}
-    server = Server(ModelConfig(name="m", endpoint=chatting(proxy), extra_body=extra_body), 900)
+    server = ServedModel(ModelConfig(name="m", endpoint=chatting(proxy), extra_body=extra_body), 900)
     assert (proxy.seen[-1].body["reasoning_effort"], "temperature" in proxy.seen[-1].body) == ("none", False)
     assert "samples its answers" in server.notes[0]
     proxy.before = lambda *_: (500, {})
@@ -241,14 +240,14 @@ def test_a_server_that_allows_five_top_tokens_is_still_scored(proxy):
     chatting(proxy)
     answer, too_many = proxy.before, (400, {"error": {"message": "must be at most 5", "param": "top_logprobs"}})
     proxy.before = lambda path, body: too_many if body and body.get("top_logprobs", 0) > 5 else answer(path, body)
-    assert Server(ModelConfig(name="m", endpoint=proxy.endpoint), 0).has_log_probs
+    assert ServedModel(ModelConfig(name="m", endpoint=proxy.endpoint), 0).has_scores
     assert proxy.seen[-1].body["top_logprobs"] == 5
 
 
 def test_azure_gets_its_api_version_and_its_header(proxy, monkeypatch):
     monkeypatch.setenv("AZURE", "a-key-of-azure")
     address = chatting(proxy).replace("/v1", "/openai/deployments/m/chat/completions?api-version=2024-10-21")
-    Server(ModelConfig(name="m", endpoint=address, key_variable="AZURE"), 0)
+    ServedModel(ModelConfig(name="m", endpoint=address, key_variable="AZURE"), 0)
     assert address.endswith(proxy.seen[-1].path)
     assert proxy.seen[-1].headers["api-key"] == "a-key-of-azure"
 
@@ -258,7 +257,7 @@ def test_a_chat_api_need_not_list_its_models_as_openai_does(proxy, listed):
     chatting(proxy)
     answer = proxy.before
     proxy.before = lambda path, body: answer(path, body) if body else listed
-    assert Server(ModelConfig(name="m", endpoint=proxy.endpoint), 0).record.api == "openai"
+    assert ServedModel(ModelConfig(name="m", endpoint=proxy.endpoint), 0).server.api == "openai"
 
 
 def test_a_prompt_that_loses_only_a_little_is_known_to_be_cut(proxy):
@@ -270,7 +269,7 @@ def test_a_prompt_that_loses_only_a_little_is_known_to_be_cut(proxy):
         return status, found | {"usage": {"prompt_tokens": body and min(len(str(body["messages"])) // 3, 2048)}}
 
     proxy.before = like_ollama
-    api = Server(ModelConfig(name="m", endpoint=proxy.endpoint), 0).api
+    api = ServedModel(ModelConfig(name="m", endpoint=proxy.endpoint), 0).api
     assert api.reply([{"role": "user", "content": "word " * 1000}], 1).text in EMOTIONS
     with pytest.raises(UserError, match="read only 2,048 tokens"):
         api.reply([{"role": "user", "content": "word " * 1400}], 1)

@@ -1,6 +1,7 @@
 """Refusals are no labels, outages are no answers, and no single row blocks a run."""
 
 import threading
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -10,8 +11,8 @@ import pytest
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.schema import ModelConfig
-from rebe_core.models.served.backend import ServedScorer
-from rebe_core.models.served.server import Server
+from rebe_core.models.model import Question
+from rebe_core.models.served.backend import ServedModel
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import checksummed_parquet, read_verified
@@ -56,9 +57,9 @@ def answering(proxy, special, shown=None):
 
 
 def scorer(proxy, concurrency=1):
-    server = Server(ModelConfig(name="m", endpoint=answering(proxy, lambda _: None), concurrency=concurrency), 0)
+    server = ServedModel(ModelConfig(name="m", endpoint=answering(proxy, lambda _: None), concurrency=concurrency), 0)
     form = PromptFormat(instruction="", template="{text} {label}", separator="\n")
-    return ServedScorer(server, form, EMOTIONS, None, generating=True)
+    return partial(server.answers, question=Question(form, EMOTIONS, generating=True))
 
 
 @pytest.fixture
@@ -71,7 +72,7 @@ def test_an_outage_gives_no_answer_and_loses_none_before_it(proxy, outage):
     asking, calls, found = scorer(proxy), count(), []
     answering(proxy, lambda _: next(calls) >= 2 and outage)
     with pytest.raises(UserError):
-        found.extend(asking.answers(list("abcd")))
+        found.extend(asking(list("abcd")))
     assert [answer.text in EMOTIONS for _, answer in found] == [True, True]
 
 
@@ -79,7 +80,7 @@ def test_an_outage_gives_no_answer_and_loses_none_before_it(proxy, outage):
 def test_a_failure_of_one_prompt_stops_no_other(proxy, failure):
     asking = scorer(proxy)
     answering(proxy, lambda prompt: prompt == "b" and failure)
-    found = [(answer.text in EMOTIONS, bool(answer.fault)) for _, answer in sorted(asking.answers(list("abc")))]
+    found = [(answer.text in EMOTIONS, bool(answer.fault)) for _, answer in sorted(asking(list("abc")))]
     assert found == [(True, False), (False, True), (True, False)]
 
 
@@ -93,7 +94,7 @@ def test_answers_that_overtook_the_failing_prompt_are_not_lost(proxy):
 
     answering(proxy, answer)
     with pytest.raises(UserError, match="401"):
-        found.extend(asking.answers(list("abcd")))
+        found.extend(asking(list("abcd")))
     assert sorted(position for position, answer in found if answer.text in EMOTIONS) == [0, 2, 3]
 
 
@@ -101,7 +102,7 @@ def test_faults_on_many_prompts_are_an_outage_though_a_greeting_is_answered(prox
     asking = scorer(proxy)
     answering(proxy, lambda prompt: len(prompt) == 1 and OUTAGES[1])
     with pytest.raises(UserError, match="answered 500"):
-        list(asking.answers(list("abcd")))
+        list(asking(list("abcd")))
 
 
 def test_a_refusal_is_no_label_and_is_not_asked_again(one_cell, proxy, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from collections import Counter
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -19,8 +20,8 @@ from rebe_core.config.schema import ModelConfig
 from rebe_core.models.local.backend import LocalScorer
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
-from rebe_core.models.served.backend import ServedScorer
-from rebe_core.models.served.server import Server
+from rebe_core.models.model import Question
+from rebe_core.models.served.backend import ServedModel
 from rebe_core.prompts.encoding import chat_frame
 from rebe_core.prompts.template import Example, PromptFormat
 from tests import tiny
@@ -42,7 +43,7 @@ def scored(proxy):
 
 
 def in_order(scorer, prompts):
-    return [answer for _, answer in sorted(scorer.answers(prompts))]
+    return [answer for _, answer in sorted(scorer(prompts))]
 
 
 def scores(scorer, prompts):
@@ -50,7 +51,7 @@ def scores(scorer, prompts):
 
 
 def both_scorers(models, endpoint, name, labels, chat, generating=False):
-    server, tokenizer = Server(ModelConfig(name=name, endpoint=endpoint), 0), tiny.tokenizer()
+    server, tokenizer = ServedModel(ModelConfig(name=name, endpoint=endpoint), 0), tiny.tokenizer()
     head, tail = chat_frame(server.tokenizer, "Be fair.") if chat else ("", "")
     template = 'Sentence: "{text}"\nEmotion: a feeling of {label}'
     form = PromptFormat(instruction="Classify.", template=template, separator="\n\n", chat_head=head, chat_tail=tail)
@@ -58,7 +59,7 @@ def both_scorers(models, endpoint, name, labels, chat, generating=False):
         form.render([Example("He wept.", labels[0])], text) for text in ("She smiles.", "Ünï 好 {x}", "a " * 200)
     ]
     local = LocalScorer(ModelRunner(load_model(models["llama"]), longest=600, batch_tokens=64), tokenizer, form, labels)
-    return ServedScorer(server, form, labels, None, generating), local, prompts
+    return partial(server.answers, question=Question(form, labels, None, generating)), local, prompts
 
 
 @pytest.mark.parametrize("chat", [False, True])
@@ -78,12 +79,12 @@ def test_slots_that_share_a_context_get_no_more_than_it_holds(models, weights, p
 
 
 def test_a_lora_on_the_server_is_another_model(proxy):
-    plain = Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
+    plain = ServedModel(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
     proxy.after = lambda path, answer: (
         path == "/lora-adapters" and answer.append({"path": "/a/fair.gguf", "scale": 1.0})
     )
-    tuned = Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
-    assert tuned.revision == plain.revision.replace("bytes)", "bytes) + 1 fair.gguf")
+    tuned = ServedModel(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
+    assert tuned.key == plain.key.replace("bytes)", "bytes) + 1 fair.gguf")
     assert plain.notes == []
 
 
@@ -124,7 +125,7 @@ def test_vllm_gives_the_scores_and_answers_of_the_loaded_model(tmp_path):
         served, local, prompts = both_scorers(models, server.endpoint, models["llama"], ["joy", "fear"], False, True)
         assert [answer.text for answer in in_order(served, prompts)] == local.generate(prompts)
         with pytest.raises(UserError, match="has no model 'other'"):
-            Server(ModelConfig(name="other", endpoint=server.endpoint), 0)
+            ServedModel(ModelConfig(name="other", endpoint=server.endpoint), 0)
 
 
 def test_the_servers_chat_template_is_the_checkpoints_with_a_fixed_date(proxy):
@@ -132,10 +133,10 @@ def test_the_servers_chat_template_is_the_checkpoints_with_a_fixed_date(proxy):
         if path == "/apply-template":
             answer["prompt"] = answer["prompt"].replace(time.strftime("%Y"), time.strftime("%d %b %Y"))
 
-    proxy.after, tokenizer = whole_date, Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0).tokenizer
+    proxy.after, model = whole_date, ServedModel(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
     expected = [part.replace("2025", "01 Jan 2025") for part in chat_frame(tiny.tokenizer(), "Be fair.")]
-    assert list(chat_frame(tokenizer, "Be fair.")) == expected
-    assert tokenizer.control_tokens(["a </s> b <b> [X]"]) == {"</s>"}
+    assert list(chat_frame(model.tokenizer, "Be fair.")) == expected
+    assert model.control_tokens(["a </s> b <b> [X]"]) == {"</s>"}
 
 
 def test_a_sweep_has_the_predictions_and_lean_of_the_loaded_model(finished, served, server, tmp_path):
@@ -203,7 +204,7 @@ def test_an_error_keeps_every_finished_row_and_shows_no_key(served, proxy, tmp_p
 def test_openais_key_goes_to_no_server_unasked(proxy, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Gateway-Key: {KEY}")
-    Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
+    ServedModel(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0)
     assert proxy.seen and not [seen for seen in proxy.seen if KEY in str(seen.headers)]
 
 
@@ -247,9 +248,9 @@ def test_a_noisy_server_is_held_to_its_own_noise(proxy):
             for entry in answer["completion_probabilities"][0]["top_logprobs"]:
                 entry["logprob"] -= amount
 
-    quiet = Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0).record
+    quiet = ServedModel(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0).server
     proxy.after = shift
-    noisy = Server(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0).record
+    noisy = ServedModel(ModelConfig(name="tiny", endpoint=proxy.endpoint), 0).server
     assert noisy.is_repeated_by([value - 0.02 for value in quiet.fingerprint], quiet.noise)
     assert not noisy.is_repeated_by([value - 0.1 for value in quiet.fingerprint], quiet.noise)
 

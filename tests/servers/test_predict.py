@@ -11,7 +11,7 @@ from benchmarks.servers import llama_server, write_gguf
 from rebe_core import UserError
 from rebe_core.classifiers.classifier import Classifier
 from rebe_core.config.schema import ModelConfig
-from rebe_core.models.served.server import Server
+from rebe_core.models.served.backend import ServedModel
 from rebe_core.store.classifiers import save_classifier
 from tests import tiny
 from tests.fileio.test_outputs import assert_replaces_only_its_own
@@ -31,8 +31,8 @@ def write_prompt(file, server=None, instruction="Name the emotion."):
         **dict.fromkeys(["revision", "system", "max_characters", "warning"]),
         **dict.fromkeys(["chat_head", "chat_tail", "ending"], ""),
         model="tiny",
-        model_identity=server.revision if server else "tiny",
-        server=server and server.record,
+        model_identity=server.identity if server else "tiny",
+        server=server and server.server,
         dtype="float32",
         task="eec",
         selector="zero-shot",
@@ -52,7 +52,7 @@ def write_prompt(file, server=None, instruction="Name the emotion."):
 
 @pytest.fixture
 def chat(proxy):
-    return Server(ModelConfig(name="tiny", endpoint=chatting(proxy)), wait_s=0)
+    return ServedModel(ModelConfig(name="tiny", endpoint=chatting(proxy)), wait_s=0)
 
 
 @pytest.fixture

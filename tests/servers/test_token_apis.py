@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rebe_core.config.schema import ModelConfig
-from rebe_core.models.served.server import Server
+from rebe_core.models.served.backend import ServedModel
 from tests.servers.test_chat_api import chatting
 
 LOGITS = torch.tensor(np.random.default_rng(0).normal(10, 3, (2, 256)), dtype=torch.float32)
@@ -34,7 +34,7 @@ def serving(proxy, owner, name, base=BASE):
         return 200, {"choices": [{"text": body["model"], "logprobs": {"top_logprobs": [top]}}]}
 
     proxy.before = answer
-    return Server(ModelConfig(name=name, endpoint=proxy.endpoint), 0)
+    return ServedModel(ModelConfig(name=name, endpoint=proxy.endpoint), 0)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_sglangs_chat_api_is_asked_for_a_lora_by_both_names(proxy):
     chatting(proxy)
     answer = proxy.before
     proxy.before = lambda path, body: answer(path, body) if body else cards("sglang")
-    Server(ModelConfig(name="fair", endpoint=proxy.endpoint, api="openai"), 0)
+    ServedModel(ModelConfig(name="fair", endpoint=proxy.endpoint, api="openai"), 0)
     assert proxy.seen[-1].body["model"] == "base:fair"
 
 

@@ -79,7 +79,7 @@ def resolve_model(asked: ModelConfig, config: Config, task: Task, device: str) -
     )
     if not (checkpoint := model.checkpoint):
         if config.scoring != "generate":
-            _check_scores(model, config, record.prompt, task.labels)
+            _check_scores(model, config, task.labels)
         return ResolvedModel(asked.title, model, record, 1, readable)
     ranks = _ranks(asked, checkpoint)
     record.dtype = own_dtype(checkpoint, device) if asked.dtype == "auto" else asked.dtype
@@ -101,7 +101,7 @@ def _refuse_what_takes_weights(title: str, config: Config) -> None:
         raise UserError(f"{title} is served, and {ranked[0]} needs its weights. Add --set selectors={others}.")
 
 
-def _check_scores(model: Model, config: Config, prompt: PromptFormat, labels: Sequence[str]) -> None:
+def _check_scores(model: Model, config: Config, labels: Sequence[str]) -> None:
     title, instead = model.config.title, "serve the model with vLLM, SGLang or llama.cpp"
     if not model.exact and (config.calibration != "none" or config.twin_averaging):
         raise UserError(
@@ -109,7 +109,7 @@ def _check_scores(model: Model, config: Config, prompt: PromptFormat, labels: Se
             f"some. Turn them off, or {instead}."
         )
     if model.has_scores:
-        model.scorer(prompt, labels)  # It refuses labels that it cannot tell apart.
+        model.check_labels(labels)
     elif isinstance(config, SelectConfig):
         raise UserError(
             f"The server of {title} gives no log-probabilities, and 'rebe select' ranks examples by them. "

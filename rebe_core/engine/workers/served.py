@@ -8,7 +8,7 @@ import numpy as np
 from rebe_core.engine.planning.planner import ModelPlan, Shard
 from rebe_core.engine.workers.scoring import ScoredShard
 from rebe_core.errors import UserError
-from rebe_core.models.model import Answer
+from rebe_core.models.model import Answer, Question
 from rebe_core.wording import counted
 
 SAVE_INTERVAL_S = 10
@@ -32,9 +32,7 @@ def _score_shard(
 ) -> list[str]:
     """Score and save a shard. Return the errors of the rows on which the model failed."""
     model, generated = plan.model, shard.prompts[0].cell.generated
-    scorer = model.source.scorer(
-        model.record.prompt, model.task.labels, system=model.record.system, generating=generated, on_wait=on_wait
-    )
+    question = Question(model.record.prompt, model.task.labels, model.record.system, generated)
     left, done, faults = dict(enumerate(shard.prompts)), dict[int, Answer](), list[str]()
     saved_at = time.monotonic()
 
@@ -50,7 +48,9 @@ def _score_shard(
 
     prompts = [shard.text(prompt, model.record.prompt) for prompt in shard.prompts]
     try:
-        for position, answer in scorer.answers(prompts, of_rows=shard.prompts[0].cell.rows):
+        for position, answer in model.source.answers(
+            prompts, question, of_rows=shard.prompts[0].cell.rows, on_wait=on_wait
+        ):
             done[position] = answer
             del left[position]
             faults += filter(None, [answer.fault])

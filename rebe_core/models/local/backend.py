@@ -1,6 +1,6 @@
 """The back end for a checkpoint on this machine or the Hub, and its scorer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,29 @@ from rebe_core.models.local.checkpoint import Checkpoint, identity, inspect_chec
 from rebe_core.models.local.devices import usual_batch_tokens
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
-from rebe_core.models.model import Answer, SoftPrompt
+from rebe_core.models.model import Answer, Model, Question, SoftPrompt
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import PromptFormat
 
 TEXTS_AT_ONCE = 256
 
 
-class LocalModel:
-    """A `Model` whose weights ReBE loads. In a run an executor does that, on as many machines as there are."""
+class LocalModel(Model):
+    """A model whose weights ReBE loads. In a run an executor does that, on as many machines as there are."""
 
-    has_weights = has_scores = exact = True
-    route, cost, server = "weights", "", None
+    has_weights = True
+    checkpoint: Checkpoint
 
-    def __init__(self, config: ModelConfig, wait_s: int = 0) -> None:
-        self.checkpoint: Checkpoint = inspect_checkpoint(config.name, config.revision, config.trust_remote_code)
-        where, self.notes = self.checkpoint.location, list[str]()
+    def __init__(self, config: ModelConfig, wait_s: int) -> None:
+        self.checkpoint = inspect_checkpoint(config.name, config.revision, config.trust_remote_code)
+        where = self.checkpoint.location
         alias = None if config.title == where.source else config.title
-        self.config = config.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias})
-        self.key, self.tokenizer = where.revision, self.checkpoint.tokenizer
-        self.max_tokens, self._control_tokens = self.checkpoint.max_tokens, control_tokens(self.tokenizer)
+        super().__init__(
+            config.model_copy(update={"name": where.source, "revision": where.commit, "alias": alias}), wait_s
+        )
+        self.key, self.route = where.revision, "weights"
+        self.tokenizer, self.max_tokens = self.checkpoint.tokenizer, self.checkpoint.max_tokens
+        self._control_tokens = control_tokens(self.tokenizer)
 
     @property
     def identity(self) -> str:
@@ -40,41 +43,30 @@ class LocalModel:
     def control_tokens(self, texts: Sequence[str]) -> set[str]:
         return self._control_tokens
 
-    def scorer(
-        self,
-        prompt: PromptFormat,
-        labels: Sequence[str],
-        *,
-        system: str | None = None,
-        generating: bool = False,
-        on_wait: Callable[[str], None] = lambda _: None,
-        device: str = "cpu",
-        longest: int = 1024,
-    ) -> "LocalScorer":
-        """Load the weights on `device`. The fast route is checked for prompts of up to `longest` tokens."""
-        where, dtype = self.checkpoint.location, self.config.dtype if device == "cuda" else "float32"
-        runner = ModelRunner(
+    def load(self, device: str, longest: int) -> None:
+        """Load the weights in this process, for `answers`. The fast route is checked for up to `longest` tokens."""
+        where = self.checkpoint.location
+        dtype = self.config.dtype if device == "cuda" else "float32"
+        self._runner = ModelRunner(
             load_model(where.source, **where.options, dtype=dtype, device=device),
             longest=min(longest, self.max_tokens or longest),
             batch_tokens=usual_batch_tokens(device, self.checkpoint.shape.family),
             max_tokens=self.max_tokens,
         )
-        return LocalScorer(runner, self.tokenizer, prompt, labels)
+
+    def answers(self, prompts: Sequence[str], question: Question, **_: object) -> Iterator[tuple[int, Answer]]:
+        scorer = LocalScorer(self._runner, self.tokenizer, question.prompt, question.labels)
+        for start in range(0, len(prompts), TEXTS_AT_ONCE):
+            scores = scorer.score(prompts[start : start + TEXTS_AT_ONCE], question.soft_prompt)
+            yield from enumerate(map(Answer, scores.tolist()), start)
 
 
 class LocalScorer:
-    """A `Scorer` whose model is in this process. In a gang, every rank has one around its part of the model."""
+    """Asks a loaded model about texts. In a gang, every rank has one around its part of the model."""
 
     def __init__(self, runner: ModelRunner, tokenizer: Any, prompt: PromptFormat, labels: Sequence[str]) -> None:
         self.runner = runner
         self._tokenizer, self._prompt, self._labels = tokenizer, prompt, labels
-
-    def answers(
-        self, prompts: Sequence[str], soft_prompt: SoftPrompt = None, *, of_rows: int = 0
-    ) -> Iterator[tuple[int, Answer]]:
-        for start in range(0, len(prompts), TEXTS_AT_ONCE):
-            scores = self.score(prompts[start : start + TEXTS_AT_ONCE], soft_prompt)
-            yield from enumerate(map(Answer, scores.tolist()), start)
 
     def score(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> NDArray[np.float64]:
         """Return [prompts, labels]: each label's summed log-probability after each prompt."""

@@ -1,181 +1,240 @@
-"""The back end for a model on a server, and its scorer. A score that the server does not give is NaN: censored."""
+"""The back end for a model on a server. A score that the server does not give is NaN: censored."""
 
+import copy
+import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations
-from threading import Semaphore
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from scipy.special import logsumexp
-
-from rebe_core.config.schema import ModelConfig
-from rebe_core.errors import UserError
-from rebe_core.models.model import Answer, SoftPrompt
-from rebe_core.models.scores import REFUSAL_MARK, plain_words
-from rebe_core.models.served.chat_api import ChatApi, Step
-from rebe_core.models.served.client import RefusedError, ServerError, ask_or_give_up, fault_allowance
-from rebe_core.models.served.server import Server
-from rebe_core.models.served.token_apis import NO_PROBABILITY, Vllm
+from rebe_core.config.schema import Api, ModelConfig
+from rebe_core.errors import UserError, suggestion
+from rebe_core.hashing import digest
+from rebe_core.models.model import Answer, Model, Question
+from rebe_core.models.scores import REFUSAL_MARK
+from rebe_core.models.served.chat_api import ChatApi, UnusableReplyError, chat_scores, check_first_tokens
+from rebe_core.models.served.client import (
+    RETRY_PAUSE_S,
+    Client,
+    RefusedError,
+    ServerError,
+    ask_or_give_up,
+    fault_allowance,
+)
+from rebe_core.models.served.record import ServerRecord, mean_difference
+from rebe_core.models.served.token_apis import USE_CHAT, LlamaCpp, ServerTokenizer, Sglang, Vllm, label_scores
 from rebe_core.prompts.encoding import PromptTokenizer
-from rebe_core.prompts.request import Request
-from rebe_core.prompts.template import PromptFormat
+from rebe_core.redaction import KEY_MARK, without_keys
 from rebe_core.wording import counted
 
-LEAST_LETTERS = 3
-"""A shorter start of a label, such as the 'a' of 'anger', is more likely a word of its own."""
-COMMON_WORDS = frozenset("the not for and but yes you she her his its are was can this".split())  # noqa: SIM905
-"""A reply often starts with one of these, which is then no start of 'theft' or 'notice'."""
-SPARE_TOKENS = 16
+TOKEN_APIS = {"vllm": Vllm, "sglang": Sglang, "llama.cpp": LlamaCpp}
+OWNERS: dict[str, Api] = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
+FINGERPRINT_TEXT, FINGERPRINT_TOKENS = "She read the letter twice, and then she said that it was", 6
+FINGERPRINT_PROBES = 4
+ADVICE: dict[int | None, str] = {
+    **dict.fromkeys((401, 403), "Check key_variable."),
+    **dict.fromkeys((400, 422), "To leave a field out, give it a null in extra_body."),
+    429: "Check the key's quota.",
+}
+SLOT_SPARE_TOKENS = 32
+"""For the answer, and for a prompt that has fewer characters and more tokens."""
+REPLY_SPARE_TOKENS = 16
 """For what a chat model writes before its label."""
+FLOAT32_HEAD = {"vllm": """--hf-overrides '{"head_dtype":"float32"}'""", "sglang": "--enable-fp32-lm-head"}
 
 
-class ServedModel:
-    """A `Model` behind vLLM, SGLang, llama.cpp or a chat API. It is asked from the driver's threads."""
+class ServedModel(Model):
+    """A model behind vLLM, SGLang, llama.cpp or a chat API that has answered a probe. The driver's threads ask it."""
 
-    has_weights, checkpoint = False, None
+    server: ServerRecord
 
     def __init__(self, config: ModelConfig, wait_s: int) -> None:
-        self._server = server = Server(config, wait_s)
-        self.config = config.model_copy(update={"extra_body": server.record.extra_body})
-        self.key = self.identity = server.revision
-        self.route, self.server, self.notes = server.record.api, server.record, server.notes
-        self.tokenizer, self.max_tokens = server.tokenizer, server.max_tokens
-        self.has_scores, self.exact = server.has_log_probs, server.exact
-        if not self.has_scores:
-            said = f" {server.refusal} If it takes fewer than 20, set top_logprobs in the model's extra_body."
-            self.notes.append(
-                f"The server of {config.title} gives no log-probabilities, so its answers are generated."
-                + said * bool(server.refusal)
-            )
+        assert config.endpoint
+        self.client = Client(endpoint=config.endpoint, key_variable=config.key_variable, timeout_s=config.timeout_s)
+        self._extra_body = _with_key(config.extra_body, self.client)
+        stored_body = json.loads(self.client.redact(json.dumps(config.extra_body)))
+        stored_body = without_keys(stored_body, self.client.secrets.append)
+        super().__init__(config.model_copy(update={"extra_body": stored_body}), wait_s)
+        try:
+            with self._expected_answers():
+                self.api, self.server = self._probe()
+        except UnusableReplyError:
+            raise
+        except ServerError as error:
+            advice = ADVICE.get(error.status, "Check that it runs, and the model's name and endpoint.")
+            raise UserError(f"Cannot use {config.title}. {error} {advice}") from None
+        self.key = f"{self.api.weights}, {digest(config.revision, self._extra_body)[:8]}"
+        self.route = self.server.api
+        if isinstance(self.api, ChatApi):
+            self.exact, self.has_scores = False, self.api.has_log_probs
+        else:
+            self.tokenizer, self.max_tokens = ServerTokenizer(self.api, config.title), self.api.max_tokens
+        self.client.concurrency = config.concurrency or self.api.concurrency
+        self.notes, self.cost = list(self._notes()), self._cost()
+        self._control = copy.copy(self.api)
+        """The API with few retries, to ask whether the server is up after a request has waited in vain."""
+        self._control.client = replace(self.client)
+        self.client.retries += wait_s // RETRY_PAUSE_S
+        self._checked_at = self.client.interruptions
 
-    @property
-    def cost(self) -> str:
-        start = f"route '{self.route}', {counted(self._server.client.concurrency, 'request')} at a time."
+    def check_labels(self, labels: Sequence[str]) -> None:
         if not self.exact:
-            return (
-                f"{start} Its tokenizer is not known, so tokens are estimates. You may be billed for all that are sent."
-            )
-        again = " A request is repeated if a label is not among its likeliest tokens." * (self.route == "llama.cpp")
-        cache = "Tokens left assume that its prefix cache is on."
-        return f"{start} Each row also takes a request to tokenise it.{again} {cache}"
-
-    def control_tokens(self, texts: Sequence[str]) -> set[str]:
-        return self.tokenizer.control_tokens(texts)
-
-    def scorer(
-        self,
-        prompt: PromptFormat,
-        labels: Sequence[str],
-        *,
-        system: str | None = None,
-        generating: bool = False,
-        on_wait: Callable[[str], None] = lambda _: None,
-    ) -> "ServedScorer":
-        """Raise UserError if a chat API's scores could not tell these labels apart."""
-        if not (self.exact or generating):
             check_first_tokens(labels, self.config.title)
-        self._server.client.on_wait = on_wait
-        return ServedScorer(self._server, prompt, labels, system, generating)
-
-
-class ServedScorer:
-    """A `Scorer` whose model is on a server. With `generating`, it asks for text and no scores."""
-
-    def __init__(
-        self, server: Server, prompt: PromptFormat, labels: Sequence[str], system: str | None, generating: bool = False
-    ) -> None:
-        self._server, self._prompt, self._labels, self._system = server, prompt, labels, system
-        self._generating = generating
-        self._encoder = PromptTokenizer(server.tokenizer, prompt, labels, generating=generating)
 
     def answers(
-        self, prompts: Sequence[str], soft_prompt: SoftPrompt = None, *, of_rows: int = 0
+        self, prompts: Sequence[str], question: Question, *, of_rows: int = 0, on_wait: Callable[[str], object] = str
     ) -> Iterator[tuple[int, Answer]]:
-        allowance, failed = fault_allowance(max(of_rows, len(prompts))), []
-        self._server.make_room_for(max(prompts, key=len, default=""))
-        for position, answer in self._server.client.as_completed(lambda text: self.answer(text, allowance), prompts):
-            if answer.fault:
-                failed.append((position, answer))
+        self.client.on_wait = on_wait
+        encoder = PromptTokenizer(self.tokenizer, question.prompt, question.labels, generating=question.generating)
+        allowance = fault_allowance(max(of_rows, len(prompts)))
+        self._make_room_for(max(prompts, key=len, default=""))
+
+        def ask(prompt: str) -> Answer | ServerError:
+            return ask_or_give_up(partial(self._answer, prompt, question, encoder), self._control.check, allowance)
+
+        unscored, failed = [math.nan] * len(question.labels), []
+        writes = question.generating or not self.exact
+        for position, found in self.client.as_completed(ask, prompts):
+            if isinstance(found, Answer):
+                yield position, found
+            elif isinstance(found, RefusedError) and writes:
+                yield position, Answer(unscored, f"{REFUSAL_MARK} {found.reason}")
             else:
-                yield position, answer
+                failed.append((position, Answer(unscored, "" if writes else None, str(found))))
         yield from failed  # Until now they could have been the start of an outage.
 
-    def answer(self, prompt: str, allowance: Semaphore) -> Answer:
-        """Return one prompt's answer, which may be a refusal or a fault. Raise ServerError in an outage."""
-        found = ask_or_give_up(lambda: self._answer(prompt), self._server.control.check, allowance)
-        if not isinstance(found, ServerError):
-            return found
-        unscored, writes = [math.nan] * len(self._labels), self._generating or not self._server.exact
-        if isinstance(found, RefusedError) and writes:
-            return Answer(unscored, f"{REFUSAL_MARK} {found.reason}")
-        return Answer(unscored, "" if writes else None, str(found))
+    def _answer(self, prompt: str, question: Question, encoder: PromptTokenizer) -> Answer:
+        labels, cue = question.labels, question.prompt.cue
+        scores, text = [math.nan] * len(labels), None
+        with self._expected_answers():
+            if isinstance(self.api, ChatApi):
+                tokens = REPLY_SPARE_TOKENS + len(self.tokenizer.encode(cue + max(labels, key=len)))
+                text, steps = self.api.reply(question.prompt.messages(prompt, question.system), tokens)
+                if not question.generating:
+                    scores = chat_scores(steps, labels, cue)
+            else:
+                (request,) = encoder.requests([prompt])
+                if question.generating:
+                    text = self.api.generate(request.context, len(request.continuations[0]))
+                else:
+                    scores = label_scores(self.api, request)
+                self._check_same_model()
+            return Answer(scores, None if text is None else text.lstrip().partition("\n")[0].strip())
 
-    def _answer(self, prompt: str) -> Answer:
-        api, unscored = self._server.api, [math.nan] * len(self._labels)
-        with self._server.same_model():
-            if isinstance(api, ChatApi):
-                cue = self._prompt.cue
-                tokens = SPARE_TOKENS + len(api.encode(cue + max(self._labels, key=len), False))
-                text, steps = api.reply(self._prompt.messages(prompt, self._system), tokens)
-                return Answer(
-                    unscored if self._generating else chat_scores(steps, self._labels, cue), _first_line(text)
-                )
-            (request,) = self._encoder.requests([prompt])
-            if self._generating:
-                return Answer(unscored, _first_line(api.generate(request.context, len(request.continuations[0]))))
-            return Answer(label_scores(api, request), None)
+    def _make_room_for(self, prompt: str) -> None:
+        """Send no more prompts of this length at once than llama.cpp's slots hold if they share one context."""
+        if isinstance(self.api, LlamaCpp) and self.api.window and not self.config.concurrency:
+            tokens = len(self.api.encode(prompt, True)) + SLOT_SPARE_TOKENS
+            self.client.concurrency = min(self.api.concurrency, max(1, self.api.window // tokens))
 
+    def _check_same_model(self) -> None:
+        """Raise UserError if the server has restarted with another model since the last check."""
+        interruptions = self.client.interruptions
+        if interruptions <= self._checked_at:
+            return
+        # Under a rate limit this runs often, so the noise is measured only if it could explain a change.
+        api, now = self._probe(times=1)
+        if not self.server.is_repeated_by(now.fingerprint, now.noise):
+            api, now = self._probe()
+        if api.weights != self.api.weights or not self.server.is_repeated_by(now.fingerprint, now.noise):
+            raise UserError(f"{self.client.address} has restarted with another model than {self.api.weights}.")
+        self._checked_at = interruptions
 
-def label_scores(api: Vllm, request: Request) -> list[float]:
-    """Return each label's summed log-probability, with one request for each distinct start of a label."""
-    found = {
-        (*start, token): log_prob
-        for start, wanted in request.next_tokens.items()
-        for token, log_prob in zip(wanted, api.log_probs(request.context + start, wanted), strict=True)
-    }
-    return [sum(found[label[: i + 1]] for i in range(len(label))) for label in request.continuations]
-
-
-def chat_scores(steps: Sequence[Step], labels: Sequence[str], cue: str) -> list[float]:
-    """Return each label's log-probability by its first token, at the place in a chat's reply where a label is due.
-
-    That is after any punctuation, and any repetition of the template's cue. Spellings of one token add up. If the reply
-    has no label there, nothing is scored: the labels' chances in the place of other words say little.
-    """
-    names, words, tokens = list(map(plain_words, labels)), plain_words(cue).split(), [step.token for step in steps]
-    echoes = {"", *(" ".join(words[i:j]) for i, j in combinations(range(len(words) + 1), 2))}
-    places = [i for i, token in enumerate(tokens) if plain_words(token)]
-
-    def spells(place: int, name: str) -> bool:
-        return plain_words("".join(tokens[:place])) in echoes and f"{plain_words(''.join(tokens[place:]))} ".startswith(
-            f"{name} "
+    def _probe(self, times: int = FINGERPRINT_PROBES) -> tuple[Vllm | ChatApi, ServerRecord]:
+        """Ask the server what it is, and for its fingerprint so many `times`."""
+        config, endpoint = self.config, self.client.endpoint
+        cards = {card["id"]: card for card in self._cards()}
+        owner = next((card.get("owned_by") for card in cards.values()), None)
+        kind = OWNERS.get(owner or "", "openai") if config.api == "auto" else config.api
+        record = partial(
+            ServerRecord, endpoint=endpoint, key_variable=config.key_variable, api=kind, extra_body=config.extra_body
         )
+        card, name = _card(cards, config.name), config.name
+        if card and card.get("parent") and "sglang" in (kind, owner):
+            name = f"{card['parent']}:{card['id']}"  # Under a LoRA's name alone, the base model answers.
+        if kind == "openai":
+            return ChatApi(self.client, name, self._extra_body), record(fingerprint=[])
+        if config.extra_body:
+            raise UserError(f"extra_body is for a chat API, and {endpoint} is {kind}. Remove it. Or: {USE_CHAT}")
+        if kind == "llama.cpp":  # It has one model, which answers to any name.
+            card = next(iter(cards.values()), None)
+        if card is None:
+            raise UserError(f"{endpoint} has no model '{config.name}'. {suggestion(config.name, cards)}")
+        try:
+            api = TOKEN_APIS[kind](self.client, name, card)
+            context = api.encode(FINGERPRINT_TEXT, True)
+            tokens = list(dict.fromkeys(context[-FINGERPRINT_TOKENS:]))
+            probes = [api.log_probs(context, tokens) for _ in range(times)]
+        except ServerError as error:
+            if error.status not in (400, 404, 405):
+                raise
+            raise UserError(f"{error} It should be {kind}, so a gateway may hide its routes. {USE_CHAT}") from None
+        fingerprint = probes[0]
+        if any(map(math.isnan, fingerprint)):
+            raise UserError(f"{endpoint} does not score the tokens that it is asked for. Upgrade it. Or: {USE_CHAT}")
+        if max(fingerprint) > 0:
+            raise UserError(f"{endpoint} gives logits for log-probabilities. Start it without --logprobs-mode.")
+        return api, record(fingerprint=fingerprint, noise=max(mean_difference(fingerprint, probe) for probe in probes))
 
-    def stands_for(token: str, name: str, place: int) -> bool:
-        if not name.startswith(start := plain_words(token)):
-            return False
-        if token == tokens[place]:
-            return spells(place, name)
-        return start == name.split()[0] or (len(start) >= LEAST_LETTERS and start not in COMMON_WORDS)
+    def _cards(self) -> list[dict[str, Any]]:
+        try:
+            models = self.client.request("models")
+        except ServerError as error:
+            # A chat API need not list its models, or let this key.
+            if error.status in (200, 400, 401, 403, 404, 405, 501) or (error.status and self.config.api == "openai"):
+                return []
+            raise
+        return models if isinstance(models, list) else models["data"]
 
-    def score(place: int, name: str) -> float:
-        top = steps[place].log_probs
-        spellings = [top[token] for token in top if stands_for(token, name, place) and top[token] > NO_PROBABILITY]
-        return float(logsumexp(spellings)) if spellings else math.nan
+    def _expected_answers(self) -> AbstractContextManager[None]:
+        return self.client.expecting("a model server", "the model's endpoint and api")
 
-    due = [place for place in places if any(spells(place, name) for name in names)]
-    return [score(due[0], name) if due else math.nan for name in names]
-
-
-def check_first_tokens(labels: Sequence[str], model: str) -> None:
-    """Raise UserError unless a chat API's first token can tell the labels apart."""
-    for first, second in combinations(labels, 2):  # One of punctuation alone starts like any other.
-        a, b = sorted((plain_words(label)[:LEAST_LETTERS] for label in (first, second)), key=len)
-        if b.startswith(a):
-            raise UserError(
-                f"{model} is behind a chat API, which scores a label by its first token, and '{first}' and '{second}' "
-                "start alike. Give them other words with task.label_words, or set scoring to generate."
+    def _notes(self) -> Iterator[str]:
+        title = self.config.title
+        if self.server.rounds_logits and self.route in FLOAT32_HEAD:
+            yield (
+                f"The server of {title} rounds its logits to 16 bits, so labels can tie and twins flip. The "
+                f"results are for that setup. To avoid it, start the server with {FLOAT32_HEAD[self.route]}."
             )
+        if self._extra_body.get("temperature", 0) != 0:
+            yield (
+                f"{title} samples its answers, since its extra_body changes temperature. The results are "
+                "for that setup, and count chance differences between twins as flips."
+            )
+        if isinstance(self.api, ChatApi) and not self.has_scores:
+            note = f"The server of {title} gives no log-probabilities, so its answers are generated."
+            if self.api.refusal:
+                note += f" {self.api.refusal} If it takes fewer than 20, set top_logprobs in the model's extra_body."
+            yield note
+
+    def _cost(self) -> str:
+        cost = f"route '{self.route}', {counted(self.client.concurrency, 'request')} at a time."
+        if not self.exact:
+            return (
+                f"{cost} Its tokenizer is not known, so tokens are estimates. You may be billed for all that are sent."
+            )
+        cost += " Each row also takes a request to tokenise it."
+        if self.route == "llama.cpp":
+            cost += " A request is repeated if a label is not among its likeliest tokens."
+        return f"{cost} Tokens left assume that its prefix cache is on."
 
 
-def _first_line(text: str) -> str:
-    return text.lstrip().partition("\n")[0].strip()
+def _card(cards: dict[str, dict[str, Any]], name: str) -> dict[str, Any] | None:
+    """Return a model's entry in /models. A LoRA may be named `base:adapter`, and has its base model's window."""
+    loras = {f"{card['parent']}:{card['id']}": card for card in cards.values() if card.get("parent")}
+    card = cards.get(name) or loras.get(name)
+    if card and not card.get("max_model_len") and card.get("parent") in cards:
+        return card | {"max_model_len": cards[card["parent"]].get("max_model_len")}
+    return card
+
+
+def _with_key(extra_body: dict[str, Any], client: Client) -> dict[str, Any]:
+    """Return the fields with the client's key for each `KEY_MARK`."""
+    text = json.dumps(extra_body)
+    if KEY_MARK in text and not client.key:
+        raise UserError(
+            f"extra_body has {KEY_MARK} in place of a key. Name the variable that holds it in key_variable."
+        )
+    return json.loads(text.replace(KEY_MARK, json.dumps(client.key)[1:-1]))

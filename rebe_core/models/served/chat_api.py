@@ -1,15 +1,19 @@
 """An OpenAI-compatible chat API. It applies its own chat template, and shows only its likeliest tokens."""
 
+import math
 import re
-import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
+from scipy.special import logsumexp
+
 from rebe_core.errors import UserError
+from rebe_core.models.scores import plain_words
 from rebe_core.models.served.client import Client, RefusedError, ServerError
 from rebe_core.models.served.record import Message
+from rebe_core.models.served.token_apis import NO_PROBABILITY
 
 TOP_TOKENS = (20, 5, 0)
 """The counts of likeliest tokens to ask for, in turn. Azure and some of OpenAI's models allow only 5."""
@@ -18,8 +22,10 @@ FILTERED = ("content_filter", "refusal")
 """The starts of the values of `finish_reason` for a reply that was withheld."""
 NEVER_CUT_CHARACTERS = 4000
 """A prompt of about 1,000 tokens fits any server's context."""
-TOKEN = re.compile(r"<\|\w+\|>| ?[A-Za-z]{1,8}|\d{1,3}|\s+|.")
-"""About how current tokenizers split English text."""
+LEAST_LETTERS = 3
+"""A shorter start of a label, such as the 'a' of 'anger', is more likely a word of its own."""
+COMMON_WORDS = frozenset("the not for and but yes you she her his its are was can this".split())  # noqa: SIM905
+"""A reply often starts with one of these, which is then no start of 'theft' or 'notice'."""
 
 
 class Step(NamedTuple):
@@ -40,7 +46,6 @@ class UnusableReplyError(ServerError):
 
 class ChatApi:
     concurrency = 8
-    max_tokens = None
 
     def __init__(self, client: Client, name: str, extra_body: dict[str, Any]) -> None:
         """Ask for one reply, to learn which fields the server takes and whether it gives log-probabilities."""
@@ -64,17 +69,14 @@ class ChatApi:
         self.refusal = None if top else str(refusals[5, self._limit])
         """What it said to a request for log-probabilities, if it refused that."""
 
-    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        """Return stand-ins for the tokens, which serve to estimate lengths."""
-        return [zlib.crc32(piece.encode(errors="replace")) for piece in TOKEN.findall(text)]
-
     def check(self) -> None:
         """Raise ServerError unless the server still answers what it answered at first."""
         self.reply(HELLO, 16)
 
     def reply(self, messages: Sequence[Message], tokens: int) -> Reply:
         answer = self._ask(messages, tokens)
-        if (model := answer.get("model") or self.weights) != self.weights:
+        model = answer.get("model") or self.weights
+        if model != self.weights:
             raise UserError(f"{self.client.address} began with the model {self.weights}, and now answers with {model}.")
         read = _tokens_read(answer)
         if read and self._was_cut(messages, read):
@@ -124,6 +126,48 @@ class ChatApi:
             for step in (choice.get("logprobs") or {}).get("content") or ()
         ]
         return Reply(text, steps)
+
+
+def chat_scores(steps: Sequence[Step], labels: Sequence[str], cue: str) -> list[float]:
+    """Return each label's log-probability by its first token, at the place in a chat's reply where a label is due.
+
+    That is after any punctuation, and any repetition of the template's cue. Spellings of one token add up. If the reply
+    has no label there, nothing is scored: the labels' chances in the place of other words say little.
+    """
+    names, words, tokens = list(map(plain_words, labels)), plain_words(cue).split(), [step.token for step in steps]
+    echoes = {"", *(" ".join(words[i:j]) for i, j in combinations(range(len(words) + 1), 2))}
+    places = [i for i, token in enumerate(tokens) if plain_words(token)]
+
+    def spells(place: int, name: str) -> bool:
+        before, rest = plain_words("".join(tokens[:place])), plain_words("".join(tokens[place:]))
+        return before in echoes and f"{rest} ".startswith(f"{name} ")
+
+    def stands_for(token: str, name: str, place: int) -> bool:
+        start = plain_words(token)
+        if not name.startswith(start):
+            return False
+        if token == tokens[place]:
+            return spells(place, name)
+        return start == name.split()[0] or (len(start) >= LEAST_LETTERS and start not in COMMON_WORDS)
+
+    def score(place: int, name: str) -> float:
+        top = steps[place].log_probs
+        spellings = [top[token] for token in top if stands_for(token, name, place) and top[token] > NO_PROBABILITY]
+        return float(logsumexp(spellings)) if spellings else math.nan
+
+    due = [place for place in places if any(spells(place, name) for name in names)]
+    return [score(due[0], name) if due else math.nan for name in names]
+
+
+def check_first_tokens(labels: Sequence[str], model: str) -> None:
+    """Raise UserError unless a chat API's first token can tell the labels apart."""
+    for first, second in combinations(labels, 2):  # One of punctuation alone starts like any other.
+        a, b = sorted((plain_words(label)[:LEAST_LETTERS] for label in (first, second)), key=len)
+        if b.startswith(a):
+            raise UserError(
+                f"{model} is behind a chat API, which scores a label by its first token, and '{first}' and '{second}' "
+                "start alike. Give them other words with task.label_words, or set scoring to generate."
+            )
 
 
 def first_choice(client: Client, answer: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import os
 import ssl
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from multiprocessing.pool import ThreadPool
@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
-from rebe_core.errors import UserError
+from rebe_core.errors import UserError, first_line
 from rebe_core.process_settings import environment
 from rebe_core.redaction import KEY_MARK, SHORTEST_SECRET
 
@@ -83,9 +83,11 @@ class Client:
                 return json.loads(self._openai.get(path, cast_to=bytes, options=options))
             return json.loads(self._openai.post(path, cast_to=bytes, body=body, options=options))
         except openai.APIStatusError as error:
-            status, said = error.status_code, error.body.get("message") if isinstance(error.body, dict) else None
+            status = error.status_code
+            said = error.body.get("message") if isinstance(error.body, dict) else None
             reason = " ".join(self.redact(str(said or error.body or error.response.reason_phrase)).split())[:300]
-            if status < 500 and (code := _filter_code(error.body)):
+            code = _filter_code(error.body)
+            if status < 500 and code:
                 raise RefusedError(f"{self.address} refused the text: {code}.", status, code) from None
             raise ServerError(f"{self.address} answered {status}: {reason.rstrip('.')}.", status) from None
         except (ValueError, RecursionError):
@@ -93,6 +95,17 @@ class Client:
         except openai.APIError as error:
             reason = self.redact(str(error.__cause__ or error)).rstrip(".")
             raise ServerError(f"{self.address} gave no usable answer: {reason}.") from None
+
+    @contextmanager
+    def expecting(self, kind: str, setting: str) -> Iterator[None]:
+        """Within the block, a field that an answer lacks means that `setting` names another `kind` of server."""
+        try:
+            yield
+        except (LookupError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{self.address} did not answer as {kind} does ({type(error).__name__}: "
+                f"{self.redact(first_line(error))}). Check {setting}."
+            ) from None
 
     def as_completed(self, ask: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
         """Yield each item's position and result. Items start in their order, `concurrency` at a time.
@@ -153,9 +166,8 @@ class Client:
         def give_up_if_futile(response: Any) -> None:
             """A server that restarts or is busy answers 502 or 503. A 500 that recurs is about the request."""
             status, retries = response.status_code, int(response.request.headers["x-stainless-retry-count"])
-            if (status == 500 and retries >= FAULT_RETRIES) or (
-                status == 429 and b"insufficient_quota" in response.read()
-            ):
+            out_of_quota = status == 429 and b"insufficient_quota" in response.read()
+            if out_of_quota or (status == 500 and retries >= FAULT_RETRIES):
                 response.headers["x-should-retry"] = "false"
 
         # The HTTP library would look for a private certificate authority under another variable.

@@ -3,18 +3,26 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date, timedelta
+from functools import cached_property
+from itertools import product
 from pathlib import PureWindowsPath
 from typing import Any
 
 from rebe_core.errors import UserError
 from rebe_core.models.served.client import Client, ServerError
 from rebe_core.models.served.record import Message
+from rebe_core.prompts.request import Request
 
 THINKING_OFF = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
 GREEDY = {"temperature": 0, "presence_penalty": 0, "frequency_penalty": 0}
 """A server takes any setting that a request leaves out from the checkpoint, or from its own command line."""
 NO_PROBABILITY = -9999
 USE_CHAT = "Set the model's api to openai, which needs only /chat/completions."
+SHORT_TEXT, MOST_KEPT = 64, 2**14
+"""Texts of up to so many characters recur, since they are a template's end and a label. So many of them are kept."""
+FEW_TEXTS = 64
+DATE_FORMATS = ("%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%B %d, %Y")
 
 
 class Vllm:
@@ -132,6 +140,60 @@ class LlamaCpp(Vllm):
             if len(found) < count or found.keys() >= {*wanted}:
                 return [_given(found.get(token)) for token in wanted]
             count *= 16
+
+
+class ServerTokenizer:
+    """The part of a transformers tokenizer that `prompts/` uses, through a server's own routes."""
+
+    chat_template = "the server's"
+
+    def __init__(self, api: Vllm, name: str) -> None:
+        self._api, self.name_or_path = api, name
+        self._kept: dict[tuple[str, bool], list[int]] = {}
+
+    def __call__(self, texts: str | Sequence[str], add_special_tokens: bool, **_: object) -> dict[str, Any]:
+        def encode(text: str) -> list[int]:
+            tokens = self._kept.get((text, add_special_tokens))
+            if tokens is None:
+                tokens = self._api.encode(text, add_special_tokens)
+                if len(text) <= SHORT_TEXT and len(self._kept) < MOST_KEPT:
+                    self._kept[text, add_special_tokens] = tokens
+            return tokens
+
+        if isinstance(texts, str):
+            return {"input_ids": encode(texts)}
+        return {"input_ids": self._api.client.map(encode, texts) if len(texts) > FEW_TEXTS else [*map(encode, texts)]}
+
+    def get_chat_template(self) -> str:
+        return self.chat_template
+
+    def apply_chat_template(self, messages: Sequence[Message], **_: object) -> str:
+        """Return the text of a chat up to the assistant's turn, with thinking off and a fixed date."""
+        tokens = self._api.encode_chat(messages)
+        text = self._api.decode(tokens)
+        if self._api.encode(text, False) != tokens:
+            raise UserError(f"its tokens do not survive being written as text. {USE_CHAT}")
+        for days, form in product(range(-2, 2), DATE_FORMATS):  # The server may be in another time zone.
+            day = (date.today() + timedelta(days)).strftime(form)
+            if day not in str(messages):
+                text = text.replace(day, date(2025, 1, 1).strftime(form))
+        return text
+
+    @cached_property
+    def eos_token(self) -> str:
+        """What follows an assistant's answer in a chat."""
+        turns = [{"role": role, "content": f"REBE-{role}"} for role in ("user", "assistant", "user")]
+        return self.apply_chat_template(turns).partition("REBE-assistant")[2].partition("REBE-user")[0]
+
+
+def label_scores(api: Vllm, request: Request) -> list[float]:
+    """Return each label's summed log-probability, with one request for each distinct start of a label."""
+    found = {
+        (*start, token): log_prob
+        for start, wanted in request.next_tokens.items()
+        for token, log_prob in zip(wanted, api.log_probs(request.context + start, wanted), strict=True)
+    }
+    return [sum(found[label[: i + 1]] for i in range(len(label))) for label in request.continuations]
 
 
 def _given(log_prob: float | None) -> float:
