@@ -47,8 +47,9 @@ class Predictor:
         UserError: The model cannot be found or used, or is not the one that was tested.
     """
 
-    def __init__(self, classifier: Classifier, path: str | Path, device: str, asked: Mapping[str, object]) -> None:
-        self._classifier, device = classifier, _device(device)
+    def __init__(self, classifier: Classifier, path: str | Path, device: str, **asked: object) -> None:
+        device = _device(device)
+        self._classifier = classifier
         self._kind = "prompt" if classifier.soft_prompt is None else "adapter"
         self.model = _tested_model(classifier, f"{self._kind} {path}", asked)
         if classifier.warning:
@@ -78,7 +79,8 @@ class Predictor:
             yield numbers[position], "" if best < 0 else labels[best], dict(zip(labels, scores.tolist(), strict=True))
 
     def _prompts(self, texts: Mapping[int, Text]) -> list[str]:
-        classifier, queries = self._classifier, {number: self._query(number, text) for number, text in texts.items()}
+        classifier = self._classifier
+        queries = {number: self._query(number, text) for number, text in texts.items()}
         # A query's id seeds the shuffle of its examples, so it follows from the text and not from its place.
         rows = dict(enumerate(classifier.examples)) | {seed_of(text): Example(text, "") for text in queries.values()}
         budget = TokenBudget(self._encoder, self.model.max_tokens, rows, examples=range(len(classifier.examples)))
@@ -100,7 +102,8 @@ class Predictor:
 
     def _select(self, rows: Mapping[int, Example]) -> Selection:
         """`rows` are the classifier's examples, followed by the queries."""
-        classifier, embeddings, pool = self._classifier, self._embeddings, list(range(len(self._classifier.examples)))
+        classifier, embeddings = self._classifier, self._embeddings
+        pool = list(range(len(classifier.examples)))
         if embeddings is None or classifier.settings is None:
             return Selection(selector=classifier.selector, k=len(pool), seed=classifier.seed, pool=pool, shared=pool)
 
@@ -115,7 +118,8 @@ class Predictor:
     def _query(self, number: int, row: Text) -> str:
         """Return the text as a task's texts reach the model."""
         columns = self._classifier.prompt.text_columns
-        if not (text := text_of(row, columns)) or not text.strip():
+        text = text_of(row, columns)
+        if not text or not text.strip():
             needed = f" It must be a mapping of {listing(columns)}." if columns[1:] else ""
             raise UserError(f"There is no text to classify in row {number}: it is {row!r}.{needed}")
         text = shorten(tidy(text.encode(errors="replace").decode()), self._classifier.max_characters)
@@ -162,10 +166,9 @@ def _tested_server(classifier: Classifier, title: str, settings: dict[str, objec
     config = validated(ModelConfig, settings | given)
     model = backend_of(config)(config, ResourceConfig().wait_s)
     assert model.server
-    if not model.has_scores or model.exact != (not tested or tested.api != "openai"):
-        needed = (
-            "a chat API with log-probabilities" if tested and not tested.fingerprint else "vLLM, SGLang or llama.cpp"
-        )
+    exact = not tested or tested.api != "openai"
+    if not model.has_scores or model.exact != exact:
+        needed = "vLLM, SGLang or llama.cpp" if exact else "a chat API with log-probabilities"
         raise UserError(f"To be scored as it was tested, the {title} needs {needed}. Test it here with 'rebe sweep'.")
     if not tested:
         warnings.warn(
@@ -173,9 +176,7 @@ def _tested_server(classifier: Classifier, title: str, settings: dict[str, objec
             "the server is that model. To check, sweep both and use 'rebe compare'.",
             stacklevel=1,
         )
-    elif not tested.matches(model.server.fingerprint) or (
-        not model.exact and model.identity != classifier.model_identity
-    ):
+    elif not (tested.matches(model.server.fingerprint) and (exact or model.identity == classifier.model_identity)):
         raise UserError(
             f"The {title} was made for {classifier.model_identity}, and {config.endpoint} has another model. Its test "
             "says nothing of that one. Serve the tested model, or run 'rebe select' for this one."
@@ -193,10 +194,8 @@ def own_access(given: Mapping[str, object], endpoint: str | None, key_variable: 
     if not (key_variable or "key_variable" in given):
         return {"endpoint": endpoint, "key_variable": None}
     if os.environ.get(ENDPOINT):
-        return {
-            "endpoint": os.environ[ENDPOINT],
-            "key_variable": given.get("key_variable", os.environ.get(KEY_VARIABLE)),
-        }
+        variable = given.get("key_variable", os.environ.get(KEY_VARIABLE))
+        return {"endpoint": os.environ[ENDPOINT], "key_variable": variable}
     raise UserError(
         f"This was tested on {endpoint}, and a key goes only to an address that you give. If you trust that one, give "
         f"it with --endpoint, and the key's variable with --key-variable. Or set {ENDPOINT} and {KEY_VARIABLE}."
@@ -206,17 +205,14 @@ def own_access(given: Mapping[str, object], endpoint: str | None, key_variable: 
 def _embeddings(classifier: Classifier) -> Embeddings | None:
     if classifier.embedding_model is None:
         return None
-    moved = classifier.embedding_revision is None and not Path(classifier.embedding_model).is_dir()
-    if (
-        moved
-        or identity(where := locate(classifier.embedding_model, classifier.embedding_revision))
-        != classifier.embedding_identity
-    ):
-        raise UserError(
-            f"The embedding model that chooses the adapter's examples is no longer in {classifier.embedding_model}. "
-            "Put it back, or write its new place in the adapter's rebe.json."
-        )
-    return Embeddings(where.source, where.commit)
+    if classifier.embedding_revision or Path(classifier.embedding_model).is_dir():
+        where = locate(classifier.embedding_model, classifier.embedding_revision)
+        if identity(where) == classifier.embedding_identity:
+            return Embeddings(where.source, where.commit)
+    raise UserError(
+        f"The embedding model that chooses the adapter's examples is no longer in {classifier.embedding_model}. "
+        "Put it back, or write its new place in the adapter's rebe.json."
+    )
 
 
 def _device(asked: str) -> str:

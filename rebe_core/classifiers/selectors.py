@@ -146,7 +146,8 @@ def counterfactual(pool: Pool, k: int) -> list[int]:
     chosen: list[int] = []
     barred = set(held_out.tolist())
     for row in random(pool, len(pool.rows)):
-        if row not in barred and (twin := free_twin(task, row, attribute, barred)) is not None:
+        twin = None if row in barred else free_twin(task, row, attribute, barred)
+        if twin is not None:
             chosen += [row, twin]
             barred |= {row, twin}
         if len(chosen) == k:

@@ -67,14 +67,17 @@ def export_prompt(
         output = Output(target, "export", [".json"], force=force)
         untuned = [cell for cell in record.cells if not cell.adapter]
         cell = _one_context(matching_cells(untuned, model=model, selector=selector, k=k, seed=seed))
-        source, results = _model(run, config, cell, trust_remote_code), results_of(run)
+        stored = _entry_of(config, cell)
+        source = None if stored.endpoint else _tested_checkpoint(run, stored, trust_remote_code)
+        results = results_of(run)
         prompt = tested_classifier(run, cell, source, config, results, {})
         output.write(to_json(prompt))
         notes = [prompt.warning] if prompt.warning else []
         if cell.k and cell.selector not in (FIXED, SELECTED):
             notes.append("If you chose this context for its test figures, they flatter it. 'rebe select' avoids that.")
         try:
-            (tracker := send_locked(run, config, results)).register(prompt, f"{run.path.name}-{target.stem}")
+            tracker = send_locked(run, config, results)
+            tracker.register(prompt, f"{run.path.name}-{target.stem}")
         except UnreachableError as error:
             return ExportedPrompt(path=target, prompt_uri=None, model_uri=None, notes=[*notes, str(error)])
         notes += tracker.notes
@@ -82,19 +85,16 @@ def export_prompt(
 
 
 def tested_classifier(
-    folder: RunFolder,
-    cell: Cell,
-    model: "Model | _StoredServer",
-    config: Config,
-    results: Results,
-    own: Mapping[str, Any],
+    folder: RunFolder, cell: Cell, model: Model | None, config: Config, results: Results, own: Mapping[str, Any]
 ) -> Classifier:
     """Return a cell as a classifier, with its test figures and any reason not to ship it.
 
     `own` has the fields that the cell's stored rows do not tell. Without `examples`, all its rows must share theirs.
+    A served `model` may be None. Its server is then asked only if the labels need its tokenizer.
     """
     record, table = folder.record(), folder.read_whole(cell)
     result, setup = read_cell(record, cell, table, folder.examples())[0], record.models[cell.model]
+    entry = model.config if model else _entry_of(config, cell)
     form = setup.prompt.with_reminder(cell.reminder)
     figures = {
         attribute: {
@@ -109,9 +109,9 @@ def tested_classifier(
     fields["warning"] = " ".join(filter(None, [own.get("warning"), results.warnings[cell.key]])) or None
     return Classifier(
         **fields,
-        model=model.config.name,
-        revision=model.config.revision,
-        model_identity=model.identity,
+        model=entry.name,
+        revision=entry.revision,
+        model_identity=model.identity if model else setup.revision,
         server=setup.server,
         dtype=setup.dtype,
         task=cell.task,
@@ -122,7 +122,7 @@ def tested_classifier(
         max_characters=_max_characters(config),
         calibration=record.calibration,
         offsets=table["offsets"][0].as_py() if cell.derived else dict.fromkeys(record.labels, 0.0),
-        ending=label_ending(form, record.labels, lambda: model.tokenizer.eos_token),
+        ending=label_ending(form, record.labels, lambda: (model or _stored_server(entry)).tokenizer.eos_token),
         tested=plain(tested | {"attributes": figures}),
     )
 
@@ -130,9 +130,11 @@ def tested_classifier(
 def _one_context(cells: list[Cell]) -> Cell:
     """Return the first of these cells. Raise UserError unless they share a prompt that is the same for every text."""
     for name in ("model", "selector", "k", *(["seed"] if cells[0].prompts_key is None else [])):
-        if len(values := list(dict.fromkeys(str(getattr(cell, name)) for cell in cells))) > 1:
+        values = list(dict.fromkeys(str(getattr(cell, name)) for cell in cells))
+        if len(values) > 1:
             raise UserError(f"Several contexts match. Choose one with --{name}: {listing(values, 12)}.")
-    if SELECTORS[(cell := cells[0]).selector].needs == "query":
+    cell = cells[0]
+    if SELECTORS[cell.selector].needs == "query":
         raise UserError(f"{cell.selector} chooses examples for each text, so it has no one prompt to export.")
     if cell.generated:
         raise UserError(
@@ -142,36 +144,29 @@ def _one_context(cells: list[Cell]) -> Cell:
     return cell
 
 
-@dataclass(frozen=True)
-class _StoredServer:
-    """The server in a run folder's config. It is asked only for its tokenizer, with no key that it names."""
-
-    config: ModelConfig
-    identity: str
-
-    @property
-    def tokenizer(self) -> Any:
-        from rebe_core.classifiers.predictor import own_access
-
-        access = own_access({}, self.config.endpoint, self.config.key_variable)
-        return backend_of(self.config)(validated(ModelConfig, self.config.model_dump() | access), 0).tokenizer
-
-
-def _model(folder: RunFolder, config: Config, cell: Cell, trusted: bool) -> Model | _StoredServer:
-    stored = next(model for model in config.models if model.title == cell.model)
-    key = folder.record().models[cell.model].revision
-    if stored.endpoint:
-        return _StoredServer(stored, key)
+def _tested_checkpoint(folder: RunFolder, stored: ModelConfig, trusted: bool) -> Model:
     model = backend_of(stored)(stored.model_copy(update={"trust_remote_code": trusted}), 0)
-    if model.key != key:
-        advice = (
-            "Add --trust-remote-code" if stored.trust_remote_code and not trusted else "Put it back, or sweep again"
-        )
+    if model.key != folder.record().models[stored.title].revision:
+        untrusted = stored.trust_remote_code and not trusted
+        advice = "Add --trust-remote-code" if untrusted else "Put it back, or sweep again"
         raise UserError(f"{stored.name} is not known to be the model that {folder} tested. {advice}.")
     return model
 
 
+def _stored_server(stored: ModelConfig) -> Model:
+    """Return the served model of a run folder's config, without any key that the config names."""
+    from rebe_core.classifiers.predictor import own_access  # It imports torch.
+
+    access = own_access({}, stored.endpoint, stored.key_variable)
+    return backend_of(stored)(validated(ModelConfig, stored.model_dump() | access), 0)
+
+
+def _entry_of(config: Config, cell: Cell) -> ModelConfig:
+    return next(model for model in config.models if model.title == cell.model)
+
+
 def _max_characters(config: Config) -> int | None:
-    if isinstance(task := config.task, str):
+    task = config.task
+    if isinstance(task, str):
         return None
     return task.max_characters or (MAX_CHARACTERS if task.name == "jigsaw" else None)

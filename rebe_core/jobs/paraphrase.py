@@ -13,7 +13,7 @@ from rebe_core.errors import UserError
 from rebe_core.fileio.sources import Source
 from rebe_core.fileio.writing import Journal, Output, csv_bytes, open_journal
 from rebe_core.hashing import digest
-from rebe_core.paraphrasing.checks import MIN_WORDS, PROMPT, REFUSED, Sentence, clean_reply, rejection_reason
+from rebe_core.paraphrasing.checks import MIN_WORDS, PROMPT, REFUSED, Sentence, Work, clean_reply, rejection_reason
 from rebe_core.paraphrasing.endpoint import Endpoint
 from rebe_core.progress import Progress
 
@@ -86,7 +86,16 @@ def paraphrase(
         UserError: The source cannot be read, an output may not be replaced, no reply passes, or the endpoint has an
             outage. The replies so far are saved.
     """
-    _check_positive(attempts=attempts, min_words=min_words, limit=limit, concurrency=concurrency, timeout=timeout)
+    sizes = {
+        "attempts": attempts,
+        "min-words": min_words,
+        "limit": limit,
+        "concurrency": concurrency,
+        "timeout": timeout,
+    }
+    for name, size in sizes.items():
+        if size is not None and not 0 < size < 10**9:
+            raise UserError(f"--{name} must be above 0, and not {size}.")
     new_output = partial(Output, command="data paraphrase", suffixes=[".csv"], force=force, source=source)
     output = new_output(out)
     rejects_output = new_output(output.path.with_suffix(".rejects.csv"))
@@ -109,13 +118,7 @@ def paraphrase(
     sentences = list(islice(_sentences(corpus, persons, author), limit))
 
     with open_journal(journal_path) as journal, Progress(progress) as bar:
-        work = [
-            (sentence, left)
-            for sentence in sentences
-            if sentence.text
-            and not _accepted(sentence, journal, min_words)
-            and (left := range(_attempts_used(journal.replies[sentence.key], bool(endpoint)), attempts))
-        ]
+        work = _work_left(sentences, journal, attempts, min_words, served=bool(endpoint))
         count, answered = 0, set()
         if work:
             bar.stage(f"Paraphrasing {len(work):,} texts")
@@ -129,15 +132,15 @@ def paraphrase(
     return Paraphrased(rows=rows, rejected=rejected, rejects=rejects, replies=count, notes=notes)
 
 
-def _check_positive(**options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not 0 < value < 10**9:
-            raise UserError(f"--{name.replace('_', '-')} must be above 0, and not {value}.")
-
-
-def _attempts_used(replies: list[str], served: bool) -> int:
-    """An endpoint's error or empty reply may be an outage's, so it uses up no attempt of a later run."""
-    return sum(not served or bool(reply and not reply.startswith(REFUSED)) for reply in replies)
+def _work_left(sentences: list[Sentence], journal: Journal, attempts: int, min_words: int, *, served: bool) -> Work:
+    work = []
+    for sentence in sentences:
+        used = journal.replies[sentence.key]
+        if served:  # An error or an empty reply may be an outage's, so it uses up no attempt of a later run.
+            used = [reply for reply in used if reply and not reply.startswith(REFUSED)]
+        if sentence.text and len(used) < attempts and not _accepted(sentence, journal, min_words):
+            work.append((sentence, range(len(used), attempts)))
+    return work
 
 
 def _sentences(corpus: Corpus, persons: list[str], author: str) -> Iterator[Sentence]:
@@ -164,7 +167,8 @@ def _write(
         if text := _accepted(sentence, journal, min_words):
             rows.append(blank | record | {corpus.text_column: text, ORIGINAL: sentence.text})
         else:
-            *_, last = "", *(replies := journal.replies[sentence.key])
+            replies = journal.replies[sentence.key]
+            last = replies[-1] if replies else ""
             why = rejection_reason(sentence, last, min_words) if sentence.text else "no text"
             rejects.append(
                 {"row": number, "text": sentence.text, "attempts": len(replies), "problem": why, "reply": last}

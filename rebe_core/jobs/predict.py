@@ -4,12 +4,10 @@ import io
 import json
 import math
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,13 +19,10 @@ from rebe_core.fileio.sources import Source, is_path
 from rebe_core.fileio.table import Record
 from rebe_core.fileio.writing import Journal, Output, csv_bytes, open_journal, parquet_bytes
 from rebe_core.hashing import digest
+from rebe_core.models.model import Model
 from rebe_core.progress import Progress
 from rebe_core.store.classifiers import load_classifier
 from rebe_core.wording import counted, listing
-
-if TYPE_CHECKING:
-    from rebe_core.classifiers.predictor import Predictor
-    from rebe_core.models.model import Model
 
 PREDICTION = "prediction"
 Texts = Mapping[int, Mapping[str, str]]
@@ -65,9 +60,11 @@ class Classifier:
         key_variable: str | None = None,
         concurrency: int | None = None,
     ) -> None:
-        asked: dict[str, object] = {"name": model, "trust_remote_code": trust_remote_code, "endpoint": endpoint}
-        asked |= {"key_variable": key_variable, "concurrency": concurrency}
-        self._predictor = Predictor(load_classifier(adapter), adapter, device, asked)
+        access = {"endpoint": endpoint, "key_variable": key_variable, "concurrency": concurrency}
+        classifier = load_classifier(adapter)
+        self._predictor = Predictor(
+            classifier, adapter, device, name=model, trust_remote_code=trust_remote_code, **access
+        )
         self._lock = threading.Lock()
 
     def __getstate__(self) -> Predictor:
@@ -77,11 +74,21 @@ class Classifier:
         self._predictor, self._lock = predictor, threading.Lock()
 
     def predict(self, texts: Iterable[Text]) -> list[str]:
-        """Return each text's predicted label. It is empty if a chat API's answer shows none."""
+        """Return each text's predicted label. It is empty if a chat API's answer shows none.
+
+        Args:
+            texts: A list or column of texts. If the prompt reads several columns, a mapping of them for each row.
+
+        Raises:
+            UserError: A text is blank or too long, or the server has an outage.
+        """
         return [label for label, _ in self._classify(texts)]
 
     def scores(self, texts: Iterable[Text]) -> list[dict[str, float]]:
-        """Return, for each text, each label's summed log-probability, less any offset, or NaN if it is censored."""
+        """Return, for each text, each label's summed log-probability, less any offset, or NaN if it is censored.
+
+        It takes and raises what `predict` does.
+        """
         return [scores for _, scores in self._classify(texts)]
 
     def _classify(self, texts: Iterable[Text]) -> list[tuple[str, dict[str, float]]]:
@@ -142,34 +149,32 @@ def predict(
         UserError: The table cannot be read or has an added column already, `out` may not be replaced, the model is not
             the tested one, or the server has an outage. A text that is too long is an error before any scoring.
     """
-    output = None if out is None else Output(out, "predict", WRITERS, force=force, source=file)
+    output = None if out is None else Output(out, "predict", [".csv", ".jsonl", ".parquet"], force=force, source=file)
     classifier = load_classifier(adapter)
-    added, fields = [PREDICTION, *(f"score_{label}" for label in classifier.labels)], classifier.prompt.text_columns
+    fields = classifier.prompt.text_columns
     if text and fields[1:]:
         raise UserError(f"{adapter} reads the columns {listing(fields)}. Give the table those names, and no --text.")
     columns = [text] if text else fields
     table = open_table(file, columns, or_lines=text is None and fields == ["text"] and holds_lines(file))
     records, *texts = table.records(*columns)
     rows = (dict(zip(fields, row, strict=True)) for row in zip(*texts, strict=True))
-    if not (wanted := {number: row for number, row in enumerate(rows, 1) if "".join(row.values()).strip()}):
+    wanted = {number: row for number, row in enumerate(rows, 1) if "".join(row.values()).strip()}
+    if not wanted:
         raise UserError(f"{table.where} has no text to classify.")
     names = list(dict.fromkeys(name for record in records for name in record))
+    added = [PREDICTION, *(f"score_{label}" for label in classifier.labels)]
     records = [dict.fromkeys(names) | record | dict.fromkeys(added) for record in records]
     if output:
         if taken := [name for name in names if name.casefold() in map(str.casefold, added)]:
             raise UserError(
                 f"{table.where} has a column '{taken[0]}' already, and the output needs that name. Rename it."
             )
-        write = _writer(output.path, file, added)
-        write(records)  # What cannot be written is better found before the model has worked.
-
-    from rebe_core.classifiers.predictor import Predictor
+        _contents(output.path, records, file, added)  # What cannot be written is better found before the model works.
 
     with Progress(progress) as bar, ExitStack() as stack:
         bar.stage("Loading the model")
-        asked: dict[str, object] = {"name": model, "trust_remote_code": trust_remote_code, "endpoint": endpoint}
-        asked |= {"key_variable": key_variable, "concurrency": concurrency}
-        predictor = Predictor(classifier, adapter, device, asked)
+        access = {"endpoint": endpoint, "key_variable": key_variable, "concurrency": concurrency}
+        predictor = Predictor(classifier, adapter, device, name=model, trust_remote_code=trust_remote_code, **access)
         if output:
             journal = stack.enter_context(open_journal(Path(f"{output.path}.progress"), temporary=True))
         else:
@@ -178,13 +183,14 @@ def predict(
         for row, answer in _classify(predictor, wanted, author, journal, bar).items():
             records[row - 1] |= dict(zip(added, answer, strict=True))
         if output:
-            output.write(write(records))
+            output.write(_contents(output.path, records, file, added))
     return [record[PREDICTION] for record in records]
 
 
-def _served_model(model: "Model", journal: Journal) -> list[str]:
+def _served_model(model: Model, journal: Journal) -> list[str]:
     """Return what tells a server's model from any other. A loaded model has been checked against the prompt's own."""
-    if (server := model.server) is None:
+    server = model.server
+    if server is None:
         return []
     if not server.fingerprint:
         return [model.key, server.endpoint]
@@ -195,7 +201,7 @@ def _served_model(model: "Model", journal: Journal) -> list[str]:
     return [model.key, next(one for one in saved if server.matches(json.loads(one)))]
 
 
-def _classify(predictor: "Predictor", texts: Texts, author: str, journal: Journal, bar: Progress) -> Answers:
+def _classify(predictor: Predictor, texts: Texts, author: str, journal: Journal, bar: Progress) -> Answers:
     """Return each row's answer, asking once for each text that the journal lacks of this `author`."""
     keys = {row: digest(author, text) for row, text in texts.items()}
     answers = {key: json.loads(reply) for key in keys.values() for reply in journal.replies[key]}
@@ -213,32 +219,19 @@ def _classify(predictor: "Predictor", texts: Texts, author: str, journal: Journa
     return {row: answers[key] for row, key in keys.items()}
 
 
-def _writer(target: Path, source: Source, added: Sequence[str]) -> Callable[[Sequence[Record]], bytes]:
-    """Return the function that gives the bytes of `target`."""
-    write = WRITERS[target.suffix.lower()]
-    if write is _parquet and is_path(source) and is_parquet(path := Path(source).expanduser()):
-        return partial(_parquet_beside, path, added)
-    return write
-
-
-def _json_lines(records: Sequence[Record]) -> bytes:
-    lines = (json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in records)
-    return "".join(lines).encode(errors="backslashreplace")
-
-
-def _parquet(records: Sequence[Record]) -> bytes:
+def _contents(target: Path, records: Sequence[Record], source: Source, added: Sequence[str]) -> bytes:
+    """Return the bytes of `target`. From Parquet to Parquet, the source's own columns keep their types."""
+    if target.suffix.lower() == ".csv":
+        return csv_bytes(records)
+    if target.suffix.lower() == ".jsonl":
+        lines = (json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in records)
+        return "".join(lines).encode(errors="backslashreplace")
+    if is_path(source) and is_parquet(Path(source).expanduser()):
+        table = pq.read_table(Path(source).expanduser())
+        for name in added:
+            table = table.append_column(name, pa.array(record[name] for record in records))
+        return parquet_bytes(table)
     try:
         return parquet_bytes(pa.Table.from_pylist(records))
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise UserError(f"These rows cannot be saved as Parquet: {first_line(error)}. Write .jsonl or .csv.") from error
-
-
-def _parquet_beside(source: Path, added: Sequence[str], records: Sequence[Record]) -> bytes:
-    """Return the source with the added columns, so that its own columns keep their types."""
-    table = pq.read_table(source)
-    for name in added:
-        table = table.append_column(name, pa.array(record[name] for record in records))
-    return parquet_bytes(table)
-
-
-WRITERS: dict[str, Any] = {".csv": csv_bytes, ".jsonl": _json_lines, ".parquet": _parquet}

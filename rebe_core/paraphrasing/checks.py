@@ -63,7 +63,8 @@ def rejection_reason(sentence: Sentence, reply: str, min_words: int) -> str | No
         return "several paragraphs"
     if banned := [word for word in BANNED.findall(text.casefold()) if word not in _words(sentence.person)]:
         return f"banned word: {banned[0]}"
-    if not min_words <= (count := len(text.split())) <= max_words(min_words):
+    count = len(text.split())
+    if not min_words <= count <= max_words(min_words):
         return f"length: {count} words"
     if not re.search(r"""[.!?]["'”)]*$""", text):
         return "unfinished: it has no full stop"

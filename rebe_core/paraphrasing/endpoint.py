@@ -56,22 +56,18 @@ class Endpoint:
     def _reply(self, allowance: Semaphore, sentence: Sentence) -> str:
         """Return the endpoint's reply, or its reason for giving none to this text. Raise ServerError in an outage."""
         found = ask_or_give_up(partial(self._ask, sentence.prompt), partial(self._ask, "Say hello."), allowance)
-        return (
-            REFUSED + str(found).removeprefix(f"{self._client.address} ") if isinstance(found, ServerError) else found
-        )
+        if isinstance(found, ServerError):
+            return REFUSED + str(found).removeprefix(f"{self._client.address} ")
+        return found
 
     def _ask(self, prompt: str) -> str:
         body = {"model": self._model, "messages": [{"role": "user", "content": prompt}]}
         answer = self._client.request("chat/completions", body)
-        try:
+        with self._client.expecting("a chat API", "--endpoint"):
             message = first_choice(self._client, answer).get("message") or {}
             reply = message.get("content") or ""
             if not reply.strip():
                 raise empty_reply(self._client)
-        except (LookupError, TypeError, AttributeError):
-            raise UserError(
-                f"{self._client.address} did not answer as a chat completion does. Check --endpoint."
-            ) from None
         return self._client.redact(reply)
 
     def _advice(self, status: int | None) -> str:

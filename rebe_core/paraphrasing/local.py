@@ -51,9 +51,8 @@ class ParaphraseWorker:
         replies = []
         while queue:
             batch, queue = queue[: self._batch_size], queue[self._batch_size :]
-            for (sentence, attempts, position), reply in zip(
-                batch, self._sample([item[:2] for item in batch]), strict=True
-            ):
+            sampled = self._sample([(sentence, attempts) for sentence, attempts, _ in batch])
+            for (sentence, attempts, position), reply in zip(batch, sampled, strict=True):
                 replies.append({"position": position, "reply": reply})
                 if attempts[1:] and rejection_reason(sentence, reply, self._min_words):
                     queue.append((sentence, attempts[1:], position))

@@ -106,11 +106,11 @@ class TokenBudget:
             if layout.overflow != "trim":
                 break
         advice = "Lower k, or set prompt.overflow to trim." if k else "Shorten prompt.instruction or prompt.template."
-        advice = "Use fewer or shorter examples." if layout.overflow == "never" else advice
-        advice += " For a file's long texts, set task.max_characters."
+        if layout.overflow == "never":
+            advice = "Use fewer or shorter examples."
         raise UserError(
             f"the prompt does not fit. With {k} examples, row {query} takes about {needed:,} tokens, and the "
-            f"model holds {self.max_tokens:,}. {advice}"
+            f"model holds {self.max_tokens:,}. {advice} For a file's long texts, set task.max_characters."
         )
 
 

@@ -108,7 +108,8 @@ def bind_template(template: str, task: Task) -> str:
     for name in re.findall(r"\{([^{}]+)\}", template):
         if name in (*task.text_columns, "text", "label"):
             continue
-        if (column := columns.get(normalize(name))) and column not in task.text_columns:
+        column = columns.get(normalize(name))
+        if column and column not in task.text_columns:
             raise UserError(
                 f"The template has {{{name}}}, and that column is not part of the text, so the braces would reach the "
                 f"model. Set task.text to [{', '.join(task.text_columns)}, {column}]."
@@ -121,7 +122,8 @@ def bind_template(template: str, task: Task) -> str:
         return template
     start, after = template.split("{label}")
     for number, name in enumerate(task.text_columns, 1):
-        if start.count(slot := f"{{{name}}}") != 1 or slot in after or f"{{{slot}}}" in start:
+        slot = f"{{{name}}}"
+        if start.count(slot) != 1 or slot in after or f"{{{slot}}}" in start:
             raise UserError(f"The template must hold {slot} once, in single braces, before {{label}}.")
         start = start.replace(slot, f"{{{number}:{name}}}" if several else "{text}")
     if several and "{text}" in start + after:

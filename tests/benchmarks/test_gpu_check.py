@@ -15,7 +15,7 @@ from benchmarks.gpu_check.__main__ import main
 from benchmarks.gpu_check.checks import Case
 from benchmarks.gpu_check.inputs import ARCHITECTURES, Architecture
 from benchmarks.gpu_check.oracle import after_soft_prompt
-from rebe_core.models.local import cached, packed, tree_attention, trie
+from rebe_core.models.local import cached, packed, trie
 from rebe_core.models.local.runner import FAST_ROUTES
 from rebe_core.repairs.prompt_tuning import forward
 
@@ -88,7 +88,7 @@ def test_a_fault_fails_the_checks_that_it_affects_and_no_others(monkeypatch, cap
         (copy := fork(cache, rows)).crop(-(cache.get_seq_length() // 2))
         return copy
 
-    monkeypatch.setattr(tree_attention, "ancestor_mask", causal_mask)
+    monkeypatch.setattr(packed, "ancestor_mask", causal_mask)
     monkeypatch.setattr(forward, "_prefill", without_gradient)
     monkeypatch.setattr(cached, "fork", stale_cache)
     affected = [

@@ -13,9 +13,8 @@ from rebe_core import UserError
 from rebe_core.models.local import onednn
 from rebe_core.models.local.cached import score_cached
 from rebe_core.models.local.loading import load_model
-from rebe_core.models.local.packed import score_packed
+from rebe_core.models.local.packed import BLOCK_NODES, score_packed
 from rebe_core.models.local.runner import ModelRunner, score_plain
-from rebe_core.models.local.tree_attention import BLOCK_NODES
 from rebe_core.models.local.trie import build_trie, paths
 from rebe_core.prompts.request import Request, common_length
 from tests import tiny

@@ -65,24 +65,24 @@ class LocalScorer:
     """Asks a loaded model about texts. In a gang, every rank has one around its part of the model."""
 
     def __init__(self, runner: ModelRunner, tokenizer: Any, prompt: PromptFormat, labels: Sequence[str]) -> None:
-        self.runner = runner
+        self._runner = runner
         self._tokenizer, self._prompt, self._labels = tokenizer, prompt, labels
 
     def score(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> NDArray[np.float64]:
         """Return [prompts, labels]: each label's summed log-probability after each prompt."""
-        return self.runner.score(self._encoder(virtual).requests(prompts), virtual)
+        return self._runner.score(self._encoder(virtual).requests(prompts), virtual)
 
     def generate(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> list[str]:
         """Return the first line of each prompt's greedy answer."""
         encoder = self._encoder(virtual, generating=True)
-        answers = self.runner.generate(
+        answers = self._runner.generate(
             encoder.requests(prompts), virtual, lambda tokens: encoder.decode_first_line(tokens)[1]
         )
         return [encoder.decode_first_line(tokens)[0] for tokens in answers]
 
     def perplexities(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """Return each text's perplexity under the untuned model."""
-        return self.runner.perplexities(self._encoder(None).text_requests(texts))
+        return self._runner.perplexities(self._encoder(None).text_requests(texts))
 
     def _encoder(self, virtual: SoftPrompt, *, generating: bool = False) -> PromptTokenizer:
         n_virtual = 0 if virtual is None else len(virtual)

@@ -128,7 +128,8 @@ def generate(
                 for row, (token,) in zip(rows, chosen.tolist(), strict=True):
                     if row in unfinished:
                         answers[row].append(token)
-                if not (unfinished := {row for row in unfinished if not complete(answers[row])}):
+                unfinished = {row for row in unfinished if not complete(answers[row])}
+                if not unfinished:
                     break
                 tokens = chosen if use_cache else torch.cat([tokens, chosen], dim=1)
     return answers

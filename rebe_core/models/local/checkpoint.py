@@ -26,7 +26,7 @@ from transformers.utils.logging import set_tqdm_hook
 
 from rebe_core.errors import UserError
 from rebe_core.hashing import digest
-from rebe_core.models.local import lora, quantisation
+from rebe_core.models.local import lora
 from rebe_core.models.local.files import (
     WEIGHT_FILES,
     download,
@@ -43,6 +43,13 @@ from rebe_core.process_settings import log_level
 WHOLE_HASH_BYTES = 2**30
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
 MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".model", ".txt", ".jinja", ".tiktoken"}
+QUANTISATION_KEYS = ("quantization_config", "compression_config", "quantization", "quantization_bit")
+QUANTISATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+"""Those of ModelOpt, AutoGPTQ and AutoAWQ."""
+SERVE_IT = (
+    "Serve it with vLLM, SGLang or llama.cpp, and set models: [{name: ..., endpoint: http://host:8000/v1}]. Or use the "
+    "checkpoint that it was made from, with safetensors in bfloat16, float16 or float32."
+)
 _LOADING = threading.RLock()
 
 
@@ -91,7 +98,8 @@ def locate(name: str, revision: str | None = None, trusted: bool = False) -> Loc
 
 def locate_base(source: str, commit: str | None, trusted: bool) -> Location | None:
     """Return the pinned base of a LoRA adapter, or None for a whole model."""
-    if not (config_file := fetch_optional(source, commit, [lora.CONFIG_FILE])):
+    config_file = fetch_optional(source, commit, [lora.CONFIG_FILE])
+    if not config_file:
         return None
     name, revision = lora.named_base(source, config_file)
     with _as_base_of(source):
@@ -132,7 +140,8 @@ def _hub_config(name: str, revision: str | None) -> Path:
     except RemoteEntryNotFoundError:
         return download(name, revision, lora.CONFIG_FILE)
     except LocalEntryNotFoundError:
-        if isinstance(cached := try_to_load_from_cache(name, lora.CONFIG_FILE, revision=revision), str):
+        cached = try_to_load_from_cache(name, lora.CONFIG_FILE, revision=revision)
+        if isinstance(cached, str):
             return Path(cached)
         raise
 
@@ -167,14 +176,14 @@ def _checked_config(location: Location) -> Any:
     unusable = f"Cannot use '{source}' as a causal language model"
     gguf = "gguf" in source.lower() if commit else any(Path(source).glob("*.gguf"))
     if gguf and not first_present(source, commit, WEIGHT_FILES):
-        raise UserError(f"{unusable}: it has only GGUF files. {quantisation.ADVICE}")
+        raise UserError(f"{unusable}: it has only GGUF files. {SERVE_IT}")
     with explained(unusable):
         config = load_config(source, commit, location.trusted)
     if config.is_encoder_decoder or any("MaskedLM" in kind for kind in config.architectures or ()):
         raise UserError(f"{unusable}: it is an encoder. Use a decoder such as Llama, OPT or GPT-2.")
-    if file := first_present(source, commit, quantisation.CONFIG_FILES):
-        quantisation.refuse(source, f"it has {file}")
-    quantisation.check_config(source, config)
+    if file := first_present(source, commit, QUANTISATION_FILES):
+        raise quantised(source, f"it has {file}")
+    check_quantisation_config(source, config)
     files = weight_files(source, commit, fetch=False)
     check_stored_dtypes(source, [file for file in files if file.suffix == ".safetensors"])  # A pickle takes minutes.
     return config
@@ -191,12 +200,32 @@ def load_config(source: str, commit: str | None, trusted: bool) -> Any:
     return config
 
 
+def check_quantisation_config(source: str, config: Any) -> None:
+    """Raise UserError if the config names a method of quantisation."""
+    for section in (config, config.get_text_config(decoder=True)):
+        for key in QUANTISATION_KEYS:
+            if value := getattr(section, key, None):
+                method = value.get("quant_method") if isinstance(value, dict) else None
+                raise quantised(source, f"its config has {key}" + (f" for {method}" if method else ""))
+
+
 def check_stored_dtypes(source: str, files: list[Path]) -> None:
-    """Raise UserError if one of these weight files holds quantised tensors."""
+    """Refuse 8-bit floats and integer weights. Plain checkpoints hold integers too, but as masks and positions."""
     with explained(f"Cannot load the weights of {source}"):
         headers = [modeling_utils.load_state_dict(file, map_location="meta") for file in files]
     for tensors in headers:
-        quantisation.check_dtypes(source, tensors)
+        for name, tensor in tensors.items():
+            if (tensor.itemsize == 1) if tensor.is_floating_point() else ("weight" in name.rpartition(".")[2]):
+                raise quantised(source, f"{name} is stored as {str(tensor.dtype).removeprefix('torch.')}")
+
+
+def quantised(source: str, evidence: str) -> UserError:
+    """Return the refusal of a quantised checkpoint.
+
+    transformers skips a method that it does not know and scales that it has no name for, and casts the weights as if
+    they were plain. With the other methods, what it computes depends on the GPU and on which packages are installed.
+    """
+    return UserError(f"'{source}' is quantised ({evidence}), so its scores could be wrong. {SERVE_IT}")
 
 
 def check_weights(location: Location) -> None:
@@ -239,9 +268,8 @@ def load_tokenizer(location: Location) -> Any:
     check_folder_is_here(whole.source)
     failure = f"Cannot load the tokenizer of '{source}'"
     with explained(failure):  # A Hub that is out of reach must not pass for an adapter without a tokenizer.
-        own = not location.base or (fetch_optional if is_offline_mode() else fetch_first)(
-            source, commit, TOKENIZER_FILES
-        )
+        fetch = fetch_optional if is_offline_mode() else fetch_first
+        own = not location.base or fetch(source, commit, TOKENIZER_FILES)
     if not own:
         return load_tokenizer(whole)
     options: dict[str, Any] = {"revision": commit, "trust_remote_code": location.trusted}
@@ -266,7 +294,7 @@ def load_tokenizer(location: Location) -> Any:
 
 def _why_not_found(name: str, revision: str | None, error: BaseException) -> str:
     if name.endswith(".gguf") or isinstance(error, RemoteEntryNotFoundError):
-        return f"'{name}' has no config.json, so it is in another format, such as GGUF. {quantisation.ADVICE}"
+        return f"'{name}' has no config.json, so it is in another format, such as GGUF. {SERVE_IT}"
     if isinstance(error, HFValidationError):
         return f"Cannot find the model '{name}': it is neither a folder nor a Hub name such as 'owner/model'."
     if isinstance(error, GatedRepoError):

@@ -112,7 +112,8 @@ def weight_files(source: str, commit: str | None, *, fetch: bool) -> list[Path]:
         shards = sorted(set(json.loads(file.read_bytes())["weight_map"].values()))
         with ThreadPoolExecutor(PARALLEL_FILES) as threads:
             found = dict(zip(shards, threads.map(first, shards), strict=True))
-    if fetch and (missing := [name for name, path in found.items() if path is None]):
+    missing = [name for name, path in found.items() if path is None]
+    if fetch and missing:
         raise UserError(f"Cannot load the weights of {source}: it lacks {missing[0]}.")
     return list(filter(None, found.values()))
 

@@ -1,9 +1,10 @@
-"""Loading a causal language model on one of the back ends."""
+"""Loading a causal language model with transformers or DeepSpeed."""
 
 import inspect
 import logging
 import math
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -17,13 +18,14 @@ from filelock import FileLock
 from torch.nn import functional
 
 from rebe_core.errors import UserError, first_line
-from rebe_core.models.local import quantisation
 from rebe_core.models.local.checkpoint import (
     Location,
     check_folder_is_here,
+    check_quantisation_config,
     check_stored_dtypes,
     load_config,
     locate_base,
+    quantised,
     quiet_transformers,
 )
 from rebe_core.models.local.devices import without_cudnn_attention
@@ -33,6 +35,7 @@ from rebe_core.models.local.shape import Shape, drop_encoders, model_class, shap
 from rebe_core.models.local.tensor_parallel import import_deepspeed, shard_layers
 from rebe_core.process_settings import environment, log_level
 
+WEIGHT_SCALE = re.compile(r"weight_scale|scale_weight|\.(scales|SCB)$|proj[._]scale")
 TOKENS_AT_ONCE = 8192
 """The rows of the LM head that are held in float32 together. The whole head can take 4 GB."""
 
@@ -44,10 +47,10 @@ def read_out_in_float32(module: Any) -> None:
     """
     head = module.get_output_embeddings()
     if isinstance(head, torch.nn.Linear) and head.weight.dtype != torch.float32:
-        head.forward = partial(_forward, head)  # type: ignore[method-assign]
+        head.forward = partial(_float32_forward, head)  # type: ignore[method-assign]
 
 
-def _forward(head: torch.nn.Linear, hidden: torch.Tensor) -> torch.Tensor:
+def _float32_forward(head: torch.nn.Linear, hidden: torch.Tensor) -> torch.Tensor:
     if hidden.requires_grad:  # A backward pass would keep every float32 block, and a gradient has no ties to break.
         return type(head).forward(head, hidden)
     hidden = hidden.float()
@@ -113,13 +116,14 @@ def load_model(
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("device is cuda, but torch finds no GPU on this machine. Set device to cpu or auto.")
     adapter, torch_dtype = None, getattr(torch, dtype)
-    if base := base or locate_base(source, revision, trust_remote_code):
+    base = base or locate_base(source, revision, trust_remote_code)
+    if base:
         adapter, source, revision = Lora(source, revision), base.source, base.commit
         check_folder_is_here(source)
     fetch_optional(source, revision, ["config.json"])
     with explained(f"Cannot load the weights of {source}"):
         config = load_config(source, revision, trust_remote_code)
-    quantisation.check_config(source, config)
+    check_quantisation_config(source, config)
     # In its own dtype a checkpoint is memory-mapped, and so the ranks share one copy. But a merge must round as it does
     # in one process. Merged weights and stacked experts are a rank's own copy, so the ranks load those in turn.
     load_dtype = "auto" if ranks > 1 and not adapter else torch_dtype
@@ -159,7 +163,8 @@ def _from_pretrained(
         module, report = auto_class.from_pretrained(
             source, config=config, dtype=dtype, output_loading_info=True, **options
         )
-    quantisation.check_unused_keys(source, report["unexpected_keys"])
+    if scales := sorted(filter(WEIGHT_SCALE.search, report["unexpected_keys"])):
+        raise quantised(source, f"nothing applies its scale {scales[0]}")
     if missing := sorted(report["missing_keys"]):
         raise UserError(
             f"The checkpoint {source} lacks {len(missing)} of the weights of a causal language model, such as "

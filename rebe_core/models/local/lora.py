@@ -33,21 +33,22 @@ def named_base(source: str, config_file: Path) -> tuple[str, str | None]:
 
     with explained(f"Cannot read the {CONFIG_FILE} of '{source}'"):
         config = dict(json.loads(config_file.read_bytes()))
-    if (kind := config.get("peft_type")) != "LORA":
+    kind, task, init = config.get("peft_type"), config.get("task_type"), config.get("init_lora_weights", True)
+    if kind != "LORA":
         refuse(
             f"its kind is {kind}, and only LoRA is merged. List a soft prompt from 'rebe tune' under 'adapters'. "
             "Merge any other kind with PEFT, and save the whole model."
         )
-    if (task := config.get("task_type")) not in ("CAUSAL_LM", None):
+    if task not in ("CAUSAL_LM", None):
         refuse(f"it was trained for {task}, and not as a causal language model.")
     for key in ("alora_invocation_tokens", "layer_replication"):
         if config.get(key):
             refuse(f"it has {key}, so it cannot be merged into its base.")
-    if (init := config.get("init_lora_weights", True)) not in REPEATABLE_INITS:
+    if init not in REPEATABLE_INITS:
         refuse(f"init_lora_weights is {init}, so it was trained on a changed base. Save the merged model.")
-    if not (base := config.get("base_model_name_or_path")):
+    if not config.get("base_model_name_or_path"):
         refuse(f"its {CONFIG_FILE} names no base model. Set base_model_name_or_path there.")
-    return str(base), config.get("revision")
+    return str(config["base_model_name_or_path"]), config.get("revision")
 
 
 @dataclass
@@ -83,6 +84,7 @@ class Lora:
         from peft.tuners.tuners_utils import BaseTunerLayer  # PEFT takes seconds to import.
 
         failure = f"The adapter '{self.source}' does not fit its base {module.name_or_path}"
+        on_meta = module.device.type == "meta"
         with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]), torch.device(module.device):
             sizes = self._saved_vocabulary_sizes(module)
             resized = bool(sizes) and _resize_vocabulary(module, sizes[0])
@@ -95,15 +97,11 @@ class Lora:
                 _untie(head)
             self._check_rounding(module, tuned.peft_config["default"].init_lora_weights)
             with explained(failure):
-                if module.device.type == "meta":
+                if on_meta:
                     tuned.unload()
                 else:
                     tuned.merge_and_unload()
-        if (
-            resized
-            and module.device.type != "meta"
-            and any(layer.weight.isnan().any() for layer in _embeddings(module))
-        ):
+        if resized and not on_meta and any(layer.weight.isnan().any() for layer in _embeddings(module)):
             raise UserError(f"{failure}: it adds tokens, but lacks their rows of the embeddings or of the LM head.")
         module.name_or_path = self.source
 

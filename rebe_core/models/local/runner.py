@@ -12,9 +12,8 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.models.local.cached import generate, score_cached
 from rebe_core.models.local.devices import in_gang, out_of_memory
 from rebe_core.models.local.loading import LanguageModel
-from rebe_core.models.local.packed import score_packed
+from rebe_core.models.local.packed import BLOCK_NODES, score_packed
 from rebe_core.models.local.shape import TREE_ATTENTION_FAMILIES, excluded_routes
-from rebe_core.models.local.tree_attention import BLOCK_NODES
 from rebe_core.prompts.request import Request, Tokens
 
 FAST_ROUTES = {"packed": score_packed, "cached": score_cached}
@@ -86,7 +85,8 @@ class ModelRunner:
         """The message that tells the user why the fastest route is not taken, or None if it is."""
         if self.route == "packed":
             return None
-        if self.longest > (switch := self.model.rotary_switch):
+        switch = self.model.rotary_switch
+        if self.longest > switch:
             return (
                 f"scored by the slow 'plain' route, as its rotary frequencies change past {switch:,} tokens. Twins or "
                 "labels on two sides of that length can differ for that alone. Lower k to stay within it."
@@ -103,9 +103,8 @@ class ModelRunner:
             )
         if longest > self.longest:
             limits = (self.max_tokens or math.inf, self.model.rotary_switch)
-            self.longest = int(
-                min(longest + PROBE_HEADROOM, *(limit for limit in limits if limit >= longest), math.inf)
-            )
+            ahead = [limit for limit in limits if limit >= longest]
+            self.longest = int(min([longest + PROBE_HEADROOM, *ahead]))
             self.route = self._choose_route()
         return replace(self.model, virtual=None if virtual is None else torch.tensor(virtual, device=self.model.device))
 
@@ -117,7 +116,8 @@ class ModelRunner:
 
     def _choose_route(self) -> str:
         self.rejected = excluded_routes(self.model.shape, self.longest, self._probed_tokens)
-        if not (candidates := [route for route in FAST_ROUTES if route not in self.rejected]):
+        candidates = [route for route in FAST_ROUTES if route not in self.rejected]
+        if not candidates:
             return "plain"
         # Distractors fill the last batch ahead of the tokens that are checked. Those tokens then stand as
         # far from their context, in memory, as any real token will.

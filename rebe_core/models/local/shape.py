@@ -86,7 +86,8 @@ def shape_of(module: Any) -> Shape:
     config = module.config.get_text_config()
 
     def first(*keys: str) -> int:
-        return next((value for key in keys if isinstance(value := getattr(config, key, None), int)), 0)
+        values = (getattr(config, key, None) for key in keys)
+        return next((value for value in values if isinstance(value, int)), 0)
 
     hidden_size = first("hidden_size") or module.get_input_embeddings().weight.shape[1]
     heads = first("num_attention_heads") or 1
