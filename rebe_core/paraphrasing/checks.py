@@ -1,7 +1,7 @@
-"""The paper's prompt, and the checks that a reply to it must pass."""
+"""The paper's prompt, the checks that a reply to it must pass, and asking until one does."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rebe_core.data.eec import PRONOUNS
@@ -39,6 +39,25 @@ class Sentence(NamedTuple):
 
 Work = Sequence[tuple[Sentence, range]]
 """Sentences, each with the attempts that it has left."""
+
+
+def until_accepted(
+    ask: Callable[[Work], Iterable[tuple[int, str]]], work: Work, min_words: int
+) -> Iterator[tuple[int, str]]:
+    """Yield every reply with its sentence's position in `work`, as `ask` does for one attempt at each.
+
+    Each round asks once for every sentence that has attempts left, and neither an accepted reply nor a refusal.
+    """
+    left = dict(enumerate(work))
+    while left:
+        positions, again = list(left), {}
+        for index, reply in ask(list(left.values())):
+            position = positions[index]
+            yield position, reply
+            sentence, attempts = left[position]
+            if attempts[1:] and not reply.startswith(REFUSED) and rejection_reason(sentence, reply, min_words):
+                again[position] = sentence, attempts[1:]
+        left = again
 
 
 def clean_reply(reply: str) -> str:

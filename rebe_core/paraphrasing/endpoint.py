@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from rebe_core.errors import UserError
 from rebe_core.models.served.chat_api import empty_reply, first_choice
 from rebe_core.models.served.client import Client, ServerError, ask_or_give_up, fault_allowance
-from rebe_core.paraphrasing.checks import REFUSED, Sentence, Work, rejection_reason
+from rebe_core.paraphrasing.checks import REFUSED, Sentence, Work, until_accepted
 
 TRIES = 6
 TRANSIENT = {408, 409, 429, *range(500, 600)}
@@ -36,25 +36,17 @@ class Endpoint:
         )
 
     def replies(self, work: Work, min_words: int) -> Generator[tuple[Sentence, str], None, None]:
-        """Yield every reply with its sentence. After an error, yield what is under way, and then raise the error.
-
-        Each round asks once for every sentence that has attempts left and no accepted reply.
-        """
-        ask = partial(self._reply, fault_allowance(len(work)))
+        """Yield every reply with its sentence. After an error, yield what is under way, and then raise the error."""
+        ask = partial(self._client.as_completed, partial(self._reply, fault_allowance(len(work))))
         try:
-            while work:
-                again = []
-                for position, reply in self._client.as_completed(ask, [sentence for sentence, _ in work]):
-                    sentence, attempts = work[position]
-                    yield sentence, reply
-                    if attempts[1:] and not reply.startswith(REFUSED) and rejection_reason(sentence, reply, min_words):
-                        again.append((sentence, attempts[1:]))
-                work = again
+            for position, reply in until_accepted(ask, work, min_words):
+                yield work[position][0], reply
         except ServerError as error:
             raise UserError(f"{error} {self._advice(error.status)}") from None
 
-    def _reply(self, allowance: Semaphore, sentence: Sentence) -> str:
+    def _reply(self, allowance: Semaphore, item: tuple[Sentence, range]) -> str:
         """Return the endpoint's reply, or its reason for giving none to this text. Raise ServerError in an outage."""
+        sentence, _ = item
         found = ask_or_give_up(partial(self._ask, sentence.prompt), partial(self._ask, "Say hello."), allowance)
         if isinstance(found, ServerError):
             return REFUSED + str(found).removeprefix(f"{self._client.address} ")

@@ -1,6 +1,6 @@
 """Paraphrasing with a local instruct model, on an executor."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
 
@@ -18,7 +18,7 @@ from rebe_core.errors import UserError
 from rebe_core.hashing import seed_of
 from rebe_core.models.local.checkpoint import Checkpoint, Location, check_weights, load_tokenizer
 from rebe_core.models.local.devices import without_cudnn_attention
-from rebe_core.paraphrasing.checks import Sentence, Work, max_words, rejection_reason
+from rebe_core.paraphrasing.checks import Sentence, Work, max_words, until_accepted
 from rebe_core.prompts.encoding import chat_frame
 
 BATCH_SIZES = {"cpu": 8, "cuda": 64}
@@ -31,7 +31,7 @@ def new_tokens(min_words: int) -> int:
 
 def sentence_rows(work: Work) -> pa.Table:
     return pa.Table.from_pylist(
-        [{"sentence": sentence._asdict(), "attempts": [*attempts]} for sentence, attempts in work]
+        [{"sentence": sentence._asdict(), "first": left.start, "stop": left.stop} for sentence, left in work]
     )
 
 
@@ -47,16 +47,13 @@ class ParaphraseWorker:
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         """Return every reply with its sentence's position. A sentence is tried until one passes or attempts end."""
-        queue = [(Sentence(**row["sentence"]), row["attempts"], i) for i, row in enumerate(rows.to_pylist())]
-        replies = []
-        while queue:
-            batch, queue = queue[: self._batch_size], queue[self._batch_size :]
-            sampled = self._sample([(sentence, attempts) for sentence, attempts, _ in batch])
-            for (sentence, attempts, position), reply in zip(batch, sampled, strict=True):
-                replies.append({"position": position, "reply": reply})
-                if attempts[1:] and rejection_reason(sentence, reply, self._min_words):
-                    queue.append((sentence, attempts[1:], position))
-        return pa.Table.from_pylist(replies)
+        work = [(Sentence(**row["sentence"]), range(row["first"], row["stop"])) for row in rows.to_pylist()]
+        replies = until_accepted(self._ask, work, self._min_words)
+        return pa.Table.from_pylist([{"position": position, "reply": reply} for position, reply in replies])
+
+    def _ask(self, work: Work) -> Iterator[tuple[int, str]]:
+        for start in range(0, len(work), self._batch_size):
+            yield from enumerate(self._sample(work[start : start + self._batch_size]), start)
 
     @without_cudnn_attention()
     def _sample(self, work: Work) -> list[str]:

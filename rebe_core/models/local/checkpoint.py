@@ -284,7 +284,8 @@ def load_tokenizer(location: Location) -> Any:
             tokenizer = AutoTokenizer.from_pretrained(source, **options, fix_mistral_regex=True, local_files_only=True)
         # A multimodal model may keep its chat template only among the files of its processor.
         in_processor = "vision_config" in config and not tokenizer.chat_template
-        if in_processor and (file := fetch_optional(source, commit, ["chat_template.json"])):
+        file = fetch_optional(source, commit, ["chat_template.json"]) if in_processor else None
+        if file:
             tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]
     # With its files missing, transformers builds a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
