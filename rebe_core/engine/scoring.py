@@ -22,7 +22,7 @@ from rebe_core.models.local.backend import LocalScorer
 from rebe_core.models.local.checkpoint import Location, load_tokenizer
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
-from rebe_core.models.model import Answer
+from rebe_core.models.model import Answer, Question
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
@@ -266,9 +266,7 @@ def _score_shard(
 ) -> list[str]:
     """Score and save a shard. Return the errors of the rows on which the model failed."""
     model, generated = plan.model, shard.prompts[0].cell.generated
-    scorer = model.source.scorer(
-        model.record.prompt, model.task.labels, system=model.record.system, generating=generated, on_wait=on_wait
-    )
+    question = Question(model.record.prompt, model.task.labels, model.record.system, generated)
     left = dict(enumerate(shard.prompts))
     done: dict[int, Answer] = {}
     faults: list[str] = []
@@ -286,7 +284,8 @@ def _score_shard(
 
     prompts = [shard.text(prompt, model.record.prompt) for prompt in shard.prompts]
     try:
-        for position, answer in scorer.answers(prompts, of_rows=shard.prompts[0].cell.rows):
+        answers = model.source.answers(prompts, question, of_rows=shard.prompts[0].cell.rows, on_wait=on_wait)
+        for position, answer in answers:
             done[position] = answer
             del left[position]
             faults += filter(None, [answer.fault])
