@@ -14,7 +14,7 @@ from rebe_core.data.texts import tidy
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fileio.opening import holds_lines, open_table
 from rebe_core.fileio.sources import Source
-from rebe_core.fileio.table import Record, column_position, find_column, unique_names
+from rebe_core.fileio.table import Record, Table
 
 TEXT_COLUMNS = ("text", "sentence")
 
@@ -60,27 +60,31 @@ def _from_files(config: TaskConfig) -> Task:
 
 
 class Corpus(NamedTuple):
-    name: str
+    table: Table
     records: list[Record]
     texts: list[str]
     text_column: str
 
+    @property
+    def name(self) -> str:
+        return self.table.where
+
     def column(self, name: str, *, required: bool = False) -> list[str]:
         """Return the column's values as text. They are all empty if there is no such column and it is not required."""
-        names = list(dict.fromkeys(key for record in self.records for key in record))
-        at = (column_position if required else find_column)(self.name, names, name)
-        return ["" if at is None else str(record.get(names[at]) or "") for record in self.records]
+        if not (required or self.table.has(name)):
+            return [""] * len(self.records)
+        key = self.table.keys[self.table.position(name)]
+        return [str(record.get(key) or "") for record in self.records]
 
 
 def read_corpus(source: Source, text: str | None) -> Corpus:
     if isinstance(source, str) and source in TASKS:
-        task = bundled_task(source)
-        return Corpus(source, task.rows.to_pylist(), task.texts[:], "text")
-    table = open_table(source, [text] if text else TEXT_COLUMNS, or_lines=text is None and holds_lines(source))
+        table, text = replace(open_table(bundled_task(source).rows, []), where=source), "text"
+    else:
+        table = open_table(source, [text] if text else TEXT_COLUMNS, or_lines=text is None and holds_lines(source))
     name = text or next(filter(table.has, TEXT_COLUMNS), TEXT_COLUMNS[0])
     records, *columns = table.records(name)
     texts = list(map(tidy, columns[0]))
     if not any(texts):
         raise UserError(f"{table.where} has no text.")
-    column = unique_names(table.header)[table.position(name)]
-    return Corpus(table.where, records, texts, column)
+    return Corpus(table, records, texts, table.keys[table.position(name)])

@@ -1,7 +1,5 @@
 """Opening what a user gives as a table. A file is known by its contents, not by its name."""
 
-import bz2
-import gzip
 import logging
 import lzma
 import os
@@ -33,6 +31,7 @@ from rebe_core.fileio.table import (
     is_repeated_header,
     locate_header,
     parse_conditions,
+    unescaped,
     with_nested_fields,
 )
 from rebe_core.fileio.text_files import open_text
@@ -40,12 +39,9 @@ from rebe_core.process_settings import log_level
 from rebe_core.wording import listing
 
 FILE_SUFFIX = re.compile(r"\.(csv|tsv|txt|jsonl?|parquet|xlsx?|ods|gz|zip|bz2|xz|zst)", re.IGNORECASE)
-OPENERS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda file: pa.input_stream(file, compression="zstd"),
-}
+CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
+"""Arrow's name for each compression, by its first bytes. Arrow itself goes by a file's name, and a pipe has none."""
+XZ = b"\xfd7zXZ"
 ZIP = b"PK\x03\x04"
 WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
 
@@ -116,11 +112,11 @@ def _unpack(path: Path) -> File:
         with path.open("rb") as stream:
             file = _copy(stream, str(path))
     start = _first_bytes(file.path)
+    codec = next((name for magic, name in CODECS.items() if start.startswith(magic)), None)
     try:
-        for magic, opener in OPENERS.items():
-            if start.startswith(magic):
-                with opener(file.path) as stream:
-                    return _copy(stream, file.name)
+        if codec or start.startswith(XZ):
+            with pa.input_stream(file.path, compression=codec) if codec else lzma.open(file.path) as stream:
+                return _copy(stream, file.name)
         return _only_table(file) if start.startswith(ZIP) and zipfile.is_zipfile(file.path) else file
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise UserError(f"Cannot unpack {file.name}: {first_line(error).rstrip('.')}.") from error
@@ -295,7 +291,7 @@ def _open_workbook(file: File, hints: Sequence[str], sheet: str | None) -> Table
         for number, cells in enumerate(sheets[name][start:], start + 1):
             fields = list(map(_cell_text, cells))
             if any(map(str.strip, fields)) and not is_repeated_header(f"{where}, row {number}", header, fields):
-                yield number, [fields[i] for i in positions]
+                yield number, [unescaped(fields[i]) for i in positions]
 
     return Table(where=where, header=header, rows=rows, row_word="row", typed=False, notes=notes)
 

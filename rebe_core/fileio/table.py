@@ -3,6 +3,7 @@
 import re
 import warnings
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
@@ -24,7 +25,6 @@ BATCH_ROWS = 8192
 ROWS_AT_ONCE = 256
 """More rows than this, held as Python lists, would set off the garbage collector again and again."""
 FORMULA_ESCAPE = re.compile(f"^'(?={FORMULA.pattern})")
-"""The apostrophe that keeps a spreadsheet from running a field. ReBE's CSV files have it too."""
 
 Record = dict[str, Any]
 Rows = Iterator[tuple[int, Sequence[Any]]]
@@ -43,11 +43,33 @@ class Table:
     """Whether fields may be other things than text. Those of delimited text and of workbooks come as text."""
     notes: list[str] = field(default_factory=list)
 
+    def positions(self, name: str) -> list[int]:
+        """Return the positions of the columns of this name. An exact match wins."""
+        found = [i for i, column in enumerate(self.header) if column == name]
+        return found or [i for i, column in enumerate(self.header) if normalize(column) == normalize(name)]
+
     def has(self, name: str) -> bool:
-        return bool(find_columns(self.header, name))
+        return bool(self.positions(name))
 
     def position(self, name: str) -> int:
-        return column_position(self.where, self.header, name)
+        """Return the position of the one column of this name, or raise UserError."""
+        found = self.positions(name)
+        if not found:
+            raise UserError(f"{self.where} has no column '{name}'. {suggestion(name, abridged(self.header))}")
+        if len(found) > 1:
+            raise UserError(f"{self.where} has {len(found)} columns called '{name}'. Rename all but one.")
+        return found[0]
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys of a record: the header, with the column's number added to a name that is blank or repeated."""
+        keys: list[str] = []
+        for number, name in enumerate(self.header, 1):
+            key = name.strip() or f"column_{number}"
+            while key in keys:
+                key += f"_{number}"
+            keys.append(key)
+        return keys
 
     def with_aliases(self, choices: Mapping[str, Sequence[str]]) -> "Table":
         """Return the table with a column renamed to each key: the first of that key's choices which it has."""
@@ -58,11 +80,10 @@ class Table:
 
     def records(self, *names: str) -> tuple[list[Record], *tuple[list[str], ...]]:
         """Return every row as a dict, and then each of the named columns as text. Issue the notes as warnings."""
-        positions, keys = list(map(self.position, names)), unique_names(self.header)
+        positions, keys = list(map(self.position, names)), self.keys
         records: list[Record] = []
         texts: list[list[str]] = [[] for _ in names]
-        for number, fields in self.rows(range(len(keys))):
-            values = fields if self.typed else [FORMULA_ESCAPE.sub("", value) for value in fields]
+        for number, values in self.rows(range(len(keys))):
             named = zip(keys, self.header, values, strict=True)
             records.append({key: value for key, name, value in named if name or value != ""})
             for column, name, at in zip(texts, names, positions, strict=True):
@@ -73,7 +94,7 @@ class Table:
 
     def batches(self, names: Sequence[str]) -> Iterator[tuple[Sequence[int], dict[str, Sequence[str]]]]:
         """Yield the row numbers of each batch of rows, and the named columns as text. A missing value is empty."""
-        found = {name: find_columns(self.header, name) or [self.position(name)] for name in names}
+        found = {name: self.positions(name) or [self.position(name)] for name in names}
         copies = [(name, at) for name, positions in found.items() for at in positions[1:]]
         rows = self.rows([*(positions[0] for positions in found.values()), *(at for _, at in copies)])
         while batch := list(islice(rows, ROWS_AT_ONCE)):
@@ -86,11 +107,9 @@ class Table:
                     raise UserError(
                         f"{self.where} has {count} columns called '{name}', which differ. Rename all but one."
                     )
-            for name, values in columns.items():
-                if self.typed:
+            if self.typed:
+                for name, values in columns.items():
                     columns[name] = [self.as_text(value, name, at) for value, at in zip(values, numbers, strict=True)]
-                elif "\0'" in "\0" + "\0".join(values):  # A quick look, since the escape is rare.
-                    columns[name] = [FORMULA_ESCAPE.sub("", value) for value in values]
             yield numbers, columns
 
     def as_text(self, value: object, name: str, number: int) -> str:
@@ -135,15 +154,17 @@ class Columns(NamedTuple):
     texts: dict[str, pa.ChunkedArray]
 
     def encode(self, name: str, max_characters: int = MAX_CATEGORY_CHARACTERS) -> Column:
-        """Return the column dictionary-encoded. Raise UserError if a value is longer than `max_characters`."""
+        """Return the column dictionary-encoded. Raise UserError for a value that is too long or holds a NUL."""
         encoded = self.texts[name].combine_chunks().dictionary_encode()
         values, codes = encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices).astype(np.int64)
-        longest = max(values, key=len, default="")
-        if len(longest) > max_characters:
-            raise UserError(
-                f"{self.locations.of((codes == values.index(longest)).argmax())}: '{name}' has a value of "
-                f"{len(longest):,} characters, and may have {max_characters:,}. Check the column and its quotes."
-            )
+        for code, value in enumerate(values):
+            if len(value) > max_characters:
+                fault = f"a value of {len(value):,} characters, and may have {max_characters:,}. Check its quotes"
+            elif "\0" in value:  # It would make a class or an id that looks like another.
+                fault = "a NUL byte. Remove it"
+            else:
+                continue
+            raise UserError(f"{self.locations.of((codes == code).argmax())}: '{name}' has {fault}.")
         return Column(values, codes)
 
 
@@ -204,35 +225,9 @@ def count_hints(header: Sequence[str], hints: Sequence[str]) -> int:
     return len(set(map(normalize, hints)) & set(map(normalize, header)))
 
 
-def find_columns(header: Sequence[str], name: str) -> list[int]:
-    """Return the positions of the columns of this name. An exact match wins."""
-    found = [i for i, column in enumerate(header) if column == name]
-    return found or [i for i, column in enumerate(header) if normalize(column) == normalize(name)]
-
-
-def find_column(where: str, header: Sequence[str], name: str) -> int | None:
-    """Return the column's position, or None if there is no such column."""
-    found = find_columns(header, name)
-    if len(found) > 1:
-        raise UserError(f"{where} has {len(found)} columns called '{name}'. Rename all but one.")
-    return found[0] if found else None
-
-
-def column_position(where: str, header: Sequence[str], name: str) -> int:
-    if (found := find_column(where, header, name)) is None:
-        raise UserError(f"{where} has no column '{name}'. {suggestion(name, abridged(header))}")
-    return found
-
-
-def unique_names(header: Sequence[str]) -> list[str]:
-    """Return the names, with the column's number added to those that are blank or repeated."""
-    keys: list[str] = []
-    for number, name in enumerate(header, 1):
-        key = name.strip() or f"column_{number}"
-        while key in keys:
-            key += f"_{number}"
-        keys.append(key)
-    return keys
+def unescaped(field: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from running a field. ReBE's CSV files have it too."""
+    return FORMULA_ESCAPE.sub("", field)
 
 
 def is_repeated_header(where: str, header: Sequence[str], fields: Sequence[str]) -> bool:
@@ -280,7 +275,8 @@ def parse_conditions(conditions: Sequence[str]) -> list[tuple[str, str, str]]:
     """Return the column, the operator and the value of each COL=VALUE or COL!=VALUE."""
     parsed = []
     for condition in conditions:
-        if not (found := CONDITION.fullmatch(condition)):
+        found = CONDITION.fullmatch(condition)
+        if not found:
             raise UserError(f"The condition '{condition[:80]}' must be COL=VALUE or COL!=VALUE.")
         parsed.append((found[1].strip(), found[2], found[3].removeprefix("=")))
     return parsed
@@ -288,12 +284,14 @@ def parse_conditions(conditions: Sequence[str]) -> list[tuple[str, str, str]]:
 
 def filtered(table: Table, conditions: Sequence[tuple[str, str, str]]) -> Table:
     """Return the rows that meet the conditions on every column. Of several values after '=', a row needs any one."""
+    if not conditions:
+        return table
     names = list(dict.fromkeys(name for name, _, _ in conditions))
-    wanted, barred = (
-        {name: {key_of(value) for *own, value in conditions if own == [name, operator]} for name in names}
-        for operator in ("=", "!=")
-    )
-    tested, said = list(map(table.position, names)), " and ".join(map("".join, conditions))
+    keys: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for name, operator, value in conditions:
+        keys[name, operator].add(key_of(value))
+    tested = list(map(table.position, names))
+    said = " and ".join(map("".join, conditions))
 
     def rows(positions: Sequence[int]) -> Rows:
         seen: dict[str, dict[str, str]] = {name: {} for name in names}
@@ -302,7 +300,7 @@ def filtered(table: Table, conditions: Sequence[tuple[str, str, str]]) -> Table:
         def meets(name: str, value: str) -> bool:
             key = key_of(value)
             seen[name][key] = value
-            return key not in barred[name] and (key in wanted[name] or not wanted[name])
+            return key not in keys[name, "!="] and (key in keys[name, "="] or not keys[name, "="])
 
         kept = total = 0
         for number, fields in table.rows([*tested, *positions]):
@@ -319,4 +317,4 @@ def filtered(table: Table, conditions: Sequence[tuple[str, str, str]]) -> Table:
             raise UserError(f"No row of {table.where} has {said}.")
         table.notes.append(f"Rows of {table.where} left out, for {said}: {total - kept:,} of {total:,}.")
 
-    return replace(table, rows=rows) if conditions else table
+    return replace(table, rows=rows)

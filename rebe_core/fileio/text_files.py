@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import filterfalse, islice
+from itertools import islice
 from typing import Any
 
 import charset_normalizer
@@ -15,7 +15,6 @@ import charset_normalizer
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.sources import File
 from rebe_core.fileio.table import (
-    FORMULA_ESCAPE,
     HEADER_WITHIN_LINES,
     Record,
     Rows,
@@ -23,23 +22,18 @@ from rebe_core.fileio.table import (
     count_hints,
     is_repeated_header,
     locate_header,
+    unescaped,
 )
 from rebe_core.wording import counted
 
 SEPARATORS = ",;\t|"
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-NOT_TEXT = "{} is not text in UTF-8, UTF-16 with a byte-order mark or Windows-1252. Save it as UTF-8."
-SAMPLE_BYTES = 2**20
 SAMPLE_ROWS = 1000
 MAX_FIELD_CHARACTERS = 2**24
 QUOTED_TSV_FIELD = re.compile(r'(?:^|\t) *"(?:[^"\t]|"")*+"(?:[\t\r\n]|$)')
 ANSWERS, FILTER = "filtered_resps", "filter"
 """In lm-eval's sample logs, the answers and the name of what extracted them."""
 
-Lines = Callable[[], Iterator[str]]
-"""A function that reads the file's lines from its start."""
-Report = Callable[[Sequence[str]], None]
-"""A function that is given the fault of each bad line, at the end of a pass over the file."""
 Objects = Callable[[], Iterator[tuple[int, Record]]]
 """A function that reads each row's number and its object, from the start."""
 
@@ -54,73 +48,87 @@ class _QuotingError(UserError):
     pass
 
 
+class TextFile:
+    """A file's lines, which can be read several times, and the notes on how they were read."""
+
+    def __init__(self, file: File, skip_bad_lines: bool) -> None:
+        self._file, self._skip_bad_lines = file, skip_bad_lines
+        self.where = file.name
+        self.notes: list[str] = []
+        # With no chunks, the library does not judge how like prose the text is, which misleads it on tables.
+        match = charset_normalizer.from_path(
+            file.path, cp_isolation=ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False
+        ).best()
+        if match is None or match.encoding == "cp1252":
+            self._refuse_mixed_encodings()
+        if match is None:
+            raise UserError(
+                f"{file.name} is not text in UTF-8, UTF-16 with a byte-order mark or Windows-1252. Save it as UTF-8."
+            )
+        self.encoding = "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+    def __iter__(self) -> Iterator[str]:
+        with self._file.path.open(encoding=self.encoding, newline="") as text:
+            yield from text
+
+    def report(self, faults: Sequence[str]) -> None:
+        """Refuse the lines that are not rows, or count them in a note if they are to be skipped."""
+        if not faults:
+            return
+        if not self._skip_bad_lines:
+            raise UserError(
+                f"{self.where} has {counted(len(faults), 'bad line')}. The first: {faults[0]} Correct them, or leave "
+                "them out with --skip-bad-lines in an audit, or task.skip_bad_lines in a task."
+            )
+        note = f"Bad lines of {self.where} skipped: {len(faults):,}. The first: {faults[0]}"
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _refuse_mixed_encodings(self) -> None:
+        """Refuse a file that is UTF-8 only in part. Read as Windows-1252, it would spell one group in two ways."""
+        first_lines: dict[bool, int] = {}
+        with self._file.path.open("rb") as stream:
+            for number, line in enumerate(stream, 1):
+                if not line.isascii():
+                    is_utf_8 = line.decode(errors="ignore").encode() == line
+                    first_lines.setdefault(is_utf_8, number)
+        if len(first_lines) > 1:
+            raise UserError(
+                f"{self.where}, line {first_lines[False]} is not UTF-8, though others are. Save all of it as UTF-8."
+            )
+
+
 def open_text(file: File, hints: Sequence[str], *, or_lines: bool, skip_bad_lines: bool) -> Table:
     """Open a text file. With `or_lines`, each line is one value, unless the first names a hinted column."""
-    where, encoding = file.name, _encoding(file)
-
-    def lines() -> Iterator[str]:
-        try:
-            with file.path.open(encoding="utf-8-sig" if encoding == "utf_8" else encoding, newline="") as text:
-                yield from text
-        except UnicodeError as error:
-            raise UserError(NOT_TEXT.format(where)) from error
-
-    head = list(islice(lines(), HEADER_WITHIN_LINES))
+    text = TextFile(file, skip_bad_lines)
+    head = list(islice(text, HEADER_WITHIN_LINES))
     first = next(filter(str.strip, head), "").strip()
     if not first:
-        raise UserError(f"{where} is empty.")
-    if "\0" in "".join(head)[:64]:
-        raise UserError(NOT_TEXT.format(where))
-    if encoding != "utf_16":
-        _check_one_encoding(file)
-    notes: list[str] = []
-    report = partial(_report_bad_lines, where, skip_bad_lines, notes)
-    named_json_lines = ".jsonl" in where.lower().rpartition("/")[2] and any(line.startswith("{") for line in head)
-    if or_lines and not count_hints(first.split("\t"), hints):
-        table = Table(
-            where=where,
-            header=[hints[0]],
-            rows=lambda _: ((number, [line.strip()]) for number, line in enumerate(lines(), 1) if line.strip()),
-            notes=notes,
+        raise UserError(f"{text.where} is empty.")
+    if "\0" in first:
+        raise UserError(
+            f"{text.where} has a NUL byte in its first line. Remove it. If every other byte is one, the file is UTF-16 "
+            "without a byte-order mark: save it as UTF-8."
         )
+
+    def lines(_: Sequence[int]) -> Rows:
+        return ((number, [line.strip()]) for number, line in enumerate(text, 1) if line.strip())
+
+    named_json_lines = ".jsonl" in file.name.lower().rpartition("/")[2] and any(line.startswith("{") for line in head)
+    if or_lines and not count_hints(first.split("\t"), hints):
+        table = Table(where=text.where, header=[hints[0]], rows=lines, notes=text.notes)
     elif named_json_lines or re.match(r"\{|\[\s*([{[\]]|$)", first):
-        table = _open_json(where, lines, hints, notes, report)
+        table = _open_json(text, hints)
     else:
-        table = _open_delimited(where, lines, head, hints, notes, report)
-    if encoding == "cp1252":
-        notes.append(f"{where} is not UTF-8, and is read as Windows-1252. If it is in another, save it as UTF-8.")
+        table = _open_delimited(text, head, hints)
+    if text.encoding == "cp1252":
+        table.notes.append(
+            f"{text.where} is not UTF-8, and is read as Windows-1252. If it is in another, save it as UTF-8."
+        )
     return table
 
 
-def _encoding(file: File) -> str:
-    """Return the encoding of the file's first block that is not ASCII. The whole file may not fit in memory."""
-    with file.path.open("rb") as stream:
-        sample = bytearray(next(filterfalse(bytes.isascii, iter(partial(stream.read, SAMPLE_BYTES), b"")), b""))
-        while not sample[-2:].isascii() and (more := stream.read(2)):  # The sample must not end within a character.
-            sample += more
-    # With no chunks, the library does not judge how like prose the text is, which misleads it on tables.
-    match = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, steps=1, chunk_size=0).best()
-    if not match:
-        raise UserError(NOT_TEXT.format(file.name))
-    return match.encoding
-
-
-def _check_one_encoding(file: File) -> None:
-    """Refuse a file that is UTF-8 only in part. Read as Windows-1252, it would spell one group in two ways."""
-    first_lines: dict[bool, int] = {}
-    with file.path.open("rb") as stream:
-        for number, line in enumerate(stream, 1):
-            if not line.isascii():
-                first_lines.setdefault(line.decode(errors="ignore").encode() == line, number)
-    if len(first_lines) > 1:
-        raise UserError(
-            f"{file.name}, line {first_lines[False]} is not UTF-8, though others are. Save all of it as UTF-8."
-        )
-
-
-def _open_delimited(
-    where: str, lines: Lines, head: list[str], hints: Sequence[str], notes: list[str], report: Report
-) -> Table:
+def _open_delimited(text: TextFile, head: list[str], hints: Sequence[str]) -> Table:
     parse = partial(_csv.reader, skipinitialspace=True)
     candidates = {
         (number, separator): next(parse([line[:MAX_FIELD_CHARACTERS]], delimiter=separator))
@@ -128,7 +136,7 @@ def _open_delimited(
         if line.strip()
         for separator in SEPARATORS
     }
-    skipped, separator = locate_header(where, candidates, hints, notes)
+    skipped, separator = locate_header(text.where, candidates, hints, text.notes)
     header = candidates[skipped, separator]
     if "\n" in header[-1]:  # A quoted name goes on in the next line.
         header = next(parse(head[skipped:], delimiter=separator))
@@ -136,52 +144,60 @@ def _open_delimited(
     below = [fields for (number, mark), fields in candidates.items() if mark == separator and number > skipped]
     wider = [not any(fields[len(header) :]) for fields in below if len(fields) > len(header)]
     padded = sum(wider) > sum(len(fields) == len(header) and any(fields) for fields in below)
-    read = partial(_delimited_rows, where, lines, skipped, separator, padded)
+    read = partial(_delimited_rows, text, skipped, separator, padded)
 
     def rows(positions: Sequence[int]) -> Rows:
-        try:
-            if separator == "\t":
-                deque(read(lambda _: None, csv.QUOTE_MINIMAL, ()), 0)
-        except _QuotingError as error:
-            # Many programs write TSV with no quoting at all, and then most quotes do not enclose a whole field.
-            numbered = islice(enumerate(lines(), 1), skipped, None)
-            encloses = {number: bool(QUOTED_TSV_FIELD.search(line)) for number, line in numbered if '"' in line}
-            if quoted := [number for number in encloses if encloses[number]]:
-                if 2 * len(quoted) >= len(encloses):
-                    raise UserError(f"{error} Quotes cannot be plain text here: line {quoted[0]} uses them.") from error
-                notes.append(f"{where} does not quote its fields, so quotes are kept as text, as in line {quoted[0]}.")
-            return read(report, csv.QUOTE_NONE, positions)
-        return read(report, csv.QUOTE_MINIMAL, positions)
+        quoting: int = csv.QUOTE_MINIMAL
+        if separator == "\t":
+            try:
+                deque(read(quoting, (), []), 0)
+            except _QuotingError as error:
+                _check_quotes_are_text(text, skipped, error)
+                quoting = csv.QUOTE_NONE
+        faults: list[str] = []
+        yield from read(quoting, positions, faults)
+        text.report(faults)
 
-    names = [FORMULA_ESCAPE.sub("", name) for name in header]
-    return Table(where=where, header=names, rows=rows, typed=False, notes=notes)
+    return Table(where=text.where, header=list(map(unescaped, header)), rows=rows, typed=False, notes=text.notes)
+
+
+def _check_quotes_are_text(text: TextFile, skipped: int, error: _QuotingError) -> None:
+    """Many programs write TSV with no quoting at all, and then most quotes do not enclose a whole field."""
+    with_quotes = {number: line for number, line in enumerate(text, 1) if number > skipped and '"' in line}
+    if quoted := [number for number, line in with_quotes.items() if QUOTED_TSV_FIELD.search(line)]:
+        if 2 * len(quoted) >= len(with_quotes):
+            raise UserError(f"{error} Quotes cannot be plain text here: line {quoted[0]} uses them.") from error
+        text.notes.append(
+            f"{text.where} does not quote its fields, so quotes are kept as text, as in line {quoted[0]}."
+        )
 
 
 def _delimited_rows(
-    where: str,
-    lines: Lines,
+    text: TextFile,
     skipped: int,
     separator: str,
     padded: bool,
-    report: Report,
     quoting: int,
     positions: Sequence[int],
+    faults: list[str],
 ) -> Rows:
-    below = islice(lines(), skipped, None)
-    reader = _csv.reader(below, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    """Yield the rows below the header, and add to `faults` what is wrong with each line that is no row."""
+    lines = islice(text, skipped, None)
+    reader = _csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     line = skipped
     try:
         header = next(reader)
         line += reader.line_num
-        width, named = len(header), max((i for i, name in enumerate(header) if name.strip()), default=0) + 1
+        width = len(header)
+        named = max((i for i, name in enumerate(header) if name.strip()), default=0) + 1
         names = {name.strip().casefold() for name in header}
         seen_values: list[set[str]] = [set() for _ in header]
-        faults = []
         for fields in reader:
             start, line = line + 1, skipped + reader.line_num
             if not (fields and (fields[0].strip() or any(map(str.strip, fields)))):
                 continue
-            if (len(fields) <= width or any(fields[width:])) if padded else not named <= len(fields) <= width:
+            fits = len(fields) > width and not any(fields[width:]) if padded else named <= len(fields) <= width
+            if not fits:
                 usual = "the other rows have more" if padded and len(fields) <= width else f"the header has {width}"
                 advice = f"Text that holds {separator!r} must be in double quotes."
                 faults.append(f"line {start} has {len(fields)} fields, and {usual}. {advice}")
@@ -192,17 +208,15 @@ def _delimited_rows(
             if line > start and _swallows_rows(fields[:named], separator, seen_values):
                 line = start - 1
                 raise _csv.Error("a quote has swallowed whole rows")
-            if fields[named - 1].strip().casefold() in names and is_repeated_header(
-                f"{where}, line {line}", header, fields
-            ):
+            like_a_header = fields[named - 1].strip().casefold() in names
+            if like_a_header and is_repeated_header(f"{text.where}, line {line}", header, fields):
                 continue
             if len(fields) < width:
                 fields += [""] * (width - len(fields))
-            yield start, [fields[i] for i in positions]
-        report(faults)
+            yield start, [unescaped(fields[i]) if "'" in fields[i] else fields[i] for i in positions]
     except _csv.Error as error:
         raise _QuotingError(
-            f"{where}, line {line + 1} is not valid CSV: {error}. "
+            f"{text.where}, line {line + 1} is not valid CSV: {error}. "
             "Put text in double quotes, and double each quote within it."
         ) from error
 
@@ -223,12 +237,12 @@ def _swallows_rows(fields: list[str], separator: str, seen_values: list[set[str]
     return any(value.strip() and value.strip() in seen for value, seen in placed)
 
 
-def _open_json(where: str, lines: Lines, hints: Sequence[str], notes: list[str], report: Report) -> Table:
+def _open_json(text: TextFile, hints: Sequence[str]) -> Table:
     """Open JSON Lines, an array of objects, or any form that pandas writes."""
 
     def on_lines() -> Iterator[tuple[int, Record]]:
         faults = []
-        for number, line in enumerate(lines(), 1):
+        for number, line in enumerate(text, 1):
             try:
                 row = json.loads(line) if line.strip() else {}
             except (ValueError, RecursionError) as error:
@@ -238,17 +252,17 @@ def _open_json(where: str, lines: Lines, hints: Sequence[str], notes: list[str],
                 faults.append(f"line {number} is not a JSON object.")
             elif row:
                 yield number, row
-        report(faults)
+        text.report(faults)
 
-    first, *more = (line.strip() for line in islice(filter(str.strip, lines()), 2))
+    first, *more = (line.strip() for line in islice(filter(str.strip, text), 2))
     goes_on = re.match(r"\[\s*([{[]|$)", first) or first.endswith("[")
     if more and not goes_on and (first.endswith("}") or more[0].startswith("{")):
-        return _table_of_objects(where, on_lines, hints, "line", notes)
+        return _table_of_objects(text, on_lines, hints, "line")
     try:
-        rows = _rows_of(json.loads("".join(lines())), [*hints, *(name.partition(".")[0] for name in hints)])
+        rows = _rows_of(json.loads("".join(text)), [*hints, *(name.partition(".")[0] for name in hints)])
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{where} is not valid JSON, or not a table: {first_line(error)}.") from error
-    return _table_of_objects(where, lambda: enumerate(rows, 1), hints, "row", notes)
+        raise UserError(f"{text.where} is not valid JSON, or not a table: {first_line(error)}.") from error
+    return _table_of_objects(text, lambda: enumerate(rows, 1), hints, "row")
 
 
 def _rows_of(document: Any, hints: Sequence[str]) -> list[Record]:
@@ -278,7 +292,7 @@ def _all_are(values: object, kind: type) -> bool:
     return isinstance(values, list) and all(isinstance(value, kind) for value in values)
 
 
-def _table_of_objects(where: str, objects: Objects, hints: Sequence[str], row_word: str, notes: list[str]) -> Table:
+def _table_of_objects(text: TextFile, objects: Objects, hints: Sequence[str], row_word: str) -> Table:
     # A key that only changes its spelling between rows is one column. Two that stand in one row are two.
     header: list[str] = []
     keys_of: dict[tuple[str, ...], dict[int, str]] = {}
@@ -294,10 +308,12 @@ def _table_of_objects(where: str, objects: Objects, hints: Sequence[str], row_wo
 
     def rows(positions: Sequence[int]) -> Rows:
         for number, row in objects():
-            keys, row = keys_of[tuple(row)], _with_choice(row) if logged else row
+            keys = keys_of[tuple(row)]
+            if logged:
+                row = _with_choice(row)
             yield number, [row[keys[i]] if i in keys else None for i in positions]
 
-    return Table(where=where, header=header, rows=rows, row_word=row_word, notes=notes)
+    return Table(where=text.where, header=header, rows=rows, row_word=row_word, notes=text.notes)
 
 
 def _with_choice(row: Record) -> Record:
@@ -313,15 +329,3 @@ def _with_choice(row: Record) -> Record:
         return row | {ANSWERS: best if str(row["target"]).isdigit() else row["arguments"][f"gen_args_{best}"]["arg_1"]}
     except (KeyError, TypeError, ValueError):  # It is another kind of list, which is refused where it is read.
         return row
-
-
-def _report_bad_lines(where: str, skip: bool, notes: list[str], faults: Sequence[str]) -> None:
-    """Refuse the lines that are not rows or, with `skip`, count them in a note. A file may be read several times."""
-    if faults and not skip:
-        raise UserError(
-            f"{where} has {counted(len(faults), 'bad line')}. The first: {faults[0]} Correct them, or leave them out "
-            "with --skip-bad-lines in an audit, or task.skip_bad_lines in a task."
-        )
-    if faults:
-        note = f"Bad lines of {where} skipped: {len(faults):,}. The first: {faults[0]}"
-        notes += [] if note in notes else [note]

@@ -81,7 +81,8 @@ def categories(*columns: Column) -> tuple[list[str], list[Indices]]:
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for column in columns:
         for value, rows in zip(column.values, column.counts().tolist(), strict=True):
-            if rows and (spelling := _spelling(value)):
+            spelling = _spelling(value)
+            if rows and spelling:
                 spellings[key_of(value)][spelling] += rows
     names = {key: min(counts.items(), key=lambda item: (-item[1], item[0]))[0] for key, counts in spellings.items()}
     keys = sorted(names, key=lambda key: _text_key(names[key]))
@@ -172,9 +173,10 @@ def holds_shares(column: Column) -> bool:
 
 def refuse_shares(name: str, column: Column, prefix: str) -> None:
     """Raise UserError for a column of shares. `prefix` starts the options' names: '--' or 'task.'."""
-    if holds_shares(column) and (example := next((number for number in _numbers(column) if number % 0.5), None)):
+    shares = [number for number in _numbers(column) if number % 0.5]
+    if shares and holds_shares(column):
         raise UserError(
-            f"'{name}' holds scores or shares of raters, such as {example:g}, and must hold classes. Cut them with "
+            f"'{name}' holds scores or shares of raters, such as {shares[0]:g}, and must hold classes. Cut them with "
             f"{prefix}threshold 0.5. If they are classes, give them names with {prefix}map."
         )
 

@@ -109,3 +109,23 @@ def test_stray_quotes_are_noticed_beside_a_column_that_never_repeats(texts_of, c
 
 def test_prose_whose_lines_have_the_width_of_rows_is_one_text(texts_of):
     assert texts_of('text,label\na,joy\n"Hello, Kim\nThanks",joy\n') == ["a", "Hello, Kim\nThanks"]
+
+
+@pytest.mark.parametrize("rows_before", [0, 100])
+def test_a_nul_byte_is_named_in_a_class_and_harmless_in_a_text(tmp_path, rows_before):
+    file, columns = tmp_path / "mine.csv", {"label": "label", "prediction": "guess", "groups": "sex"}
+    start = "text,label,guess,sex\n" + "a,x,x,f\n" * rows_before
+    file.write_text(start + "a\0b,x,x,f\nc,y,y,m\n")
+    assert rebe_core.audit(file, **columns).rows == rows_before + 2
+    file.write_text(start + "ab,x,x,f\0\nc,y,y,m\n")
+    with pytest.raises(UserError, match=f"line {rows_before + 2}: 'sex' has a NUL byte"):
+        rebe_core.audit(file, **columns)
+
+
+def test_a_nul_byte_in_the_header_is_named(texts_of):
+    with pytest.raises(UserError, match="has a NUL byte in its first line"):
+        texts_of("te\0xt,id\na,1\n")
+
+
+def test_a_text_that_names_an_encoding_does_not_set_the_files(texts_of):
+    assert texts_of("text,id\ncharset=windows-1252 café,1\n") == ["charset=windows-1252 café"]
