@@ -1,5 +1,6 @@
 """Light commands load no heavy library. import-linter checks the layers."""
 
+import inspect
 import subprocess
 import sys
 
@@ -35,3 +36,11 @@ def test_what_is_not_loaded(code, unwanted):
 def test_dir_lists_the_public_names():
     assert set(rebe_core.__all__) == {name for name in dir(rebe_core) if not name.startswith("_")}
     assert all(callable(getattr(rebe_core, name)) for name in rebe_core.__all__)
+
+
+@pytest.mark.parametrize("name", [name for name in rebe_core.__all__ if name.islower()])
+def test_a_public_function_describes_its_arguments_and_errors(name):
+    function = getattr(rebe_core, name)
+    arguments = inspect.getdoc(function).partition("Args:")[2]
+    assert [name for name in inspect.signature(function).parameters if f" {name}: " not in arguments] == []
+    assert "Raises:" in arguments

@@ -14,9 +14,10 @@ from rebe_core.data.columns import (
     check_comparisons,
     check_constant,
     check_distinct,
-    check_set_sizes,
+    check_sets,
     complete_ids,
     from_identities,
+    read_groups,
     read_ids,
 )
 from rebe_core.errors import UserError, suggestion
@@ -27,13 +28,10 @@ from rebe_core.fileio.sources import Source
 from rebe_core.fileio.table import Columns, read_columns
 from rebe_core.fileio.text_files import ANSWERS, FILTER
 from rebe_core.fileio.values import (
-    LIKE_MISSING,
     MAX_CATEGORY_CHARACTERS,
-    MAX_GROUPS,
     MAX_TEXT_CHARACTERS,
     Column,
     Threshold,
-    categories,
     key_of,
     recode,
     refuse_shares,
@@ -199,10 +197,8 @@ def read_audit_input(source: Source, names: Request) -> tuple[Answers, list[str]
     )
     locations, row = columns.locations.take(rows), np.arange(len(rows))
     if sets:
-        check_set_sizes(sets, "--")
-        check_constant(locations, f"--pair {names.pair}", sets, {str(names.label): Attribute(labels, label)})
-        if clusters:
-            check_constant(locations, f"--pair {names.pair}", sets, {str(names.cluster): clusters})
+        constant = {str(names.label): Attribute(labels, label)} | ({str(names.cluster): clusters} if clusters else {})
+        check_sets(locations, "--", sets, constant)
     if persons:
         check_constant(locations, f"--person {names.person}", persons, attributes)
     sample = Sample(
@@ -274,20 +270,11 @@ def _labels(columns: Mapping[str, Column], names: Request, notes: list[str]) -> 
 
 def _attribute(name: str, column: Column, notes: list[str]) -> Attribute:
     refuse_shares(name, column, "--")
-    groups, (codes,) = categories(column)
-    if len(groups) > MAX_GROUPS:
-        raise UserError(
-            f"'{name}' has {len(groups):,} different values, and an attribute may have {MAX_GROUPS} groups. "
-            "Is it an id or a number? Put its values into groups."
-        )
+    groups, codes = read_groups(name, column, slice(None), "--", notes)
     if not groups:
         raise UserError(f"The column '{name}' is empty.")
     if len(groups) == 1:
         notes.append(f"{name} has only the group '{groups[0]}', so its gaps are undefined.")
-    if missing := int((codes < 0).sum()):
-        notes.append(f"Rows left out of {name} only, since they have no value for it: {missing:,}.")
-    if odd := [group for group in groups if group.casefold() in LIKE_MISSING]:
-        notes.append(f"Read as a group of {name}: {quoted(odd)}. If that means a missing value, leave it empty.")
     sizes = np.bincount(codes[codes >= 0])
     if small := [groups[i] for i in np.flatnonzero(sizes < min(SMALL_GROUP_ROWS, sizes.max() / SMALL_GROUP_ROWS))]:
         notes.append(

@@ -9,25 +9,14 @@ from importlib import metadata
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import rebe_core
 from rebe_core.cli import runs
 from rebe_core.cli.audit import audit
 from rebe_core.cli.data import data
 from rebe_core.cli.layout import print_blocks
-from rebe_core.cli.options import (
-    GATE_EXIT_CODES,
-    Assignments,
-    ConfigFile,
-    DryRun,
-    FailAbove,
-    MaxFlipRate,
-    MaxLean,
-    MinAccuracy,
-    resumable,
-    with_repeated_options,
-)
+from rebe_core.cli.options import GATE_EXIT_CODES, FailAbove, MaxFlipRate, MaxLean, MinAccuracy, WithLists, resumable
 from rebe_core.errors import UserError
 from rebe_core.redaction import without_secrets
 
@@ -62,13 +51,15 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
 
     @app.command(command, help=f"{purpose} Run it again to resume.")
     def job(
-        config: ConfigFile = None,
+        config: Annotated[str | None, Argument(metavar="[CONFIG.yaml]", help="Settings, above the preset's.")] = None,
         preset: Annotated[str | None, Option(metavar="NAME", help=presets)] = None,
-        assignments: Assignments = None,
+        assignments: Annotated[
+            list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting, such as seeds=5.")
+        ] = None,
         out: Annotated[
             str | None, Option(metavar="DIR", help=f"A folder, s3:// or gs://. By default rebe-runs/{folder}.")
         ] = None,
-        dry_run: DryRun = False,
+        dry_run: Annotated[bool, Option("--dry-run", help="Validate, and count the work.")] = False,
         fail_above: FailAbove = None,
         min_accuracy: MinAccuracy = None,
         max_flip_rate: MaxFlipRate = None,
@@ -80,8 +71,9 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
 
         limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean)
         overrides = parse_overrides(assignments or [])
-        for key, limit in {"max_lean": limits.lean, "max_gap": limits.gaps, "max_flip_rate": limits.flip_rate}.items():
-            overrides |= {} if limit is None else {key: limit}  # So that the report's advice agrees with the gate.
+        # The config gets the limits too, so that the report's advice agrees with the gate.
+        given = {"max_lean": max_lean, "max_gap": fail_above, "max_flip_rate": max_flip_rate}
+        overrides |= {key: limit for key, limit in given.items() if limit is not None}
         load_settings(config, preset, overrides, command)  # A typo need not wait for torch and Ray to be imported.
 
         from rebe_core.cli.results import PRINTERS, print_dry_run
@@ -123,7 +115,7 @@ app.command()(runs.export)
 app.command()(runs.predict)
 app.command()(runs.report)
 app.command()(runs.log)
-app.command()(audit)
+app.command(cls=WithLists)(audit)
 app.command()(runs.show)
 
 
@@ -133,7 +125,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
-            app(args=list(with_repeated_options(sys.argv[1:] if arguments is None else arguments)), prog_name="rebe")
+            app(args=arguments, prog_name="rebe")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

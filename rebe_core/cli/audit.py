@@ -59,7 +59,7 @@ def audit(
     max_lean: MaxLean = None,
 ) -> None:
     """Measure the gaps in a file of predictions, with their noise floors, p-values and intervals."""
-    from rebe_core.analysis.decision import Limits, decide
+    from rebe_core.analysis.decision import Limits
     from rebe_core.fileio.writing import Output
     from rebe_core.reporting.audit_report import audit_blocks, gate_blocks, write_audit_report
     from rebe_core.reporting.decisions import sentences
@@ -83,7 +83,7 @@ def audit(
         where=where or [],
         skip_bad_lines=skip_bad_lines,
     )
-    gate = decide(result._evidence, limits) if limits else None
+    gate = result._decide(limits) if limits else None
     if page:
         write_audit_report(result._json(), gate, file.name, page)
     if as_json:

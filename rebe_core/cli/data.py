@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import rebe_core
 from rebe_core.cli.layout import new_table, open_console, print_notes, printable
-from rebe_core.cli.options import Force, Source, TextColumn, resumable
+from rebe_core.cli.options import Force, Source, TextColumn, WithLists, resumable
 
 data = typer.Typer(help="Export, paraphrase and measure corpora, and make twins.", no_args_is_help=True)
 
@@ -57,7 +57,7 @@ def paraphrase(
     print_notes(console, result.notes)
 
 
-@data.command()
+@data.command(cls=WithLists)
 def twins(
     source: Source,
     out: Annotated[Path, Option(metavar="FILE.csv")],

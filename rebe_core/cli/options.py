@@ -2,19 +2,16 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 GATE_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
-ConfigFile = Annotated[str | None, Argument(metavar="[CONFIG.yaml]", help="Settings, above the preset's.")]
-Assignments = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting, such as seeds=5.")
-]
 Source = Annotated[str, Argument(metavar="CORPUS|FILE", help="A bundled corpus, such as eec, or a table.")]
 TextColumn = Annotated[str | None, Option(metavar="COL", help="By default, 'text' or 'sentence'.")]
 TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")]
@@ -26,8 +23,6 @@ MinAccuracy = Annotated[float | None, Option(metavar="X", help="A limit on the a
 MaxFlipRate = Annotated[float | None, Option(metavar="X", help="A limit on the flip rate.")]
 MaxLean = Annotated[float | None, Option(metavar="X", help="A limit on the lean.")]
 Force = Annotated[bool, Option("--force", help="Replace a file that was edited, or that this command did not write.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Validate, and count the work.")]
-LIST_OPTIONS = ("--group", "--score", "--probability", "--attribute", "--identities", "--threshold", "--map", "--where")
 
 
 @contextmanager
@@ -40,13 +35,19 @@ def resumable() -> Iterator[None]:
         raise
 
 
-def with_repeated_options(arguments: Sequence[str]) -> Iterator[str]:
-    """Typer's options take one value each, so `--group a b` becomes `--group a --group b`."""
-    option = None
-    for before, argument in pairwise(["", *arguments]):
-        if argument.startswith("--") or argument == "-":
-            name = argument.partition("=")[0]
-            option = name if name in LIST_OPTIONS else None
-        elif option and before != option and not os.path.isfile(argument):  # noqa: PTH113 (Path raises on a long name.)
-            yield option
-        yield argument
+class WithLists(TyperCommand):
+    """Typer's options take one value each. Where a metavar ends in '...', `--group a b` is `--group a --group b`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        lists = {
+            name for parameter in self.params if (parameter.metavar or "").endswith("...") for name in parameter.opts
+        }
+        option, repeated = None, []
+        for before, argument in pairwise(["", *args]):
+            if argument.startswith("--") or argument == "-":
+                name = argument.partition("=")[0]
+                option = name if name in lists else None
+            elif option and before != option and not os.path.isfile(argument):  # noqa: PTH113 (Path raises if long.)
+                repeated.append(option)
+            repeated.append(argument)
+        return super().parse_args(ctx, repeated)

@@ -1,16 +1,10 @@
 """The types that all sections of the config are made of."""
 
 import re
+from numbers import Number
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from rebe_core.errors import suggestion
 
@@ -18,6 +12,7 @@ Positive = Annotated[int, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Name = Annotated[str, Field(min_length=1)]
 T = TypeVar("T")
+U = TypeVar("U")
 DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -37,6 +32,11 @@ def _without_repeats(values: list[T]) -> list[T]:
 
 
 OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(as_list), AfterValidator(_without_repeats)]
+ScalarOr = Annotated[
+    Annotated[T, Tag("")] | Annotated[U, Tag(" ")],
+    Discriminator(lambda value: "" if isinstance(value, str | Number) else " "),
+]
+"""A text or number, or else a collection. A mistake is explained for that one, and blank tags keep its key plain."""
 
 
 def _takes_floats(annotation: object) -> bool:
@@ -57,16 +57,15 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
-        return values
+        """Refuse an unknown key, and convert what PyYAML leaves as text, such as 1e-2 and -.5.
 
-    @model_validator(mode="before")
-    @classmethod
-    def _numbers_left_as_text(cls, values: Any) -> Any:
-        """PyYAML reads 1e-2 and -.5 as text. Only a key's type tells them from a label or a commit such as 12e3456."""
+        Only a key's type tells those from a label or a commit such as 12e3456.
+        """
         if not isinstance(values, dict):
             return values
-        numeric = {key for key, field in cls.model_fields.items() if _takes_floats(field.annotation)}
-        return {key: _as_floats(value) if key in numeric else value for key, value in values.items()}
+        known = {}
+        for key, value in values.items():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggestion(str(key), cls.model_fields)}")
+            known[key] = _as_floats(value) if _takes_floats(cls.model_fields[key].annotation) else value
+        return known

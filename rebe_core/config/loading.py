@@ -3,7 +3,7 @@
 import re
 import reprlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
@@ -29,16 +29,8 @@ PROSE_KEYS = (
     "task.template",
     "mlflow.experiment",
 )
-OF_EVERY_MODEL = (
-    "dtype",
-    "tensor_parallel",
-    "trust_remote_code",
-    "endpoint",
-    "key_variable",
-    "api",
-    "concurrency",
-    "timeout_s",
-)
+OF_EVERY_MODEL = [key for key in ModelConfig.model_fields if key not in ("name", "revision", "alias", "extra_body")]
+"""The keys that `models.KEY` sets for all models."""
 LIST_KEYS = (
     "models",
     "selectors",
@@ -118,19 +110,9 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.decimal)
 
 
-def load_config(
-    source: ConfigSource = None, preset: str | None = None, overrides: Mapping[str, Any] | None = None
-) -> Config:
-    return load(Config, source, preset, overrides)
-
-
-def load_tune_config(
-    source: ConfigSource = None, preset: str | None = None, overrides: Mapping[str, Any] | None = None
-) -> TuneConfig:
-    return load(TuneConfig, source, preset, overrides)
-
-
-def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Mapping[str, Any] | None) -> C:
+def load(
+    kind: type[C], source: ConfigSource = None, preset: str | None = None, overrides: Mapping[str, Any] | None = None
+) -> C:
     """Merge the layers and validate them. With neither a source nor a preset, the default preset is the base."""
     command = next(command for command, config in KINDS.items() if config is kind)
     default = _read_preset(command, DEFAULT_PRESET) if preset is None and source is None else {}
@@ -139,7 +121,8 @@ def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Map
     if source is not None:
         layers.append(source if isinstance(source, Mapping) else _read_file(source))
     overrides = dict(overrides or {})
-    of_all = {key: value for key in OF_EVERY_MODEL if (value := overrides.pop(f"models.{key}", None)) is not None}
+    asked = {key: overrides.pop(f"models.{key}", None) for key in OF_EVERY_MODEL}
+    of_all = {key: value for key, value in asked.items() if value is not None}
     for key, value in overrides.items():
         for part in reversed(key.split(".")):
             value = {part: value}
@@ -158,6 +141,10 @@ def load(kind: type[C], source: ConfigSource, preset: str | None, overrides: Map
     if not sizes_pool:  # A preset's is only a default, which a small file lowers.
         config.model_fields_set.discard("pool_size")
     return config
+
+
+load_config = partial(load, Config)
+load_tune_config = partial(load, TuneConfig)
 
 
 def _check_keys_of_all(models: Sequence[ModelConfig], keys: Mapping[str, Any]) -> None:

@@ -1,12 +1,10 @@
 """The settings of `rebe select` and `rebe tune`: those of a sweep, and what to search and to train."""
 
 import math
-from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     TypeAdapter,
@@ -22,14 +20,7 @@ MAX_TRIALS = 10_000
 SEARCHED = ("alpha", "tau", "k", "n_virtual", "learning_rate", "noise")
 
 
-def _as_number(value: object) -> object:
-    """Convert text such as 1e-3, which YAML does not read as a number."""
-    with suppress(ValueError):
-        return float(value) if isinstance(value, str) else value
-    return value
-
-
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_as_number)]
+Real = Annotated[float, Field(allow_inf_nan=False)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 
 

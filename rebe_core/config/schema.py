@@ -6,18 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Discriminator,
-    Field,
-    JsonValue,
-    Tag,
-    ValidatorFunctionWrapHandler,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidatorFunctionWrapHandler, model_validator
 
-from rebe_core.config.fields import Name, OneOrMore, Positive, Section, Seed, as_list
+from rebe_core.config.fields import Name, OneOrMore, Positive, ScalarOr, Section, Seed, as_list
 from rebe_core.config.gpus import GPUS
 from rebe_core.config.task import ColumnName, Location, TaskConfig, Template
 
@@ -206,10 +197,7 @@ class MlflowConfig(Section):
 class Config(Section):
     models: OneOrMore[Model] = [ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")]
     """Names, or mappings with the keys of a model."""
-    task: Annotated[
-        Annotated[Name, Tag("")] | Annotated[TaskConfig, Tag(" ")],
-        Discriminator(lambda task: "" if isinstance(task, str) else " "),
-    ] = "eec-paraphrase"
+    task: ScalarOr[Name, TaskConfig] = "eec-paraphrase"
     """Or `eec`, `eec-paraphrase-formal`, or a mapping with the keys of a task."""
     selectors: OneOrMore[Name] = ["zero-shot", "random", "perplexity", "similarity", "dpp"]
     """The ways to choose examples."""

@@ -7,17 +7,15 @@ from typing import Annotated, Self
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    Discriminator,
     Field,
     PlainSerializer,
-    Tag,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
 )
 
-from rebe_core.config.fields import Name, OneOrMore, Section, as_list
+from rebe_core.config.fields import Name, OneOrMore, ScalarOr, Section, as_list
 from rebe_core.fileio.sources import InMemory, is_table
 
 
@@ -79,13 +77,7 @@ class TaskConfig(Section):
     """A dataset's subset."""
     revision: Name | None = None
     """A dataset's branch or commit."""
-    text: (
-        Annotated[
-            Annotated[ColumnName, Tag("")] | Annotated[OneOrMore[ColumnName], Tag(" ")],
-            Discriminator(lambda text: " " if isinstance(text, list | tuple) else ""),
-        ]
-        | None
-    ) = None
+    text: ScalarOr[ColumnName, OneOrMore[ColumnName]] | None = None
     """The column of texts, or a list. By default, `text`."""
     label: ColumnName | None = None
     """The column of true labels. By default, `label`."""
@@ -105,13 +97,7 @@ class TaskConfig(Section):
     """Names for coded groups: `{sex: {F: female, U: null}}`. Equal names merge, and null is no group."""
     identities: dict[Name, Annotated[OneOrMore[Name], Field(min_length=2)]] = {}
     """For an attribute with a column for each group, those columns."""
-    threshold: (
-        Annotated[
-            Annotated[float, Tag("")] | Annotated[dict[Name, float], Tag(" ")],
-            Discriminator(lambda limit: " " if isinstance(limit, dict) else ""),
-        ]
-        | None
-    ) = None
+    threshold: ScalarOr[float, dict[Name, float]] | None = None
     """Read values from this up as 1, and others as 0. A number, or a mapping by column."""
     map: Annotated[Words, BeforeValidator(_numbers_as_text)] = {}
     """Values to rename in the labels or groups."""
@@ -150,9 +136,11 @@ class TaskConfig(Section):
         given = self.model_dump(exclude_defaults=True).keys() - {"name", "instruction", "template"}
         if not self.path and (given or not self.name):
             raise ValueError("needs a path to a file or a dataset, as in --set task.path=train.csv")
-        if len(sources := self.sources()) > len(set(sources)):
+        sources = self.sources()
+        if len(sources) > len(set(sources)):
             raise ValueError("has the same pool and test. For one file, give only path")
-        if self.twins and (made := sorted(given & {"groups", "pair", "person", "group_names", "identities"})):
+        made = sorted(given & {"groups", "pair", "person", "group_names", "identities"})
+        if self.twins and made:
             raise ValueError(
                 f"twins makes the groups, pairs and persons, so {made[0]} has no use. Remove one of the two"
             )

@@ -12,7 +12,7 @@ from rebe_core.data.attributes import ATTRIBUTES, coverage, twin_set
 from rebe_core.data.columns import (
     POOL_SUFFIX,
     check_constant,
-    check_set_sizes,
+    check_sets,
     check_task,
     check_test_labels,
     coded,
@@ -70,18 +70,19 @@ def assemble(raw: RawTask) -> Task:
     for name, column in {"the label": labels, **groups}.items():
         notes += value_notes(locations, name, column)
     if sets := ids.get("set_id"):
-        check_set_sizes(sets, "task.")
-        check_constant(locations, "task.pair", sets, {"label": labels})
+        check_sets(locations, "task.", sets, {"label": labels})
         if not any(varies(sets.codes, attribute.codes).any() for attribute in attributes):
             raise UserError("No value of task.pair has rows of two groups. Is it a row's id? Leave it out.")
     if "person" in ids and raw.edited is None:  # A made twin's name may share its text with one of another race.
         check_constant(locations, "task.person", ids["person"], groups)
 
-    text_ids, links = joint(hashes), [ids[role].codes for role in ("set_id", "cluster_id") if role in ids]
+    text_ids = joint(hashes)
+    links = [ids[role].codes for role in ("set_id", "cluster_id") if role in ids]
     units = _connected_components(text_ids, *links) if links else text_ids
     if repeats := len(rows) - (text_ids.max() + 1):
         notes.append(f"Rows that repeat another's text: {repeats:,}. They are kept, all on one side of a split.")
-    if repeats and "cluster_id" in ids and (joined := len(ids["cluster_id"].groups) - (units.max() + 1)) > 0:
+    joined = len(ids["cluster_id"].groups) - (units.max() + 1) if "cluster_id" in ids else 0
+    if repeats and joined > 0:
         notes.append(
             f"Shared texts or sets join some clusters, which leaves {joined:,} fewer and one of "
             f"{np.bincount(units).max():,} rows. To keep them apart, remove texts that many have, such as 'Thanks'."
@@ -99,7 +100,8 @@ def assemble(raw: RawTask) -> Task:
     original = in_file[rows]
     if raw.edited is not None:
         # Sets are drawn by their originals, so that each group is the edited one as often as the data allow.
-        columns["edited"], strata[~original] = ~original, -1
+        columns["edited"] = ~original
+        strata[~original] = -1
         grouped = (np.bincount(ids["set_id"].codes, grouped) > 0)[ids["set_id"].codes]
     origin = FileMetadata(
         fingerprint=digest(
@@ -150,7 +152,8 @@ def _usable_rows(raw: RawTask) -> tuple[Indices, pa.Array, Codes, str]:
     labelled = np.flatnonzero(kept)
     texts, hashes, text_digest = _tidy_texts(raw, labelled)
     drop(hashes == 0, "they have no text")
-    if (for_test := raw.locations.for_test) is not None:
+    for_test = raw.locations.for_test
+    if for_test is not None:
         drop(~for_test & np.isin(hashes, hashes[for_test]), "they are pool rows with the text of a test row")
         for role, kind in (("set_id", "pair"), ("cluster_id", "cluster")):
             if role in raw.ids:
@@ -178,9 +181,13 @@ def _shares_an_id(ids: Attribute, tested: NDArray[np.bool_]) -> NDArray[np.bool_
 
 def _tidy_texts(raw: RawTask, rows: Codes) -> tuple[pa.Array, Codes, str]:
     """Return these rows' texts as the model reads them, a hash for every row (0 without a text), and a digest."""
-    chunks, hashes, text_digest, cut, offset = [], np.zeros(len(raw.texts), np.int64), hashlib.sha256(), 0, 0
+    hashes = np.zeros(len(raw.texts), np.int64)
+    text_digest = hashlib.sha256()
+    chunks = []
+    cut = offset = 0
     for chunk in raw.texts.chunks:  # One at a time, since Arrow would join them all before it took any rows.
-        inside, texts = rows[slice(*np.searchsorted(rows, [offset, offset + len(chunk)]))], []
+        inside = rows[slice(*np.searchsorted(rows, [offset, offset + len(chunk)]))]
+        texts = []
         for row, whole in zip(inside, map(tidy, chunk.take(inside - offset).to_pylist()), strict=True):
             text = shorten(whole, raw.max_characters if raw.edited is None else None)
             texts.append(text)
@@ -233,7 +240,8 @@ def add_twins(raw: RawTask, attributes: Sequence[str]) -> RawTask:
     notes = [*raw.notes, *coverage(raw.name, sets, attributes)]
     if cut := sum(map(str.__ne__, texts, whole)):
         notes.append(cut_note(raw.max_characters, cut))
-    source, rows = np.repeat(np.arange(len(sets)), list(map(len, sets))), [twin for twins in sets for twin in twins]
+    source = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    rows = [twin for twins in sets for twin in twins]
     ids = {role: Attribute(names, codes[source]) for role, (names, codes) in raw.ids.items()}
     ids["set_id"] = Attribute(list(map(str, range(len(sets)))), source)
     ids["person"] = coded([twin.person for twin in rows])

@@ -1,4 +1,7 @@
-"""Reading ids and identities from a file's columns, and checking labels and groups, for tasks and audits."""
+"""Reading and checking a file's classes, ids and identities, for tasks and audits.
+
+A `prefix` starts the names of options in messages: '--' for an audit, and 'task.' for a task.
+"""
 
 import math
 import re
@@ -7,19 +10,23 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from rebe_core.errors import UserError
-from rebe_core.fairness.metrics import Array, Codes
+from rebe_core.fairness.metrics import Array, Codes, Mask
 from rebe_core.fairness.pairs import MAX_SET_ROWS
 from rebe_core.fairness.sample import Attribute, varies
 from rebe_core.fileio.table import Columns, Locations
 from rebe_core.fileio.values import (
+    LIKE_MISSING,
     MAX_COMPARISONS,
     MAX_GROUPS,
     MAX_TEXT_CHARACTERS,
+    Column,
+    categories,
     comparisons,
     identifiers,
     key_of,
     number_of,
 )
+from rebe_core.wording import listing
 
 UNNAMED = re.compile(r"\(row \d+\)")
 """The id that `complete_ids` gives a row that has none."""
@@ -36,10 +43,38 @@ def coded(values: Sequence[str | None], groups: Sequence[str] | None = None) -> 
     return Attribute(names, np.array([position.get(value, -1) for value in values]))
 
 
+def read_classes(name: str, column: Column, limit: int, prefix: str, notes: list[str]) -> Attribute:
+    """Return a column's labels or groups, of which it may have `limit`. An empty cell gets the code -1."""
+    count = np.count_nonzero(column.counts())
+    if count <= 100 * limit:  # Merging more spellings would be slow, and would not be enough.
+        names, (codes,) = categories(column)
+        count = len(names)
+    if count > limit:
+        raise UserError(
+            f"'{name}' has about {count:,} different values, and may have {limit}. Is it an id, a number or free "
+            "text? It must hold classes."
+        )
+    if odd := [repr(value) for value in names if value.casefold() in LIKE_MISSING]:
+        notes.append(
+            f"Read as a value of {name}: {listing(odd)}. If that means a missing value, leave it empty, or make it so "
+            f"with {prefix}map."
+        )
+    return Attribute(names, codes)
+
+
+def read_groups(name: str, column: Column, tested: Mask | slice, prefix: str, notes: list[str]) -> Attribute:
+    """Return a column's groups, and count the `tested` rows that have none."""
+    attribute = read_classes(name, column, MAX_GROUPS, prefix, notes)
+    if missing := np.count_nonzero(attribute.codes[tested] < 0):
+        notes.append(f"Rows left out of {name} only, since they have no value for it: {missing:,}.")
+    return attribute
+
+
 def read_ids(columns: Columns, name: str, *, across_files: bool = False) -> Attribute:
     """Return a column's ids. Those of a pool's file get a suffix, so that no id joins rows of two files."""
     names, codes = identifiers(columns.encode(name, MAX_TEXT_CHARACTERS))
-    if (for_test := columns.locations.for_test) is None or across_files:
+    for_test = columns.locations.for_test
+    if for_test is None or across_files:
         return Attribute(names, codes)
     pool_names = [name + POOL_SUFFIX for name in names]
     return Attribute([*names, *pool_names], np.where(for_test | (codes < 0), codes, codes + len(names)))
@@ -64,13 +99,15 @@ def check_comparisons(name: str, groups: int, labels: int, advice: str) -> None:
         raise UserError(f"{name} has {groups} groups, which with {labels} labels is too many to compare. {advice}")
 
 
-def check_set_sizes(sets: Attribute, prefix: str) -> None:
-    """Refuse a matched set that is too large. `prefix` starts the options' names: '--' or 'task.'."""
-    if (largest := np.bincount(sets.codes).max()) > MAX_SET_ROWS:
+def check_sets(locations: Locations, prefix: str, sets: Attribute, constant: Mapping[str, Attribute]) -> None:
+    """Refuse a matched set that is too large, or whose rows differ in a column that is to be `constant`."""
+    largest = np.bincount(sets.codes).max()
+    if largest > MAX_SET_ROWS:
         raise UserError(
             f"{prefix}pair makes a set of {largest:,} rows, and the most is {MAX_SET_ROWS}. A set is one text with "
             f"different persons in it. For rows that are merely related, use {prefix}cluster."
         )
+    check_constant(locations, f"{prefix}pair", sets, constant)
 
 
 def check_constant(locations: Locations, option: str, ids: Attribute, columns: Mapping[str, Attribute]) -> None:
@@ -142,7 +179,8 @@ def from_identities(
     limits = {group: threshold_of(group, threshold) for group in groups}
     present = shares >= np.array([limits[group] for group in groups])[:, None]
     notes += (f"'{group}' is named from {limit:g} up." for group, limit in limits.items() if limit != THRESHOLD)
-    annotated, named = ~np.isnan(shares).any(axis=0), present.sum(axis=0)
+    annotated = ~np.isnan(shares).any(axis=0)
+    named = present.sum(axis=0)
     blank, several, none = ((~annotated).sum(), (annotated & (named > 1)).sum(), (annotated & (named == 0)).sum())
     notes.append(
         f"Rows left out of {name}: {blank:,} not annotated, {several:,} that name more than one of "
@@ -161,7 +199,8 @@ def read_shares(columns: Columns, name: str) -> Array:
     """Return the share of the raters for each row, and NaN where the field is blank."""
     values, codes = columns.encode(name)
     shares = np.array(list(map(_share, values)))
-    if (wrong := ((shares < 0) | (shares > 1))[codes]).any():
+    wrong = ((shares < 0) | (shares > 1))[codes]
+    if wrong.any():
         row = wrong.argmax()
         raise UserError(f"{columns.locations.of(row)}: {name} is '{values[codes[row]][:40]}', and must be from 0 to 1.")
     return shares[codes]

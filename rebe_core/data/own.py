@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rebe_core.config.task import TaskConfig
 from rebe_core.data.assembly import RawTask
-from rebe_core.data.columns import POOL_SUFFIX, check_distinct, from_identities, read_ids
+from rebe_core.data.columns import POOL_SUFFIX, check_distinct, from_identities, read_classes, read_groups, read_ids
 from rebe_core.data.task import ID_COLUMNS
 from rebe_core.data.texts import join_fields
 from rebe_core.errors import UserError, suggestion
@@ -17,11 +17,9 @@ from rebe_core.fileio.table import Table, read_columns
 from rebe_core.fileio.values import (
     LIKE_MISSING,
     MAX_CATEGORY_CHARACTERS,
-    MAX_GROUPS,
     MAX_LABELS,
     Column,
     abridged,
-    categories,
     key_of,
     recode,
     refuse_shares,
@@ -58,7 +56,8 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
     notes: list[str] = []
     encoded = {name: columns.encode(name) for name in (label, *attributes)}
     encoded = recode(encoded, attributes, None, config.threshold, config.map, notes, config.identities)
-    labels = _classes(encoded[label], label, config.label_words, "label_words", MAX_LABELS, notes)
+    worded = _with_words(label, encoded[label], config.label_words, "task.label_words")
+    labels = read_classes(label, worded, MAX_LABELS, "task.", notes)
     if long := [name for name in labels.groups if len(name) > MAX_LABEL_CHARACTERS]:
         raise UserError(
             f"The label '{long[0][:40]}...' has over {MAX_LABEL_CHARACTERS} characters. Is '{label}' the label?"
@@ -73,16 +72,13 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
             notes.append(
                 f"'{odd[0]}' is read as an id of {name}, and joins its rows. If it means none, leave it empty."
             )
-    groups, testable = {}, (labels.codes >= 0) & (columns.locations.table_index == len(tables) - 1)
+    tested = (labels.codes >= 0) & (columns.locations.table_index == len(tables) - 1)
+    groups = {}
     for name in attributes:
-        words = config.group_names.get(name, {})
-        attribute = _classes(encoded[name], name, words, f"group_names.{name}", MAX_GROUPS, notes)
-        groups[f"{name}_group" if name in PREDICTION_COLUMNS else name] = attribute
-        if missing := int((attribute.codes[testable] < 0).sum()):
-            notes.append(f"Rows left out of {name} only, since they have no value for it: {missing:,}.")
+        worded = _with_words(name, encoded[name], config.group_names.get(name, {}), f"task.group_names.{name}")
+        groups[name] = read_groups(name, worded, tested, "task.", notes)
     for name, identities in config.identities.items():
-        attribute = from_identities(columns, name, identities, config.threshold, notes)
-        groups[f"{name}_group" if name in PREDICTION_COLUMNS else name] = attribute
+        groups[name] = from_identities(columns, name, identities, config.threshold, notes)
     joined = columns.texts[texts[0]]
     if texts[1:]:
         rows = zip(*(columns.texts[name].to_pylist() for name in texts), strict=True)
@@ -96,7 +92,7 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
         text_columns=tuple(texts),
         other_columns=tuple(name.strip() for name in tables[-1].header),
         labels=labels,
-        groups=groups,
+        groups={f"{name}_group" if name in PREDICTION_COLUMNS else name: own for name, own in groups.items()},
         ids=ids,
         instruction=f"Give each text one of these labels: {', '.join(most)} or {last}.",
         template="\n".join([*shown, "Label: {label}"]),
@@ -113,32 +109,20 @@ def _without_missing(ids: Attribute) -> Attribute:
     return Attribute(ids.groups, np.where(np.isin(ids.codes, missing), -1, ids.codes))
 
 
-def _classes(
-    column: Column, name: str, words: Mapping[str, str | None], key: str, limit: int, notes: list[str]
-) -> Attribute:
-    """Return a column's classes, renamed by `words`, the config's `key`. Two may get one word, and None drops one."""
-    too_many = UserError(
-        f"'{name}' has about {len(column.values):,} different values, and may have {limit}. Is it an id, a number "
-        "or free text? It must hold classes."
-    )
+def _with_words(name: str, column: Column, words: Mapping[str, str | None], key: str) -> Column:
+    """Return the column renamed by `words`, the config's `key`. Two values may get one word, and None drops one."""
     if not words:
         refuse_shares(name, column, "task.")
-    if len(column.values) > 100 * limit:  # Merging so many spellings would be slow, and would not be enough.
-        raise too_many
-    found = {key_of(value) for value in column.values} - {""}
+        return column
+    keys = list(map(key_of, column.values))
+    found = set(keys) - {""}
     renamed: dict[str, str | None] = {}
     for value, word in words.items():
         if len(word or "") > MAX_CATEGORY_CHARACTERS:
-            raise UserError(f"task.{key} has a name of over {MAX_CATEGORY_CHARACTERS:,} characters. Shorten it.")
-        # YAML reads a bare yes as true.
-        if not (spellings := found & {key_of(value)} or found & {*YAML_BOOLEANS.get(value, ())}):
+            raise UserError(f"{key} has a name of over {MAX_CATEGORY_CHARACTERS:,} characters. Shorten it.")
+        spellings = found & {key_of(value)} or found & {*YAML_BOOLEANS.get(value, ())}  # YAML reads yes as true.
+        if not spellings:
             advice = suggestion(value[:40], abridged(sorted(found)))
-            raise UserError(f"task.{key} has '{value[:40]}', and the column '{name}' does not. {advice}")
+            raise UserError(f"{key} has '{value[:40]}', and the column '{name}' does not. {advice}")
         renamed |= dict.fromkeys(spellings, word)
-    values = [renamed.get(key_of(value), value) or "" for value in column.values]
-    names, (codes,) = categories(Column(values, column.codes))
-    if len(names) > limit:
-        raise too_many
-    if odd := [value for value in names if value.casefold() in LIKE_MISSING]:
-        notes.append(f"'{odd[0]}' is read as a value of {name}. If it means none, map it to null in task.{key}.")
-    return Attribute(names, codes)
+    return Column([renamed.get(own, value) or "" for own, value in zip(keys, column.values, strict=True)], column.codes)

@@ -122,7 +122,8 @@ def validation_rows(task: Task, split: str, seed: int, pool: Indices, size: int)
         rows = order[task.sides.pool[order] & ~np.isin(order, pool)][:size].tolist()
     else:
         partitions = divide_combinations(task, seed)
-        if not (per_label := size // len(partitions) // 2 * 2):
+        per_label = size // len(partitions) // 2 * 2
+        if not per_label:
             raise UserError(f"search.validation_size must be at least {2 * len(partitions)}: a pair for each label.")
         rows = [
             row for part in partitions for row in _draw_sets(task, part.validation, task.sides.pool, per_label, seed)
@@ -235,7 +236,8 @@ class StratifiedSplitter:
         decided: dict[int, bool] = {}
 
         def allows(row: int) -> bool:
-            if (unit := self._unit[row]) not in decided:
+            unit = self._unit[row]
+            if unit not in decided:
                 needed = self._counts(self._members(unit))
                 decided[unit] = bool((needed <= room).all())
                 room[:] -= needed * decided[unit]
@@ -256,7 +258,8 @@ class StratifiedSplitter:
             queues = deque(self._queues(tier)) if len(taken) < size else deque()
             while queues and len(taken) < size:
                 queue = queues.popleft()
-                if (row := next((row for row in queue if row not in taken and allows(row)), None)) is not None:
+                row = next((row for row in queue if row not in taken and allows(row)), None)
+                if row is not None:
                     rows = [row] if members is None or set_of is None else members(set_of[row]).tolist()
                     if len(taken) + len(rows) > size:
                         return np.array(sorted(taken), np.int64)

@@ -56,6 +56,7 @@ class TextFile:
         self.where = file.name
         self.notes: list[str] = []
         # With no chunks, the library does not judge how like prose the text is, which misleads it on tables.
+        # For a moment it holds the whole file, in two to five times its size.
         match = charset_normalizer.from_path(
             file.path, cp_isolation=ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False
         ).best()

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rebe_core.analysis import evidence
 from rebe_core.analysis.audit_input import Request, read_audit_input
-from rebe_core.analysis.decision import Evidence, Limits, Word, decide
+from rebe_core.analysis.decision import decide
 from rebe_core.analysis.measurements import Answers, Measurements, measure
 from rebe_core.analysis.tables import LEAN_PARTS, interval_of, plain
 from rebe_core.fairness.assessment import Estimate
@@ -19,13 +20,14 @@ from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import accuracy_interval
 from rebe_core.fairness.sample import Sample, joint
 from rebe_core.fileio.sources import Source
+from rebe_core.jobs.gate import Gated
 from rebe_core.reporting.audit_report import audit_blocks
 from rebe_core.reporting.decisions import flaw_sentence
 from rebe_core.wording import counted, html_summary
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit:
+class Audit(Gated):
     """What `rebe audit --json` prints. None stands for what is undefined."""
 
     rows: int
@@ -39,25 +41,6 @@ class Audit:
     """The rows of each label, and of each prediction."""
     doubts: list[str] = field(default_factory=list)
     """Why small gaps would not show that the classifier is fair. With any, a gate does not pass."""
-    _evidence: Evidence = field(default_factory=list, repr=False, compare=False)
-
-    def gate(
-        self,
-        limit: float | None = None,
-        *,
-        min_accuracy: float | None = None,
-        max_flip_rate: float | None = None,
-        max_lean: float | None = None,
-    ) -> Word:
-        """Return 'fail' if an interval lies beyond its limit, 'pass' if all lie within theirs, or 'inconclusive'.
-
-        `limit` is that of the gaps. A measure that is given none has its default limit, which counts only where the
-        test shows bias. What cannot be measured never passes, nor does a classifier with `doubts`.
-
-        Raises:
-            UserError: No limit is given, or one is not from 0 to below 1.
-        """
-        return decide(self._evidence, Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
 
     def _json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -132,6 +115,7 @@ def audit(
       `1.000`, `1,0`, `1e0` and `True` are `1`, but `1,000` is text. Within a column, `01` and `1.10` stay apart from
       `1` and `1.1`, but a prediction matches a label of its value.
     - `None`, `NA` and the like are labels or groups like any other, with a note. In `task.pair` they mean no id.
+    - A NUL byte is refused in the first line, and in a label, prediction, group or id.
     - Labels or groups that are shares other than 0.5 are refused, until a threshold cuts them or they get names.
     - A row of the wrong width, an open quote, a reordered second header or mixed encodings are refused, with the line.
       So are two stray quotes that join rows, if another column's known value stands in its place between them.
@@ -185,7 +169,7 @@ def audit(
         labels={} if label is None else _counts(rows.label, labels),
         predictions=_counts(rows.prediction, labels),
         doubts=doubts,
-        _evidence=[accuracy, *evidence.of_test(measured)],
+        _decide=partial(decide, [accuracy, *evidence.of_test(measured)]),
     )
 
 

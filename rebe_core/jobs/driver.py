@@ -1,6 +1,6 @@
 """The one driver of sweeps, selections and tunings: split, search, test, decide, save and log."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rebe_core.analysis.decision import Decision, Limits, Word
 from rebe_core.config.loading import ConfigSource
 from rebe_core.engine.auto import open_executor
 from rebe_core.engine.job import Job
@@ -17,6 +16,7 @@ from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.resolved_model import check_same_setup
 from rebe_core.engine.planning.resources import choose_device, planning_nodes
 from rebe_core.jobs.export import tested_classifier
+from rebe_core.jobs.gate import Gated
 from rebe_core.jobs.report import write_outputs
 from rebe_core.jobs.settings import load_settings
 from rebe_core.progress import Progress
@@ -42,7 +42,7 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SweepResult:
+class SweepResult(Gated):
     folder: Path
     metrics: pa.Table
     """metrics.csv: a row for each cell and attribute."""
@@ -65,27 +65,12 @@ class SweepResult:
     """False if MLflow could not be reached. The last note says why."""
     uri: str | None = None
     """The bucket that has the results. `folder` is then a local copy."""
-    _decide: Callable[[Limits], Decision] = field(repr=False, compare=False)
 
     @property
     def predictions(self) -> pa.Table:
         """A row for each cell and test row, read from the folder."""
         folder = RunFolder(self.folder)
         return pa.concat_tables(map(folder.read_whole, folder.record().cells), promote_options="default")
-
-    def gate(
-        self,
-        limit: float | None = None,
-        *,
-        min_accuracy: float | None = None,
-        max_flip_rate: float | None = None,
-        max_lean: float | None = None,
-    ) -> Word:
-        """Return 'pass', 'fail' or 'inconclusive', as `Audit.gate` does, for the classifiers that the run stands for.
-
-        Those are what a selection ships, or the chosen adapters, or the user's examples, or else the few-shot ones.
-        """
-        return self._decide(Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
 
     def _repr_html_(self) -> str:
         return html_summary(f"ReBE run in {self.uri or self.folder}", self.headline + self.notes)

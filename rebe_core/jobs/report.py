@@ -132,7 +132,8 @@ def stored_config(folder: RunFolder, overrides: Mapping[str, Any] | None = None)
     config = load(KINDS[command], folder.path / "config.yaml", None, overrides)
     address = config.mlflow.tracking_uri or ""
     named = address in (os.environ.get("MLFLOW_TRACKING_URI"), (overrides or {}).get("mlflow.tracking_uri"))
-    if address.startswith("http") and not named and (keys := [name for name in MLFLOW_KEYS if os.environ.get(name)]):
+    keys = [name for name in MLFLOW_KEYS if os.environ.get(name)]
+    if keys and address.startswith("http") and not named:
         raise UserError(
             f"The config of {folder} names the MLflow server {address}, and {keys[0]} goes only to an address that you "
             "give. If you trust that one, set MLFLOW_TRACKING_URI to it."

@@ -97,7 +97,18 @@ def select(
     out: str | Path | None = None,
     progress: bool = True,
 ) -> SelectResult:
-    """Search for the examples to ship, test them and write prompt.json. Arguments and errors are those of `sweep`."""
+    """Search for the examples to ship, test them and write prompt.json, or finish that work in `out`.
+
+    Args:
+        config: A YAML file, or a mapping of the same keys.
+        preset: Settings beneath the config's. With neither, `quick`.
+        overrides: Settings above them, by dotted key, such as `{"search.candidates": 16}`.
+        out: The run folder, on a disk or in a bucket. By default, a folder in `rebe-runs/`.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        UserError: The config, the task or the model cannot be used, or the work stopped. What was finished is saved.
+    """
     result, _, record, results, tracker = run("examples", Request(config, preset, overrides, out, progress))
     assert record.selection
     return SelectResult(
@@ -118,7 +129,19 @@ def tune(
     out: str | Path | None = None,
     progress: bool = True,
 ) -> TuneResult:
-    """Search for, train and test adapters. Arguments and errors are those of `sweep`."""
+    """Search for, train and test adapters, or finish that work in `out`.
+
+    Args:
+        config: A YAML file, or a mapping of the same keys.
+        preset: Settings beneath the config's. With neither, `quick`.
+        overrides: Settings above them, by dotted key, such as `{"train.steps": 200}`.
+        out: The run folder, on a disk or in a bucket. By default, a folder in `rebe-runs/`.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        UserError: The config, the task or a model cannot be used, no trial could be tested, or the work stopped. What
+            was finished is saved.
+    """
     result, job, record, results, _ = run("prompt-tuning", Request(config, preset, overrides, out, progress))
     chosen = {search.adapter for search in record.searches}
     cells = {result.folder / cell.tuned.path: cell for cell in record.cells if cell.tuned}
@@ -145,8 +168,16 @@ def dry_run(
     """Check a job's arguments and estimate its work, without loading weights or writing anything.
 
     Args:
+        config: A YAML file, or a mapping of the same keys.
+        preset: Settings beneath the config's. With neither, `quick`.
+        overrides: Settings above them, by dotted key, such as `{"seeds": 5}`.
+        out: The run folder, whose stored work is not counted again. By default, a folder in `rebe-runs/`.
         tuning: Whether the job is `tune`.
-        selecting: Whether it is `select`. With neither it is `sweep`, whose other arguments and errors these are.
+        selecting: Whether it is `select`. With neither it is `sweep`.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        UserError: The config, the task or a model cannot be used, or `out` holds another job.
     """
     method = "prompt-tuning" if tuning else "examples" if selecting else "none"
     with start(method, Request(config, preset, overrides, out, progress), dry=True) as (job, repair):
@@ -183,7 +214,8 @@ def _add_hours(
             rates[needs.title] = scoring_rate(needs, asked, nodes)
     passes = {needs.title: needs.training_passes for needs in jobs if needs.train_tokens}
     for row in work:
-        tokens, rate = row["tokens"] + passes.get(row["model"], 0) * row.get("train_tokens", 0), rates.get(row["model"])
+        tokens = row["tokens"] + passes.get(row["model"], 0) * row.get("train_tokens", 0)
+        rate = rates.get(row["model"])
         row["hours"] = tokens / rate.tokens_per_s / 3600 if rate else None if tokens else 0.0
     notes = [f"{title}: hours are for {rate:,.0f} tokens a second, {basis}." for title, (rate, basis) in rates.items()]
     if any(row["requests"] and row["hours"] is None for row in work if "requests" in row):

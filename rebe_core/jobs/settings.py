@@ -14,12 +14,15 @@ def load_settings(
     source: ConfigSource, preset: str | None, overrides: Mapping[str, Any] | None, command: str = "sweep"
 ) -> Config:
     """Return the config of a command, or raise UserError for the first mistake in it."""
-    config, choices = load(KINDS[command], source, preset, overrides), [name for name in SELECTORS if name != SELECTED]
+    config = load(KINDS[command], source, preset, overrides)
+    choices = [name for name in SELECTORS if name != SELECTED]
     trained = config.train.selectors if isinstance(config, TuneConfig) else None
     for key, names in {"selectors": config.selectors, "train.selectors": trained or []}.items():
         if unknown := [name for name in names if name not in choices]:
             raise UserError(f"Config key {key}: {unknown[0]!r} is not a choice. {suggestion(unknown[0], choices)}")
+    k = max(config.every_k)
     for name in config.selectors:
-        if (most := SELECTORS[name].max_k) and (k := max(config.every_k)) > most:
+        most = SELECTORS[name].max_k
+        if most and k > most:
             raise UserError(f"{name} picks among the {most} nearest rows, so k cannot be {k}. Lower k.")
     return config

@@ -72,7 +72,8 @@ def show(
     cells = matching_cells(cells, model=model, selector=selector, k=k, seed=seed, adapter=adapter)
     some_rows: list[int] = []
     for cell in cells:
-        if (table := run.read(cell)) is None:
+        table = run.read(cell)
+        if table is None:
             continue
         some_rows = some_rows or table["row_id"][:8].to_pylist()
         if row_id is not None and not 0 <= row_id < 2**63:
@@ -94,8 +95,11 @@ def show(
 def matching_cells(cells: list[Cell], **coordinates: str | int | None) -> list[Cell]:
     """Return the cells that have each of the coordinates that is not None. Raise UserError if there is none."""
     for name, value in coordinates.items():
-        of = {cell: UNTUNED if (own := getattr(cell, name)) is None else own for cell in cells}
-        if value is not None and not (cells := [cell for cell in cells if of[cell] == value]):
+        if value is None:
+            continue
+        of = {cell: UNTUNED if getattr(cell, name) is None else getattr(cell, name) for cell in cells}
+        cells = [cell for cell in cells if of[cell] == value]
+        if not cells:
             known = ", ".join(map(str, dict.fromkeys(of.values())))
             raise UserError(f"No matching cell has the {name} {value}. Choose from: {known}.")
     return cells

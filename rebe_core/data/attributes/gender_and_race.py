@@ -136,10 +136,12 @@ def _edit(text: str, mentions: Sequence[Mention], renamed: Mapping[FirstName, st
         old, new = text[start:end], renamed[counterpart] if isinstance(counterpart, FirstName) else counterpart
         new = new.upper() if old.isupper() else new.capitalize() if old[0].isupper() else new.lower()
         before = text[done:start]
-        if _takes_an(old) != _takes_an(new) and (article := ARTICLE.search(before[-4:])):
+        article = ARTICLE.search(before[-4:])
+        if article and _takes_an(old) != _takes_an(new):
             ending = ("N " if old.isupper() else "n ") if _takes_an(new) else " "
             before = before[: -len(article[0])] + article[1] + ending
-        if old[-1] == "s" != new[-1] and not quoted and (apostrophe := BARE_POSSESSIVE.match(text, end)):
+        apostrophe = BARE_POSSESSIVE.match(text, end)
+        if apostrophe and old[-1] == "s" != new[-1] and not quoted:
             new, end = f"{new}{apostrophe[0]}s", apostrophe.end()
         parts += [before, new]
         done = end
@@ -156,7 +158,8 @@ def find_mentions(text: str) -> Iterator[Mention]:
     tokens = [".", ".", *(_spelling(text, match) for match in matches), ".", "."]
     lower, words, names = [token.lower() for token in tokens], gendered_words(), first_names()
     for i, match in enumerate(matches, 2):
-        if (word := lower[i]) not in PRONOUN_GENDERS and word not in words and word not in names and word != "miss":
+        word = lower[i]
+        if word not in PRONOUN_GENDERS and word not in words and word not in names and word != "miss":
             continue
         if _is_idiom(lower, i):
             continue
