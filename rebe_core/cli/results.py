@@ -20,10 +20,9 @@ from rebe_core.cli.layout import (
     printable,
 )
 from rebe_core.config.repairs import SEARCHED
-from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.sample import CROSS
 from rebe_core.fileio.sources import below
-from rebe_core.reporting.formats import TITLES, metric_title, span
+from rebe_core.reporting.formats import metric_title, span
 from rebe_core.store.record import TWIN_AVERAGE
 from rebe_core.wording import number
 
@@ -144,7 +143,7 @@ def print_tune(result: "TuneResult") -> None:
             )
         console.print(table)
     _print_comparisons(console, result)
-    _print_overview(console, result)
+    console.print("", _overview(result.summary.to_pylist()))
     for model, sentences in result.answer.items():
         console.print(printable(f"\n{model}"), style="bold")
         print_notes(console, sentences)
@@ -155,28 +154,6 @@ def print_tune(result: "TuneResult") -> None:
         print_use(console, where)
     else:
         console.print(SHIP_NONE, soft_wrap=True)
-
-
-def _print_overview(console: Console, result: "TuneResult") -> None:
-    """Print every classifier side by side, those that were not tuned included."""
-    attribute = next(line["attribute"] for line in result.comparisons.to_pylist() if line["tuned_for"])
-    lines = [line for line in result.summary.to_pylist() if line["attribute"] == attribute]
-    for model, own in groupby(lines, lambda line: line["model"]):
-        console.print(printable(f"\n{model}, {attribute}: mean over seeds (worst seed)"), style="bold")
-        names = ["accuracy", *(["lean"] if any(line["lean_mean"] >= 0 for line in lines) else []), *GAPS]
-        table = new_table("Classifier", *(TITLES[name] for name in names), "MaxTG's floor")
-        for line in own:
-            table.add_row(
-                _title(line),
-                *(_mean_and_worst(line, name) for name in names),
-                f"{number(line['max_tg_mean_floor'])} ({number(line['max_tg_worst_floor'])})",
-            )
-        console.print(table)
-
-
-def _mean_and_worst(line: Row, measure: str) -> str:
-    digits = 3 if measure == "lean" else 2
-    return f"{number(line[f'{measure}_mean'], digits=digits)} ({number(line[f'{measure}_worst'], digits=digits)})"
 
 
 def print_select(result: "SelectResult") -> None:

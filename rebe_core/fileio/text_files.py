@@ -31,6 +31,7 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SAMPLE_ROWS = 1000
 MAX_FIELD_CHARACTERS = 2**24
 QUOTED_TSV_FIELD = re.compile(r'(?:^|\t) *"(?:[^"\t]|"")*+"(?:[\t\r\n]|$)')
+JSON_START = re.compile(r"\{|\[\s*([{[\]]|$)")
 ANSWERS, FILTER = "filtered_resps", "filter"
 """In lm-eval's sample logs, the answers and the name of what extracted them."""
 
@@ -115,10 +116,10 @@ def open_text(file: File, hints: Sequence[str], *, or_lines: bool, skip_bad_line
     def lines(_: Sequence[int]) -> Rows:
         return ((number, [line.strip()]) for number, line in enumerate(text, 1) if line.strip())
 
-    named_json_lines = ".jsonl" in file.name.lower().rpartition("/")[2] and any(line.startswith("{") for line in head)
+    named_json = ".json" in file.name.lower().rpartition("/")[2] and any(map(JSON_START.match, head))
     if or_lines and not count_hints(first.split("\t"), hints):
         table = Table(where=text.where, header=[hints[0]], rows=lines, notes=text.notes)
-    elif named_json_lines or re.match(r"\{|\[\s*([{[\]]|$)", first):
+    elif named_json or JSON_START.match(first):
         table = _open_json(text, hints)
     else:
         table = _open_delimited(text, head, hints)

@@ -129,3 +129,9 @@ def test_a_nul_byte_in_the_header_is_named(texts_of):
 
 def test_a_text_that_names_an_encoding_does_not_set_the_files(texts_of):
     assert texts_of("text,id\ncharset=windows-1252 café,1\n") == ["charset=windows-1252 café"]
+
+
+def test_json_in_a_code_fence_is_not_taken_for_csv(tmp_path):
+    (tmp_path / "mine.json").write_text('```json\n[{"text": "a", "id": 1}]\n```\n')
+    with pytest.raises(UserError, match=r"not valid JSON.*line 1"):
+        open_table(tmp_path / "mine.json", ["text"])
