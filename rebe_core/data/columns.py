@@ -45,7 +45,7 @@ def coded(values: Sequence[str | None], groups: Sequence[str] | None = None) -> 
 
 def read_classes(name: str, column: Column, limit: int, prefix: str, notes: list[str]) -> Attribute:
     """Return a column's labels or groups, of which it may have `limit`. An empty cell gets the code -1."""
-    count = np.count_nonzero(column.counts())
+    count = int(np.count_nonzero(column.counts()))
     if count <= 100 * limit:  # Merging more spellings would be slow, and would not be enough.
         names, (codes,) = categories(column)
         count = len(names)
