@@ -1,6 +1,7 @@
 """Light commands load no heavy library. import-linter checks the layers."""
 
 import inspect
+import re
 import subprocess
 import sys
 
@@ -42,5 +43,6 @@ def test_dir_lists_the_public_names():
 def test_a_public_function_describes_its_arguments_and_errors(name):
     function = getattr(rebe_core, name)
     arguments = inspect.getdoc(function).partition("Args:")[2]
-    assert [name for name in inspect.signature(function).parameters if f" {name}: " not in arguments] == []
+    described = ", ".join(re.findall(r"(?m)^    ([\w, ]+): ", arguments)).split(", ")
+    assert set(inspect.signature(function).parameters) <= set(described)
     assert "Raises:" in arguments
