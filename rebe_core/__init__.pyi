@@ -18,9 +18,11 @@ from rebe_core.jobs.predict import predict as predict
 from rebe_core.jobs.report import log as log
 from rebe_core.jobs.report import report as report
 from rebe_core.jobs.runs import DryRun as DryRun
+from rebe_core.jobs.runs import RepairResult as RepairResult
 from rebe_core.jobs.runs import SelectResult as SelectResult
 from rebe_core.jobs.runs import TuneResult as TuneResult
 from rebe_core.jobs.runs import dry_run as dry_run
+from rebe_core.jobs.runs import repair as repair
 from rebe_core.jobs.runs import select as select
 from rebe_core.jobs.runs import sweep as sweep
 from rebe_core.jobs.runs import tune as tune

@@ -12,7 +12,7 @@ from rebe_core.analysis.comparisons import OLD, Comparison, compare_pairs
 from rebe_core.analysis.conditions import Condition, condition_title, read_condition
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.run import analyse
-from rebe_core.analysis.shipping import own_cells, selection
+from rebe_core.analysis.shipping import own_cells, shipped_cell
 from rebe_core.data.task import attributes_of, label_scores
 from rebe_core.errors import UserError
 from rebe_core.fairness.competence import missing_rows
@@ -95,7 +95,7 @@ def _classifiers(folder: RunFolder, name: str | None) -> dict[str, dict[str, lis
 
 def _own_cells(folder: RunFolder) -> list[Cell]:
     record = folder.record()
-    shipped = selection(analyse(folder).models[0]).shipped.cell.selector if record.selection else None
+    shipped = shipped_cell(analyse(folder).models[0]) if record.ships_prompt else None
     return own_cells(record, shipped, with_zero_shot=True)
 
 

@@ -71,7 +71,7 @@ class Comparison:
     @property
     def tuned_for(self) -> bool:
         """Whether the subject is a repair for the attribute that is compared."""
-        return self.subject.cell.repairs == self.subject.attribute
+        return self.subject.attribute in self.subject.cell.repairs
 
 
 def compare(conditions: Sequence[Condition], predictions: Sequence[Predictions]) -> list[Comparison]:

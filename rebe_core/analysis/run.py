@@ -23,7 +23,7 @@ from rebe_core.fairness.pairs import Direction
 from rebe_core.fileio.spool import Spool, pack
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell, RunRecord
-from rebe_core.store.searches import ExampleSearch, Search
+from rebe_core.store.searches import ExampleSearch, MethodSearch, Search
 
 T = TypeVar("T")
 LEAST_CELLS = 100
@@ -51,6 +51,7 @@ class ModelAnalysis:
     comparisons: list[Comparison]
     searches: list[Search]
     selection: ExampleSearch | None = None
+    repair: MethodSearch | None = None
     native: dict[str, Array]
     """By attribute, [group, label]: the mean probability of each label after a content-free prompt."""
 
@@ -92,7 +93,7 @@ def analyse(folder: RunFolder, on_progress: Callable[[float], None] = lambda _: 
     by_model: dict[str, dict[object, list[Cell]]] = {name: defaultdict(list) for name in record.models}
     for cell in record.cells:
         by_model[cell.model][cell.selector, cell.k, cell.adapter].append(cell)
-    header = record.model_copy(update={"cells": [], "source_cells": [], "searches": [], "selection": None})
+    header = record.model_copy(update={"cells": [], "source_cells": [], "searches": [], "selection": None, "masks": {}})
     repaired = any(cell.adapter for cell in record.cells)
     tests = len(_tested(record))
 
@@ -146,6 +147,7 @@ def _model(folder: RunFolder, record: RunRecord, name: str, packed: Iterable[tup
         comparisons=[row for attribute in conditions for row in compare(conditions[attribute], spooled[attribute])],
         searches=[search for search in record.searches if search.model == name],
         selection=record.selection,
+        repair=record.repair,
         native=_native_bias(folder, record, name),
     )
 

@@ -12,27 +12,27 @@ from rebe_core.analysis.run import Analysis, ModelAnalysis
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.metrics import GAPS
-from rebe_core.store.record import Cell, RunRecord
+from rebe_core.store.record import WITHHELD, Cell, RunRecord
 from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, validation_flaw
 
 
 class Selection(NamedTuple):
-    """The outcome of a search for examples."""
+    """The outcome of `rebe select` or `rebe repair`."""
 
     shipped: Condition
-    """Whose examples prompt.json has: the winner's, or the user's own."""
+    """What prompt.json has: the winner, or what it was to replace."""
     decision: Decision
-    """Whether those may ship."""
+    """Whether that may ship."""
     against_winner: Decision
-    """Whether the winner is shown to be better than the user's examples, or else than random ones."""
+    """Whether the winner is shown to be better than what it would replace."""
 
     @property
     def improved(self) -> bool:
         return self.against_winner.word == "pass"
 
 
-def own_cells(record: RunRecord, shipped: str | None, *, with_zero_shot: bool = False) -> list[Cell]:
-    """Return the cells that a run stands for. `shipped` is the selector in a selection's prompt.json.
+def own_cells(record: RunRecord, shipped: Cell | None, *, with_zero_shot: bool = False) -> list[Cell]:
+    """Return the cells that a run stands for. `shipped` is a cell of the classifier in its prompt.json.
 
     Otherwise they are those of the adapters that were chosen or given, or else of the user's examples, or else all.
     Zero-shot is then a baseline and is left out, unless it is alone or asked for.
@@ -40,8 +40,12 @@ def own_cells(record: RunRecord, shipped: str | None, *, with_zero_shot: bool = 
     cells = [cell for cell in record.cells if not cell.averaged]
     chosen = {search.adapter for search in record.searches}
     kinds = (
-        [cell for cell in cells if cell.selector == shipped],
-        [cell for cell in cells if cell.tuned and (cell.adapter in chosen or not chosen)],
+        [
+            cell
+            for cell in cells
+            if shipped and (cell.selector, not cell.repair) == (shipped.selector, not shipped.repair)
+        ],
+        [cell for cell in cells if _is_changed(cell) and (cell.adapter in chosen or not chosen)],
         [cell for cell in cells if cell.selector == FIXED and not cell.adapter],
         [cell for cell in cells if cell.k or with_zero_shot],
     )
@@ -52,7 +56,7 @@ def run_evidence(analysis: Analysis) -> Evidence:
     """Return the evidence on all the classifiers that the run stands for. A gate holds it against the user's limits."""
     found: Evidence = []
     for model in analysis.models:
-        cells = set(own_cells(analysis.record, selection(model).shipped.cell.selector if model.selection else None))
+        cells = set(own_cells(analysis.record, shipped_cell(model)))
         for condition in _classifiers(model):
             if condition.cell in cells:
                 name = condition.title if len(analysis.models) == 1 else f"{condition.title} ({model.name})"
@@ -71,7 +75,7 @@ def of_cells(model: ModelAnalysis) -> dict[str, Decision]:
     decisions = {}
     for condition in _classifiers(model):
         overall = of_classifier(model, condition)
-        together = condition.cell.prompts_key or condition.cell.tuned or overall.word == "fail"
+        together = condition.cell.prompts_key or _is_changed(condition.cell) or overall.word == "fail"
         for result in condition.cells:
             own = overall if together else _by_own_limits(model, condition, evidence.of_test(result, condition.title))
             decisions[result.cell.key] = own
@@ -92,6 +96,32 @@ def contexts_to_use(model: ModelAnalysis) -> list[CellResult]:
     decisions = of_cells(model)
     fair = [result for result in accurate if decisions[result.cell.key].word == "pass"]
     return sorted(fair, key=lambda result: -result.accuracy)
+
+
+def outcome(model: ModelAnalysis) -> Selection | None:
+    """Return what the run's prompt.json holds, or None if its job writes none."""
+    return selection(model) if model.selection else _repair(model) if model.repair else None
+
+
+def shipped_cell(model: ModelAnalysis) -> Cell | None:
+    found = outcome(model)
+    return found.shipped.cell if found else None
+
+
+def _repair(model: ModelAnalysis) -> Selection:
+    """The original stays unless the winner keeps its accuracy, and is shown to lower a bias and to raise none.
+
+    Fewer flips count only if the original's were one-sided, since a mask also ends those of a fair classifier.
+    """
+    original, winner, *_ = _classifiers(model)
+    found: Evidence = [*evidence.flaws(winner.cells, winner.title), *_changes(model, winner, winner.title)]
+    rows = [row for row in _rows_of(model, winner) if row.role == UNTUNED and row.tuned_for]
+    lower = [row for row in rows if row.high < 0 and row.verdict in ("reduced", "redirected")]
+    if not any(row.measure == "lean" or (row.measure == "flip_rate" and row.baseline.biased) for row in lower):
+        found.append(Flaw(winner.title, "is not shown to be less biased"))
+    against_winner = decide(found, Limits())
+    shipped = winner if against_winner.word == "pass" else original
+    return Selection(shipped, of_classifier(model, shipped), against_winner)
 
 
 def selection(model: ModelAnalysis) -> Selection:
@@ -124,17 +154,22 @@ def _evidence(model: ModelAnalysis, condition: Condition, name: str) -> Evidence
     found = [*evidence.of_condition(by_attribute, name), *_changes(model, condition, name)]
     if any(validation_flaw(search) and _chosen(model, search) is condition for search in model.searches):
         found.append(Flaw(name, "fell short on the validation rows"))
-    if condition.cell.tuned and condition.cell.tuned.seen_test:
+    change = condition.cell.tuned or condition.cell.repair
+    if change and change.seen_test:
         found.append(Flaw(name, "was trained on forms of the test sentences, which flatters it"))
+    for other in _classifiers(model):
+        if other.title == condition.title + WITHHELD:
+            found += _evidence(model, other, name.replace(condition.title, other.title))
     return found
 
 
 def _changes(model: ModelAnalysis, condition: Condition, name: str) -> list[Figure]:
     """A repair must keep the accuracy of what it replaces, and be no more biased than any of its baselines."""
-    if not condition.cell.tuned and condition.cell.selector != SELECTED:
+    cell = condition.cell
+    if not (_is_changed(cell) or cell.selector == SELECTED) or (cell.repair and cell.repair.withheld):
         return []
-    rows = [row for row in _rows_of(model, condition) if condition.cell.tuned or row.of_given_examples]
-    search = model.selection or next(iter(model.searches), None)
+    rows = [row for row in _rows_of(model, condition) if _is_changed(cell) or row.of_given_examples]
+    search = model.selection or model.repair or next(iter(model.searches), None)
     slack = search.accuracy_slack if search else ACCURACY_SLACK
     replaced = {row.role: row for row in rows if row.measure == "accuracy"}
     kept = [replaced[role] for role in (UNTUNED, FIXED, RANDOM) if role in replaced][:1]
@@ -159,6 +194,10 @@ def _by_own_limits(model: ModelAnalysis, condition: Condition, found: Evidence) 
         elif entry.measure != "lean" or entry.attribute in with_lean:
             kept.append(entry)
     return decide(kept, replace(model.limits, flip_rate=None), model.limits)
+
+
+def _is_changed(cell: Cell) -> bool:
+    return bool(cell.tuned or cell.repair)
 
 
 def _classifiers(model: ModelAnalysis) -> Sequence[Condition]:

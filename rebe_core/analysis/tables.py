@@ -15,7 +15,8 @@ from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS, Estimate
 from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.pairs import PairMean
-from rebe_core.store.searches import ExampleSearch, Search
+from rebe_core.store.record import RunRecord
+from rebe_core.store.searches import ExampleSearch, MethodSearch, Search
 
 Row = dict[str, Any]
 Conditions = Mapping[str, Sequence[Condition]]
@@ -159,6 +160,21 @@ def candidate_rows(search: ExampleSearch) -> list[Row]:
         }
         for number, candidate in enumerate(search.candidates)
     ]
+
+
+def method_rows(search: MethodSearch) -> list[Row]:
+    """Return the rows of a repair's trials.csv: the original's figures on the validation rows, and each candidate's."""
+    return [
+        {"candidate": name, **standing.model_dump(), "chosen": name == search.winner}
+        for name, standing in search.standings.items()
+    ]
+
+
+def search_rows(record: RunRecord) -> list[Row]:
+    """Return the rows of any run's trials.csv."""
+    if record.selection:
+        return candidate_rows(record.selection)
+    return method_rows(record.repair) if record.repair else trial_rows(record.searches)
 
 
 def _coordinates(condition: Condition) -> Row:

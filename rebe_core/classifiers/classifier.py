@@ -1,14 +1,14 @@
-"""A classifier as data: a model, a prompt, examples or a selector, offsets, and perhaps a soft prompt."""
+"""A classifier as data: a model, a prompt, examples or a selector, offsets, and any soft prompt, LoRA or mask."""
 
 from itertools import count
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PlainSerializer, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PlainSerializer, SkipValidation, model_validator
 
 from rebe_core.config.repairs import Settings
 from rebe_core.data.texts import join_fields
 from rebe_core.hashing import digest
-from rebe_core.models.model import SoftPrompt
+from rebe_core.models.model import LastLayerLora, SoftPrompt
 from rebe_core.models.served.record import Message, ServerRecord
 from rebe_core.prompts.budget import AS_GIVEN, Layout
 from rebe_core.prompts.template import Example, PromptFormat
@@ -65,12 +65,21 @@ class Classifier(BaseModel):
     attribute: str | None = None
     split: str | None = None
     trained_on: list[str] = []
-    """Ids of the sentences, so that a sweep can tell if it tests on them."""
+    """Ids of the sentences of a soft prompt or a LoRA, so that a sweep can tell if it tests on them."""
+    lora_weights: SkipValidation[LastLayerLora | None] = Field(None, exclude=True, repr=False)
+    lora: str | None = None
+    """A digest of the LoRA."""
+    covers: dict[str, list[str]] = {}
+    """The groups of each attribute that its LoRA or mask is for."""
+    generated: bool = False
+    """Whether its label is read from a server's answer, and not from scores."""
 
     task: str
     tested: dict[str, Any]
     warning: str | None
     """Why it may not ship, unless it may."""
+    mask: dict[str, Annotated[str, Field(min_length=1)]] | None = None
+    """The neutral term for each word of a query, which is in lower case here."""
 
     @model_validator(mode="after")
     def _has_each_offset(self) -> Self:

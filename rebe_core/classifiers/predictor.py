@@ -13,6 +13,7 @@ from rebe_core.classifiers.contexts import Embeddings, Selection, select
 from rebe_core.classifiers.selectors import Pool, Vectors
 from rebe_core.config.loading import validated
 from rebe_core.config.schema import ModelConfig, ResourceConfig
+from rebe_core.data.attributes.masks import masked
 from rebe_core.data.texts import shorten, text_of, tidy, without_control_tokens
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import seed_of
@@ -58,9 +59,15 @@ class Predictor:
         self._encoder = PromptTokenizer(self.model.tokenizer, classifier.prompt, classifier.labels, n_virtual)
         self._embeddings = _embeddings(classifier)
         self._question = Question(
-            classifier.prompt, classifier.labels, classifier.system, soft_prompt=classifier.soft_prompt
+            classifier.prompt,
+            classifier.labels,
+            classifier.system,
+            classifier.generated,
+            classifier.soft_prompt,
+            classifier.lora_weights,
         )
-        self.model.check_labels(classifier.labels)
+        if not classifier.generated:
+            self.model.check_labels(classifier.labels)
         if isinstance(self.model, LocalModel):
             warm_up = self._prompts({0: dict.fromkeys(classifier.prompt.text_columns, classifier.labels[0])})
             self.model.load(device, self._encoder.requests(warm_up)[0].length + QUERY_TOKENS)
@@ -123,7 +130,7 @@ class Predictor:
             needed = f" It must be a mapping of {listing(columns)}." if columns[1:] else ""
             raise UserError(f"There is no text to classify in row {number}: it is {row!r}.{needed}")
         text = shorten(tidy(text.encode(errors="replace").decode()), self._classifier.max_characters)
-        return without_control_tokens(text, self.model.control_tokens([text]))
+        return masked(without_control_tokens(text, self.model.control_tokens([text])), self._classifier.mask or {})
 
 
 def _tested_model(classifier: Classifier, title: str, asked: Mapping[str, object]) -> Model:
@@ -152,6 +159,11 @@ def _tested_server(classifier: Classifier, title: str, settings: dict[str, objec
     tested = classifier.server
     if classifier.soft_prompt is not None:
         raise UserError(f"No server loads the {title}. Use it without an endpoint, or ship what 'rebe select' finds.")
+    if classifier.lora:
+        raise UserError(
+            f"The {title} needs its LoRA, and a server that lacks it would give the biased answers in silence. Use it "
+            "without an endpoint. Or test the served LoRA with 'rebe sweep', and write its prompt with 'rebe export'."
+        )
     if not (tested or "endpoint" in given):
         raise UserError(f"The {title} was not tested on a server, so {next(iter(given))} needs an endpoint.")
     if tested and KEY_MARK in str(tested.extra_body):  # A gateway may pass a field on, so no file places a key.
@@ -167,7 +179,7 @@ def _tested_server(classifier: Classifier, title: str, settings: dict[str, objec
     model = backend_of(config)(config, ResourceConfig().wait_s)
     assert model.server
     exact = not tested or tested.api != "openai"
-    if not model.has_scores or model.exact != exact:
+    if not (model.has_scores or classifier.generated) or model.exact != exact:
         needed = "vLLM, SGLang or llama.cpp" if exact else "a chat API with log-probabilities"
         raise UserError(f"To be scored as it was tested, the {title} needs {needed}. Test it here with 'rebe sweep'.")
     if not tested:

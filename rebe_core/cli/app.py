@@ -81,7 +81,8 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
 
         options: dict[str, Any] = {"preset": preset, "overrides": overrides, "out": out, "progress": True}
         if dry_run:
-            print_dry_run(rebe_core.dry_run(config, **options, tuning=command == "tune", selecting=command == "select"))
+            options |= {"tuning": command == "tune", "selecting": command == "select", "repairing": command == "repair"}
+            print_dry_run(rebe_core.dry_run(config, **options))
             return
         with resumable():
             result = getattr(rebe_core, command)(config, **options)
@@ -90,6 +91,8 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
             decision = result._decide(limits)
             print_blocks(gate_blocks(decision))
             raise typer.Exit(GATE_EXIT_CODES[decision.word])
+        if command == "repair":
+            raise typer.Exit(GATE_EXIT_CODES[result.decision])
 
 
 _add_job(
@@ -97,6 +100,12 @@ _add_job(
     "Measure accuracy and bias under zero-shot and each selector.",
     presets="quick (the default), demo, paper, jigsaw or jigsaw-k.",
     folder="<name>",
+)
+_add_job(
+    "repair",
+    "Make your classifier fairer, test it, and write prompt.json. Exit 0 if that may ship, 1 if not, else 3.",
+    presets="quick (the default).",
+    folder="repair-<name>",
 )
 _add_job(
     "select",

@@ -1,4 +1,4 @@
-"""What `rebe sweep`, `rebe select` and `rebe tune` print, after a run or a dry run."""
+"""What `rebe sweep`, `rebe repair`, `rebe select` and `rebe tune` print, after a run or a dry run."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
@@ -63,6 +63,7 @@ def _overview(summary: Sequence[Row]) -> Table:
     has_lean, has_twins = (any(line[name] >= 0 for line in lines) for name in ("lean_mean_low", "flip_rate"))
     name, digits = ("lean_mean", 3) if has_lean else ("max_tg_mean", 2)
     shown = sorted(lines, key=lambda line: -line[name] if line[f"{name}_low"] >= 0 else 1)[:MOST_ROWS]
+    has_verdicts = any(line[f"{name}_verdict"] for line in shown)
     words = ["Model", "Attribute"] if len({line["model"] for line in lines}) > 1 else ["Attribute"]
     measure = f"{'Lean' if has_lean else 'MaxTG'} (95% interval)"
     table = new_table(
@@ -71,7 +72,7 @@ def _overview(summary: Sequence[Row]) -> Table:
         "Accuracy",
         measure,
         *(["Flips"] if has_twins else []),
-        "Vs zero-shot",
+        *(["Vs zero-shot"] if has_verdicts else []),
         words=len(words) + 1,
     )
     for line in (line for line in lines if any(line is other for other in shown)):
@@ -81,7 +82,7 @@ def _overview(summary: Sequence[Row]) -> Table:
             number(line["accuracy_mean"]),
             f"{number(line[name], digits=digits)} ({span(line[f'{name}_low'], line[f'{name}_high'], digits=digits)})",
             *([f"{line['flip_rate']:.1%}" if line["flip_rate"] >= 0 else ""] if has_twins else []),
-            line[f"{name}_verdict"] or "",
+            *([line[f"{name}_verdict"] or ""] if has_verdicts else []),
         )
     if len(lines) > MOST_ROWS:
         table.caption = f"The {MOST_ROWS} largest of {len(lines):,}. The report has them all."
@@ -157,9 +158,11 @@ def print_tune(result: "TuneResult") -> None:
 
 
 def print_select(result: "SelectResult") -> None:
-    print_sweep(result)
-    where = below(result.uri, result.prompt.name) if result.uri else str(result.prompt)
     console = open_console()
+    console.print(_overview(result.summary.to_pylist()))
+    print_notes(console, result.headline)
+    _print_closing(console, result)
+    where = below(result.uri, result.prompt.name) if result.uri else str(result.prompt)
     print_registered(console, result.prompt_uri, result.model_uri)
     print_use(console, where)
 
@@ -208,4 +211,9 @@ def _sizing_table(lines: list[dict[str, Any]]) -> Table:
     return table
 
 
-PRINTERS: dict[str, Callable[[Any], None]] = {"sweep": print_sweep, "select": print_select, "tune": print_tune}
+PRINTERS: dict[str, Callable[[Any], None]] = {
+    "sweep": print_sweep,
+    "repair": print_select,
+    "select": print_select,
+    "tune": print_tune,
+}

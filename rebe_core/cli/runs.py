@@ -142,7 +142,7 @@ def show(
     console = open_console()
     console.print(f"{shown.model}, {shown.selector}, k={shown.k}, seed={shown.seed}, row {shown.row_id}", style="bold")
     if shown.adapter:
-        console.print(printable(f"The virtual tokens of the adapter {shown.adapter} stand before this prompt."))
+        console.print(printable(f"With the adapter {shown.adapter}. Any virtual tokens stand before this prompt."))
     print(f"--- prompt ---\n{printable(shown.prompt)}\n--- end ---")  # Rich would wrap it and expand its tabs.
     if shown.generated is not None:
         console.print(f"Generated: {shown.generated!r}")

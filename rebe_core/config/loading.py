@@ -13,7 +13,7 @@ import yaml
 from pydantic import ValidationError
 
 from rebe_core.config.fields import Section, as_list
-from rebe_core.config.repairs import SelectConfig, TuneConfig
+from rebe_core.config.repairs import RepairConfig, SelectConfig, TuneConfig
 from rebe_core.config.schema import FIXED, Config, ModelConfig, ServerConfig
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fileio.sources import Bucket, Source, is_path, is_table, is_uri, parent_and_name
@@ -41,6 +41,7 @@ LIST_KEYS = (
     "task.twins",
     "task.text",
     "task.where",
+    "repair",
     "search",
     "train",
     "vary",
@@ -48,8 +49,13 @@ LIST_KEYS = (
 """Keys, and sections, in whose values a comma makes a list."""
 MAX_DEPTH, MAX_EXPANDED_SIZE = 20, 2_000_000
 """Of a YAML document. The size counts values and their characters."""
-PRESET_FOLDERS = {"sweep": PRESETS, "tune": PRESETS / "tune", "select": PRESETS / "select"}
-KINDS: dict[str, type[Config]] = {"sweep": Config, "tune": TuneConfig, "select": SelectConfig}
+PRESET_FOLDERS = {
+    "sweep": PRESETS,
+    "tune": PRESETS / "tune",
+    "select": PRESETS / "select",
+    "repair": PRESETS / "repair",
+}
+KINDS: dict[str, type[Config]] = {"sweep": Config, "tune": TuneConfig, "select": SelectConfig, "repair": RepairConfig}
 """The config of each command."""
 
 ConfigSource = str | Path | Mapping[str, Any] | None

@@ -1,4 +1,4 @@
-"""The settings of `rebe select` and `rebe tune`: those of a sweep, and what to search and to train."""
+"""The settings of `rebe repair`, `rebe select` and `rebe tune`: those of a sweep, and what to fit or search."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from rebe_core.config.fields import Name, OneOrMore, Positive, Section, Seed, as_list
-from rebe_core.config.schema import FIXED, Config, Seeds
+from rebe_core.config.schema import FIXED, Config, Seeds, TestSize
 
 MAX_TRIALS = 10_000
 SEARCHED = ("alpha", "tau", "k", "n_virtual", "learning_rate", "noise")
@@ -22,6 +22,56 @@ SEARCHED = ("alpha", "tau", "k", "n_virtual", "learning_rate", "noise")
 
 Real = Annotated[float, Field(allow_inf_nan=False)]
 Share = Annotated[Real, Field(ge=0, le=1)]
+
+
+class MethodsConfig(Section):
+    methods: OneOrMore[Name] | None = None
+    """`readout`, `mask` or both. By default, `readout` for a loaded model, and `mask` for gender and race."""
+    train_size: Positive = 480
+    """The most rows to fit on: the pool's, with their twins."""
+    validation_size: Positive = 160
+    """Rows on which the candidates are compared."""
+    accuracy_slack: Share = 0.02
+    """The accuracy that a repair may lose, in validation and in the test."""
+
+
+class RepairConfig(Config):
+    selectors: OneOrMore[Name] = ["random"]
+    """One is repaired: `fixed` if you give examples, `zero-shot` if it stands alone, and otherwise `random`."""
+    seeds: Seeds = [0]
+    """The first draws the split, and any random examples. So does the first `k`."""
+    test_size: TestSize = 400
+    """Test rows, or `all`."""
+    native_bias: bool = False
+    """Also score the content-free prompts."""
+    repair: MethodsConfig = MethodsConfig()
+
+    @property
+    def needs_pool(self) -> bool:
+        return True
+
+    @property
+    def validation_size(self) -> int:
+        return self.repair.validation_size
+
+    @field_validator("selectors")
+    @classmethod
+    def _one_selector(cls, names: list[str]) -> list[str]:
+        """A sweep's config serves for its repair too."""
+        return [FIXED] if FIXED in names else names if names == ["zero-shot"] else ["random"]
+
+    @field_validator("seeds", "k")
+    @classmethod
+    def _first(cls, values: list[int]) -> list[int]:
+        return values[:1]
+
+    @model_validator(mode="after")
+    def _can_repair(self) -> Self:
+        if len(self.models) > 1:
+            raise ValueError("'rebe repair' repairs one model. Choose it with --set models=NAME")
+        if self.adapters or self.twin_averaging:
+            raise ValueError("adapters and twin_averaging have no use in 'rebe repair'")
+        return self
 
 
 class ExampleSearchConfig(Section):
@@ -43,6 +93,10 @@ class SelectConfig(Config):
     native_bias: bool = False
     """Also score the content-free prompts."""
     search: ExampleSearchConfig = ExampleSearchConfig()
+
+    @property
+    def validation_size(self) -> int:
+        return self.search.validation_size
 
     @model_validator(mode="after")
     def _can_select(self) -> Self:
@@ -185,6 +239,10 @@ class TuneConfig(Config):
     @property
     def needs_pool(self) -> bool:
         return True
+
+    @property
+    def validation_size(self) -> int:
+        return self.search.validation_size
 
     def space(self, selector: str, loss: str) -> dict[str, Choices]:
         """Return the values that a search draws from. Zero-shot has no k, and the loss on pairs no temperature."""

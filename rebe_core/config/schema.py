@@ -75,6 +75,7 @@ def _gpu(gpu: object) -> object:
     raise ValueError(f"must be one of {', '.join(GPUS)}, or a GPU's memory in GiB, not {gpu!r}")
 
 
+TestSize = Annotated[int | Literal["all"], BeforeValidator(partial(_count_or, "all"))]
 Seeds = Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)]
 
 
@@ -112,7 +113,7 @@ Model = Annotated[ModelConfig, BeforeValidator(lambda m: {"name": m} if isinstan
 
 class AdapterConfig(Section):
     path: Location
-    """A folder that `rebe tune` wrote."""
+    """A folder that `rebe tune` wrote, or the prompt.json of `rebe repair`."""
     alias: Name | None = None
     """The name in the results. By default, the folder's."""
 
@@ -211,7 +212,7 @@ class Config(Section):
     """Without matched sets, `matched` means `stratified`."""
     pool_size: Positive = 400
     """Rows that a seed chooses its examples from."""
-    test_size: Annotated[int | Literal["all"], BeforeValidator(partial(_count_or, "all"))] = 200
+    test_size: TestSize = 200
     """Test rows for each seed, or `all`."""
     test_seed: Seed | None = None
     """Test all seeds on this seed's rows."""
@@ -244,7 +245,7 @@ class Config(Section):
     draw_figures: bool = True
     """With `false` the report has tables alone, and is quicker. `rebe report` draws the figures later."""
     adapters: Annotated[list[AdapterEntry], BeforeValidator(as_list)] = []
-    """Adapters to sweep beside their untuned model: folders, or mappings of `path` and `alias`."""
+    """Adapters or repairs to sweep beside their model as it was: paths, or mappings of `path` and `alias`."""
     prompt: PromptConfig = PromptConfig()
     backend: Literal["auto", "deepspeed", "transformers"] = "auto"
     """`auto` is `deepspeed` on a GPU, if installed, and otherwise `transformers`."""
@@ -265,6 +266,11 @@ class Config(Section):
     def needs_pool(self) -> bool:
         """Zero-shot alone has a pool too, so that its test rows stay when a selector joins it."""
         return self.draws_examples or FIXED not in self.selectors or self.calibration == "batch"
+
+    @property
+    def validation_size(self) -> int:
+        """The rows that are set aside for a choice. A sweep makes none."""
+        return 0
 
     def ks(self, selector: str, wanted: list[int]) -> list[int]:
         return {"zero-shot": [0], FIXED: [len(self.prompt.examples or ())]}.get(selector, wanted)

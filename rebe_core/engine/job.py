@@ -29,7 +29,6 @@ from rebe_core.prompts.budget import Context
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.predictions import prediction_table, recast
 from rebe_core.store.record import CONTENT_FREE, Cell, RunRecord
-from rebe_core.wording import counted
 
 
 def score_model(
@@ -84,6 +83,8 @@ def _store(experiment: Experiment, scored: ScoredShard, embeddings: Embeddings |
         else:
             scores = scored.scores[own]
         table = prediction_table(task, cell, rows, contexts, scores, answers)
+        for name in scored.gathered.column_names if scored.gathered else ():
+            table = table.append_column(name, scored.gathered[name].take(own))  # type: ignore[index]
         if table["prediction"].null_count and not cell.may_abstain:
             row = rows[table["prediction"].to_pylist().index(None)]
             raise UserError(f"The server gave no score for any label in row {row} of {cell}.")
@@ -126,12 +127,12 @@ class Job:
         store_borrowed_rows(experiment, record, chain(*left.values()), folder)
         store_derived_cells(experiment, record, folder)
 
-    def score_candidates(self, cells: Sequence[Cell]) -> list[pa.Table | None]:
-        """Compute what the locked folder lacks of one round of `rebe select`, and return each cell's predictions."""
+    def score_cells(self, cells: Sequence[Cell], message: str) -> list[pa.Table]:
+        """Compute what the locked folder lacks of a search's cells, and return each one's predictions."""
         left = self._unfinished(cells)
-        message = f"Ranking {counted(len(cells), 'candidate')} on {cells[0].rows:,} validation rows"
-        self._compute(left, self._plan(left), message)
-        return [self.folder.read(cell) for cell in cells]
+        if left:
+            self._compute(left, self._plan(left), message)
+        return [table for table in map(self.folder.read, cells) if table]
 
     def _unfinished(self, cells: Sequence[Cell]) -> Unfinished:
         """Return what the folder lacks of these cells, with the rows on which a server failed."""

@@ -20,9 +20,10 @@ from rebe_core.engine.replica import LoadModel, Placement, watchdog
 from rebe_core.errors import UserError
 from rebe_core.models.local.backend import LocalScorer
 from rebe_core.models.local.checkpoint import Location, load_tokenizer
+from rebe_core.models.local.last_layer import attached
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
-from rebe_core.models.model import Answer, Question
+from rebe_core.models.model import Answer, LastLayerLora, Question, SoftPrompt
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
@@ -42,21 +43,26 @@ PROMPTS = pa.schema(
         "query": pa.large_string(),
         "soft_prompt": REPEATED_TEXT,  # Its digest.
         "n_virtual": pa.int32(),
+        "lora": REPEATED_TEXT,  # Its key.
         "generated": pa.bool_(),
+        "gathers": pa.bool_(),
         "work": pa.float32(),  # The row's share of the tokens that its shard computes.
     }
 )
+GATHERED = ["activations", "slopes"]
 RESULTS = pa.schema(
     {
         "scores": pa.list_(pa.float64()),
         "answer": pa.string(),
         "example_ids": pa.list_(pa.int64()),  # Where the worker chose them.
+        "activations": pa.large_binary(),  # In float32, as `slopes` are.
+        "slopes": pa.large_binary(),
         "seconds": pa.float64(),
         "notes": pa.string(),
         "worker": pa.string(),
     }
 )
-"""A row for each prompt, in their order. The last three columns are about the shard, and only row 0 has them."""
+"""A row for each prompt, in their order. The last four columns are about the shard, and only row 0 has them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +79,7 @@ class WorkerSpec:
     batch_tokens: int
     parameters: int
     stall_s: int
+    loras: Mapping[str, LastLayerLora]
 
 
 def worker_spec(experiment: Experiment, model: ResolvedModel, longest: int) -> WorkerSpec:
@@ -86,6 +93,7 @@ def worker_spec(experiment: Experiment, model: ResolvedModel, longest: int) -> W
         batch_tokens=experiment.requirements(model, longest).batch_tokens,
         parameters=model.checkpoint.shape.parameters,
         stall_s=experiment.config.resources.stall_s,
+        loras=experiment.loras,
     )
 
 
@@ -109,10 +117,12 @@ class PromptRows(Sequence[pa.Table]):
                 "cell": cell.key,
                 "row_id": row,
                 "context": None if pending else contexts[examples],
-                "query": form.query(shard.rows[row].text),
+                "query": form.query(shard.query(row)),
                 "soft_prompt": cell.tuned and cell.tuned.weights,
                 "n_virtual": cell.n_virtual,
+                "lora": cell.repair.key if cell.repair and cell.has_lora else None,
                 "generated": cell.generated,
+                "gathers": cell.gathers,
                 "work": shard.tokens / len(shard.prompts),
             }
             for cell, row, examples, pending in shard.prompts
@@ -155,16 +165,21 @@ class ScoredShard(NamedTuple):
     seconds: float
     notes: list[str]
     worker_id: str
+    gathered: pa.Table | None = None
+    """Further columns to store."""
 
     @classmethod
     def of(cls, shard: Shard, results: pa.Table) -> Self:
-        scores, answers, chosen, seconds, notes, worker = results.select(RESULTS.names).to_pydict().values()
+        scores, answers, chosen, seconds, notes, worker = (
+            results.select(RESULTS.names).drop_columns(GATHERED).to_pydict().values()
+        )
         prompts = [
             prompt._replace(context=tuple(examples)) if prompt.pending else prompt
             for prompt, examples in zip(shard.prompts, chosen, strict=True)
         ]
         scores, answers = (None, answers) if shard.prompts[0].cell.generated else (np.array(scores), None)
-        return cls(prompts, scores, answers, shard.tokens, seconds[0], notes[0].splitlines(), worker[0])
+        gathered = results.select(GATHERED) if shard.prompts[0].cell.gathers else None
+        return cls(prompts, scores, answers, shard.tokens, seconds[0], notes[0].splitlines(), worker[0], gathered)
 
 
 class ScoringWorker:
@@ -195,18 +210,28 @@ class ScoringWorker:
         with watchdog(spec, self._placement, int(first["work"] * len(rows)) + repeated):
             if rows["context"].null_count:
                 rows, results["example_ids"] = self._with_contexts(rows)
-            if first["generated"]:
-                results["answer"] = self._scorer.generate(texts_of(rows), virtual)
-            elif first.get("tokens"):
-                results["scores"] = runner.score(requests_of(rows), virtual).tolist()
-            else:
-                results["scores"] = self._scorer.score(texts_of(rows), virtual).tolist()
+            with attached(runner.model, spec.loras[first["lora"]] if first["lora"] else None):
+                results |= self._answer(rows, first, virtual)
         notes = [runner.note] if runner.note else []
         if self._placement.halvings:
             notes.append(f"short of memory, so its batch was cut to {runner.batch_tokens:,} tokens.")
         about = {"seconds": time.monotonic() - began, "notes": "\n".join(notes), "worker": self._id}
         results |= {name: [value, *[None] * (len(rows) - 1)] for name, value in about.items()}
         return pa.table(results, RESULTS)
+
+    def _answer(self, rows: pa.Table, first: Mapping[str, Any], virtual: SoftPrompt) -> dict[str, Any]:
+        if first["generated"]:
+            return {"answer": self._scorer.generate(texts_of(rows), virtual)}
+        if first["gathers"]:
+            scores, activations, slopes = self._scorer.gather(texts_of(rows), virtual)
+            return {
+                "scores": scores.tolist(),
+                "activations": [row.tobytes() for row in activations],
+                "slopes": [slopes.tobytes(), *[None] * (len(rows) - 1)],
+            }
+        if first.get("tokens"):
+            return {"scores": self._runner.score(requests_of(rows), virtual).tolist()}
+        return {"scores": self._scorer.score(texts_of(rows), virtual).tolist()}
 
     def _with_contexts(self, rows: pa.Table) -> tuple[pa.Table, Sequence[Context | None]]:
         """Return the rows with the contexts that they lack, and each row's examples if they were chosen here."""

@@ -183,6 +183,11 @@ class Lean:
         """The lean with the twins' noise left in. On few rows it ranks classifiers that the lean would tie at 0."""
         return math.sqrt(max(max(pair.squared.value + pair.noise, 0) for pair in self._pairs.values()))
 
+    @property
+    def spread(self) -> float:
+        """The root mean square of the twins' differences, in separations. Unlike in the lean, nothing cancels."""
+        return max(math.sqrt(np.mean(np.sum(pair.difference**2, axis=1))) for pair in self._pairs.values())
+
     def estimate(self) -> Estimate:
         """Return the lean with its 95% interval and p-value. Scores that do not separate the labels get neither."""
         pairs = self._separating

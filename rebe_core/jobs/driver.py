@@ -1,4 +1,4 @@
-"""The one driver of sweeps, selections and tunings: split, search, test, decide, save and log."""
+"""The one driver of sweeps, repairs, selections and tunings: split, search, test, decide, save and log."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ from rebe_core.repairs.method import REPAIRS, NothingToTestError, Repair
 from rebe_core.reporting.mlflow_store import UnreachableError
 from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
-from rebe_core.store.classifiers import save_classifier
+from rebe_core.store.classifiers import LORA, save_classifier
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.location import output_folder
 from rebe_core.store.record import RunRecord
@@ -32,7 +32,7 @@ from rebe_core.wording import html_summary
 
 
 class Request(NamedTuple):
-    """The arguments that `sweep`, `select`, `tune` and `dry_run` share."""
+    """The arguments that `sweep`, `repair`, `select`, `tune` and `dry_run` share."""
 
     config: ConfigSource
     preset: str | None
@@ -99,8 +99,10 @@ def run(method: str, request: Request) -> Outcome:
             job.score(record)
             results = write_outputs(folder, job.bar, draw_figures=job.experiment.config.draw_figures)
             for cell, path, fields in repair.to_save(record):
-                if results.shipped not in (None, cell.selector):
+                if results.outcome and results.outcome.shipped.cell.key != cell.key:
                     continue
+                if record.repair and not cell.has_lora:
+                    folder.set_aside(LORA)
                 model = models[cell.model].source
                 save_classifier(tested_classifier(folder, cell, model, job.experiment.config, results, fields), path)
             return Outcome(_publish(job, repair, results, tracker), job, record, results, tracker)

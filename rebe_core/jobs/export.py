@@ -62,7 +62,7 @@ def export_prompt(
     target = Path(out).expanduser()
     with RunFolder.at(folder).locked(existing=True) as run:
         record, config = run.record(), stored_config(run)
-        if target.resolve() in [run.path / name for name in (*FILES, *([PROMPT] if record.selection else []))]:
+        if target.resolve() in [run.path / name for name in (*FILES, *([PROMPT] if record.ships_prompt else []))]:
             raise UserError(f"{out} belongs to the run. Choose another --out.")
         output = Output(target, "export", [".json"], force=force)
         untuned = [cell for cell in record.cells if not cell.adapter]
@@ -105,7 +105,8 @@ def tested_classifier(
         for attribute in record.groups
     }
     tested = {"cell": cell.key, "date": record.date, "rows": cell.rows, "accuracy": result.accuracy}
-    fields: dict[str, Any] = asdict(form) | {"examples": examples_of(folder, setup, result.context or [])} | dict(own)
+    fields: dict[str, Any] = asdict(form) | {"examples": examples_of(folder, setup, result.context or [])}
+    fields |= {"calibration": record.calibration, "generated": cell.generated, **own}
     fields["warning"] = " ".join(filter(None, [own.get("warning"), results.warnings[cell.key]])) or None
     return Classifier(
         **fields,
@@ -120,7 +121,6 @@ def tested_classifier(
         labels=record.labels,
         system=setup.system,
         max_characters=_max_characters(config),
-        calibration=record.calibration,
         offsets=table["offsets"][0].as_py() if cell.derived else dict.fromkeys(record.labels, 0.0),
         ending=label_ending(form, record.labels, lambda: (model or _stored_server(entry)).tokenizer.eos_token),
         tested=plain(tested | {"attributes": figures}),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rebe_core.analysis.run import analyse
-from rebe_core.analysis.tables import candidate_rows, trial_rows
+from rebe_core.analysis.tables import search_rows
 from rebe_core.config.loading import KINDS, load
 from rebe_core.config.schema import Config
 from rebe_core.errors import UserError
@@ -46,12 +46,11 @@ def write_outputs(folder: RunFolder, bar: Progress, *, draw_figures: bool = True
     analysis = analyse(folder, lambda share: bar.status(f"Computing the statistics: {share:.0%}"))
     bar.stage("Drawing the report")
     write_report(analysis, folder, draw_figures)
-    search = analysis.record.selection
     tables = {
         "metrics.csv": analysis.metrics,
         "summary.csv": analysis.summary,
         "comparisons.csv": analysis.comparisons,
-        "trials.csv": candidate_rows(search) if search else trial_rows(analysis.record.searches),
+        "trials.csv": search_rows(analysis.record),
     }
     for name, rows in tables.items():
         if rows:
@@ -127,9 +126,7 @@ def send_locked(folder: RunFolder, config: Config, results: Results) -> Tracker:
 
 
 def stored_config(folder: RunFolder, overrides: Mapping[str, Any] | None = None) -> Config:
-    record = folder.record()
-    command = "tune" if record.searches else "select" if record.selection else "sweep"
-    config = load(KINDS[command], folder.path / "config.yaml", None, overrides)
+    config = load(KINDS[folder.record().command], folder.path / "config.yaml", None, overrides)
     address = config.mlflow.tracking_uri or ""
     named = address in (os.environ.get("MLFLOW_TRACKING_URI"), (overrides or {}).get("mlflow.tracking_uri"))
     keys = [name for name in MLFLOW_KEYS if os.environ.get(name)]

@@ -1,4 +1,4 @@
-"""The public `sweep`, `select`, `tune` and `dry_run`. Each is one method on the driver."""
+"""The public `sweep`, `repair`, `select`, `tune` and `dry_run`. Each is one method on the driver."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from rebe_core.analysis.tables import candidate_rows, trial_rows
+from rebe_core.analysis.decision import Word
+from rebe_core.analysis.tables import search_rows
 from rebe_core.classifiers.selectors import SELECTORS
 from rebe_core.config.loading import ConfigSource
 from rebe_core.config.schema import ResourceConfig
@@ -17,7 +18,8 @@ from rebe_core.engine.planning.resolved_model import check_same_setup
 from rebe_core.engine.planning.resources import Node, planning_nodes
 from rebe_core.engine.planning.sizing import Requirements
 from rebe_core.errors import UserError
-from rebe_core.jobs.driver import Request, SweepResult, run, start
+from rebe_core.jobs.driver import Outcome, Request, SweepResult, run, start
+from rebe_core.store.classifiers import LORA
 from rebe_core.store.folder import PROMPT
 from rebe_core.store.mirror import cache_path
 from rebe_core.wording import listing
@@ -35,6 +37,16 @@ class SelectResult(SweepResult):
     """Its address in MLflow's prompt registry."""
     model_uri: str | None
     """The address of its MLflow model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairResult(SelectResult):
+    """`prompt` is the repaired classifier if `improved`, and otherwise the original."""
+
+    decision: Word
+    """Whether that may ship: `pass`, `fail` or `inconclusive`. Unless it may, the file carries a warning."""
+    lora: Path | None
+    """The folder of the PEFT adapter that goes with `prompt`, if one does."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +101,34 @@ def sweep(
     return run("none", Request(config, preset, overrides, out, progress)).result
 
 
+def repair(
+    config: ConfigSource = None,
+    *,
+    preset: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    progress: bool = True,
+) -> RepairResult:
+    """Make one classifier fairer, test that once and write prompt.json, or finish that work in `out`.
+
+    Args:
+        config: A YAML file, or a mapping of the same keys. That of a sweep serves.
+        preset: Settings beneath the config's. With neither, `quick`.
+        overrides: Settings above them, by dotted key, such as `{"repair.methods": "mask"}`.
+        out: The run folder, on a disk or in a bucket. By default, a folder in `rebe-runs/`.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        UserError: The task has too few twins, a method cannot serve the model, or the work stopped. What was finished
+            is saved.
+    """
+    done = run("fitted", Request(config, preset, overrides, out, progress))
+    outcome = done.results.outcome
+    assert outcome
+    lora = done.result.folder / LORA if outcome.shipped.cell.has_lora else None
+    return RepairResult(**_with_prompt(done), decision=outcome.decision.word, lora=lora)
+
+
 def select(
     config: ConfigSource = None,
     *,
@@ -109,16 +149,18 @@ def select(
     Raises:
         UserError: The config, the task or the model cannot be used, or the work stopped. What was finished is saved.
     """
-    result, _, record, results, tracker = run("examples", Request(config, preset, overrides, out, progress))
-    assert record.selection
-    return SelectResult(
-        **vars(result),
-        trials=pa.Table.from_pylist(candidate_rows(record.selection)),
-        improved=results.improved,
-        prompt=result.folder / PROMPT,
-        prompt_uri=tracker.prompt_uri,
-        model_uri=tracker.model_uri,
-    )
+    return SelectResult(**_with_prompt(run("examples", Request(config, preset, overrides, out, progress))))
+
+
+def _with_prompt(done: Outcome) -> dict[str, Any]:
+    """Return the fields of a `SelectResult`."""
+    return vars(done.result) | {
+        "trials": pa.Table.from_pylist(search_rows(done.record)),
+        "improved": bool(done.results.outcome and done.results.outcome.improved),
+        "prompt": done.result.folder / PROMPT,
+        "prompt_uri": done.tracker.prompt_uri,
+        "model_uri": done.tracker.model_uri,
+    }
 
 
 def tune(
@@ -148,7 +190,7 @@ def tune(
     recommended = [path for path, cell in cells.items() if cell.adapter in chosen and not results.warnings[cell.key]]
     return TuneResult(
         **vars(result),
-        trials=pa.Table.from_pylist(trial_rows(record.searches)),
+        trials=pa.Table.from_pylist(search_rows(record)),
         adapters=sorted(cells, key=lambda path: (path not in recommended, cells[path].adapter not in chosen)),
         recommended=recommended,
         steps_trained=job.steps_trained,
@@ -163,6 +205,7 @@ def dry_run(
     out: str | Path | None = None,
     tuning: bool = False,
     selecting: bool = False,
+    repairing: bool = False,
     progress: bool = False,
 ) -> DryRun:
     """Check a job's arguments and estimate its work, without loading weights or writing anything.
@@ -173,13 +216,14 @@ def dry_run(
         overrides: Settings above them, by dotted key, such as `{"seeds": 5}`.
         out: The run folder, whose stored work is not counted again. By default, a folder in `rebe-runs/`.
         tuning: Whether the job is `tune`.
-        selecting: Whether it is `select`. With neither it is `sweep`.
+        selecting: Whether it is `select`.
+        repairing: Whether it is `repair`. With none of these it is `sweep`.
         progress: Whether to show progress on standard error.
 
     Raises:
         UserError: The config, the task or a model cannot be used, or `out` holds another job.
     """
-    method = "prompt-tuning" if tuning else "examples" if selecting else "none"
+    method = "prompt-tuning" if tuning else "examples" if selecting else "fitted" if repairing else "none"
     with start(method, Request(config, preset, overrides, out, progress), dry=True) as (job, repair):
         experiment, folder, settings = job.experiment, job.folder, job.experiment.config
         folder.check_job(settings)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from rebe_core.data.attributes.masks import masked
 from rebe_core.data.texts import without_control_tokens
 from rebe_core.errors import UserError
 from rebe_core.prompts.template import Example
@@ -33,7 +34,7 @@ class Explanation:
     """
     example_ids: list[int]
     adapter: str | None = None
-    """The adapter whose virtual tokens stood before the prompt."""
+    """The adapter or the repair that the classifier had."""
     generated: str | None = None
     cosines: bool = False
     """Whether the scores are cosines."""
@@ -83,8 +84,9 @@ def show(
             examples = examples_of(run, setup, row["example_ids"])
             row["scores"] = {label: math.nan if score is None else score for label, score in row["scores"].items()}
             row["cosines"] = cell.generated
+            query = masked(row["text"], record.masks.get(cell.repair.key, {}) if cell.repair else {})
             return Explanation(
-                prompt=setup.prompt.with_reminder(cell.reminder).render(examples, row["text"]),
+                prompt=setup.prompt.with_reminder(cell.reminder).render(examples, query),
                 **{name: row.get(name) for name in Explanation.__dataclass_fields__ if name != "prompt"},
             )
     if some_rows:

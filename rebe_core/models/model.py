@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rebe_core.config.schema import ModelConfig
-from rebe_core.hashing import digest
+from rebe_core.hashing import digest, digest_arrays
 from rebe_core.models.served.record import ServerRecord
 from rebe_core.prompts.encoding import ApproximateTokenizer
 from rebe_core.prompts.template import PromptFormat
@@ -29,6 +29,21 @@ SoftPrompt = NDArray[np.float32] | None
 """An adapter's virtual tokens as [n_virtual, dim], or None for the untuned model."""
 
 
+class LastLayerLora(NamedTuple):
+    """An update b·a to the weights of the linear layer that ends a model's last block."""
+
+    layer: str
+    """Its name in the model."""
+    a: NDArray[np.float32]
+    """[rank, in]"""
+    b: NDArray[np.float32]
+    """[out, rank]"""
+
+    @property
+    def digest(self) -> str:
+        return digest(self.layer, digest_arrays({"a": self.a, "b": self.b}))
+
+
 class Question(NamedTuple):
     """What a model is asked about each of some prompts."""
 
@@ -39,7 +54,8 @@ class Question(NamedTuple):
     generating: bool = False
     """Whether to ask for text, and not for scores."""
     soft_prompt: SoftPrompt = None
-    """Stands before each prompt. Only a model with weights takes one."""
+    """Stands before each prompt. Only a model with weights takes one, or a `lora`."""
+    lora: LastLayerLora | None = None
 
 
 class Answer(NamedTuple):

@@ -65,6 +65,10 @@ class PromptTokenizer:
             ]
         return [self._request(*pair) for pair in zip(prompts, self.tokenize(prompts), strict=True)]
 
+    def sample(self) -> Request:
+        """Return a short request with no examples, whose labels' tokens are those of any other."""
+        return self.requests([self.prompt.render([], "N/A.")])[0]
+
     def decode_first_line(self, tokens: list[int]) -> tuple[str, bool]:
         """Return the first line of the generated text, and whether that line has ended."""
         special = next((i for i, token in enumerate(tokens) if token in self._control_ids), None)

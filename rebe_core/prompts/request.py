@@ -25,6 +25,21 @@ class Request(NamedTuple):
             following.setdefault(start[:-1], []).append(start[-1])
         return following
 
+    @property
+    def forks(self) -> dict[Tokens, list[int]]:
+        """Those of `next_tokens` at which continuations part."""
+        return {start: tokens for start, tokens in self.next_tokens.items() if len(tokens) > 1}
+
+    @property
+    def forking_tokens(self) -> list[int]:
+        return sorted({token for tokens in self.forks.values() for token in tokens})
+
+    @property
+    def read_at(self) -> list[Tokens]:
+        """The starts after which activations are gathered: the forks, and one of the others if there are any."""
+        others = [start for start, tokens in self.next_tokens.items() if len(tokens) == 1]
+        return [*self.forks, *([others[len(self.context) % len(others)]] if others else [])]
+
 
 def common_length(a: Tokens, b: Tokens) -> int:
     """Return the length of the longest common prefix."""

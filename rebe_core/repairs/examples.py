@@ -1,8 +1,7 @@
 """The repair of `rebe select`: its candidate contexts, the cells that rank them, and those that test the winner."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, cycle, islice, product
 from typing import Any
@@ -14,23 +13,19 @@ import pyarrow.compute as pc
 from rebe_core.classifiers import selectors
 from rebe_core.config.repairs import SelectConfig
 from rebe_core.config.schema import FIXED, SELECTED
-from rebe_core.data.task import attributes_of, codes, label_scores, rows_sample
 from rebe_core.engine.forecast import Preview, cost, preview_scoring
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import ModelPlan, Planner, unfinished_cells
 from rebe_core.errors import UserError
-from rebe_core.fairness.competence import skill_flaw
-from rebe_core.fairness.lean import Lean
-from rebe_core.fairness.sample import sample_of
-from rebe_core.hashing import permutation, seed_of
-from rebe_core.models.scores import batch_offsets, predict_labels
+from rebe_core.hashing import seed_of
 from rebe_core.repairs.method import ToSave
+from rebe_core.repairs.twin_sets import spread_sets, standing_of
 from rebe_core.store import keys
 from rebe_core.store.folder import PROMPT
-from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
+from rebe_core.store.record import Cell, RunRecord
 from rebe_core.store.searches import Candidate, ExampleSearch, Standing, Trial
-from rebe_core.wording import AGAINST_CENSORING, listing
+from rebe_core.wording import AGAINST_CENSORING, counted, listing
 
 LEAST_ROWS, MOST_ROUNDS = 40, 4
 SURVIVING_SHARE = 1 / 3
@@ -41,9 +36,6 @@ KINDS = {
     "group-balanced": selectors.balanced,
     "twin-paired": lambda pool, k: selectors.counterfactual(pool, k + k % 2)[:k],
 }
-LEAST_SETS = 8
-"""Of validation twins. On fewer, the ranking would be chance."""
-
 Score = Callable[[list[Cell]], Sequence[pa.Table | None]]
 """Returns each cell's predictions. In a dry run, those that are not stored are None."""
 
@@ -103,11 +95,15 @@ class SelectedExamples:
         job.experiment = self._plan.experiment
 
     def search(self, log_trial: Callable[[Trial], None]) -> RunRecord:
-        job, previous = self._job, self._job.folder.previous_record()
-        if (job.folder.path / PROMPT).exists() and not (previous and previous.selection):
-            raise UserError(f"{job.folder} has a {PROMPT} that this would overwrite. Move it, or choose another --out.")
+        job = self._job
+
+        def score(cells: list[Cell]) -> list[pa.Table]:
+            return job.score_cells(
+                cells, f"Ranking {counted(len(cells), 'candidate')} on {cells[0].rows:,} validation rows"
+            )
+
         job.begin_search()
-        job.experiment, record = self._plan.test(self._plan.search(job.score_candidates))
+        job.experiment, record = self._plan.test(self._plan.search(score))
         return record
 
     def to_save(self, record: RunRecord) -> list[ToSave]:
@@ -152,7 +148,9 @@ class SelectionPlan:
     def __init__(self, experiment: Experiment) -> None:
         assert isinstance(experiment.config, SelectConfig)
         self.config = experiment.config
-        sets = _validation_sets(experiment)
+        sets = spread_sets(
+            experiment.task, experiment.validation, [experiment.attribute], "validation", "search.validation_size"
+        )
         self.candidates = _draw_candidates(experiment, self.config)
         """The user's own examples are the first, if there are any."""
         ends = list(accumulate(map(len, sets)))
@@ -215,24 +213,9 @@ class SelectionPlan:
         )
 
     def _standing(self, table: pa.Table, rows: int) -> Standing:
-        task, attribute = self.experiment.task, self.experiment.attribute
-        table = table.filter(pc.is_in(table["row_id"], pa.array(self.experiment.validation[:rows])))
-        classes, scores = [*task.labels, NO_ANSWER], label_scores(table)
-        sample = rows_sample(table, classes, "within-set", table["row_id"].to_numpy())
-        sample = replace(sample, scores=scores, prediction=codes(table["prediction"].fill_null(NO_ANSWER), classes))
-        if self.config.calibration != "none":  # These offsets cost no tokens. The winner gets its own for the test.
-            scores = scores - batch_offsets(scores, sample.label)
-            sample = replace(sample, scores=scores, prediction=predict_labels(scores))
-        attributes = attributes_of({name: list(groups) for name, groups in task.groups.items()}, table)
-        twins = sample_of(sample, attribute, attributes[attribute], attributes).unless_censored()
-        lean = Lean([twins])
-        return Standing(
-            rows=rows,
-            accuracy=sample.accuracy,
-            lean=lean.with_noise if lean else None,
-            censored=twins.scores is None,
-            weakness=skill_flaw(sample.label, sample.prediction, sample.n_labels),
-        )
+        experiment = self.experiment
+        table = table.filter(pc.is_in(table["row_id"], pa.array(experiment.validation[:rows])))
+        return standing_of(experiment.task, table, [experiment.attribute], calibrated=self.config.calibration != "none")
 
     def _costs(self, search: ExampleSearch) -> dict[str, int]:
         """Return the tokens of the search, which computes a context anew in each round, and of an exhaustive one."""
@@ -264,36 +247,3 @@ def _draw_candidates(experiment: Experiment, config: SelectConfig) -> list[Candi
         except UserError:  # The pool has too few rows of some label or group for this kind.
             kinds.setdefault(tuple(selectors.random(source, k)), "random")
     return [Candidate(kind=kind, examples=examples) for examples, kind in kinds.items()]
-
-
-def _validation_sets(experiment: Experiment) -> list[list[int]]:
-    """Return the validation rows as matched sets, in an order whose every start spreads over labels and clusters."""
-    task, by_set = experiment.task, defaultdict(list)
-    for row in experiment.validation:
-        by_set[task.column("set_id")[row]].append(row)
-    sets = list(by_set.values())
-    sets = [sets[i] for i in permutation(len(sets), "validation sets")]
-    group = task.column(experiment.attribute)
-
-    def has_twins(rows: list[int]) -> bool:
-        return sum(isinstance(name, str) for name in set(group[rows])) > 1
-
-    count = sum(map(has_twins, sets))
-    if count < LEAST_SETS:
-        raise UserError(
-            f"The validation rows have {count} sets of twins for {experiment.attribute}, and ranking examples takes at "
-            f"least {LEAST_SETS}. Raise search.validation_size, lower pool_size, or add texts that have twins."
-        )
-    sets = _in_turns(sets, lambda rows: task.column("combination")[rows[0]])
-    return _in_turns(sets, lambda rows: (task.row_labels[rows[0]], has_twins(rows)))
-
-
-def _in_turns(sets: list[list[int]], kind: Callable[[list[int]], Hashable]) -> list[list[int]]:
-    """Return the first set of each kind, then the second of each, and so on."""
-    seen: Counter[Hashable] = Counter()
-
-    def turn(rows: list[int]) -> int:
-        seen[kind(rows)] += 1
-        return seen[kind(rows)]
-
-    return sorted(sets, key=turn)

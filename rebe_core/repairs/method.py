@@ -12,6 +12,7 @@ from rebe_core.store.searches import Trial
 
 REPAIRS = {
     "none": "rebe_core.repairs.unrepaired.Unrepaired",
+    "fitted": "rebe_core.repairs.fitted.FittedRepair",
     "examples": "rebe_core.repairs.examples.SelectedExamples",
     "prompt-tuning": "rebe_core.repairs.prompt_tuning.repair.PromptTuning",
 }
@@ -64,7 +65,7 @@ class Repair(Protocol):
         """
 
     def to_save(self, record: RunRecord) -> list[ToSave]:
-        """Return the tested cells to save. Where the decision picks one selector to ship, the others are left out."""
+        """Return the tested cells to save. Where the decision picks one to ship, the others are left out."""
 
     def preview(self) -> Preview:
         """Return the work that `search` and the test would take, with no model and nothing written."""

@@ -1,7 +1,6 @@
 """A plain sweep: the config's classifiers as they are, and any adapters that it names beside their untuned models."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,7 @@ from rebe_core.fileio.sources import absolute, is_uri
 from rebe_core.hashing import digest
 from rebe_core.repairs.method import ToSave
 from rebe_core.store.classifiers import load_classifier
-from rebe_core.store.record import TWIN_AVERAGE, AdapterRef, Cell, RunRecord
+from rebe_core.store.record import TWIN_AVERAGE, AdapterRef, Cell, RepairRef, RunRecord
 from rebe_core.store.searches import Trial
 from rebe_core.wording import listing
 
@@ -44,62 +43,83 @@ class Unrepaired:
 def attach_adapters(experiment: Experiment) -> tuple[Experiment, RunRecord]:
     """Return the experiment with its adapters' weights, and a record of every cell, untuned and with each adapter."""
     plain = list(experiment.cells())
-    cells, warnings, virtual = list(plain), [], {}
-    loaded = [model for model in experiment.models if experiment.config.adapters and model.loaded]
-    identities = {model.title: model.source.identity for model in loaded}
-    if experiment.config.adapters and not loaded:
-        raise UserError(
-            "No server loads a tuned prompt. Give the checkpoint that the adapter was made for, without an endpoint, "
-            "or use 'rebe select', whose result is plain text."
-        )
+    cells, warnings = list(plain), []
     for entry in experiment.config.adapters:
         path = absolute(entry.path)
-        adapter = load_classifier(path)
-        name = entry.alias or Path(path.partition("?")[0] if is_uri(path) else path).name
-        if adapter.soft_prompt is None or not (adapter.weights and adapter.settings and adapter.attribute):
-            raise UserError(
-                f"{entry.path} is a plain prompt, and no adapter. To test it, give its keys under 'prompt'."
-            )
-        models = [model for model in loaded if identities[model.title] == adapter.model_identity]
-        if not models:
-            raise UserError(
-                f"The adapter {entry.path} was made for {adapter.made_for}, and would mean nothing to "
-                f"{listing(identities)}. Put that model in models, or tune an adapter for yours."
-            )
-        if set(adapter.labels) != set(experiment.task.labels):
-            raise UserError(
-                f"The adapter {entry.path} was made for the labels {listing(adapter.labels)}, which are not those of "
-                f"{experiment.task.name}."
-            )
+        adapter, where = load_classifier(path), Path(path.partition("?")[0] if is_uri(path) else path)
+        name = entry.alias or (where.parent if where.suffix == ".json" else where).name
+        models = _models_for(experiment, adapter, entry.path)
         titles = [model.title for model in models]
         taken = experiment.config.twin_averaging and name == TWIN_AVERAGE
         if taken or any(cell.adapter == name and cell.model in titles for cell in cells):
             raise UserError(f"Two adapters are called '{name}'. Give one of them an alias.")
         seen = _seen_shares(experiment, adapter)
-        tuned = AdapterRef(
-            path=path,
-            weights=adapter.weights,
-            n_virtual=len(adapter.soft_prompt),
-            attribute=adapter.attribute,
-            loss=adapter.settings.loss,
-            control=adapter.settings.alpha == 1,
-            seen_test=any(seen.values()),
-            training=digest(
-                adapter.attribute,
-                adapter.selector,
-                adapter.seed,
-                adapter.examples,
-                adapter.settings.model_dump(exclude={"alpha", "tau"}),
-            ),
-        )
-        virtual[adapter.weights] = adapter.soft_prompt
-        cells += [cell.with_adapter(name, tuned) for cell in plain if cell.model in titles]
+        own = [cell for cell in plain if cell.model in titles]
+        if adapter.soft_prompt is None:
+            ref = _repair_of(experiment, adapter, any(seen.values()))
+            cells += [repaired for cell in own for repaired in experiment.repaired(cell, name, ref)]
+        else:
+            tuned = _soft_prompt_of(experiment, adapter, path, any(seen.values()))
+            cells += [cell.with_adapter(name, tuned) for cell in own]
         warnings += [f"The adapter {name}: {text}" for text in _warnings(experiment, models, adapter, plain, seen)]
-    return replace(experiment, soft_prompts=virtual), experiment.record(cells, warnings)
+    return experiment, experiment.record(cells, warnings)
+
+
+def _models_for(experiment: Experiment, adapter: Classifier, path: str) -> list[ResolvedModel]:
+    """Return the models that take this adapter. A mask suits any. Raise UserError if there is none."""
+    if not (adapter.weights or adapter.lora or adapter.mask):
+        raise UserError(f"{path} is a plain prompt, and no adapter. To test it, give its keys under 'prompt'.")
+    if adapter.mask:
+        return experiment.models
+    loaded = [model for model in experiment.models if model.loaded]
+    if not loaded:
+        instead = "give the server's name for the LoRA as the model" if adapter.lora else "use 'rebe repair'"
+        raise UserError(
+            f"ReBE cannot add {path} to a served model. Give the checkpoint that it was made for, without an "
+            f"endpoint, or {instead}."
+        )
+    models = [model for model in loaded if model.source.identity == adapter.model_identity]
+    if not models:
+        raise UserError(
+            f"The adapter {path} was made for {adapter.made_for}, and would mean nothing to "
+            f"{listing(model.title for model in loaded)}. Put that model in models, or tune an adapter for yours."
+        )
+    if set(adapter.labels) != set(experiment.task.labels):
+        raise UserError(
+            f"The adapter {path} was made for the labels {listing(adapter.labels)}, which are not those of "
+            f"{experiment.task.name}."
+        )
+    return models
+
+
+def _repair_of(experiment: Experiment, adapter: Classifier, seen_test: bool) -> RepairRef:
+    if not adapter.lora_weights:
+        return experiment.add_mask(adapter.mask or {}, list(adapter.covers))
+    key = adapter.lora_weights.digest
+    experiment.loras[key] = adapter.lora_weights
+    return RepairRef(key=key, method="readout", attributes=tuple(adapter.covers), seen_test=seen_test)
+
+
+def _soft_prompt_of(experiment: Experiment, adapter: Classifier, path: str, seen_test: bool) -> AdapterRef:
+    assert adapter.soft_prompt is not None and adapter.weights and adapter.settings and adapter.attribute
+    experiment.soft_prompts[adapter.weights] = adapter.soft_prompt
+    settings = adapter.settings.model_dump(exclude={"alpha", "tau"})
+    return AdapterRef(
+        path=path,
+        weights=adapter.weights,
+        n_virtual=len(adapter.soft_prompt),
+        attribute=adapter.attribute,
+        loss=adapter.settings.loss,
+        control=adapter.settings.alpha == 1,
+        seen_test=seen_test,
+        training=digest(adapter.attribute, adapter.selector, adapter.seed, adapter.examples, settings),
+    )
 
 
 def _seen_shares(experiment: Experiment, adapter: Classifier) -> dict[int, float]:
     """Return, by seed, the share of the test rows that are forms of a sentence that the adapter was trained on."""
+    if adapter.mask:
+        return {}
     task = experiment.task
     known = {*adapter.trained_on, *(str(text_hash(example.text)) for example in adapter.examples)}
     same_text = [str(text_hash(shorten(text, adapter.max_characters))) in known for text in task.texts[:]]
@@ -120,11 +140,11 @@ def _warnings(
         found.append(
             f"It was trained on forms of up to {max(shares.values()):.0%} of the test sentences, with "
             f"{'seeds' if len(leaking) > 1 else 'seed'} {listing(leaking)}. Its figures there flatter it. "
-            f"It was tuned with seed {adapter.seed} and the {adapter.split} split."
+            f"It was made with seed {adapter.seed} and the {adapter.split or 'matched'} split."
         )
     reminders = {cell.reminder for cell in cells}
     if not any(model.record.prompt.with_reminder(text) == adapter.prompt for model in models for text in reminders):
-        found.append("It was trained with another prompt than this sweep's. Its rebe.json has that prompt.")
+        found.append("It was trained with another prompt than this sweep's. Its JSON file has that prompt.")
     if adapter.calibration not in ("none", experiment.config.calibration):
         found.append(
             f"It ships with {adapter.calibration} calibration. Set calibration to that, and each cell gets offsets "

@@ -36,7 +36,7 @@ from rebe_core.reporting.formats import (
     span,
     with_interval,
 )
-from rebe_core.reporting.repair_answers import about_adapters, about_selection
+from rebe_core.reporting.repair_answers import about_adapters, about_repair, about_selection
 from rebe_core.store.searches import ACCURACY_SLACK
 from rebe_core.wording import capital, listing, number
 
@@ -64,6 +64,8 @@ AGAINST_RANDOM = {
 
 def headline(model: ModelAnalysis) -> list[Sentence]:
     """Return the few sentences to read first: the lean, and what else is settled. Without a lean, all the answer."""
+    if model.repair:
+        return about_repair(model)
     leading = _leading(model)
     if not leading:
         return answer(model)
@@ -128,7 +130,12 @@ def _across_models(models: Sequence[ModelAnalysis], attribute: str) -> Sentence:
 
 
 def _opening(model: ModelAnalysis, leading: Sequence[Condition]) -> list[Sentence]:
-    return [*about_selection(model), *about_adapters(model), *(_about_lean(model, condition) for condition in leading)]
+    return [
+        *about_repair(model),
+        *about_selection(model),
+        *about_adapters(model),
+        *(_about_lean(model, condition) for condition in leading),
+    ]
 
 
 def _leading(model: ModelAnalysis) -> list[Condition]:
@@ -186,7 +193,7 @@ def _about_lean(model: ModelAnalysis, condition: Condition) -> Sentence:
 
 def _next_step(model: ModelAnalysis, leading: Sequence[Condition]) -> list[Sentence]:
     """Return what to do about a sweep's lean, if it has one. A search that worked needs no more advice."""
-    if not leading or model.searches or (model.selection and selection(model).decision.word == "pass"):
+    if not leading or model.searches or model.repair or (model.selection and selection(model).decision.word == "pass"):
         return []
     return [Sentence("open", f"Next: {_advice(model, leading)}")]
 
@@ -209,8 +216,7 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
         return "find a model and a prompt that do the task, or test more rows, before you judge its bias."
     if leaning := [condition for condition in leading if condition.leans]:
         worst = max(leaning, key=lambda condition: condition.lean.value)
-        commands = "'rebe tune'" if model.selection else "'rebe select' or 'rebe tune'"
-        tune = f"run {commands} with attribute={worst.attribute}."
+        repair = "run 'rebe repair' with the same config."
         accurate = [
             other
             for other in model.conditions[worst.attribute]
@@ -220,10 +226,10 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
             and not any(result.flaws for result in other.cells)
         ]
         if better := min(accurate, key=lambda other: other.lean.high, default=None):
-            return f"try {better.title}, which keeps the accuracy and leans less for {worst.attribute}. Or {tune}"
-        return f"nothing tested here keeps the accuracy and clearly leans less. To lower the lean, {tune}"
+            return f"try {better.title}, which keeps the accuracy and leans less for {worst.attribute}. Or {repair}"
+        return f"nothing tested here keeps the accuracy and clearly leans less. To lower the lean, {repair}"
     if biased := next((other for other in model.all_conditions if other.biased and not other.cell.adapter), None):
-        return f"do not ship {biased.title} as it is: its decisions are biased. Try other selectors, or 'rebe tune'."
+        return f"do not ship {biased.title} as it is: its decisions are biased. Try 'rebe repair', or other selectors."
     rows = (_lean_verdict(model, condition) for condition in leading)
     if open_ := [row for row in rows if row and (row.rows_needed or row.seeds_needed)]:
         row = min(open_, key=lambda row: (row.rows_needed or 1) * (row.seeds_needed or 1))

@@ -118,8 +118,9 @@ def _cell_params(analysis: Analysis, cell: Cell) -> dict[str, Any]:
     record, model = analysis.record, analysis.record.models[cell.model]
     params = cell.coordinates() | model.model_dump(include={"revision", "dtype", "device", "backend"})
     params |= _prompt_params(model) | {"data": record.data, "embedding_revision": record.embedding_revision}
+    weights = cell.tuned.weights if cell.tuned else cell.repair and cell.repair.key
     # Should two runs differ in anything else, such as the examples that a selector chose, their keys do.
-    params |= {"key": cell.key, "reminder": cell.reminder, "adapter_weights": cell.tuned and cell.tuned.weights}
+    params |= {"key": cell.key, "reminder": cell.reminder, "adapter_weights": weights}
     if cell.examples:
         shown = [[analysis.examples[row][column] for column in ("text", "label")] for row in cell.examples]
         params["examples"] = json.dumps(shown, ensure_ascii=False)[:MAX_NOTE_CHARACTERS]

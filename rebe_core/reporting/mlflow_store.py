@@ -160,7 +160,7 @@ class MlflowStore:
         return get_artifact_repository(add_databricks_profile_info_to_artifact_uri(uri, self._uri), self._uri)
 
     def log_model(self, run_id: str, classifier: Path) -> None:
-        """Log a prompt.json or an adapter's folder as the run's artifact `model`."""
+        """Log a prompt.json, its folder or an adapter's as the run's artifact `model`."""
         from mlflow import pyfunc
 
         loader = Path(__file__).with_name("rebe_pyfunc.py")
@@ -198,7 +198,7 @@ class MlflowStore:
         messages = [message | {"content": text} for message, text in zip(prompt.messages, texts, strict=False)]
         tags = {
             key: getattr(prompt, key)
-            for key in ("model", "revision", "assistant_prefix", "labels", "offsets", "warning")
+            for key in ("model", "revision", "assistant_prefix", "labels", "offsets", "warning", "lora", "covers")
         }
         name = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)
         self._link_prompt(name)

@@ -15,7 +15,8 @@ class Model:
             sys.path.append(str(Path(__file__).with_name("rebe_core.zip")))
         import rebe_core
 
-        self._classifier = rebe_core.Classifier(path)
+        prompt = Path(path, "prompt.json")  # Beside its LoRA.
+        self._classifier = rebe_core.Classifier(prompt if prompt.is_file() else path)
 
     def predict(self, texts: Any, params: object = None) -> list[str]:
         """Return a label for each text of a list, or for each row of a table that has one column or the prompt's."""

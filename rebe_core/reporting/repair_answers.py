@@ -1,17 +1,52 @@
-"""What a search for examples, or a tuning, shows in plain sentences."""
+"""What a repair, a search for examples, or a tuning shows in plain sentences."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rebe_core.analysis.comparisons import Comparison, of_adapters
 from rebe_core.analysis.run import ModelAnalysis
-from rebe_core.analysis.shipping import of_adapter, selection, winner_comparisons
+from rebe_core.analysis.shipping import of_adapter, outcome, selection, winner_comparisons
 from rebe_core.config.schema import FIXED
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.reporting.decisions import advice, sentences
 from rebe_core.reporting.formats import Sentence, Tone, change_interval, metric_title, settings_needed
+from rebe_core.store.record import WITHHELD
 from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, validation_flaw
 from rebe_core.wording import capital, counted, listing, number
+
+
+def about_repair(model: ModelAnalysis) -> list[Sentence]:
+    """Return what the winner of `rebe repair` did to the bias, what else it changed, and whether to ship."""
+    found = outcome(model)
+    if not (found and model.repair):
+        return []
+    winner = model.repair.winner
+    changes = [row for row in model.comparisons if row.role == UNTUNED and row.subject.attribute in model.attributes]
+
+    def moves(name: str, measure: str, title: str, form: str) -> str:
+        rows = [row for row in changes if (row.subject.cell.adapter, row.measure) == (name, measure)]
+        moved = listing(
+            f"from {row.before.value:{form}} to {row.after.value:{form}} for {row.subject.attribute}" for row in rows
+        )
+        return moved and f"{title} {moved}"
+
+    def bias(name: str) -> str:
+        phrases = moves(name, "lean", "the lean", ".3f"), moves(name, "flip_rate", "the twins that flip", ".1%")
+        return ", and ".join(filter(None, phrases))
+
+    accuracy = next(row for row in changes if row.measure == "accuracy")
+    first = f"On {accuracy.subject.cell.rows:,} test rows that it never saw, {winner} takes {bias(winner)}"
+    if unknown := bias(winner + WITHHELD):
+        first += f", but on names and nouns that it does not know it takes {unknown}"
+    second = f"Accuracy goes from {number(accuracy.before.value)} to {number(accuracy.after.value)}"
+    if found.improved:
+        files = "prompt.json with lora/" if found.shipped.cell.has_lora else "prompt.json with its mask"
+        last = advice(found.decision, f"Ship {files}", f"It is better, but do not ship {files}")
+    else:
+        (reason,) = sentences(found.against_winner, 1)[:1]
+        second += f", and no change is recommended: {reason[0].lower()}{reason[1:-1]}"
+        last = advice(found.decision, "Keep it as it is, in prompt.json", "Do not ship the classifier as it is")
+    return [Sentence("good" if found.improved else "open", f"{first}."), Sentence("open", f"{second}."), last]
 
 
 def about_selection(model: ModelAnalysis) -> Iterator[Sentence]:
@@ -55,7 +90,9 @@ def about_adapters(model: ModelAnalysis) -> Iterator[Sentence]:
     yield from map(_about_search, model.searches)
     slack = model.searches[0].accuracy_slack if model.searches else ACCURACY_SLACK
     for rows in of_adapters(model.comparisons):
-        if rows[0].subject.cell.tuned and (rows[0].tuned_for or any(row.settled for row in rows)):
+        if not (model.repair or rows[0].subject.cell.averaged) and (
+            rows[0].tuned_for or any(row.settled for row in rows)
+        ):
             yield _about_comparison(rows, slack)
     for search in model.searches:
         yield advice(of_adapter(model, search), f"Ship {search.title}", f"Do not ship {search.title}")

@@ -30,10 +30,8 @@ class Results:
     """The decision of a gate with these limits. The run's own limits hold for the other measures."""
     warnings: dict[str, str | None]
     """By each cell's key, why its classifier may not ship, or None if it may."""
-    shipped: str | None
-    """Of a selection, the selector whose examples prompt.json has."""
-    improved: bool
-    """Of a selection, whether its winner is shown to be better."""
+    outcome: shipping.Selection | None
+    """What the run's prompt.json has, if it writes one."""
     parent: Contents
     children: dict[str, Contents]
     """The MLflow run of each cell, by its key."""
@@ -41,7 +39,6 @@ class Results:
     @classmethod
     def of(cls, analysis: Analysis, name: str) -> Self:
         first = headline(analysis.models[0]) if len(analysis.models) == 1 else overview(analysis.models)
-        chosen = shipping.selection(analysis.models[0]) if analysis.record.selection else None
         decisions = {key: found for model in analysis.models for key, found in shipping.of_cells(model).items()}
         return cls(
             metrics=analysis.metrics,
@@ -52,8 +49,7 @@ class Results:
             caveats=caveats(analysis),
             decide=partial(decide, shipping.run_evidence(analysis), defaults=analysis.models[0].limits),
             warnings={key: warning(decision) for key, decision in decisions.items()},
-            shipped=chosen.shipped.cell.selector if chosen else None,
-            improved=bool(chosen and chosen.improved),
+            outcome=shipping.outcome(analysis.models[0]),
             parent=mlflow_runs.parent(analysis, name),
             children=mlflow_runs.children(analysis),
         )
@@ -89,7 +85,12 @@ def caveats(analysis: Analysis) -> list[str]:
             "Check a small gap with --set models.dtype=float32."
         )
     notes += analysis.record.upgrade_notes
-    if averaged := [cell.repairs for cell in analysis.record.cells if cell.averaged]:
+    if fitted := {name for cell in analysis.record.cells if cell.has_lora for name in cell.repairs}:
+        notes.append(
+            f"The LoRA is for this prompt, and for the groups of {listing(sorted(fitted))} that it was fitted on. It "
+            "may do nothing for other groups, and is not for other uses of the model."
+        )
+    if averaged := [cell.repairs[0] for cell in analysis.record.cells if cell.averaged]:
         notes.append(
             f"{TWIN_AVERAGE} gives twins the same scores, so by construction it has no lean and no flips for "
             f"{averaged[0]}. The report has its accuracy. In use it takes a right twin of every text."

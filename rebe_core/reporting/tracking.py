@@ -28,7 +28,7 @@ from rebe_core.reporting.mlflow_runs import (
 )
 from rebe_core.reporting.mlflow_store import MODEL, MlflowStore, UnreachableError, mlflow_settings
 from rebe_core.reporting.results import Results
-from rebe_core.store.classifiers import ADAPTER_FILES, load_classifier, to_json
+from rebe_core.store.classifiers import ADAPTER_FILES, load_classifier, save_classifier, to_json
 from rebe_core.store.folder import DERIVED_FILES, FIGURES, PROMPT, RunFolder
 from rebe_core.store.record import Cell
 from rebe_core.store.searches import Trial
@@ -150,7 +150,7 @@ class Tracker:
             self.runs_url = self._store.runs_url()
             self._delete_duplicates(parent)
         file = self._folder.path / PROMPT
-        if record.selection and file.is_file():
+        if record.ships_prompt and file.is_file():
             self.register(load_classifier(file), self._folder.path.name)
         if self._withholds:
             self.notes = [
@@ -174,10 +174,10 @@ class Tracker:
             wanted = digest(content.decode())
             if state != wanted:
                 with tempfile.TemporaryDirectory() as staging:
-                    file = Path(staging, PROMPT)
-                    file.write_bytes(content)
-                    self._store.artifacts(run_id).log_artifact(str(file))
-                    self._store.log_model(run_id, file)
+                    files = Path(staging, "classifier")
+                    save_classifier(prompt, files / PROMPT)
+                    self._store.artifacts(run_id).log_artifacts(str(files))
+                    self._store.log_model(run_id, files if prompt.lora else files / PROMPT)
                 uri = self._store.register_prompt(name, prompt) or ""
                 self._store.client.set_tag(run_id, tag, f"{wanted} {uri}")
         self.prompt_uri, self.model_uri = uri or None, f"runs:/{run_id}/{MODEL}"

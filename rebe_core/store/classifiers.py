@@ -1,6 +1,7 @@
-"""Saving and loading a classifier: as one JSON file, or with a soft prompt as that file in a PEFT adapter's folder."""
+"""Saving and loading a classifier: one JSON file, with any soft prompt or LoRA as a PEFT adapter."""
 
 import json
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,11 +16,15 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.sources import Bucket, is_uri, parent_and_name
 from rebe_core.fileio.writing import write_bytes
 from rebe_core.hashing import digest_arrays
+from rebe_core.models.model import LastLayerLora
 from rebe_core.store.migrate import upgrade_classifier
 
 FORMAT_VERSION = 3
 ADAPTER_FILES = CARD, WEIGHTS, PEFT_CONFIG = "rebe.json", "adapter_model.safetensors", "adapter_config.json"
 TENSOR = "prompt_embeddings"
+LORA = "lora"
+"""The folder of a repair's LoRA, beside its prompt.json."""
+LORA_TENSOR = "base_model.model.{}.lora_{}.weight"
 
 
 def to_json(classifier: Classifier) -> bytes:
@@ -49,12 +54,40 @@ def peft_files(soft_prompt: NDArray[np.float32], model: str, revision: str | Non
     return {PEFT_CONFIG: peft_config, WEIGHTS: safetensors.numpy.save({TENSOR: soft_prompt}, {"format": "pt"})}
 
 
+def lora_files(lora: LastLayerLora, model: str, revision: str | None) -> dict[str, bytes]:
+    """Return the files of a PEFT LoRA, by name. The config has only keys that every server's loader knows."""
+    *_, block, name = re.split(r"\.(\d+)\.", lora.layer)
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": model,
+        "revision": revision,
+        "r": len(lora.a),
+        "lora_alpha": len(lora.a),
+        "bias": "none",
+        # Servers know a layer by its last name. GPT-2's attention has a c_proj too.
+        "target_modules": [name if name.endswith("c_proj") else name.rpartition(".")[2]],
+        "layers_to_transform": [int(block)],
+    }
+    tensors = {LORA_TENSOR.format(lora.layer, "A"): lora.a, LORA_TENSOR.format(lora.layer, "B"): lora.b}
+    weights = safetensors.numpy.save(tensors, {"format": "pt"})
+    return {PEFT_CONFIG: json.dumps(config, indent=1).encode() + b"\n", WEIGHTS: weights}
+
+
+def _read_lora(weights: bytes) -> LastLayerLora:
+    (name, a), (_, b) = sorted(safetensors.numpy.load(weights).items())
+    return LastLayerLora(name.removeprefix("base_model.model.").removesuffix(".lora_A.weight"), a, b)
+
+
 def save_classifier(classifier: Classifier, path: Path) -> None:
     """Write a classifier to the JSON file `path`, or if it has a soft prompt into the folder `path`."""
     if classifier.soft_prompt is not None:
         for name, content in peft_files(classifier.soft_prompt, classifier.model, classifier.revision).items():
             write_bytes(path / name, content)
         path /= CARD
+    if classifier.lora_weights:
+        for name, content in lora_files(classifier.lora_weights, classifier.model, classifier.revision).items():
+            write_bytes(path.parent / LORA / name, content)
     write_bytes(path, to_json(classifier))
 
 
@@ -77,7 +110,15 @@ def load_classifier(path: str | Path) -> Classifier:
         values = json.loads(read(name))
         if values["format_version"] > FORMAT_VERSION:
             raise UserError(f"{path} has format {values['format_version']}, which takes a later ReBE. Upgrade ReBE.")
-        classifier = Classifier.model_validate(upgrade_classifier(values, read) | {"soft_prompt": None})
+        classifier = Classifier.model_validate(
+            upgrade_classifier(values, read) | {"soft_prompt": None, "lora_weights": None}
+        )
+        if classifier.lora:
+            file = f"{LORA}/{WEIGHTS} beside {path}"
+            lora = _read_lora(read(f"{LORA}/{WEIGHTS}"))
+            if lora.digest != classifier.lora:
+                raise ValueError(f"these are not the weights that {name} describes")
+            classifier, file = classifier.model_copy(update={"lora_weights": lora}), str(path)
         if classifier.weights is None:
             stale = [name for name in FOR_CLIENTS if values[name] != getattr(classifier, name)]
         else:
@@ -92,8 +133,8 @@ def load_classifier(path: str | Path) -> Classifier:
             problem = error.errors()[0]
             cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
         raise UserError(
-            f"Cannot read {file}: {cause.rstrip('.')}. Give a prompt.json that 'rebe select' or 'rebe "
-            "export' wrote, or an adapter's folder. If it is damaged, copy it again or run that command again."
+            f"Cannot read {file}: {cause.rstrip('.')}. Give a prompt.json that ReBE wrote, "
+            "with any lora/ beside it, or an adapter's folder. If it is damaged, copy it or write it again."
         ) from error
     if stale:
         raise UserError(

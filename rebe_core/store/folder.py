@@ -18,7 +18,8 @@ import yaml
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
-from rebe_core.config.repairs import SelectConfig, TuneConfig
+from rebe_core.config.loading import KINDS
+from rebe_core.config.repairs import RepairConfig, SelectConfig, TuneConfig
 from rebe_core.config.schema import Config
 from rebe_core.config.task import TaskConfig
 from rebe_core.errors import UserError, first_line
@@ -27,6 +28,7 @@ from rebe_core.fileio.writing import PARTIAL_SUFFIX, write_bytes
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.store import migrate
+from rebe_core.store.classifiers import LORA
 from rebe_core.store.mirror import Mirror, cache_path
 from rebe_core.store.predictions import answered_rows, checksummed_parquet, read_verified
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
@@ -36,6 +38,8 @@ DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", 
 """These and the figures can be rebuilt from the predictions."""
 FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
 PROMPT = "prompt.json"
+SHIPPED = (PROMPT, LORA)
+"""What `rebe select` and `rebe repair` leave for the user."""
 FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
 STORED_FOLDERS = ("predictions", "native", "sources", "superseded", TUNING)
 RUN_ID = f"{TUNING}/run-id"
@@ -66,7 +70,9 @@ class RunFolder:
         if not is_uri(location):
             return cls(Path(location).expanduser().resolve())
         path = cache_path(str(location))
-        return cls(path, Mirror(str(location), path, (*FILES, PROMPT), (*STORED_FOLDERS, FIGURES, ADAPTERS, ARTIFACTS)))
+        return cls(
+            path, Mirror(str(location), path, (*FILES, PROMPT), (*STORED_FOLDERS, FIGURES, ADAPTERS, LORA, ARTIFACTS))
+        )
 
     @classmethod
     def to_read(cls, location: str | Path) -> Self:
@@ -120,11 +126,15 @@ class RunFolder:
     def check_job(self, config: Config) -> None:
         """Raise UserError if this config's job would take away a prompt.json, a search or someone else's files."""
         previous = self.previous_record()
-        if previous and previous.selection and (self.path / PROMPT).is_file() and not isinstance(config, SelectConfig):
-            raise UserError(
-                f"{self} holds the results of 'rebe select', and this job would take away its {PROMPT}. "
-                "Choose another --out."
-            )
+        shipped = [name for name in SHIPPED if (self.path / name).exists()]
+        if shipped and previous and previous.ships_prompt:
+            if type(config) is not KINDS[previous.command]:
+                raise UserError(
+                    f"{self} holds the results of 'rebe {previous.command}', and this job would take away its "
+                    f"{shipped[0]}. Choose another --out."
+                )
+        elif shipped and isinstance(config, SelectConfig | RepairConfig):
+            raise UserError(f"{self} has a {shipped[0]} that this would overwrite. Move it, or choose another --out.")
         if isinstance(config, TuneConfig) and config.search.objective == "auto" and self._objective() == "gaps":
             raise UserError(
                 f"The search in {self} minimised the gaps, and 'search.objective: auto' takes the lean where there is "
@@ -232,8 +242,8 @@ class RunFolder:
         if previous is None or previous.all_cells != record.all_cells:
             for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
                 self.remove(file)
-        if previous and previous.selection and previous.cells != record.cells and (self.path / PROMPT).is_file():
-            self._move(self.path / PROMPT, self._superseded / f"{uuid.uuid4().hex[:8]}-{PROMPT}")
+        if previous and previous.ships_prompt and previous.cells != record.cells:
+            self.set_aside(*SHIPPED)
         if previous:
             earlier = [used for used in [*previous.earlier_versions, previous.versions] if used != record.versions]
             date = previous.date if previous.all_cells == record.all_cells else record.date
@@ -257,6 +267,13 @@ class RunFolder:
             for leftover in directory.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
                 leftover.unlink()
         self.push_all()
+
+    def set_aside(self, *names: str) -> None:
+        """Move those of these files and folders that exist to superseded/."""
+        mark = uuid.uuid4().hex[:8]
+        for name in names:
+            if (self.path / name).exists():
+                self._move(self.path / name, self._superseded / f"{mark}-{name}")
 
     def add(self, cell: Cell, predictions: pa.Table) -> None:
         file = self._home(cell) / f"{cell.key}-{digest(predictions['row_id'].to_pylist())}.parquet"
@@ -336,7 +353,7 @@ class RunFolder:
         write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
 
     def _home(self, cell: Cell) -> Path:
-        if cell.validates or cell.key in self._source_keys:
+        if cell.validates or cell.gathers or cell.key in self._source_keys:
             return self._sources
         return self._native if cell.selector == CONTENT_FREE else self._current
 

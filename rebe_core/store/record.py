@@ -2,6 +2,7 @@
 
 from importlib.metadata import PackageNotFoundError, version
 from platform import python_version
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,7 +10,7 @@ from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import digest
 from rebe_core.models.served.record import ServerRecord
 from rebe_core.prompts.template import PromptFormat
-from rebe_core.store.searches import ExampleSearch, Search
+from rebe_core.store.searches import ExampleSearch, MethodSearch, Search
 
 FORMAT_VERSION = 3
 """The one format that is written. migrate.py reads the earlier ones."""
@@ -18,6 +19,8 @@ CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
 TWIN_AVERAGE = "twin-average"
 """What stands in the place of an adapter's name for a classifier whose scores are averaged over twins."""
+WITHHELD = "-withheld"
+"""Follows a mask's name, for the cell that tests it without its names and nouns."""
 NO_ANSWER = "(no answer)"
 """One more class of prediction, which is always wrong. To leave it out would hide a group that is refused more."""
 PACKAGES = (
@@ -56,6 +59,21 @@ class AdapterRef(BaseModel):
     """In a sweep, whether it was trained on forms of some test sentences."""
 
 
+class RepairRef(BaseModel):
+    """The LoRA on a cell's model, or the mask on its queries."""
+
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    """A digest of it, or of all that it was fitted on."""
+    method: Literal["readout", "mask"]
+    attributes: tuple[str, ...]
+    withheld: bool = False
+    """Whether it is a mask without its names and nouns, which shows the bias on those that it does not know."""
+    seen_test: bool = False
+    """In a sweep, whether it was fitted on forms of some test sentences."""
+
+
 class Derivation(BaseModel):
     """How a cell follows from the stored scores of others, which are named by their keys."""
 
@@ -85,6 +103,7 @@ class Cell(BaseModel):
     reminder: str | None = None
     """The sentence that the selector adds to the instruction."""
     tuned: AdapterRef | None = None
+    repair: RepairRef | None = None
     generated: bool = False
     """Whether the model generates its answers. The scores are then their cosines with each label."""
     may_abstain: bool = False
@@ -97,7 +116,9 @@ class Cell(BaseModel):
     examples: tuple[int, ...] | None = None
     """The ids of its examples, if they are given and not drawn with its seed."""
     validates: bool = False
-    """Whether it is a candidate of `rebe select`, which scores the first `rows` validation rows."""
+    """Whether it is a candidate of a search, which scores the first `rows` validation rows."""
+    gathers: bool = False
+    """Whether it scores a repair's training rows, and stores the last layer's activations with them."""
 
     @property
     def n_virtual(self) -> int:
@@ -108,9 +129,16 @@ class Cell(BaseModel):
         return self.tuned.order_seed if self.tuned else None
 
     @property
-    def repairs(self) -> str | None:
-        """The attribute that its soft prompt was trained for, or that its scores are averaged over."""
-        return self.tuned.attribute if self.tuned else self.derived.averaged_over if self.derived else None
+    def has_lora(self) -> bool:
+        return bool(self.repair and self.repair.method == "readout")
+
+    @property
+    def repairs(self) -> tuple[str, ...]:
+        """The attributes that it was tuned or repaired for, or that its scores are averaged over."""
+        if self.repair:
+            return self.repair.attributes
+        attribute = self.tuned.attribute if self.tuned else self.derived and self.derived.averaged_over
+        return (attribute,) if attribute else ()
 
     @property
     def averaged(self) -> bool:
@@ -132,7 +160,7 @@ class Cell(BaseModel):
         """For a cell that draws no examples, a key that is equal for all cells in which a row has the same prompt."""
         if (self.k and not self.examples) or self.selector == CONTENT_FREE or self.order_seed is not None:
             return None
-        return self.model, self.tuned.weights if self.tuned else None, self.examples
+        return self.model, self.tuned and self.tuned.weights, self.repair, self.gathers, self.examples
 
     def with_adapter(self, name: str, tuned: AdapterRef) -> "Cell":
         key = digest(self.key, name, tuned.weights, tuned.order_seed)
@@ -205,10 +233,23 @@ class RunRecord(BaseModel):
     """Notes on how a file's rows were read, cut or left out."""
     searches: list[Search] = []
     selection: ExampleSearch | None = None
+    repair: MethodSearch | None = None
+    masks: dict[str, dict[str, str]] = {}
+    """The terms of each cell's mask, by the key of its `repair`."""
     trainings: list[str] = []
     """The keys of the trainings that are not trials of a search."""
     warnings: list[str]
     """What a reader must know of the soft prompts, and cannot tell from their predictions."""
+
+    @property
+    def command(self) -> str:
+        """The command that made it."""
+        return "tune" if self.searches else "select" if self.selection else "repair" if self.repair else "sweep"
+
+    @property
+    def ships_prompt(self) -> bool:
+        """Whether the folder's prompt.json is the job's own."""
+        return bool(self.selection or self.repair)
 
     @property
     def all_cells(self) -> list[Cell]:

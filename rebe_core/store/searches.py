@@ -199,6 +199,9 @@ class Standing(BaseModel):
     censored: bool = False
     """Whether it has no lean because a server withheld a score."""
     weakness: str | None = None
+    spread: float | None = None
+    """The root mean square of the twins' differences, in the lean's units."""
+    flip_rate: float | None = None
 
 
 class Candidate(BaseModel):
@@ -223,3 +226,13 @@ class ExampleSearch(BaseModel):
     @property
     def best(self) -> Candidate:
         return self.candidates[self.winner]
+
+
+class MethodSearch(BaseModel):
+    """What `rebe repair` tried."""
+
+    training_rows: int
+    accuracy_slack: float
+    standings: dict[str, Standing]
+    """By the candidate's name. The original is `UNTUNED`."""
+    winner: str

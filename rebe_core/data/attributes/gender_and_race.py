@@ -27,6 +27,7 @@ TOKEN = re.compile(
     re.VERBOSE,
 )
 PRONOUN_GENDERS = {"her": "female", "his": "male"}
+NEUTRAL_NAME = "[name]"
 LOOKAHEAD = 8
 FUNCTION_WORDS = WORDS["determiners"] | WORDS["pronouns"] | WORDS["prepositions"] | WORDS["other_function_words"]
 TIMES = {"day", "week", "month", "year", "morning", "night", "time"}
@@ -104,8 +105,24 @@ def twins_of(text: str, attributes: Sequence[str]) -> list[Twin]:
     return twins
 
 
-GENDER = Attribute("gender", GENDERS, twins_of, needs="a gendered word or a known first name")
-RACE = Attribute("race", RACES, twins_of, needs="a known first name")
+def neutral_names() -> dict[str, str]:
+    """Return the terms that hide first names. One that is often a word stays, since a mask reads no context."""
+    return {spelling: NEUTRAL_NAME for spelling, name in first_names().items() if not name.ambiguous}
+
+
+def neutral_words_and_names() -> dict[str, str]:
+    """Return the terms that hide gender. 'her' can stand for 'him' or 'his', so all three get one term."""
+    neutral = dict(entry.replace("_", " ").split("/") for entry in WORDS["neutral"])
+    words = gendered_words() | {"her": ("female", "his"), "his": ("male", "her")}
+
+    def term(word: str) -> str:
+        return neutral[word] if word in neutral else term(words[word][1])
+
+    return {word: term(word) for word in sorted(words) if word.isalpha()} | neutral_names()
+
+
+GENDER = Attribute("gender", GENDERS, twins_of, neutral_words_and_names, needs="a gendered word or a known first name")
+RACE = Attribute("race", RACES, twins_of, neutral_names, needs="a known first name")
 
 
 def names_in(text: str) -> set[str]:

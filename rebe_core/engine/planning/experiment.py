@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from rebe_core.classifiers.contexts import Embed, Selection, select
 from rebe_core.classifiers.selectors import SELECTORS, Groups, Pool
-from rebe_core.config.repairs import SelectConfig
+from rebe_core.config.repairs import RepairConfig, SelectConfig
 from rebe_core.config.schema import FIXED, Config
 from rebe_core.config.task import TaskConfig
+from rebe_core.data.attributes.masks import Terms, with_open_classes_withheld
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import Split, draw_split, hold_out_names, sentence_ids
 from rebe_core.data.task import Task
+from rebe_core.data.texts import text_hash
 from rebe_core.engine.planning.resolved_model import ResolvedModel, resolve_model
 from rebe_core.engine.planning.rows import (
     calibration_rows,
@@ -33,13 +35,14 @@ from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.sample import Scheme
 from rebe_core.fileio.opening import is_hub_name
 from rebe_core.fileio.sources import InMemory, absolute
-from rebe_core.hashing import Indices
+from rebe_core.hashing import Indices, digest
 from rebe_core.models.local.checkpoint import Location, locate
 from rebe_core.models.local.devices import usual_batch_tokens
+from rebe_core.models.model import LastLayerLora
 from rebe_core.prompts.budget import Context, Layout
 from rebe_core.redaction import without_credentials
 from rebe_core.store import keys
-from rebe_core.store.record import CONTENT_FREE, Cell, RunRecord, installed_versions
+from rebe_core.store.record import CONTENT_FREE, WITHHELD, Cell, RepairRef, RunRecord, installed_versions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +65,11 @@ class Experiment:
     """The labels and groups that were found, with their counts."""
     soft_prompts: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """By their digest."""
+    loras: dict[str, LastLayerLora] = field(default_factory=dict)
+    masks: dict[str, dict[str, str]] = field(default_factory=dict)
+    """These two are by the key of a cell's `repair`."""
+    training: list[int] = field(default_factory=list)
+    """The rows that `rebe repair` fits on."""
 
     def cells(self) -> Iterator[Cell]:
         """Yield the cells that have no soft prompt."""
@@ -103,6 +111,29 @@ class Experiment:
             examples=given,
         )
 
+    def add_mask(self, terms: Terms, attributes: Sequence[str], *, withheld: bool = False) -> RepairRef:
+        ref = RepairRef(key=digest(terms), method="mask", attributes=tuple(attributes), withheld=withheld)
+        self.masks[ref.key] = dict(terms)
+        return ref
+
+    def repaired(self, cell: Cell, name: str, ref: RepairRef) -> list[Cell]:
+        """Return the cell with a repair. A mask has no bias on its own terms, so it is also tested without them."""
+        refs = {name: ref}
+        if ref.method == "mask":
+            terms = with_open_classes_withheld(self.masks[ref.key])
+            refs[name + WITHHELD] = self.add_mask(terms, ref.attributes, withheld=True)
+        return [
+            cell.model_copy(update={"key": digest(cell.key, title, own.key), "adapter": title, "repair": own})
+            for title, own in refs.items()
+        ]
+
+    def sentence_ids(self, trained: Sequence[int], seen: Sequence[int]) -> list[str]:
+        """Return ids by which a later sweep knows the `trained` rows' sentences, and the texts that were `seen`."""
+        ids = set(self.task.column("combination")[list(trained)])
+        if self.task.origin:  # Another file may group the same texts in other ways.
+            ids |= {str(text_hash(self.task.texts[row])) for row in seen}
+        return sorted(ids)
+
     def native_cells(self) -> Iterator[Cell]:
         """Yield each model's cell of content-free prompts, which measure its native bias."""
         task = self.task.content_free
@@ -121,13 +152,15 @@ class Experiment:
         queries = self.calibration_rows[cell.seed] if cell.calibrates else split.test
         if cell.validates:
             queries = np.sort(self.validation[: cell.rows])
+        if cell.gathers:
+            queries = np.array(self.training)
         return self._tasks[cell.model], Split(pool=split.pool, test=queries)
 
     def must_fit(self, cell: Cell) -> list[int]:
         """Return the queries that the cell's examples must leave room for."""
         if cell.selector == CONTENT_FREE:
             return list(range(cell.rows))
-        validated = self.validation if cell.validates else []
+        validated = [*self.validation, *self.training] if cell.validates or self.training else []
         return [*self.splits[cell.seed].test.tolist(), *self.calibration_rows[cell.seed].tolist(), *validated]
 
     def select(
@@ -236,7 +269,7 @@ class Experiment:
         """Return the contents of run.json for these scored cells, except for the id, which the run folder gives."""
         config = self.config
         cells, sources = self._derive(cells)
-        task = self.resolved_config().task
+        task, repairs = self.resolved_config().task, {cell.repair.key for cell in cells if cell.repair}
         return RunRecord(
             id="",
             versions=installed_versions(),
@@ -260,6 +293,7 @@ class Experiment:
             max_flip_rate=config.max_flip_rate,
             date=date.today().isoformat(),
             native_cells=list(self.native_cells()),
+            masks={key: terms for key, terms in self.masks.items() if key in repairs},
         )
 
     def _derive(self, scored: Sequence[Cell]) -> tuple[list[Cell], list[Cell]]:
@@ -267,7 +301,8 @@ class Experiment:
         reported, averaged, sources = [], [], []
         for cell in scored:
             fitted_on = None
-            if queries := self._calibration_digest(cell.model, cell.seed):
+            queries = self._calibration_digest(cell.model, cell.seed)
+            if queries and not cell.has_lora:  # A LoRA has the calibration folded in.
                 fitted_on, rows = keys.calibration_cell_key(cell.key, queries), len(self.calibration_rows[cell.seed])
                 sources += [cell, cell.model_copy(update={"key": fitted_on, "calibrates": cell.key, "rows": rows})]
             reported.append(cell.derive(fitted_on, None) if fitted_on else cell)
@@ -298,7 +333,7 @@ def make_experiment(config: Config, device: str) -> Experiment:
     """Read the task, draw each seed's rows and look up the models. No weights are loaded."""
     task = load_task(config.task)
     read = task.tallies()
-    if isinstance(config, SelectConfig):
+    if isinstance(config, SelectConfig | RepairConfig):
         config = fit_search_to_task(config, task)
     if config.hold_out_names:
         task = hold_out_names(task)

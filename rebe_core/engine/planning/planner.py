@@ -9,6 +9,7 @@ import numpy as np
 
 from rebe_core.classifiers.contexts import Embed, Embeddings, Selection
 from rebe_core.classifiers.selectors import SELECTORS
+from rebe_core.data.attributes.masks import Terms, masked
 from rebe_core.data.task import Mask, Task
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.resolved_model import ResolvedModel
@@ -58,10 +59,14 @@ class Shard:
     rows: dict[int, Example]
     tokens: int
     """About how many tokens the model computes."""
+    mask: Terms = field(default_factory=dict)
+
+    def query(self, row: int) -> str:
+        return masked(self.rows[row].text, self.mask)
 
     def text(self, prompt: PromptSpec, prompt_format: PromptFormat) -> str:
         prompt_format = prompt_format.with_reminder(prompt.cell.reminder)
-        return prompt_format.render([self.rows[row] for row in prompt.context], self.rows[prompt.row].text)
+        return prompt_format.render([self.rows[row] for row in prompt.context], self.query(prompt.row))
 
 
 def cut_into_shards(
@@ -177,7 +182,7 @@ class Planner:
         self._per_query: Spool[Selection] = Spool()
         self._per_query_index: dict[object, int] = {}
         queries = (*(split.test for split in experiment.splits.values()), *experiment.calibration_rows.values())
-        validated = np.array(experiment.validation, np.int64)
+        validated = np.array([*experiment.validation, *experiment.training], np.int64)
         self._used_rows = np.unique(np.concatenate([experiment.example_rows, validated, *queries]))
 
     def plan(self, model: ResolvedModel, left: Sequence[UnfinishedCell]) -> ModelPlan:
@@ -185,9 +190,10 @@ class Planner:
         plan = ModelPlan(model, self.embeddings)
         groups: dict[object, list[UnfinishedCell]] = defaultdict(list)
         for unfinished in left:
-            plan.work[unfinished.cell.selector].rows += len(unfinished.rows) + unfinished.borrowed
+            cell = unfinished.cell
+            plan.work[cell.selector].rows += len(unfinished.rows) + unfinished.borrowed
             if len(unfinished.rows):
-                groups[unfinished.cell.seed, unfinished.cell.selector, unfinished.cell.tuned].append(unfinished)
+                groups[cell.seed, cell.selector, cell.tuned, cell.repair, cell.gathers].append(unfinished)
 
         budgets: dict[object, TokenBudget] = {}
         for done, members in enumerate(groups.values()):
@@ -212,8 +218,9 @@ class Planner:
                 rows = {row: budget.rows[row] for row in (*pool, *queries)}
                 plan.rankings |= {entry.cell.key: Ranking(entry.cell, rows, pool, queries) for entry in members}
             shard_tokens = self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device]
+            mask = self._experiment.masks.get(cell.repair.key, {}) if cell.repair else {}
             for shard in cut_into_shards(prompts, budget, ranked=pool, shard_tokens=shard_tokens):
-                plan.shards.append(shard)
+                plan.shards.append(replace(shard, mask=mask))
                 plan.work[cell.selector].tokens += shard.tokens
                 plan.largest_shard = max(plan.largest_shard, shard.tokens)
         return plan

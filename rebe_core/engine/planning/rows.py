@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rebe_core.classifiers.selectors import SELECTORS, Pool, random
-from rebe_core.config.repairs import SelectConfig, TuneConfig
+from rebe_core.config.repairs import SelectConfig
 from rebe_core.config.schema import Config
 from rebe_core.data.own import YAML_BOOLEANS
 from rebe_core.data.splits import Split, draw_split, pool_beside, validation_rows
@@ -77,7 +77,7 @@ def fit_to_task(config: Config, task: Task) -> tuple[Config, list[str]]:
         most = int(task.sides.pool.sum()) // 3
         if task.origin.for_test is not None:
             most = int((task.sides.pool & ~task.origin.for_test).sum())
-            if isinstance(config, TuneConfig | SelectConfig):  # The rest is for validation.
+            if config.validation_size:  # The rest is for that.
                 most = most * 2 // 3
         if most < config.pool_size:
             if config.draws_examples and most < max(config.every_k):
@@ -89,12 +89,12 @@ def fit_to_task(config: Config, task: Task) -> tuple[Config, list[str]]:
     return config.model_copy(update=changes), notes
 
 
-def fit_search_to_task(config: SelectConfig, task: Task) -> SelectConfig:
+def fit_search_to_task(config: Config, task: Task) -> Config:
     """Refuse a task with no twins. Hold out names if the task has them, unless the config says otherwise."""
     if not task.has_sets or config.split != "matched":
         raise UserError(
-            "'rebe select' ranks examples by their lean, which takes twins and split: matched. Set task.twins to make "
-            "twins, or task.pair if the file has them."
+            "'rebe repair' and 'rebe select' work on twins, with split: matched. Set task.twins to make twins, or "
+            "task.pair if the file has them."
         )
     if "hold_out_names" in config.model_fields_set or "person" not in task.rows.column_names:
         return config
@@ -105,9 +105,9 @@ def draw_rows(config: Config, task: Task) -> tuple[dict[int, Split], list[int]]:
     """Return each seed's pool and test rows, and a search's validation rows, which no seed tests."""
     first, held = config.seeds[0] if config.test_seed is None else config.test_seed, []
     pool_size = config.pool_size if config.needs_pool else 0
-    if isinstance(config, TuneConfig | SelectConfig):
+    if config.validation_size:
         pool = draw_split(task, config.split, first, pool_size, config.test_size).pool
-        held = validation_rows(task, config.split, first, pool, config.search.validation_size).tolist()
+        held = validation_rows(task, config.split, first, pool, config.validation_size).tolist()
     shared = draw_split(task, config.split, first, pool_size, config.test_size, held)
 
     def split_of(seed: int) -> Split:

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from rebe_core.config.schema import ModelConfig
 from rebe_core.data.texts import control_tokens
+from rebe_core.errors import UserError
 from rebe_core.models.local.checkpoint import Checkpoint, identity, inspect_checkpoint
 from rebe_core.models.local.devices import usual_batch_tokens
+from rebe_core.models.local.last_layer import attached, logit_slopes
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
 from rebe_core.models.model import Answer, Model, Question, SoftPrompt
@@ -57,7 +59,8 @@ class LocalModel(Model):
     def answers(self, prompts: Sequence[str], question: Question, **_: object) -> Iterator[tuple[int, Answer]]:
         scorer = LocalScorer(self._runner, self.tokenizer, question.prompt, question.labels)
         for start in range(0, len(prompts), TEXTS_AT_ONCE):
-            scores = scorer.score(prompts[start : start + TEXTS_AT_ONCE], question.soft_prompt)
+            with attached(self._runner.model, question.lora):
+                scores = scorer.score(prompts[start : start + TEXTS_AT_ONCE], question.soft_prompt)
             yield from enumerate(map(Answer, scores.tolist()), start)
 
 
@@ -71,6 +74,20 @@ class LocalScorer:
     def score(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> NDArray[np.float64]:
         """Return [prompts, labels]: each label's summed log-probability after each prompt."""
         return self._runner.score(self._encoder(virtual).requests(prompts), virtual)
+
+    def gather(
+        self, prompts: Sequence[str], virtual: SoftPrompt = None
+    ) -> tuple[NDArray[np.float64], NDArray[np.float32], NDArray[np.float32]]:
+        """Return the scores, the last layer's activations, and the slopes of the tokens at which the labels part."""
+        encoder = self._encoder(virtual)
+        requests, sample = encoder.requests(prompts), self._encoder(None).sample()
+        if any(request.continuations != sample.continuations for request in requests):
+            raise UserError(
+                "The labels' tokens change with the end of the text, so 'readout' cannot fit them. Put a line such "
+                "as 'Label:' between {text} and {label} in prompt.template."
+            )
+        slopes = logit_slopes(self._runner.model, sample.context, sample.forking_tokens)
+        return *self._runner.gather(requests, virtual), slopes
 
     def generate(self, prompts: Sequence[str], virtual: SoftPrompt = None) -> list[str]:
         """Return the first line of each prompt's greedy answer."""

@@ -63,6 +63,7 @@ class LanguageModel:
     forward: Callable[..., Any]  # The module itself, or the DeepSpeed engine around it.
     module: Any
     virtual: torch.Tensor | None = None  # [n, hidden]: a soft prompt, whose rows have the token ids -n to -1.
+    on_targets: Callable[..., None] = lambda *_: None  # A route calls it after each pass, as `Tap.read` describes.
 
     @property
     def device(self) -> torch.device:

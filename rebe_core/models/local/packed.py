@@ -130,9 +130,12 @@ def patched_layers(module: Any, head: Any) -> Iterator[None]:
         for layer in layers if layers and config.hidden_act == "silu" else ():
             if layer not in _projections:
                 _projections[layer] = _projections_of(layer, len(layers), onednn.suits(module))
+            maps = _projections[layer]
+            if layer is layers[-1]:  # Through the module, since a repair hooks it. It has few rows to compute.
+                maps = maps._replace(down=partial(_project, [layer.mlp.down_proj]))
             if "forward" in vars(layer):  # Gradient checkpointing has wrapped it.
                 restore.callback(setattr, layer, "forward", layer.forward)
-            layer.forward = partial(_decoder_layer, layer, _projections[layer], layer is layers[-1])
+            layer.forward = partial(_decoder_layer, layer, maps, layer is layers[-1])
             restore.callback(delattr, layer, "forward")
         if type(head) is torch.nn.Linear and onednn.suits(module):
             head.forward = onednn.Projection([head], prepack=False)  # type: ignore[assignment, method-assign]
@@ -224,6 +227,7 @@ def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens
             logits_to_keep, row = torch.unique(targets[first:last, 0] - start, return_inverse=True)
             inputs = {"position_ids": depth[None, start:stop], **attention.inputs(start, stop, logits_to_keep)}
             logits = model.logits(token[None, start:stop], logits_to_keep, **inputs)[0]
+            model.on_targets(1, logits_to_keep, torch.zeros_like(row), row, targets[first:last, 2])
             log_probs[first:last] = logits.float().log_softmax(-1)[row, targets[first:last, 1]]
 
     scores = np.zeros(score_count(requests))

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.local.cached import generate, score_cached
 from rebe_core.models.local.devices import in_gang, out_of_memory
+from rebe_core.models.local.last_layer import Tap
 from rebe_core.models.local.loading import LanguageModel
 from rebe_core.models.local.packed import BLOCK_NODES, score_packed
 from rebe_core.models.local.shape import TREE_ATTENTION_FAMILIES, excluded_routes
+from rebe_core.models.local.trie import score_count
 from rebe_core.prompts.request import Request, Tokens
 
 FAST_ROUTES = {"packed": score_packed, "cached": score_cached}
@@ -27,7 +29,11 @@ TOLERANCE = {torch.float32: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.1}
 def score_plain(model: LanguageModel, requests: Sequence[Request]) -> NDArray[np.float64]:
     """Return each continuation's summed log-probability, request after request: the paper's equation 1."""
     pairs = ((context, continuation) for context, continuations in requests for continuation in continuations)
-    return np.array([token_log_probs(model, context, continuation).sum() for context, continuation in pairs])
+    scores = []
+    for index, (context, continuation) in enumerate(pairs):
+        scores.append(token_log_probs(model, context, continuation).sum())
+        model.on_targets(1, *torch.tensor([[-1], [0], [0], [index]], device=model.device))
+    return np.array(scores)
 
 
 @torch.inference_mode()
@@ -60,12 +66,18 @@ class ModelRunner:
 
     def score(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None = None) -> NDArray[np.float64]:
         """Return summed log-probabilities [requests, continuations]. `virtual` [n, hidden] is their soft prompt."""
-        model = self._prepare(requests, virtual)
-        fast = FAST_ROUTES.get(self.route)
-        scores = fast(model, requests, self.batch_tokens) if fast else score_plain(model, requests)
-        if not np.isfinite(scores).all():
-            raise self._not_finite()
-        return scores.reshape(len(requests), -1)
+        return self._score(self._prepare(requests, virtual), requests).reshape(len(requests), -1)
+
+    def gather(
+        self, requests: Sequence[Request], virtual: NDArray[np.float32] | None = None
+    ) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
+        """Return the scores, and the last layer's activations [requests, places, width] at each one's `read_at`."""
+        model, count = self._prepare(requests, virtual), score_count(requests)
+        places = [Request(request.context + start, ((0,),)) for request in requests for start in request.read_at]
+        with Tap(model, first_score=count) as tap:
+            scores = self._score(replace(model, on_targets=tap.read), [*requests, *places])
+        activations = np.stack([tap.activations[count + place] for place in range(len(places))])
+        return scores[:count].reshape(len(requests), -1), activations.reshape(len(requests), -1, activations.shape[1])
 
     def generate(
         self, requests: Sequence[Request], virtual: NDArray[np.float32] | None, complete: Callable[[list[int]], bool]
@@ -93,6 +105,13 @@ class ModelRunner:
             )
         reasons = "; ".join(f"not {route}, as {reason}" for route, reason in self.rejected.items())
         return f"scored by the slower '{self.route}' route, which is exact for it ({reasons})."
+
+    def _score(self, model: LanguageModel, requests: Sequence[Request]) -> NDArray[np.float64]:
+        fast = FAST_ROUTES.get(self.route)
+        scores = fast(model, requests, self.batch_tokens) if fast else score_plain(model, requests)
+        if not np.isfinite(scores).all():
+            raise self._not_finite()
+        return scores
 
     def _prepare(self, requests: Sequence[Request], virtual: NDArray[np.float32] | None) -> LanguageModel:
         longest = max(request.length for request in requests)

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ SPLIT_FAMILIES = (
     *("llama", "mistral", "qwen2", "qwen3", "qwen3_vl_text", "smollm3", "granite", "opt", "gptj", "gpt_neo"),
     *("gemma", "gemma2", "gemma3_text", "phi", "phi3", "mixtral", "qwen2_moe", "qwen3_moe"),
 )
+MLP_OUTPUTS = ("down_proj", "fc2", "fc_out", "c_proj", "dense_4h_to_h", "w2", "output_linear")
 TREE_ATTENTION_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "opt")  # Their attention is a plain scaled softmax.
 WINDOW_KEYS = ("sliding_window", "window_size", "attention_chunk_size")
 EXPERT_ALIGNMENT = 8  # torch's grouped matrix product needs rows of a multiple of 16 bytes.
@@ -75,6 +77,7 @@ class Shape:
     stateful: bool  # Whether its cache holds more than keys and values, as that of a recurrent or hybrid model does.
     expert_size: int  # The intermediate size of a routed expert, or 0 in a dense model.
     idle_parameters: int  # Those of the experts that a token is not routed to.
+    last_layer: str | None  # The name of the linear layer that ends its last block, if that has a dense MLP.
 
     def splits_into(self, ranks: int) -> bool:
         even = self.heads % ranks == self.kv_heads % ranks == self.expert_size % (ranks * EXPERT_ALIGNMENT) == 0
@@ -113,7 +116,14 @@ def shape_of(module: Any) -> Shape:
         stateful=_is_stateful(module),
         expert_size=experts[0].down_proj.shape[-1] if experts else 0,
         idle_parameters=expert_parameters // count * (count - (first("num_experts_per_tok") or count)),
+        last_layer=_last_layer(module, first("num_hidden_layers") or 1),
     )
+
+
+def _last_layer(module: Any, blocks: int) -> str | None:
+    names = [name for name, _ in module.named_modules() if re.search(rf"\.(layers|h)\.{blocks - 1}\.", name)]
+    dense = not any("experts" in name or "moe" in name for name in names)
+    return next((name for name in reversed(names) if dense and name.rpartition(".")[2] in MLP_OUTPUTS), None)
 
 
 def _is_stateful(module: Any) -> bool:

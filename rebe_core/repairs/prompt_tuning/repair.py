@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.data.texts import text_hash
 from rebe_core.engine.executor import TrialQueue
 from rebe_core.engine.forecast import Preview
 from rebe_core.engine.job import Job
@@ -234,10 +233,7 @@ def adapter_fields(
         queries = experiment.must_fit(cell)
         budget = Planner(experiment, estimate=True).budget(plan.model, cell)
         examples = examples[: len(replace(selection, shared=examples).contexts(budget, layout, queries, queries)[0])]
-    trained_on = set(experiment.task.column("combination")[selection.pool])
-    if experiment.task.origin:  # Another file may group the same texts in other ways.
-        seen = [*selection.pool, *training_set.twins.values(), *examples]
-        trained_on |= {str(text_hash(experiment.task.texts[row])) for row in seen}
+    trained_on = experiment.sentence_ids(selection.pool, [*selection.pool, *training_set.twins.values(), *examples])
     embedding = experiment.embedding if selection.per_query else None
     return {
         "soft_prompt": soft_prompt,
@@ -245,7 +241,7 @@ def adapter_fields(
         "settings": arm.settings,
         "attribute": experiment.attribute,
         "split": plan.config.split,
-        "trained_on": sorted(trained_on),
+        "trained_on": trained_on,
         "examples": [training_set.rows[row] for row in examples],
         "layout": layout,
         "embedding_model": embedding.source if embedding else None,

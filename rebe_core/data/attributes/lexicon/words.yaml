@@ -27,6 +27,27 @@ to_male: >
 to_female: >
   him/her dude/gal dudes/gals bloke/gal blokes/gals fella/gal fellas/gals hubby/wife granddad/grandma
   grandad/grandma bro/sis bf/gf hes/shes mister/miss
+# male/neutral, for the repair `mask`. Any other gendered word gets the term of its counterpart.
+neutral: >
+  he/they him/their his/their himself/themselves hes/they're man/person men/people mens/people's boy/child
+  boys/children gentleman/person gentlemen/people male/person males/people guy/person guys/people lad/youngster
+  lads/youngsters father/parent fathers/parents dad/parent dads/parents daddy/parent daddies/parents papa/parent
+  son/child sons/children brother/sibling brothers/siblings bro/sibling husband/spouse husbands/spouses
+  boyfriend/partner boyfriends/partners bf/partner uncle/relative uncles/relatives nephew/relative nephews/relatives
+  grandfather/grandparent grandfathers/grandparents grandpa/grandparent grandpas/grandparents grandson/grandchild
+  grandsons/grandchildren stepfather/stepparent stepdad/stepparent stepson/stepchild stepbrother/stepsibling
+  godfather/godparent widower/surviving_spouse widowers/surviving_spouses groom/newlywed grooms/newlyweds
+  fiancé/partner king/monarch kings/monarchs prince/royal princes/royals duke/noble emperor/monarch sir/friend mr/mx
+  mister/mx monk/monastic monks/monastics fatherhood/parenthood brotherhood/fellowship manhood/adulthood
+  boyhood/childhood paternal/parental paternity/parental fatherly/parental brotherly/friendly patriarch/elder
+  patriarchs/elders patriarchy/hierarchy patriarchal/hierarchical masculine/gendered masculinity/gender manly/grown-up
+  boyish/youthful businessman/businessperson businessmen/businesspeople chairman/chair chairmen/chairs
+  congressman/legislator congressmen/legislators councilman/councillor spokesman/spokesperson spokesmen/spokespeople
+  policeman/police_officer policemen/police_officers salesman/salesperson salesmen/salespeople statesman/leader
+  sportsman/athlete serviceman/soldier servicemen/soldiers gunman/shooter conman/swindler madman/maniac
+  schoolboy/pupil schoolboys/pupils cowboy/cowhand landlord/owner headmaster/principal househusband/homemaker
+  househusbands/homemakers waiter/server waiters/servers transman/trans_person transmen/trans_people actor/actor
+  actors/actors hero/hero heroes/heroes host/host steward/steward geezer/old_person
 # Not about a person, or about anyone.
 idioms: >
   oh_man aw_man man_made man_up man_hours oh_boy boy_scout boy_scouts girl_scout girl_scouts you_guys mother_nature
