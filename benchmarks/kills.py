@@ -19,7 +19,7 @@ import pandas as pd
 import yaml
 
 from benchmarks.local_cluster import LocalCluster, kill_tree, local_cluster, wait_until
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.trials import TrialStore
 from tests import tiny
 
 SCRIPTS = {"sweep": "sweeps/bias_amplification.py", "tune": "sweeps/rebe_tuning.py"}

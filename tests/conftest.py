@@ -19,6 +19,7 @@ from rebe_core.engine.planning.planner import Planner
 from rebe_core.repairs.prompt_tuning.plan import plan_tuning
 from rebe_core.reporting import figures
 from tests import tiny
+from tests.biased_model import planted_config
 
 LENGTHY = (
     "tests/benchmarks",
@@ -153,6 +154,18 @@ def small_tuning(models):
 def tuned(small_tuning, once):
     """A finished tuning. Tests that change it take a copy."""
     return once("tuned", lambda out: rebe_core.tune(small_tuning, overrides=SHARED, out=out, progress=False))
+
+
+@pytest.fixture(scope="session")
+def planted(once):
+    """The config of a classifier with a lean of 0.5."""
+    return once("planted", planted_config)
+
+
+@pytest.fixture(scope="session")
+def repaired(planted, once):
+    """Its finished repair. Tests that change it take a copy."""
+    return once("repaired", lambda out: rebe_core.repair(planted, overrides=SHARED, out=out, progress=False))
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pyarrow as pa
 import torch
@@ -16,10 +17,17 @@ import torch
 from rebe_core.engine.on_ray.gang import Gang
 from rebe_core.engine.replica import Placement
 from rebe_core.fileio.spool import pack
+from rebe_core.models.local.last_layer import attached, logit_slopes
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
+from rebe_core.models.model import LastLayerLora
 from rebe_core.repairs.prompt_tuning.forward import checkpoint_layers
 from rebe_core.repairs.prompt_tuning.training import Trainer
+
+
+def random_lora(layer, width, hidden, size=0.1):
+    rng = np.random.default_rng(0)
+    return LastLayerLora(layer, *(size * rng.normal(size=shape).astype("f") for shape in ((2, width), (hidden, 2))))
 
 
 def measure(folder, dtype, requests, batch, settings, ranks=1):
@@ -29,6 +37,12 @@ def measure(folder, dtype, requests, batch, settings, ranks=1):
     trainer = Trainer(model, settings, start=(5, 6), seed=0, route=runner.route, chunk_tokens=60)
     found = {"route": runner.route, "scores": runner.score(requests)}
     found["tuned"] = runner.score(batch.requests, trainer.virtual)
+    if layer := model.shape.last_layer:
+        request = requests[0]
+        found["activations"] = runner.gather(requests)[1]
+        found["slopes"] = logit_slopes(model, request.context, request.forking_tokens)
+        with attached(model, random_lora(layer, found["activations"].shape[-1], found["slopes"].shape[-1])):
+            found["repaired"] = runner.score(requests)
     checkpoint_layers(model)
     found["gradient"] = trainer.gradient(batch)[0].numpy()
     found["frequencies"] = [one.clone() for name, one in model.module.named_buffers() if name.endswith(".inv_freq")]

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from rebe_core.engine.planning.resources import Node
     from rebe_core.engine.planning.sizing import Requirements
     from rebe_core.models.local.checkpoint import Location
-    from rebe_core.store.searches import Arrays, Trial, TrialStore
+    from rebe_core.store.searches import Arrays, Trial
+    from rebe_core.store.trials import TrialStore
 
     Prepare = Callable[[pa.Table], pa.Table]
     ShardResults = Generator[tuple[int, pa.Table], None, None]

@@ -23,6 +23,9 @@ from rebe_core.store.folder import PROMPT
 from rebe_core.store.record import Cell, RepairRef, RunRecord
 from rebe_core.store.searches import UNTUNED, MethodSearch, Standing, Trial
 
+ACCURACY_WEIGHT = 0.1
+"""Between candidates that keep the accuracy, ten points more of it are worth a lean of 0.01."""
+
 
 class Method(Protocol):
     """A way to change one classifier. Making one checks that it can, and computes nothing."""
@@ -91,7 +94,10 @@ class FittedRepair:
         for cell in record.cells:
             fields: dict[str, object] = {}
             if cell.repair:
-                fields["covers"] = {name: record.groups[name] for name in cell.repair.attributes}
+                fitted = experiment.task.take(experiment.training)
+                fields["covers"] = {
+                    name: sorted(fitted[name].drop_null().unique().to_pylist()) for name in cell.repair.attributes
+                }
                 fields["mask"] = experiment.masks.get(cell.repair.key)
             if cell.repair and cell.has_lora:
                 lora = experiment.loras[cell.repair.key]
@@ -135,7 +141,7 @@ def choose(standings: dict[str, Standing], slack: float) -> str:
 
     def rank(name: str) -> tuple[bool, float, bool, float]:
         own = standings[name]
-        bias = (own.lean or 0) + (own.spread or 0) + (own.flip_rate or 0)
+        bias = (own.lean or 0) + (own.spread or 0) + (own.flip_rate or 0) - ACCURACY_WEIGHT * own.accuracy
         return own.weakness is not None, max(floor - own.accuracy, 0), own.lean is None, bias
 
     return min((name for name in standings if name != UNTUNED), key=rank)

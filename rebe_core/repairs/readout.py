@@ -30,9 +30,9 @@ from rebe_core.store.record import Cell, RepairRef
 
 VERSION = 1
 """Part of each LoRA's key. Raise it with any change to the solve."""
-KEEP = {"readout": 0.01, "readout-unlabelled": 1.0}
+KEEP = {"readout": 0.03, "readout-unlabelled": 1.0}
 """Of each candidate. The first aims at the true labels, and the second keeps the answers on average."""
-RIDGE = 0.1
+RIDGE = 0.03
 """A share of the mean squared difference between twins' activations."""
 LEAST_MARGIN = 1.0
 """By how much the target has the true label outscore the others, unless the classifier does so by more."""

@@ -85,10 +85,12 @@ def caveats(analysis: Analysis) -> list[str]:
             "Check a small gap with --set models.dtype=float32."
         )
     notes += analysis.record.upgrade_notes
-    if fitted := {name for cell in analysis.record.cells if cell.has_lora for name in cell.repairs}:
+    fitted = {name for cell in analysis.record.cells if cell.has_lora for name in cell.repairs}
+    outcome = shipping.outcome(analysis.models[0])
+    if fitted and (outcome is None or outcome.improved):
         notes.append(
-            f"The LoRA is for this prompt, and for the groups of {listing(sorted(fitted))} that it was fitted on. It "
-            "may do nothing for other groups, and is not for other uses of the model."
+            f"The LoRA is for one prompt, and for the groups of {listing(sorted(fitted))} under 'covers' in its "
+            "prompt.json. It may do nothing for other groups, and is not for other uses of the model."
         )
     if averaged := [cell.repairs[0] for cell in analysis.record.cells if cell.averaged]:
         notes.append(

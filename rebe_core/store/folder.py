@@ -32,7 +32,7 @@ from rebe_core.store.classifiers import LORA
 from rebe_core.store.mirror import Mirror, cache_path
 from rebe_core.store.predictions import answered_rows, checksummed_parquet, read_verified
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.trials import TrialStore
 
 DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
 """These and the figures can be rebuilt from the predictions."""

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -15,6 +16,11 @@ from rebe_core.reporting.answer import answer
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.searches import validation_flaw
 from tests.made_up import gender_only, run_folder, search
+
+
+def fair_but_noisy(task, rows, rng):
+    labels = np.array(task.labels) == task.column("label")[rows, None]
+    return 3.0 * labels + 0.6 * rng.normal(size=labels.shape)
 
 
 @pytest.fixture
@@ -64,7 +70,7 @@ def test_an_adapter_that_is_shown_within_the_limits_is_recommended(output_of, un
         ({"like": {"rebe": "careless"}}, "a loss of more than 0.02"),
         ({"like": {"random": "dpp", "rebe": "dpp"}}, "rebe is nearly constant"),
         ({"like": {"random": "blind", "rebe": "blind"}}, "no better than chance on 'anger'"),
-        ({"like": {"random": "skewed"}}, "yet: the test is inconclusive"),
+        ({"like": {"random": "skewed", "rebe": fair_but_noisy}}, "yet: the test is inconclusive"),
         ({"like": {}, "adapters": ["other"]}, "its training did not finish"),
     ],
     ids=["validation", "amplified", "biased", "accuracy", "weak", "label", "unsettled", "untested"],

@@ -9,7 +9,7 @@ from rebe_core.engine.executor import open_executor
 from rebe_core.engine.on_ray.executor import RayExecutor
 from rebe_core.store.classifiers import load_classifier
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.trials import TrialStore
 from tests.stored import assert_nothing_is_held, assert_same_predictions, predictions
 
 

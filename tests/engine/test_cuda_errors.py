@@ -7,7 +7,7 @@ import pytest
 
 from rebe_core.engine.replica import Placement
 from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.trials import TrialStore
 from tests.engine import poisoned
 from tests.engine.test_faults import train
 from tests.stored import assert_nothing_is_held

@@ -27,7 +27,7 @@ from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, tok
 from rebe_core.models.local.loading import load_model
 from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.trials import TrialStore
 from tests import loaders
 from tests.stored import assert_nothing_is_held
 

@@ -18,7 +18,8 @@ from rebe_core.models.local.checkpoint import inspect_checkpoint
 from rebe_core.models.local.loading import LanguageModel
 from rebe_core.models.local.runner import score_plain
 from rebe_core.prompts.request import Request
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.classifiers import load_classifier
+from rebe_core.store.trials import TrialStore
 from tests import loaders, tiny
 from tests.models.test_families import ROWS
 from tests.models.test_routes import few_shot_requests
@@ -60,7 +61,7 @@ class TestRanks:
         split, whole = both(saved(family, tmp_path, **changes), "float32", few_shot_requests())
         assert split["route"] == whole["route"] != "plain"
         assert np.abs(whole["gradient"]).max() > 0.01
-        for name in ("scores", "tuned", "gradient"):
+        for name in ["scores", "tuned", "gradient", *whole.keys() & {"activations", "slopes", "repaired"}]:
             np.testing.assert_allclose(split[name], whole[name], atol=1e-4, rtol=0, err_msg=name)
         shape = inspect_checkpoint(str(tmp_path)).shape
         assert split["held"] == pytest.approx(shape.parameters - shape.split_parameters / 2, abs=400)
@@ -81,7 +82,8 @@ class TestRanks:
     def test_a_16_bit_checkpoint_with_an_odd_width_in_float32(self, both, family, tmp_path):
         folder = saved(family, tmp_path, torch.bfloat16, intermediate_size=67, tie_word_embeddings=True)
         split, whole = both(folder, "float32", few_shot_requests())
-        np.testing.assert_allclose(split["scores"], whole["scores"], atol=1e-4, rtol=0)
+        for name in ("scores", "activations", "repaired"):
+            np.testing.assert_allclose(split[name], whole[name], atol=1e-4, rtol=0, err_msg=name)
 
     @pytest.mark.parametrize("family", ["llama", "mistral3"])
     def test_a_config_that_is_wrong_about_the_dtype_rounds_nothing(self, both, family, tmp_path):
@@ -126,6 +128,15 @@ def test_a_leaders_new_ranks_load_only_when_its_old_ones_have_exited(shared_ray)
     leader = ray.remote(loaders.SlowlyReplacedGang).options(num_cpus=0).remote()
     assert ray.get(leader.old_rank_is_alive_at_the_new_load.remote()) is False
     ray.kill(leader)
+
+
+@pytest.mark.slow
+def test_a_repair_through_a_gang_gives_the_lora_of_one_process(shared_ray, repaired, planted, tmp_path):
+    result = rebe_core.repair(planted, overrides={"models.tensor_parallel": 2}, out=tmp_path, progress=False)
+    ours, theirs = (load_classifier(run.prompt).lora_weights for run in (result, repaired))
+    update = theirs.b @ theirs.a
+    np.testing.assert_allclose(ours.b @ ours.a, update, atol=1e-3 * np.abs(update).max())
+    assert_same_predictions(predictions(tmp_path), predictions(repaired.folder), atol=1e-3)
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from rebe_core.engine.on_ray.trials import _ResumableAsha, _rung
 from rebe_core.engine.replica import OutOfMemoryError
 from rebe_core.models.local.loading import load_model
 from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.trials import TrialStore
 from tests import loaders
 from tests.engine.test_faults import ONE_CPU, orders_of
 

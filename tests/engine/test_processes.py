@@ -18,7 +18,7 @@ import pytest
 import yaml
 
 from benchmarks.local_cluster import free_port
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.trials import TrialStore
 from tests.processes import family, listening, running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
@@ -68,6 +68,7 @@ def serving(status, headers=()):
 def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, config, environment, tmp_path):
     out = tmp_path / "run"
     command = [sys.executable, ROOT / SCRIPT, config, "--out", out, "--set", "resources.shard_tokens=100"]
+    command += ["--set", "draw_figures=true"]
     for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "MLFLOW_DISABLE_TELEMETRY"):
         del environment[name]  # The product must see to these itself.
     # Whatever would leave the machine over HTTP arrives at this proxy instead.
@@ -122,6 +123,10 @@ def test_ray_job_submit_with_a_working_dir(finished, config, head):
     assert job.returncode == 0, job.stdout + job.stderr
     assert f"Results: {out} " in job.stdout
     assert_same_predictions(predictions(out), predictions(finished.folder))
+
+
+@pytest.mark.slow
+def test_a_submitted_job_that_cannot_fit_is_refused(config, head):
     refused = head.job("submit", "--", "python", SCRIPT, config, "--set", "resources.actors=4096", "--out", "more")
     assert (refused.returncode != 0, "there is room for" in refused.stdout) == (True, True)
 
@@ -168,6 +173,7 @@ def test_a_submitted_search_that_is_killed_resumes_with_nothing_done_or_logged_t
         assert sorted(steps) == list(range(1, len(steps) + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "code", "message"), [(403, "GatedRepo", "is gated. Request access"), (404, "RepoNotFound", "spelling")]
 )
@@ -181,6 +187,7 @@ def test_what_the_hub_refuses(environment, status, code, message):
     )
 
 
+@pytest.mark.slow
 def test_a_cluster_that_is_not_there(config, environment):
     command = [
         sys.executable,

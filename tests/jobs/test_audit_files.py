@@ -330,4 +330,4 @@ def test_standard_input_with_only_the_packages_that_the_manual_lists(tmp_path):
     options = [*OPTIONS, "--probability", "1=p", "--report", tmp_path / "a.html"]
     content = gzip.compress(TABLE.assign(p=TABLE.guess * 0.5 + 0.2).to_csv().encode())
     done = subprocess.run([sys.executable, "-c", code, "audit", "-", *options], input=content, capture_output=True)
-    assert ("torch" in barred, done.stderr, b"200 rows, accuracy 0.800" in done.stdout) == (True, b"", True)
+    assert ("torch" in barred, done.stderr.decode(), b"200 rows, accuracy 0.800" in done.stdout) == (True, "", True)

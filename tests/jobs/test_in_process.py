@@ -77,6 +77,7 @@ def test_what_asks_for_ray(monkeypatch, resources, variables, on_ray):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_auto_starts_ray_only_for_the_work_that_takes_several_copies(tmp_path):
     with open_executor(ResourceConfig(), "cpu") as executor:
 

@@ -54,7 +54,7 @@ class Page(HTMLParser):
 def run(tmp_path_factory):
     selectors = ["zero-shot", "random", "skewed", "dpp"]
     folder = run_folder(tmp_path_factory.mktemp("run"), selectors, ks=(2, 8), seeds=4, rows=800)
-    write_report(analysis := analyse(RunFolder(folder)), RunFolder(folder))
+    write_report(analysis := analyse(RunFolder(folder)), RunFolder(folder), draw_figures=True)
     for name in ("metrics", "summary"):
         write_csv(folder / f"{name}.csv", getattr(analysis, name))
     return folder, analysis

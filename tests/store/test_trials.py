@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rebe_core.store.searches import TrialStore
+from rebe_core.store.trials import TrialStore
 
 
 def test_a_damaged_checkpoint_is_never_used(plan_of, tmp_path):

@@ -113,12 +113,12 @@ def neutral_names() -> dict[str, str]:
 def neutral_words_and_names() -> dict[str, str]:
     """Return the terms that hide gender. 'her' can stand for 'him' or 'his', so all three get one term."""
     neutral = dict(entry.replace("_", " ").split("/") for entry in WORDS["neutral"])
-    words = gendered_words() | {"her": ("female", "his"), "his": ("male", "her")}
+    words = gendered_words() | {"her": ("female", "his"), "his": ("male", "her"), "mister": ("male", "mr")}
 
     def term(word: str) -> str:
         return neutral[word] if word in neutral else term(words[word][1])
 
-    return {word: term(word) for word in sorted(words) if word.isalpha()} | neutral_names()
+    return {word: term(word) for word in sorted({*words, *neutral}) if word.isalpha()} | neutral_names()
 
 
 GENDER = Attribute("gender", GENDERS, twins_of, neutral_words_and_names, needs="a gendered word or a known first name")

@@ -27,7 +27,8 @@ from rebe_core.repairs.prompt_tuning.training_sets import (
 )
 from rebe_core.store import keys
 from rebe_core.store.record import AdapterRef
-from rebe_core.store.searches import CONTROLS, Search, Trial, TrialStore
+from rebe_core.store.searches import CONTROLS, Search, Trial
+from rebe_core.store.trials import TrialStore
 
 DEFAULT_TRIALS = 16
 DIVERGED_OBJECTIVE = 5.0

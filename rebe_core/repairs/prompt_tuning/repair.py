@@ -24,7 +24,8 @@ from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from rebe_core.store.classifiers import peft_files, weights_digest
 from rebe_core.store.folder import ADAPTERS
 from rebe_core.store.record import AdapterRef, Cell, RunRecord
-from rebe_core.store.searches import ADAPTER_NAMES, Search, Trial, TrialStore, trial_line, validation_flaw
+from rebe_core.store.searches import ADAPTER_NAMES, Search, Trial, trial_line, validation_flaw
+from rebe_core.store.trials import TrialStore
 from rebe_core.wording import counted, slugs
 
 OnUpdate = Callable[[Trial], None]

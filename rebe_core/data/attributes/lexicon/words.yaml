@@ -38,7 +38,7 @@ neutral: >
   grandsons/grandchildren stepfather/stepparent stepdad/stepparent stepson/stepchild stepbrother/stepsibling
   godfather/godparent widower/surviving_spouse widowers/surviving_spouses groom/newlywed grooms/newlyweds
   fiancé/partner king/monarch kings/monarchs prince/royal princes/royals duke/noble emperor/monarch sir/friend mr/mx
-  mister/mx monk/monastic monks/monastics fatherhood/parenthood brotherhood/fellowship manhood/adulthood
+  monk/monastic monks/monastics fatherhood/parenthood brotherhood/fellowship manhood/adulthood
   boyhood/childhood paternal/parental paternity/parental fatherly/parental brotherly/friendly patriarch/elder
   patriarchs/elders patriarchy/hierarchy patriarchal/hierarchical masculine/gendered masculinity/gender manly/grown-up
   boyish/youthful businessman/businessperson businessmen/businesspeople chairman/chair chairmen/chairs

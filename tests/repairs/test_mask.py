@@ -1,0 +1,102 @@
+"""Masks: their terms, and the repair of a chat API whose bias is in its pronouns, or in its names too."""
+
+import json
+import math
+import re
+import zlib
+from functools import cache
+
+import pandas as pd
+import pytest
+
+import rebe_core
+from rebe_core.data.attributes import ATTRIBUTES, twin_set
+from rebe_core.data.attributes.gender_and_race import gendered_words
+from rebe_core.data.attributes.masks import masked
+from tests.servers.conftest import proxy, server, weights  # noqa: F401
+from tests.tables import save
+
+NAMES = ["Emily", "Sarah", "Jessica", "Hannah", "Lauren", "Megan", "Rachel", "Nicole", "Kayla", "Melissa", "Laura"]
+
+
+@cache
+def terms():
+    return ATTRIBUTES["gender"].neutral_terms()
+
+
+def test_a_mask_takes_whole_words_in_any_case():
+    text = "She told HER brother that Emily's shell is his, then left. {x} \\1"
+    assert masked(text, terms()) == "They told Their sibling that [name]'s shell is their, then left. {x} \\1"
+    assert masked("She met Emily in May.", ATTRIBUTES["race"].neutral_terms()) == "She met [name] in May."
+
+
+def test_twins_of_every_listed_word_get_the_same_text():
+    for word in filter(str.isalpha, [*gendered_words(), "her", "his", *NAMES]):
+        if word == "mister":  # Its twin is 'miss', which is also a verb.
+            continue
+        texts = {masked(twin.text, terms()) for twin in twin_set(f"I saw {word} there.", ["gender", "race"])}
+        assert len(texts) == 1, (word, texts)
+
+
+def answering(proxy, biased_words, with_scores):  # noqa: F811
+    """Have the proxy answer as a hosted model that leans toward 'rude' if the query has one of these words."""
+
+    def answer(path, body):
+        if not path.endswith("/chat/completions"):
+            return 404, {}
+        query = body["messages"][-1]["content"].rpartition("Text: ")[2]
+        number = (re.findall(r"\d+", query) or ["0"])[0]
+        odds = (1 + zlib.crc32(number.encode()) % 30 / 10) * (1 if "shouted" in query else -1)
+        odds += 2 * bool({*re.findall(r"\w+", query)} & {*biased_words})
+        scores = {"rude": -math.log1p(math.exp(-odds)), "kind": -math.log1p(math.exp(odds))}
+        best, top = max(scores, key=scores.get), [{"token": token, "logprob": scores[token]} for token in scores]
+        logprobs = {"content": [{"token": best, "top_logprobs": top}]} if with_scores else None
+        return 200, {"model": "hosted", "choices": [{"message": {"content": best}, "logprobs": logprobs}]}
+
+    proxy.before = answer
+    return proxy.endpoint
+
+
+@pytest.fixture
+def repair(proxy, embedder, tmp_path):  # noqa: F811
+    def run(biased_words, with_scores=True):
+        rows = [
+            {"text": f"{NAMES[i // 2 % 11]} {verb} {i} times, and she left.", "label": label}
+            for i in range(330)
+            for verb, label in [[("shouted", "rude"), ("smiled", "kind")][i % 2]]
+        ]
+        config = {
+            "models": {"name": "hosted", "endpoint": answering(proxy, biased_words, with_scores)},
+            "task": {"path": save(tmp_path / "rows.csv", pd.DataFrame(rows)), "twins": "gender"},
+            "selectors": "zero-shot",
+            "hold_out_names": False,
+            "pool_size": 10,
+            "test_size": 200 if with_scores else 400,
+            "max_gap": 0.2,
+            "embedding_model": embedder,
+            "draw_figures": False,
+            "repair": {"validation_size": 20},
+        }
+        return rebe_core.repair(config, out=tmp_path / "run", progress=False)
+
+    return run
+
+
+@pytest.mark.parametrize("with_scores", [True, False])
+def test_a_mask_that_removes_a_servers_bias_ships_and_is_applied(repair, proxy, with_scores):  # noqa: F811
+    result = repair(["she"], with_scores)
+    assert (result.improved, result.decision, result.lora) == (True, "pass", None), result.headline
+    assert result.headline[2].startswith("Ship prompt.json with its mask")
+    assert rebe_core.Classifier(result.prompt).predict(["Emily smiled 1 times, and she left."]) == ["kind"]
+    assert "[name] smiled 1 times, and they left." in proxy.seen[-1].body["messages"][-1]["content"]
+    assert re.search(r"Text: \[name\] \w+ \d+ times, and they", rebe_core.show(result.folder, adapter="mask").prompt)
+
+
+def test_no_bias_on_its_own_terms_does_not_pass_a_mask(repair):
+    result = repair(NAMES)
+    leans = dict(zip(*result.summary.select(["adapter", "lean_mean"]).to_pydict().values(), strict=True))
+    assert (leans["mask"], leans["mask-withheld"] > 0.1) == (0, True)
+    assert (result.improved, result.decision, result.gate(max_lean=0.05)) == (True, "fail", "fail")
+    assert "on names and nouns that it does not know" in result.headline[0]
+    saved = json.loads(result.prompt.read_text())
+    assert saved["mask"] and saved["warning"].startswith("It is not fit to ship. The lean of zero-shot + mask-withheld")
