@@ -8,6 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 demo: models
 	$(RUN) $(BIN)/python sweeps/bias_amplification.py
+	$(RUN) $(BIN)/python sweeps/repair.py; case $$? in 0|1|3) ;; *) exit 1;; esac  # Those three are its decision.
 
 check: ONLY := -m 'not ray and not lengthy and not slow'
 check: lint

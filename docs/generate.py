@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 from rebe_core.cli.app import app
 from rebe_core.config.fields import Section
-from rebe_core.config.repairs import SelectConfig, TuneConfig
+from rebe_core.config.repairs import RepairConfig, SelectConfig, TuneConfig
 from rebe_core.config.schema import Config, ModelConfig
 from rebe_core.config.task import TaskConfig
 
@@ -103,6 +103,7 @@ def current_reference() -> str:
         "sweep": table(keys(Config)),
         "model": table(dict(sorted(model.items(), key=lambda item: item[0] not in ModelConfig.__annotations__))),
         "task": table(keys(TaskConfig, "task.")),
+        "repair": table(keys_beyond_a_sweep(RepairConfig)),
         "select": table(keys_beyond_a_sweep(SelectConfig)),
         "tune": table(keys_beyond_a_sweep(TuneConfig)),
     }

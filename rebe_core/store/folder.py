@@ -38,8 +38,8 @@ DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", 
 """These and the figures can be rebuilt from the predictions."""
 FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
 PROMPT = "prompt.json"
-SHIPPED = (PROMPT, LORA)
-"""What `rebe select` and `rebe repair` leave for the user."""
+SHIPPED: dict[type[Config] | None, list[str]] = {SelectConfig: [PROMPT], RepairConfig: [PROMPT, LORA]}
+"""By a job's config, what it leaves for the user."""
 FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
 STORED_FOLDERS = ("predictions", "native", "sources", "superseded", TUNING)
 RUN_ID = f"{TUNING}/run-id"
@@ -126,21 +126,24 @@ class RunFolder:
     def check_job(self, config: Config) -> None:
         """Raise UserError if this config's job would take away a prompt.json, a search or someone else's files."""
         previous = self.previous_record()
-        shipped = [name for name in SHIPPED if (self.path / name).exists()]
-        if shipped and previous and previous.ships_prompt:
-            if type(config) is not KINDS[previous.command]:
-                raise UserError(
-                    f"{self} holds the results of 'rebe {previous.command}', and this job would take away its "
-                    f"{shipped[0]}. Choose another --out."
-                )
-        elif shipped and isinstance(config, SelectConfig | RepairConfig):
-            raise UserError(f"{self} has a {shipped[0]} that this would overwrite. Move it, or choose another --out.")
+        last = KINDS[previous.command] if previous else None
+        if previous and last is not type(config) and (shipped := self._shipped(last)):
+            raise UserError(
+                f"{self} holds the results of 'rebe {previous.command}', and this job would take away its "
+                f"{shipped[0]}. Choose another --out."
+            )
+        if last is not type(config) and (others := self._shipped(type(config))):
+            raise UserError(f"{self} has a {others[0]} that this would overwrite. Move it, or choose another --out.")
         if isinstance(config, TuneConfig) and config.search.objective == "auto" and self._objective() == "gaps":
             raise UserError(
                 f"The search in {self} minimised the gaps, and 'search.objective: auto' takes the lean where there is "
                 "one, so all of it could be trained again. To resume, add --set search.objective=gaps. To start over, "
                 "add --set search.objective=lean."
             )
+
+    def _shipped(self, kind: type[Config] | None) -> list[str]:
+        """Return those of the files that this kind of job leaves for the user which exist."""
+        return [name for name in SHIPPED.get(kind, ()) if (self.path / name).exists()]
 
     def _objective(self) -> str | None:
         """Return `search.objective` of the folder's config.yaml, if that is a tuning's and can be read."""
@@ -242,8 +245,8 @@ class RunFolder:
         if previous is None or previous.all_cells != record.all_cells:
             for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
                 self.remove(file)
-        if previous and previous.ships_prompt and previous.cells != record.cells:
-            self.set_aside(*SHIPPED)
+        if previous and previous.cells != record.cells:
+            self.set_aside(*self._shipped(KINDS[previous.command]))
         if previous:
             earlier = [used for used in [*previous.earlier_versions, previous.versions] if used != record.versions]
             date = previous.date if previous.all_cells == record.all_cells else record.date
