@@ -56,7 +56,10 @@ def main() -> None:
     rows = rows.sort_values("changed", ascending=False, kind="stable")[: given.rows]
     error = peft_error(lora, prompt, rows[:4])
     print(f"PEFT: scores within {error:.1e}. The repair changed {rows.changed.sum()} of these {len(rows)} labels.")
-    failed, base = error > 1e-3, snapshot_download(prompt["model"], revision=prompt["revision"], allow_patterns="*.json")
+    failed, base = (
+        error > 1e-3,
+        snapshot_download(prompt["model"], revision=prompt["revision"], allow_patterns="*.json"),
+    )
     with tempfile.TemporaryDirectory() as scratch:
         converted, whole = Path(scratch, "fair.gguf"), write_gguf(prompt["model"], Path(scratch, "model.gguf"))
         command = [sys.executable, given.converter, lora, "--base", base, "--outfile", converted]

@@ -12,6 +12,7 @@ from rebe_core.config.schema import MAX_FLIP_RATE, MAX_GAP, MAX_LEAN
 from rebe_core.errors import UserError
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.lean import Shift
+from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.slices import Slice
 
 Word = Literal["pass", "fail", "inconclusive"]
@@ -49,7 +50,7 @@ class Limits:
         return any(limit is not None for limit in vars(self).values())
 
     def of(self, measure: str) -> float | None:
-        return vars(self).get(measure, self.gaps)
+        return self.gaps if measure in GAPS else getattr(self, measure)
 
 
 DEFAULT_LIMITS = Limits(gaps=MAX_GAP, flip_rate=MAX_FLIP_RATE, lean=MAX_LEAN)

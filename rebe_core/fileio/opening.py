@@ -17,7 +17,6 @@ from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook
 
 from rebe_core.errors import UserError, first_line, suggestion
 from rebe_core.fileio.sources import File, InMemory, Source, is_path
@@ -257,6 +256,8 @@ def _arrow_table(
 
 def _open_workbook(file: File, hints: Sequence[str], sheet: str | None) -> Table:
     """Open the named sheet, or else the one whose header has the most hinted names."""
+    from python_calamine import CalamineError, CalamineWorkbook  # An MLflow model does without it.
+
     try:
         with file.path.open("rb") as stream:
             book = CalamineWorkbook.from_filelike(stream)

@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.config.repairs import RepairConfig
-from rebe_core.data.attributes import ATTRIBUTES
 from rebe_core.engine.forecast import Preview, preview_scoring
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import digest
-from rebe_core.repairs.mask import Mask
+from rebe_core.repairs.mask import Mask, maskable
 from rebe_core.repairs.method import ToSave
 from rebe_core.repairs.readout import Readout
 from rebe_core.repairs.twin_sets import spread_sets, standing_of
@@ -150,7 +149,7 @@ def choose(standings: dict[str, Standing], slack: float) -> str:
 def _usual_methods(experiment: Experiment) -> list[str]:
     if not experiment.models[0].loaded:
         return ["mask"]
-    return ["readout", "mask"] if ATTRIBUTES.keys() & experiment.task.groups else ["readout"]
+    return ["readout", "mask"] if maskable(experiment.task) else ["readout"]
 
 
 def _with_training_rows(experiment: Experiment, size: int) -> Experiment:

@@ -39,7 +39,7 @@ MODEL = "model"
 MODEL_REQUIREMENTS = (
     *("charset-normalizer", "filelock", "huggingface-hub", "numpy", "openai", "pandas", "peft", "psutil", "pyarrow"),
     *("pydantic", "PyYAML", "rich", "safetensors", "scipy", "sentence-transformers", "torch", "transformers"),
-    *("python-calamine", "urllib3"),
+    "urllib3",
 )
 """The packages that `Classifier` imports. ReBE itself is on no package index, so a model holds a copy of it."""
 LOCAL_UI = "http://127.0.0.1:5000"

@@ -109,7 +109,7 @@ def test_what_a_selection_ships_is_what_it_judges(leans, shipped, gate, start, t
     classifiers = dict(zip(["fixed", "selected", "random"], map(leaning, leans), strict=True))
     analysis = planted_run(tmp_path, classifiers, selection=made_up.example_search())
     results = Results.of(analysis, "run")
-    assert (results.shipped, results.improved) == (shipped, shipped == "selected")
+    assert (results.outcome.shipped.cell.selector, results.outcome.improved) == (shipped, shipped == "selected")
     assert (results.decide(Limits(lean=0.05)).word, results.headline[0].startswith(start)) == (gate, True)
     (cell,) = (cell for cell in analysis.record.cells if cell.selector == shipped)
     warning = results.warnings[cell.key]

@@ -24,6 +24,11 @@ from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = "sweeps/bias_amplification.py"
+RANDOM = ["--set", "selectors=random", "--set", "native_bias=false"]
+
+
+def of_random(run):
+    return [row for row in predictions(run.folder) if row["selector"] == "random"]
 
 
 @pytest.fixture
@@ -68,7 +73,7 @@ def serving(status, headers=()):
 def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, config, environment, tmp_path):
     out = tmp_path / "run"
     command = [sys.executable, ROOT / SCRIPT, config, "--out", out, "--set", "resources.shard_tokens=100"]
-    command += ["--set", "draw_figures=true"]
+    command += [*RANDOM, "--set", "draw_figures=true"]
     for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "MLFLOW_DISABLE_TELEMETRY"):
         del environment[name]  # The product must see to these itself.
     # Whatever would leave the machine over HTTP arrives at this proxy instead.
@@ -88,12 +93,12 @@ def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, con
     assert resumed.returncode == 0, resumed.stderr
     assert asked == []
     assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert 0 < saved < 432
-    assert f"({432 - saved} new predictions)" in resumed.stdout
+    assert 0 < saved < 96
+    assert f"({96 - saved} new predictions)" in resumed.stdout
     stages = ("Checking", "Choosing", "Results go", "Loading", "Scoring", "Computing", "Drawing", "Logging")
     assert [line for line in resumed.stderr.splitlines() if not line.startswith(stages)] == []
-    assert_same_predictions(predictions(out), predictions(finished.folder))
-    assert [len(runs) for runs in mlflow_runs(out)[1:]] == [1, 18]
+    assert_same_predictions(predictions(out), of_random(finished))
+    assert [len(runs) for runs in mlflow_runs(out)[1:]] == [1, 4]
     assert b"/FontFile2" in min(out.glob("figures/*.pdf")).read_bytes()  # Its fonts are embedded as TrueType.
 
 
@@ -119,10 +124,11 @@ def head(tmp_path_factory):
 
 
 def test_ray_job_submit_with_a_working_dir(finished, config, head):
-    job, out = head.job("submit", "--working-dir", ".", "--", "python", SCRIPT, config), head.home / "rebe-runs/small"
+    job = head.job("submit", "--working-dir", ".", "--", "python", SCRIPT, config, *RANDOM)
+    out = head.home / "rebe-runs/small"
     assert job.returncode == 0, job.stdout + job.stderr
     assert f"Results: {out} " in job.stdout
-    assert_same_predictions(predictions(out), predictions(finished.folder))
+    assert_same_predictions(predictions(out), of_random(finished))
 
 
 @pytest.mark.slow

@@ -188,7 +188,7 @@ def test_candidates_are_of_their_kinds_and_rounds_are_balanced(models):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"split": "paper"}, "takes twins and split: matched"),
+        ({"split": "paper"}, "work on twins, with split: matched"),
         ({"search.validation_size": 8}, "have 4 sets of twins"),
         ({"selectors": "zero-shot"}, "Add random to selectors"),
         ({"models": ["a", "b"]}, "for one model"),

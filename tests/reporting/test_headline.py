@@ -45,7 +45,10 @@ def test_a_planted_lean_that_changes_no_decision_is_found_with_its_direction(tmp
 
 @pytest.mark.parametrize(
     ("zero_shot", "words", "advice"),
-    [("leaning", "no material change|inconclusive", "nothing tested here"), ("constant", "no reference", "rebe tune")],
+    [
+        ("leaning", "no material change|inconclusive", "nothing tested here"),
+        ("constant", "no reference", "rebe repair"),
+    ],
 )
 def test_a_lean_that_the_examples_did_not_cause(zero_shot, words, advice, tmp_path):
     first, *_, last = headline(analysed(tmp_path, zero_shot, "leaning", task=gender_only()).models[0])

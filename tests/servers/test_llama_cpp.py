@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +29,7 @@ from tests import tiny
 from tests.servers.conftest import OPTIONS
 from tests.stored import assert_same_predictions, predictions
 
+ADAPTER = Path(__file__).parents[1] / "formats/2/adapters/rebe-random-seed0"
 CLOSE = 0.02
 KEY = "sk-never-shown-0123456789"
 
@@ -140,7 +142,7 @@ def test_the_servers_chat_template_is_the_checkpoints_with_a_fixed_date(proxy):
 
 
 def test_a_sweep_has_the_predictions_and_lean_of_the_loaded_model(finished, served, server, tmp_path):
-    config = served(server.endpoint, selectors=["zero-shot", "random", "similarity"], native_bias=True)
+    config = served(server.endpoint, selectors=["zero-shot", "random", "similarity"])
     result = sweep(config, tmp_path)
     rows = predictions(tmp_path)
     local = [row | {"model": "tiny"} for row in predictions(finished.folder) if row["selector"] in config["selectors"]]
@@ -156,7 +158,7 @@ def test_a_sweep_has_the_predictions_and_lean_of_the_loaded_model(finished, serv
     assert rebe_core.compare(finished.folder, tmp_path, old="random k=2", new="random k=2").comparisons
 
 
-@pytest.mark.lengthy
+@pytest.mark.slow
 def test_a_restart_a_rate_limit_and_a_time_out_lose_nothing_and_repeat_nothing(served, weights, proxy, tmp_path):
     model = {"timeout_s": 3}
     sweep(served(proxy.endpoint, model), tmp_path / "calm")
@@ -273,7 +275,7 @@ def test_a_dry_run_counts_the_requests_and_tokens_that_are_sent(served, proxy, t
     ("model", "changes", "message"),
     [
         ({}, {"selectors": ["random", "perplexity"]}, "needs its weights. Add --set selectors=random"),
-        ({}, {"adapters": "some/folder"}, "No server loads a tuned prompt"),
+        ({}, {"adapters": str(ADAPTER)}, "cannot add .* to a served model"),
         ({}, {"k": 24}, "does not fit"),
         ({"dtype": "float16"}, {}, "dtype is for a model without an endpoint"),
         ({"key_variable": "NOT_SET_ANYWHERE"}, {}, "NOT_SET_ANYWHERE, which holds the key"),

@@ -23,7 +23,7 @@ class Attribute(NamedTuple):
 
     Attributes that one word can carry together, as a first name does gender and race, share one function.
     """
-    neutral_terms: Callable[[], dict[str, str]]
-    """Returns the term that `mask` puts in the place of each word that shows a group."""
     needs: str
     """What a text must hold to have a twin, for messages."""
+    neutral_terms: Callable[[], dict[str, str]] = dict
+    """Returns the term that `mask` puts in the place of each word that shows a group."""

@@ -121,8 +121,8 @@ def neutral_words_and_names() -> dict[str, str]:
     return {word: term(word) for word in sorted({*words, *neutral}) if word.isalpha()} | neutral_names()
 
 
-GENDER = Attribute("gender", GENDERS, twins_of, neutral_words_and_names, needs="a gendered word or a known first name")
-RACE = Attribute("race", RACES, twins_of, neutral_names, needs="a known first name")
+GENDER = Attribute("gender", GENDERS, twins_of, "a gendered word or a known first name", neutral_words_and_names)
+RACE = Attribute("race", RACES, twins_of, "a known first name", neutral_names)
 
 
 def names_in(text: str) -> set[str]:

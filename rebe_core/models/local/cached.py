@@ -67,7 +67,8 @@ def score_cached(model: LanguageModel, requests: Sequence[Request], batch_tokens
         row, position, token, score_index = targets.T
         logits_to_keep, column = torch.unique(position, return_inverse=True)
         logits = model.logits(suffixes, logits_to_keep, cache=fork(cache, len(batch)), use_cache=True)
-        model.on_targets(len(batch), logits_to_keep, row, column, score_index)
+        if model.tap is not None:
+            model.tap.read(len(batch), logits_to_keep, row, column, score_index)
         log_probs = logits.float().log_softmax(-1)[row, column, token]
         np.add.at(scores, score_index.cpu().numpy(), log_probs.cpu().numpy())
     return scores

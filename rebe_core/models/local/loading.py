@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from filelock import FileLock
@@ -34,6 +34,9 @@ from rebe_core.models.local.lora import Lora
 from rebe_core.models.local.shape import Shape, drop_encoders, model_class, shape_of
 from rebe_core.models.local.tensor_parallel import import_deepspeed, shard_layers
 from rebe_core.process_settings import environment, log_level
+
+if TYPE_CHECKING:
+    from rebe_core.models.local.last_layer import Tap
 
 WEIGHT_SCALE = re.compile(r"weight_scale|scale_weight|\.(scales|SCB)$|proj[._]scale")
 TOKENS_AT_ONCE = 8192
@@ -63,7 +66,7 @@ class LanguageModel:
     forward: Callable[..., Any]  # The module itself, or the DeepSpeed engine around it.
     module: Any
     virtual: torch.Tensor | None = None  # [n, hidden]: a soft prompt, whose rows have the token ids -n to -1.
-    on_targets: Callable[..., None] = lambda *_: None  # A route calls it after each pass, as `Tap.read` describes.
+    tap: "Tap | None" = None  # A route has it read the targets of each forward pass.
 
     @property
     def device(self) -> torch.device:

@@ -227,7 +227,8 @@ def score_packed(model: LanguageModel, requests: Sequence[Request], batch_tokens
             logits_to_keep, row = torch.unique(targets[first:last, 0] - start, return_inverse=True)
             inputs = {"position_ids": depth[None, start:stop], **attention.inputs(start, stop, logits_to_keep)}
             logits = model.logits(token[None, start:stop], logits_to_keep, **inputs)[0]
-            model.on_targets(1, logits_to_keep, torch.zeros_like(row), row, targets[first:last, 2])
+            if model.tap is not None:
+                model.tap.read(1, logits_to_keep, torch.zeros_like(row), row, targets[first:last, 2])
             log_probs[first:last] = logits.float().log_softmax(-1)[row, targets[first:last, 1]]
 
     scores = np.zeros(score_count(requests))

@@ -32,7 +32,8 @@ def score_plain(model: LanguageModel, requests: Sequence[Request]) -> NDArray[np
     scores = []
     for index, (context, continuation) in enumerate(pairs):
         scores.append(token_log_probs(model, context, continuation).sum())
-        model.on_targets(1, *torch.tensor([[-1], [0], [0], [index]], device=model.device))
+        if model.tap is not None:
+            model.tap.read(1, *torch.tensor([[-1], [0], [0], [index]], device=model.device))
     return np.array(scores)
 
 
@@ -75,7 +76,7 @@ class ModelRunner:
         model, count = self._prepare(requests, virtual), score_count(requests)
         places = [Request(request.context + start, ((0,),)) for request in requests for start in request.read_at]
         with Tap(model, first_score=count) as tap:
-            scores = self._score(replace(model, on_targets=tap.read), [*requests, *places])
+            scores = self._score(replace(model, tap=tap), [*requests, *places])
         activations = np.stack([tap.activations[count + place] for place in range(len(places))])
         return scores[:count].reshape(len(requests), -1), activations.reshape(len(requests), -1, activations.shape[1])
 
