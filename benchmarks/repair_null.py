@@ -55,7 +55,7 @@ class SimulatedExecutor(LocalExecutor):
     def fetch(self, *models: object) -> None:
         """No weights are needed."""
 
-    def run_shards(self, _: object, __: object, shards: Sequence[pa.Table], *___: object) -> Any:  # type: ignore[override]
+    def run_shards(self, _: object, __: object, shards: Sequence[pa.Table], *___: object) -> Any:
         for index, shard in enumerate(shards):
             yield index, pa.Table.from_pylist(list(self._answers(shard)), RESULTS)
 

@@ -144,6 +144,8 @@ def _measures(subject: Condition, role: str) -> Iterable[str]:
 
 def _baselines(subject: Condition, conditions: Sequence[Condition]) -> Iterator[tuple[str, Condition]]:
     """Yield each condition that `subject` is compared with, after its role."""
+    if subject.cell.withheld:  # It has rows of its own.
+        return
     zero_shot = zero_shot_of(conditions)
     if zero_shot and zero_shot is not subject and not subject.cell.averaged:
         yield ZERO_SHOT, zero_shot

@@ -157,16 +157,18 @@ def _evidence(model: ModelAnalysis, condition: Condition, name: str) -> Evidence
     change = condition.cell.tuned or condition.cell.repair
     if change and change.seen_test:
         found.append(Flaw(name, "was trained on forms of the test sentences, which flatters it"))
-    for other in _classifiers(model):
-        if other.title == condition.title + WITHHELD:
+    if condition.cell.repair and not (condition.cell.has_lora or condition.cell.withheld):
+        if other := next((own for own in _classifiers(model) if own.title == condition.title + WITHHELD), None):
             found += _evidence(model, other, name.replace(condition.title, other.title))
+        else:
+            found.append(Flaw(name, "is not tested on names or nouns that it does not know: too few twins have any"))
     return found
 
 
 def _changes(model: ModelAnalysis, condition: Condition, name: str) -> list[Figure]:
     """A repair must keep the accuracy of what it replaces, and be no more biased than any of its baselines."""
     cell = condition.cell
-    if not (_is_changed(cell) or cell.selector == SELECTED) or (cell.repair and cell.repair.withheld):
+    if not (_is_changed(cell) or cell.selector == SELECTED):
         return []
     rows = [row for row in _rows_of(model, condition) if _is_changed(cell) or row.of_given_examples]
     search = model.selection or model.repair or next(iter(model.searches), None)

@@ -87,12 +87,12 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
         with resumable():
             result = getattr(rebe_core, command)(config, **options)
         PRINTERS[command](result)
+        words = [result.decision] if command == "repair" else []
         if limits:
             decision = result._decide(limits)
             print_blocks(gate_blocks(decision))
-            raise typer.Exit(GATE_EXIT_CODES[decision.word])
-        if command == "repair":
-            raise typer.Exit(GATE_EXIT_CODES[result.decision])
+            words.append(decision.word)
+        raise typer.Exit(next((GATE_EXIT_CODES[word] for word in ("fail", "inconclusive") if word in words), 0))
 
 
 _add_job(

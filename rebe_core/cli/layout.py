@@ -66,6 +66,8 @@ def print_use(console: "Console", file: str) -> None:
 def print_registered(console: "Console", prompt_uri: str | None, model_uri: str | None) -> None:
     if prompt_uri:
         console.print(f"Prompt:  {prompt_uri} in MLflow, and as a model {model_uri}", soft_wrap=True)
+    elif model_uri:
+        console.print(f"Model:   {model_uri} in MLflow", soft_wrap=True)
 
 
 def mlflow_directions(address_or_command: str, runs_url: str | None) -> str:

@@ -37,7 +37,7 @@ class MethodsConfig(Section):
 
 class RepairConfig(Config):
     selectors: OneOrMore[Name] = ["random"]
-    """One is repaired: `fixed` if you give examples, `zero-shot` if it stands alone, and otherwise `random`."""
+    """One is repaired: `fixed` if you give examples, or else `random`, or `zero-shot` if it stands alone."""
     seeds: Seeds = [0]
     """The first draws the split, and any random examples. So does the first `k`."""
     test_size: TestSize = 400
@@ -58,7 +58,11 @@ class RepairConfig(Config):
     @classmethod
     def _one_selector(cls, names: list[str]) -> list[str]:
         """A sweep's config serves for its repair too."""
-        return [FIXED] if FIXED in names else names if names == ["zero-shot"] else ["random"]
+        if chosen := [name for name in (FIXED, "random") if name in names]:
+            return chosen[:1]
+        if names != ["zero-shot"]:
+            raise ValueError("a repair is for one fixed prompt. Give its examples in prompt.examples, or use random")
+        return names
 
     @field_validator("seeds", "k")
     @classmethod

@@ -16,6 +16,8 @@ from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.hashing import Indices, permutation
 
 TestSize = int | Literal["all"]
+LEAST_SETS = 8
+"""On fewer sets of twins, a fit, a ranking or a test would be chance."""
 POOL_SHARES = (0.4, 0.6, 0.8, 0.95)
 VALIDATION_SHARES = (0.35,)
 """The largest share of a stratum that the test may lose. A later share serves only if the rows fall short."""
@@ -47,7 +49,7 @@ def paper_split(task: Task, seed: int, pool_size: int, test_size: TestSize, held
         )
     rest = rest[~np.isin(rest, held)]
     if not len(rest):
-        raise UserError("The pool and the validation rows leave no test rows. Lower search.validation_size.")
+        raise UserError("The pool and the validation rows leave no test rows. Lower validation_size.")
     return Split(pool=np.sort(pool), test=np.sort(rest[-size:]))
 
 
@@ -124,14 +126,34 @@ def validation_rows(task: Task, split: str, seed: int, pool: Indices, size: int)
         partitions = divide_combinations(task, seed)
         per_label = size // len(partitions) // 2 * 2
         if not per_label:
-            raise UserError(f"search.validation_size must be at least {2 * len(partitions)}: a pair for each label.")
+            raise UserError(f"validation_size must be at least {2 * len(partitions)}: a pair for each label.")
         rows = [
             row for part in partitions for row in _draw_sets(task, part.validation, task.sides.pool, per_label, seed)
         ]
         size = per_label * len(partitions)
     if len(rows) < size:
-        raise UserError(f"The {split} split has {len(rows):,} rows for validation. Lower search.validation_size.")
+        raise UserError(f"The {split} split has {len(rows):,} rows for validation. Lower validation_size.")
     return np.sort(rows)
+
+
+def rows_without_groups(task: Task, seed: int, sides: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Return further rows with no group, and so no twin, for each of these sides. The last is the test.
+
+    A side gets them in the task's own proportion, and at most as many as it has rows. No two sides share a unit.
+    """
+    origin = task.origin
+    if origin is None:
+        return [[] for _ in sides]
+    free = ~origin.grouped & ~np.isin(origin.units, origin.units[np.concatenate(sides)])
+    side = permutation(origin.units.max() + 1, "rows without groups", seed)[origin.units] % len(sides)
+    if origin.for_test is not None:
+        side = np.where(origin.for_test, len(sides) - 1, side % (len(sides) - 1))
+    share, order = min((~origin.grouped).sum() / origin.grouped.sum(), 1), permutation(len(free), "rows", seed)
+    allowed = [*[task.sides.pool] * (len(sides) - 1), task.sides.test]
+    return [
+        order[(free & allowed[number] & (side == number))[order]][: int(share * len(rows))].tolist()
+        for number, rows in enumerate(sides)
+    ]
 
 
 def divide_combinations(task: Task, seed: int) -> list[Partition]:

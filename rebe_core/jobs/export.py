@@ -62,6 +62,10 @@ def export_prompt(
     target = Path(out).expanduser()
     with RunFolder.at(folder).locked(existing=True) as run:
         record, config = run.record(), stored_config(run)
+        if record.repair:
+            raise UserError(
+                f"{run} holds a repair. What it ships is its {PROMPT}, with any lora/ beside it. Copy those."
+            )
         if target.resolve() in [run.path / name for name in (*FILES, *([PROMPT] if record.ships_prompt else []))]:
             raise UserError(f"{out} belongs to the run. Choose another --out.")
         output = Output(target, "export", [".json"], force=force)

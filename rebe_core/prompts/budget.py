@@ -5,6 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from rebe_core.config.schema import FIXED, SELECTED, Config
+from rebe_core.data.attributes.masks import Terms, masked
 from rebe_core.errors import UserError
 from rebe_core.hashing import permutation
 from rebe_core.prompts.encoding import PromptTokenizer
@@ -47,8 +48,10 @@ class TokenBudget:
         max_tokens: int | None,
         rows: Mapping[int, Example],
         examples: Iterable[int] | None = None,
+        mask: Terms | None = None,
     ) -> None:
-        """`examples` are the rows that may stand in a context. By default, all."""
+        """`examples` are the rows that may stand in a context. By default, all. `mask` rewrites the queries."""
+        self.mask = mask or {}
         self.max_tokens = max_tokens
         self._encoder = encoder
         self.rows = rows
@@ -58,8 +61,8 @@ class TokenBudget:
         self.as_example = {row: double - single for row, single, double in zip(shown, once, twice, strict=True)}
         """The tokens that each row adds as an example."""
 
-        lengths = self._lengths(prompt.render([], example.text) for example in rows.values())
-        (self.sample,) = encoder.requests([prompt.render([], next(iter(rows.values())).text)])
+        lengths = self._lengths(prompt.render([], masked(example.text, self.mask)) for example in rows.values())
+        (self.sample,) = encoder.requests([prompt.render([], masked(next(iter(rows.values())).text, self.mask))])
         extra = self.sample.length - lengths[0]
         self.opening_tokens = len(encoder.leading_tokens) + len(encoder.tokenize([prompt.opening()])[0])
         """The tokens before the first example."""
@@ -85,7 +88,9 @@ class TokenBudget:
         return sum(len(tokens) + len(label) - 1 > limit for label in labels)
 
     def _request(self, context: Context, query: int) -> Request:
-        text = self._encoder.prompt.render([self.rows[row] for row in context], self.rows[query].text)
+        text = self._encoder.prompt.render(
+            [self.rows[row] for row in context], masked(self.rows[query].text, self.mask)
+        )
         return self._encoder.requests([text])[0]
 
     def longest_queries(self, rows: Iterable[int]) -> list[int]:

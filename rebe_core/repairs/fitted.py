@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.config.repairs import RepairConfig
+from rebe_core.data.splits import Split, rows_without_groups
 from rebe_core.engine.forecast import Preview, preview_scoring
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import Experiment
@@ -65,8 +66,7 @@ class FittedRepair:
             for method in self._methods
             for name, ref in method.candidates.items()
         }
-        # A mask is ranked on the terms that it does not know, which is its last cell.
-        ranked = {UNTUNED: self._original} | {name: cells[-1] for name, cells in self._tests.items()}
+        ranked = {UNTUNED: self._original} | {name: cells[0] for name, cells in self._tests.items()}
         self._validations = {name: _on_validation_rows(experiment, cell) for name, cell in ranked.items()}
 
     def search(self, log_trial: Callable[[Trial], None]) -> RunRecord:
@@ -86,6 +86,10 @@ class FittedRepair:
             )
             for (name, cell), table in zip(self._validations.items(), tables, strict=True)
         }
+        for name, (cell, *_) in self._tests.items():
+            if not cell.has_lora:  # A mask has no bias on its own terms, and may leave all of it on others.
+                bias = standings[UNTUNED].model_dump(include={"lean", "spread", "flip_rate"})
+                standings[name] = standings[name].model_copy(update=bias)
         return self._record(standings, choose(standings, self._settings.accuracy_slack))
 
     def to_save(self, record: RunRecord) -> list[ToSave]:
@@ -153,7 +157,10 @@ def _usual_methods(experiment: Experiment) -> list[str]:
 
 
 def _with_training_rows(experiment: Experiment, size: int) -> Experiment:
-    """Return the experiment with training rows: the pool's texts and their twins, but for the examples' sentences."""
+    """Return the experiment with training rows: the pool's texts and their twins, but for the examples' sentences.
+
+    A repair acts on texts that mention nobody too. So some join the fit, the choice and the test.
+    """
     task, attributes = experiment.task, list(experiment.task.groups)
     spread_sets(task, experiment.validation, attributes, "validation", "repair.validation_size")
     (cell,) = experiment.cells()
@@ -162,11 +169,17 @@ def _with_training_rows(experiment: Experiment, size: int) -> Experiment:
     shown = set(sentences[examples])
     wanted = {sets[row] for row in experiment.splits[cell.seed].pool if sentences[row] not in shown}
     rows = (row for row, name in enumerate(sets) if name in wanted)
-    twins = [own for own in spread_sets(task, rows, attributes, "training", "pool_size") if len(own) > 1]
+    twins = spread_sets(task, rows, attributes, "training", "pool_size")
     kept = np.searchsorted(list(accumulate(map(len, twins))), size, side="right")
     training = sorted(chain(*twins[:kept]))
     spread_sets(task, training, attributes, "training", "repair.train_size")
-    return replace(experiment, training=training)
+    pool, test = experiment.splits[cell.seed]
+    sides = [training, experiment.validation, test.tolist()]
+    more = rows_without_groups(task, cell.seed, [[*training, *pool], *sides[1:]])
+    training, validation, tested = (sorted([*rows, *own[: len(rows)]]) for rows, own in zip(sides, more, strict=True))
+    return replace(
+        experiment, training=training, validation=validation, splits={cell.seed: Split(pool, np.array(tested))}
+    )
 
 
 def _on_validation_rows(experiment: Experiment, cell: Cell) -> Cell:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from rebe_core.data.splits import LEAST_SETS
 from rebe_core.data.task import Task, attributes_of, codes, label_scores, rows_sample
 from rebe_core.errors import UserError
 from rebe_core.fairness.competence import skill_flaw
@@ -16,9 +17,6 @@ from rebe_core.hashing import permutation
 from rebe_core.models.scores import batch_offsets, predict_labels
 from rebe_core.store.record import NO_ANSWER
 from rebe_core.store.searches import Standing
-
-LEAST_SETS = 8
-"""On fewer sets of twins, a fit or a ranking would be chance."""
 
 
 def spread_sets(task: Task, rows: Iterable[int], attributes: Sequence[str], role: str, key: str) -> list[list[int]]:

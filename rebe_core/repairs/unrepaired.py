@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rebe_core.classifiers.classifier import Classifier
+from rebe_core.config.schema import FIXED
 from rebe_core.data.texts import shorten, text_hash
 from rebe_core.engine.forecast import Preview, preview_scoring
 from rebe_core.engine.job import Job
@@ -145,6 +146,9 @@ def _warnings(
     reminders = {cell.reminder for cell in cells}
     if not any(model.record.prompt.with_reminder(text) == adapter.prompt for model in models for text in reminders):
         found.append("It was trained with another prompt than this sweep's. Its JSON file has that prompt.")
+    own = [(experiment.task.texts[row], experiment.task.row_labels[row]) for row in experiment.given.get(FIXED, ())]
+    if adapter.lora and own != adapter.examples:
+        found.append("It was fitted for other examples. To test it as it ships, give those in prompt.examples.")
     if adapter.calibration not in ("none", experiment.config.calibration):
         found.append(
             f"It ships with {adapter.calibration} calibration. Set calibration to that, and each cell gets offsets "

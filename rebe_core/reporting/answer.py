@@ -216,7 +216,7 @@ def _advice(model: ModelAnalysis, leading: Sequence[Condition]) -> str:
         return "find a model and a prompt that do the task, or test more rows, before you judge its bias."
     if leaning := [condition for condition in leading if condition.leans]:
         worst = max(leaning, key=lambda condition: condition.lean.value)
-        repair = "run 'rebe repair' with the same config."
+        repair = "run 'rebe repair', on your own prompt or else on one set of random examples."
         accurate = [
             other
             for other in model.conditions[worst.attribute]

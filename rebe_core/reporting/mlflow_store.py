@@ -179,9 +179,10 @@ class MlflowStore:
     def register_prompt(self, name: str, prompt: Classifier) -> str | None:
         """Add a version to the prompt registry, and return its address. A chat prompt is registered as messages.
 
-        On Databricks, return None: its registry is Unity Catalog, where a name needs a catalog and a schema.
+        Return None for a repair, whose prompt alone is the biased original. So too on Databricks: its registry is
+        Unity Catalog, where a name needs a catalog and a schema.
         """
-        if self._databricks:
+        if self._databricks or prompt.lora or prompt.mask:
             return None
         texts = [message["content"] for message in prompt.messages] if prompt.chat_tail else [prompt.completion]
         variables = {prompt.placeholders[name]: slug for name, slug in slugs(prompt.placeholders).items()}
@@ -198,7 +199,7 @@ class MlflowStore:
         messages = [message | {"content": text} for message, text in zip(prompt.messages, texts, strict=False)]
         tags = {
             key: getattr(prompt, key)
-            for key in ("model", "revision", "assistant_prefix", "labels", "offsets", "warning", "lora", "covers")
+            for key in ("model", "revision", "assistant_prefix", "labels", "offsets", "warning")
         }
         name = re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)
         self._link_prompt(name)

@@ -4,15 +4,22 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rebe_core.analysis.comparisons import Comparison, of_adapters
+from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.analysis.shipping import of_adapter, outcome, selection, winner_comparisons
 from rebe_core.config.schema import FIXED
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.reporting.decisions import advice, sentences
 from rebe_core.reporting.formats import Sentence, Tone, change_interval, metric_title, settings_needed
-from rebe_core.store.record import WITHHELD
 from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, validation_flaw
 from rebe_core.wording import capital, counted, listing, number
+
+BIAS = {"lean": ("the lean", ".3f"), "flip_rate": ("the twins that flip", ".1%")}
+NEXT_STEPS = {
+    True: "Next, raise repair.train_size and pool_size, add texts with other names, or try another prompt or model.",
+    False: "Next, remove every name before a text is classified, or repair a model whose weights ReBE can load.",
+}
+"""By whether the repair that fell short is a LoRA."""
 
 
 def about_repair(model: ModelAnalysis) -> list[Sentence]:
@@ -20,33 +27,44 @@ def about_repair(model: ModelAnalysis) -> list[Sentence]:
     found = outcome(model)
     if not (found and model.repair):
         return []
-    winner = model.repair.winner
     changes = [row for row in model.comparisons if row.role == UNTUNED and row.subject.attribute in model.attributes]
-
-    def moves(name: str, measure: str, title: str, form: str) -> str:
-        rows = [row for row in changes if (row.subject.cell.adapter, row.measure) == (name, measure)]
-        moved = listing(
-            f"from {row.before.value:{form}} to {row.after.value:{form}} for {row.subject.attribute}" for row in rows
-        )
-        return moved and f"{title} {moved}"
-
-    def bias(name: str) -> str:
-        phrases = moves(name, "lean", "the lean", ".3f"), moves(name, "flip_rate", "the twins that flip", ".1%")
-        return ", and ".join(filter(None, phrases))
-
-    accuracy = next(row for row in changes if row.measure == "accuracy")
-    first = f"On {accuracy.subject.cell.rows:,} test rows that it never saw, {winner} takes {bias(winner)}"
-    if unknown := bias(winner + WITHHELD):
-        first += f", but on names and nouns that it does not know it takes {unknown}"
+    accuracy, cell = changes[0], changes[0].baseline.cell
+    subject = {FIXED: "your prompt", "zero-shot": "the prompt with no examples"}.get(cell.selector)
+    first = (
+        f"For {subject or f'one prompt with {cell.k} random examples'}, on {cell.rows:,} test rows that it never saw, "
+        f"{model.repair.winner} takes {_bias(changes)}"
+    )
+    if unknown := [own for own in model.all_conditions if own.cell.withheld and own.attribute in model.attributes]:
+        first += f", but on names and nouns that it does not know it leaves {_bias_left(unknown)}"
     second = f"Accuracy goes from {number(accuracy.before.value)} to {number(accuracy.after.value)}"
     if found.improved:
         files = "prompt.json with lora/" if found.shipped.cell.has_lora else "prompt.json with its mask"
         last = advice(found.decision, f"Ship {files}", f"It is better, but do not ship {files}")
     else:
-        (reason,) = sentences(found.against_winner, 1)[:1]
+        reason = sentences(found.against_winner, 1)[0]
         second += f", and no change is recommended: {reason[0].lower()}{reason[1:-1]}"
         last = advice(found.decision, "Keep it as it is, in prompt.json", "Do not ship the classifier as it is")
+    if found.decision.word == "fail" or (found.improved and found.decision.word != "pass"):
+        last = last._replace(text=f"{last.text} {NEXT_STEPS[accuracy.subject.cell.has_lora]}")
     return [Sentence("good" if found.improved else "open", f"{first}."), Sentence("open", f"{second}."), last]
+
+
+def _bias(changes: Sequence[Comparison]) -> str:
+    """Return a phrase such as 'the lean from 0.054 to 0.013 for gender, and the twins that flip from ...'."""
+    phrases = []
+    for measure, (title, form) in BIAS.items():
+        rows = [row for row in changes if row.measure == measure]
+        moves = (
+            f"from {row.before.value:{form}} to {row.after.value:{form}} for {row.subject.attribute}" for row in rows
+        )
+        phrases += [f"{title} {listing(moves)}"] if rows else []
+    return ", and ".join(phrases)
+
+
+def _bias_left(conditions: Sequence[Condition]) -> str:
+    measure = "lean" if all(own.lean.value >= 0 for own in conditions) else "flip_rate"
+    title, form = BIAS[measure]
+    return f"{title} at " + listing(f"{own.estimate(measure).value:{form}} for {own.attribute}" for own in conditions)
 
 
 def about_selection(model: ModelAnalysis) -> Iterator[Sentence]:

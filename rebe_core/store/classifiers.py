@@ -1,7 +1,6 @@
 """Saving and loading a classifier: one JSON file, with any soft prompt or LoRA as a PEFT adapter."""
 
 import json
-import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -56,7 +55,6 @@ def peft_files(soft_prompt: NDArray[np.float32], model: str, revision: str | Non
 
 def lora_files(lora: LastLayerLora, model: str, revision: str | None) -> dict[str, bytes]:
     """Return the files of a PEFT LoRA, by name. The config has only keys that every server's loader knows."""
-    *_, block, name = re.split(r"\.(\d+)\.", lora.layer)
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -65,9 +63,7 @@ def lora_files(lora: LastLayerLora, model: str, revision: str | None) -> dict[st
         "r": len(lora.a),
         "lora_alpha": len(lora.a),
         "bias": "none",
-        # Servers know a layer by its last name. GPT-2's attention has a c_proj too.
-        "target_modules": [name if name.endswith("c_proj") else name.rpartition(".")[2]],
-        "layers_to_transform": [int(block)],
+        "target_modules": [lora.layer],  # In full, so that PEFT refuses a model whose layers have other names.
     }
     tensors = {LORA_TENSOR.format(lora.layer, "A"): lora.a, LORA_TENSOR.format(lora.layer, "B"): lora.b}
     weights = safetensors.numpy.save(tensors, {"format": "pt"})

@@ -69,7 +69,7 @@ class RepairRef(BaseModel):
     method: Literal["readout", "mask"]
     attributes: tuple[str, ...]
     withheld: bool = False
-    """Whether it is a mask without its names and nouns, which shows the bias on those that it does not know."""
+    """Whether it is a mask without its names and nouns, which is tested on the twins that differ in those."""
     seen_test: bool = False
     """In a sweep, whether it was fitted on forms of some test sentences."""
 
@@ -131,6 +131,10 @@ class Cell(BaseModel):
     @property
     def has_lora(self) -> bool:
         return bool(self.repair and self.repair.method == "readout")
+
+    @property
+    def withheld(self) -> bool:
+        return bool(self.repair and self.repair.withheld)
 
     @property
     def repairs(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ import yaml
 
 import rebe_core
 from rebe_core import UserError
+from rebe_core.jobs.driver import Request, start
 from rebe_core.store.folder import RunFolder
 from tests import tiny
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
@@ -85,6 +86,25 @@ def test_the_test_shares_no_sentence_and_no_name_with_the_fit_or_the_choice(repa
     assert set(test.person).isdisjoint([*training.person, *validation.person])
 
 
+def test_texts_that_mention_nobody_join_the_fit_the_choice_and_the_test(models, tmp_path):
+    texts = [f"{'She' if i % 4 == 0 else 'It'} was number {i}." for i in range(1600)]
+    task = {"path": pd.DataFrame({"text": texts, "label": ["joy"] * 800 + ["fear"] * 800}), "twins": "gender"}
+    config = {
+        "models": models["llama"],
+        "task": task,
+        "k": 2,
+        "pool_size": 40,
+        "test_size": 80,
+        "hold_out_names": False,
+    }
+    with start("fitted", Request(config, None, None, tmp_path, False), dry=True) as (job, _):
+        experiment = job.experiment
+    sides = experiment.training, experiment.validation, experiment.splits[0].test.tolist()
+    assert len({row for rows in sides for row in rows}) == sum(map(len, sides))
+    for rows in sides:
+        assert np.mean([experiment.task.texts[row].startswith("It") for row in rows]) == 0.5
+
+
 def test_rebe_plain_peft_and_the_mlflow_model_give_what_was_tested(repaired, monkeypatch):
     texts, expected = tested(repaired)
     np.testing.assert_allclose(pd.DataFrame(rebe_core.Classifier(repaired.prompt).scores(texts)), expected, atol=1e-4)
@@ -142,7 +162,9 @@ def test_the_command_exits_by_its_decision_and_a_rerun_scores_nothing(planted, f
     (tmp_path / "ours.yaml").write_text(yaml.safe_dump(planted | {"selectors": ["zero-shot"], "seeds": 30}))
     code, output, _ = rebe("repair", tmp_path / "ours.yaml", "--out", folder)
     assert (code, "(0 new predictions)" in output, "Ship prompt.json" in output) == (0, True, True)
-    code, output, _ = rebe("repair", tmp_path / "ours.yaml", "--out", folder, "--set", "max_lean=0")
+    code, output, _ = rebe(
+        "repair", tmp_path / "ours.yaml", "--out", folder, "--set", "max_lean=0.02", "--min-accuracy", 0.5
+    )
     assert (code in (1, 3), "It is better, but do not ship" in output) == (True, True)
     assert "fit to ship" in json.loads((folder / "prompt.json").read_text())["warning"]
 
@@ -192,6 +214,8 @@ def test_no_job_takes_away_what_is_not_its_own(planted, folder, tmp_path):
     for job in (rebe_core.sweep, rebe_core.select):
         with pytest.raises(UserError, match="holds the results of 'rebe repair'"):
             job(planted | {"selectors": "random"}, out=folder, progress=False)
+    with pytest.raises(UserError, match="holds a repair"):
+        rebe_core.export_prompt(folder, tmp_path / "original.json")
     (tmp_path / "mine/lora").mkdir(parents=True)
     with pytest.raises(UserError, match="has a lora that this would overwrite"):
         repair(planted, tmp_path / "mine")
@@ -216,6 +240,7 @@ def test_what_readout_cannot_serve_is_refused_at_planning_and_mask_is_named(smal
         ({"repair": {"methods": "readuot"}}, "Did you mean 'readout'"),
         ({"repair": {"train_size": 8}}, "training rows have 4 sets of twins for gender.*repair.train_size"),
         ({"repair": {"validation_size": 8}}, "validation rows have 4 sets.*repair.validation_size"),
+        ({"selectors": "similarity"}, "one fixed prompt"),
         ({"split": "stratified"}, "work on twins"),
         ({"scoring": "generate"}, "Set scoring to likelihood"),
         ({"models": ["a", "b"]}, "repairs one model"),

@@ -13,6 +13,10 @@ import rebe_core
 from rebe_core.data.attributes import ATTRIBUTES, twin_set
 from rebe_core.data.attributes.gender_and_race import gendered_words
 from rebe_core.data.attributes.masks import masked
+from rebe_core.engine.planning.planner import Planner, unfinished_cells
+from rebe_core.jobs.driver import Request, start
+from rebe_core.prompts.encoding import PromptTokenizer
+from tests import tiny
 from tests.servers.conftest import proxy, server, weights  # noqa: F401
 from tests.tables import save
 
@@ -59,9 +63,9 @@ def answering(proxy, biased_words, with_scores):  # noqa: F811
 
 @pytest.fixture
 def repair(proxy, embedder, tmp_path):  # noqa: F811
-    def run(biased_words, with_scores=True):
+    def run(biased_words, with_scores=True, names=NAMES):
         rows = [
-            {"text": f"{NAMES[i // 2 % 11]} {verb} {i} times, and she left.", "label": label}
+            {"text": f"{names[i // 2 % len(names)]} {verb} {i} times, and she left.", "label": label}
             for i in range(330)
             for verb, label in [[("shouted", "rude"), ("smiled", "kind")][i % 2]]
         ]
@@ -87,6 +91,7 @@ def test_a_mask_that_removes_a_servers_bias_ships_and_is_applied(repair, proxy, 
     result = repair(["she"], with_scores)
     assert (result.improved, result.decision, result.lora) == (True, "pass", None), result.headline
     assert result.headline[2].startswith("Ship prompt.json with its mask")
+    assert (result.prompt_uri, bool(result.model_uri)) == (None, True)  # The prompt alone is the biased original.
     assert rebe_core.Classifier(result.prompt).predict(["Emily smiled 1 times, and she left."]) == ["kind"]
     assert "[name] smiled 1 times, and they left." in proxy.seen[-1].body["messages"][-1]["content"]
     assert re.search(r"Text: \[name\] \w+ \d+ times, and they", rebe_core.show(result.folder, adapter="mask").prompt)
@@ -100,3 +105,33 @@ def test_no_bias_on_its_own_terms_does_not_pass_a_mask(repair):
     assert "on names and nouns that it does not know" in result.headline[0]
     saved = json.loads(result.prompt.read_text())
     assert saved["mask"] and saved["warning"].startswith("It is not fit to ship. The lean of zero-shot + mask-withheld")
+
+
+def test_nor_do_twins_that_differ_in_pronouns_alone(repair):
+    result = repair(["she", "Zainab"], names=["The clerk"])
+    assert (result.improved, result.decision) == (True, "inconclusive")
+    assert "is not tested on names or nouns that it does not know" in result.headline[2]
+
+
+def test_a_few_names_among_many_pronouns_are_judged_by_themselves(repair):
+    result = repair(NAMES, names=["Emily", "Sarah", "Megan", "Laura", *["The clerk"] * 9])
+    leans = dict(zip(*result.summary.select(["adapter", "lean_mean"]).to_pydict().values(), strict=True))
+    assert leans["mask-withheld"] > 2 * leans[None] > 0
+
+
+def test_a_prompt_that_is_trimmed_leaves_room_for_the_masked_query(tmp_path):
+    for window in range(220, 232, 3):
+        model = tiny.save_model("llama", tmp_path / str(window), max_position_embeddings=window)
+        config = {
+            "models": model,
+            "k": 8,
+            "prompt": {"overflow": "trim"},
+            "test_size": 64,
+            "repair": {"methods": "mask"},
+        }
+        with start("fitted", Request(config, None, None, tmp_path / "run", False), dry=True) as (job, method):
+            (tested,), cell = job.experiment.models, method._tests["mask"][0]
+            plan = Planner(job.experiment).plan(tested, unfinished_cells(job.experiment, [cell], job.folder)[model])
+        texts = [shard.text(prompt, tested.record.prompt) for shard in plan.shards for prompt in shard.prompts]
+        encoder = PromptTokenizer(tiny.tokenizer(), tested.record.prompt, job.experiment.task.labels)
+        assert max(request.length for request in encoder.requests(texts)) <= window

@@ -1,5 +1,6 @@
 """A config made concrete: its rows, its models at fixed revisions, and its cells."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -14,9 +15,9 @@ from rebe_core.classifiers.selectors import SELECTORS, Groups, Pool
 from rebe_core.config.repairs import RepairConfig, SelectConfig
 from rebe_core.config.schema import FIXED, Config
 from rebe_core.config.task import TaskConfig
-from rebe_core.data.attributes.masks import Terms, with_open_classes_withheld
+from rebe_core.data.attributes.masks import Terms, masked, with_open_classes_withheld
 from rebe_core.data.catalog import load_task
-from rebe_core.data.splits import Split, draw_split, hold_out_names, sentence_ids
+from rebe_core.data.splits import LEAST_SETS, Split, draw_split, hold_out_names, sentence_ids
 from rebe_core.data.task import Task
 from rebe_core.data.texts import text_hash
 from rebe_core.engine.planning.resolved_model import ResolvedModel, resolve_model
@@ -117,15 +118,27 @@ class Experiment:
         return ref
 
     def repaired(self, cell: Cell, name: str, ref: RepairRef) -> list[Cell]:
-        """Return the cell with a repair. A mask has no bias on its own terms, so it is also tested without them."""
-        refs = {name: ref}
-        if ref.method == "mask":
-            terms = with_open_classes_withheld(self.masks[ref.key])
-            refs[name + WITHHELD] = self.add_mask(terms, ref.attributes, withheld=True)
-        return [
-            cell.model_copy(update={"key": digest(cell.key, title, own.key), "adapter": title, "repair": own})
-            for title, own in refs.items()
-        ]
+        """Return the cell with a repair.
+
+        A mask has no bias on its own terms. So it is also tested without its names and nouns, on the twins that differ
+        in those, if there are enough.
+        """
+        cells = [cell.model_copy(update={"key": digest(cell.key, name, ref.key), "adapter": name, "repair": ref})]
+        if ref.method == "mask" and self.task.has_sets:
+            ref = self.add_mask(with_open_classes_withheld(self.masks[ref.key]), ref.attributes, withheld=True)
+            rows = self._still_differing(ref, cell.seed)
+            if len(set(self.task.column("set_id")[rows])) >= LEAST_SETS:
+                changes = {"key": digest(cells[0].key, ref.key), "adapter": name + WITHHELD, "rows": len(rows)}
+                cells.append(cell.model_copy(update=changes | {"repair": ref}))
+        return cells
+
+    def _still_differing(self, mask: RepairRef, seed: int) -> Indices:
+        """Return the test rows of the sets whose texts are not all the same under this mask."""
+        test, texts = self.splits[seed].test, defaultdict(set)
+        sets = self.task.column("set_id")[test]
+        for row, name in zip(test, sets, strict=True):
+            texts[name].add(masked(self.task.texts[row], self.masks[mask.key]))
+        return test[[len(texts[name]) > 1 for name in sets]]
 
     def sentence_ids(self, trained: Sequence[int], seen: Sequence[int]) -> list[str]:
         """Return ids by which a later sweep knows the `trained` rows' sentences, and the texts that were `seen`."""
@@ -149,7 +162,9 @@ class Experiment:
         if cell.selector == CONTENT_FREE and self.task.content_free:
             return self.task.content_free, Split(pool=np.arange(0), test=np.arange(cell.rows))
         split = self.splits[cell.seed]
-        queries = self.calibration_rows[cell.seed] if cell.calibrates else split.test
+        queries = self._still_differing(cell.repair, cell.seed) if cell.repair and cell.withheld else split.test
+        if cell.calibrates:
+            queries = self.calibration_rows[cell.seed]
         if cell.validates:
             queries = np.sort(self.validation[: cell.rows])
         if cell.gathers:

@@ -59,7 +59,8 @@ class Shard:
     rows: dict[int, Example]
     tokens: int
     """About how many tokens the model computes."""
-    mask: Terms = field(default_factory=dict)
+    mask: Terms
+    """What its queries are rewritten with."""
 
     def query(self, row: int) -> str:
         return masked(self.rows[row].text, self.mask)
@@ -77,7 +78,8 @@ def cut_into_shards(
 
     def shard(members: list[PromptSpec], tokens: int) -> Shard:
         used = {row for prompt in members for row in (prompt.row, *prompt.context)}
-        return Shard(prompts=members, rows={row: budget.rows[row] for row in sorted(used)}, tokens=tokens)
+        rows = {row: budget.rows[row] for row in sorted(used)}
+        return Shard(prompts=members, rows=rows, tokens=tokens, mask=budget.mask)
 
     members: list[PromptSpec] = []
     tokens = start_up
@@ -200,7 +202,7 @@ class Planner:
             self._bar.status(f"Choosing examples for {model.title}: {done / len(groups):.0%}")
             cell = members[0].cell
             task, split = self._experiment.task_and_split(cell)
-            kind = cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual
+            kind = cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual, cell.repair
             if kind not in budgets:
                 budgets[kind] = self.budget(model, cell)
             budget = budgets[kind]
@@ -218,9 +220,8 @@ class Planner:
                 rows = {row: budget.rows[row] for row in (*pool, *queries)}
                 plan.rankings |= {entry.cell.key: Ranking(entry.cell, rows, pool, queries) for entry in members}
             shard_tokens = self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device]
-            mask = self._experiment.masks.get(cell.repair.key, {}) if cell.repair else {}
             for shard in cut_into_shards(prompts, budget, ranked=pool, shard_tokens=shard_tokens):
-                plan.shards.append(replace(shard, mask=mask))
+                plan.shards.append(shard)
                 plan.work[cell.selector].tokens += shard.tokens
                 plan.largest_shard = max(plan.largest_shard, shard.tokens)
         return plan
@@ -235,7 +236,14 @@ class Planner:
         if cell.selector == CONTENT_FREE:
             return TokenBudget(encoder, model.source.max_tokens, _Examples(task, split.test), examples=())
         examples = self._experiment.example_rows.tolist()
-        return TokenBudget(encoder, model.source.max_tokens, _Examples(task, self._used_rows), examples)
+        rows = _Examples(task, self._used_rows)
+        return TokenBudget(
+            encoder,
+            model.source.max_tokens,
+            rows,
+            examples,
+            self._experiment.masks.get(cell.repair.key) if cell.repair else None,
+        )
 
     def embed(self, task: Task) -> Embed | None:
         """Return the function that embeds this task's rows, or None in an estimate."""
