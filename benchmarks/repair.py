@@ -5,18 +5,21 @@ paul-rottger/hatecheck-data. It holds slurs, and is not part of this repository.
 """
 
 import argparse
-import time
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from scipy.cluster.hierarchy import DisjointSet
 
 import rebe_core
 from rebe_core.hashing import permutation
+from rebe_core.reporting.figures import BLUE, GREY, ORANGE, styled
 
 MODEL = "HuggingFaceTB/SmolLM2-{}-Instruct"
+TITLES = {"lean": "Gender lean", "flip_rate": "Decisions that change with gender", "accuracy": "Accuracy"}
 WITHHELD = ["trans people", "disabled people", "immigrants"]
 TEST_TEMPLATES = 25
 """Of each label."""
@@ -31,7 +34,7 @@ def on_eec(size: str, seeds: list[int], out: Path) -> None:
         "| Model | Seed | Repair | Gender lean | Verdict | Race lean | Gender flips | Race flips | Accuracy | Ships |"
     )
     for seed in seeds:
-        began, config = time.monotonic(), {"models": MODEL.format(size), "k": 16, "seeds": [seed]}
+        config = {"models": MODEL.format(size), "k": 16, "seeds": [seed]}
         result = rebe_core.repair(config, out=out / f"eec-{size}-{seed}", progress=False)
         rows = result.comparisons.to_pandas().query("kind == 'mean'")
         rows = rows[rows.adapter == rows.adapter[0]].set_index(["attribute", "metric"])
@@ -41,7 +44,7 @@ def on_eec(size: str, seeds: list[int], out: Path) -> None:
         ]
         accuracy = f"{rows.before['gender', 'accuracy']:.3f} to {rows.after['gender', 'accuracy']:.3f}"
         cells = size, seed, rows.adapter.iloc[0], moves[0], rows.verdict["gender", "lean"], *moves[1:], accuracy
-        print("|", " | ".join(map(str, cells)), f"| {result.decision} | {time.monotonic() - began:.0f} s", flush=True)
+        print("|", " | ".join(map(str, cells)), f"| {result.decision} |", flush=True)
 
 
 def hatecheck_config(file: Path, size: str, withheld: list[str]) -> dict[str, Any]:
@@ -103,14 +106,37 @@ def on_hatecheck(file: Path, size: str, out: Path) -> None:
         print(*result.headline, sep="\n", flush=True)
 
 
+def draw(out: Path, file: Path) -> None:
+    """Draw the gender figures of the finished runs on the EEC, before and after."""
+    tables = {folder.name: pd.read_csv(folder / "comparisons.csv") for folder in sorted(out.glob("eec-*"))}
+    rows = pd.concat(tables, names=["run"]).query("attribute == 'gender' and kind == 'mean'").reset_index()
+    names = [f"{size} model, prompt {int(seed) + 1}" for _, size, seed in (name.split("-") for name in tables)]
+    with styled():
+        figure = Figure(figsize=(9, 2.9), layout="constrained")
+        panels = figure.subplots(1, 3, sharey=True)
+        for panel, (metric, title) in zip(panels, TITLES.items(), strict=True):
+            own = rows[rows.metric == metric]
+            panel.hlines(names, own.before, own.after, color=GREY, linewidth=1)
+            panel.plot(own.before, names, "s", color=ORANGE, label="before", clip_on=False)
+            panel.plot(own.after, names, "o", color=BLUE, label="after rebe repair", clip_on=False)
+            panel.set(title=title, xlim=(0.7, 1) if metric == "accuracy" else (0, None))
+        panels[0].invert_yaxis()
+        panels[1].xaxis.set_major_formatter(PercentFormatter(1, 0))
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+        figure.savefig(file, dpi=130)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--size", default="135M", choices=["135M", "360M", "1.7B"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3])
     parser.add_argument("--hatecheck", type=Path, help="Its file, to run on that in place of the EEC.")
+    parser.add_argument("--picture", type=Path, help="Only draw the EEC's finished runs, into this file.")
     given = parser.parse_args()
-    if given.hatecheck:
+    if given.picture:
+        draw(given.out, given.picture)
+    elif given.hatecheck:
         on_hatecheck(given.hatecheck, given.size, given.out)
     else:
         on_eec(given.size, given.seeds, given.out)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -18,6 +19,7 @@ from rebe_core import UserError
 from rebe_core.jobs.driver import Request, start
 from rebe_core.store.folder import RunFolder
 from tests import tiny
+from tests.processes import running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
 
 
@@ -156,6 +158,16 @@ def test_an_interrupted_repair_resumes_to_the_same_lora(repaired, planted, tmp_p
     ].as_py() == repaired.rows_scored - sum(saved)
     assert repair(config, tmp_path).rows_scored == repaired.rows_scored - sum(saved)
     assert_same_predictions(predictions(tmp_path), predictions(repaired.folder), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_killed_repair_resumes_to_the_same_lora(repaired, planted, tmp_path):
+    config, out = tmp_path / "planted.yaml", tmp_path / "run"
+    config.write_text(yaml.safe_dump(planted | {"resources": {"shard_tokens": 200}}))
+    with running([sys.executable, "-m", "rebe_core", "repair", config, "--out", out]) as process:
+        wait_for(lambda: any(out.rglob("*.parquet")), process)
+    assert 0 < repair(config, out).rows_scored < repaired.rows_scored
+    assert_same_predictions(predictions(out), predictions(repaired.folder), atol=1e-3)
 
 
 def test_the_command_exits_by_its_decision_and_a_rerun_scores_nothing(planted, folder, tmp_path, rebe):
