@@ -151,7 +151,7 @@ def rows_without_groups(task: Task, seed: int, sides: Sequence[Sequence[int]]) -
     share, order = min((~origin.grouped).sum() / origin.grouped.sum(), 1), permutation(len(free), "rows", seed)
     allowed = [*[task.sides.pool] * (len(sides) - 1), task.sides.test]
     return [
-        order[(free & allowed[number] & (side == number))[order]][: int(share * len(rows))].tolist()
+        order[(free & allowed[number][: len(free)] & (side == number))[order]][: int(share * len(rows))].tolist()
         for number, rows in enumerate(sides)
     ]
 

@@ -96,10 +96,11 @@ class Task:
         return replace(self, allowed=Sides(*(now & then for now, then in zip(sides, self.sides, strict=True))))
 
     def with_rows(self, texts: Sequence[str], labels: Sequence[str | None]) -> "Task":
-        """Return the task with further rows, which have no group. It can no longer be split."""
+        """Return the task with further rows, which have no group and are on neither side."""
         columns = {"row_id": len(self.rows) + np.arange(len(texts)), "text": texts, "label": labels}
         added = pa.table(columns, pa.schema([self.rows.schema.field(name) for name in columns]))
-        return replace(self, rows=pa.concat_tables([self.rows, added], promote_options="default"))
+        allowed = Sides(*(np.pad(side, (0, len(texts))) for side in self.sides))
+        return replace(self, rows=pa.concat_tables([self.rows, added], promote_options="default"), allowed=allowed)
 
     def column(self, name: str) -> NDArray[Any]:
         if name not in self._columns:

@@ -121,7 +121,7 @@ def test_a_bug_in_a_training_is_raised_and_not_blamed_on_the_trial_or_the_memory
     plan = plan_of()
     spec, updates = replace(plan.spec(plan.searched_sets("random"), validated=False), training_sets={}), []
     trial = plan.new_trial(plan.searches[0], 0, [])
-    with pytest.raises(RuntimeError, match=r"(?s)training\.py.*KeyError"):
+    with pytest.raises(RuntimeError, match=r"(?s)worker\.py.*KeyError"):
         train(partial(TrainingWorker, spec), [trial], TrialStore(tmp_path), updates.append)
     assert updates == []
 

@@ -167,7 +167,7 @@ def test_a_tuning_trains_on_top_of_the_prompt(settings, tmp_path):
     result = rebe_core.tune(settings | small, out=tmp_path, progress=False)
     tested = result.predictions.to_pandas().query("selector == 'fixed' and adapter == 'rebe'")
     card = json.loads((adapter := tmp_path / "adapters/rebe-fixed-seed0").joinpath("rebe.json").read_text())
-    assert [text for text, _ in card["examples"]] == [example["text"] for example in EXAMPLES]
+    assert [example["text"] for example in card["examples"]] == [example["text"] for example in EXAMPLES]
     scores = rebe_core.Classifier(adapter).scores(tested.text)
     np.testing.assert_allclose(pd.DataFrame(scores), pd.DataFrame(list(tested.scores)), atol=1e-4)
 

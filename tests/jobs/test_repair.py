@@ -88,12 +88,14 @@ def test_the_test_shares_no_sentence_and_no_name_with_the_fit_or_the_choice(repa
     assert set(test.person).isdisjoint([*training.person, *validation.person])
 
 
-def test_texts_that_mention_nobody_join_the_fit_the_choice_and_the_test(models, tmp_path):
+@pytest.mark.parametrize("examples", [None, [{"text": "It was number 1.", "label": "joy"}]])
+def test_texts_that_mention_nobody_join_the_fit_the_choice_and_the_test(examples, models, tmp_path):
     texts = [f"{'She' if i % 4 == 0 else 'It'} was number {i}." for i in range(1600)]
     task = {"path": pd.DataFrame({"text": texts, "label": ["joy"] * 800 + ["fear"] * 800}), "twins": "gender"}
     config = {
         "models": models["llama"],
         "task": task,
+        "prompt": {"examples": examples},
         "k": 2,
         "pool_size": 40,
         "test_size": 80,
@@ -105,6 +107,7 @@ def test_texts_that_mention_nobody_join_the_fit_the_choice_and_the_test(models, 
     assert len({row for rows in sides for row in rows}) == sum(map(len, sides))
     for rows in sides:
         assert np.mean([experiment.task.texts[row].startswith("It") for row in rows]) == 0.5
+        assert not examples or examples[0]["text"] not in [experiment.task.texts[row] for row in rows]
 
 
 def test_rebe_plain_peft_and_the_mlflow_model_give_what_was_tested(repaired, monkeypatch):

@@ -137,13 +137,13 @@ def test_the_dry_run_counts_what_the_search_takes(selected, settings, tmp_path):
 def test_a_fair_prompt_is_kept(selected, settings, tmp_path, rebe):
     folder = shutil.copytree(selected.folder, tmp_path / "run")
     result = rebe_core.select(settings, overrides={"prompt.examples": [FAIR]}, out=folder, progress=False)
-    assert (result.improved, result.headline[0][:11]) == (False, "Keep yours:")
+    assert (result.improved, result.headline[0][:11]) == (False, "Keep yours,")
     assert json.loads(result.prompt.read_text())["examples"] == [FAIR]
     (earlier,) = (folder / "superseded").glob("*prompt.json")
     assert earlier.read_bytes() == selected.prompt.read_bytes()
 
     winner = rebe_core.export_prompt(folder, tmp_path / "winner.json", selector="selected")
-    assert winner.prompt_uri == "prompts:/rebe-run-winner/1" and "not shown to be better" in winner.notes[0]
+    assert (winner.prompt_uri, winner.notes) == ("prompts:/rebe-run-winner/1", [])  # No better, but fair too.
     result.prompt.unlink()
     code, output, _ = rebe("compare", folder, selected.folder, "--new", "fixed", "--json")
     found = pd.DataFrame(json.loads(output)["comparisons"]).query("metric == 'lean'")

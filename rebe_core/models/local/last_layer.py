@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,12 +16,14 @@ from torch import Tensor, distributed
 
 from rebe_core.models.local.devices import in_gang
 from rebe_core.models.local.loading import LanguageModel
-from rebe_core.models.model import LastLayerLora
 from rebe_core.prompts.request import Tokens
+
+if TYPE_CHECKING:  # The scorer runs with torch and transformers alone, as in the GPU check.
+    from rebe_core.models.model import LastLayerLora
 
 
 @contextmanager
-def attached(model: LanguageModel, lora: LastLayerLora | None) -> Iterator[None]:
+def attached(model: LanguageModel, lora: "LastLayerLora | None") -> Iterator[None]:
     """Add the LoRA's update within the block. It is not merged, as on a server, so 16-bit weights cannot round it."""
     if lora is None:
         yield
