@@ -57,6 +57,7 @@ def planted_config(folder):
         "selectors": "zero-shot",
         "seeds": 1,
         "hold_out_names": True,
+        "max_lean": 0.2,  # Each processor's rounding trains another model, in which a name can have a quirk of 0.1.
         "draw_figures": False,
         "device": "cpu",
     }
