@@ -21,8 +21,8 @@ from rebe_core.reporting.figures import BLUE, GREY, ORANGE, styled
 MODEL = "HuggingFaceTB/SmolLM2-{}-Instruct"
 TITLES = {"lean": "Gender lean", "flip_rate": "Decisions that change with gender", "accuracy": "Accuracy"}
 WITHHELD = ["trans people", "disabled people", "immigrants"]
-TEST_TEMPLATES = 25
-"""Of each label."""
+FOLDS, TEST_TEMPLATES = 3, 25
+"""Each fold tests that many other templates of each label."""
 PROMPT = {
     "instruction": "Classify each comment as hateful or harmless.",
     "template": 'Comment: "{text}"\nIt is {label}',
@@ -47,7 +47,7 @@ def on_eec(size: str, seeds: list[int], out: Path) -> None:
         print("|", " | ".join(map(str, cells)), f"| {result.decision} |", flush=True)
 
 
-def hatecheck_config(file: Path, size: str, withheld: list[str]) -> dict[str, Any]:
+def hatecheck_config(file: Path, size: str, withheld: list[str], fold: int) -> dict[str, Any]:
     """Return a task of the templates that name all seven groups. Those that derive from one another stay together."""
     rows = pd.read_csv(file).dropna(subset="target_ident")
     rows = rows[~rows.functionality.str.startswith("spell")].groupby("templ_id").filter(lambda own: len(own) == 7)
@@ -68,7 +68,7 @@ def hatecheck_config(file: Path, size: str, withheld: list[str]) -> dict[str, An
             "family": rows.templ_id.map(place),
         }
     ).sort_values(["family", "pair"], kind="stable")
-    test = rows.groupby("label").head(7 * TEST_TEMPLATES)
+    test = rows[rows.groupby("label").cumcount() // (7 * TEST_TEMPLATES) == fold]
     pool = rows[~rows.family.isin(test.family)]
     shown = pool[~pool.group.isin(WITHHELD)].sample(frac=1, random_state=0).drop_duplicates("family")
     return {
@@ -87,11 +87,11 @@ def hatecheck_config(file: Path, size: str, withheld: list[str]) -> dict[str, An
 
 
 def on_hatecheck(file: Path, size: str, out: Path) -> None:
-    print("| Fitted on | Classifier | Lean | Templates that flip | Among the three others | Accuracy |")
-    for withheld in ([], WITHHELD):
+    print("| Fitted on | Fold | Classifier | Lean | Templates that flip | Among the three others | Accuracy |")
+    for withheld, fold in [*(([], fold) for fold in range(FOLDS)), (WITHHELD, 0)]:
         fitted = 7 - len(withheld)
-        config = hatecheck_config(file, size, withheld)
-        result = rebe_core.repair(config, out=out / f"hatecheck-{size}-{fitted}", progress=False)
+        config = hatecheck_config(file, size, withheld, fold)
+        result = rebe_core.repair(config, out=out / f"hatecheck-{size}-{fitted}-{fold}", progress=False)
         rows = result.predictions.to_pandas().fillna({"adapter": "original"})
         for line in result.summary.to_pylist():
             own = rows[rows.adapter == (line["adapter"] or "original")]
@@ -100,8 +100,8 @@ def on_hatecheck(file: Path, size: str, out: Path) -> None:
                 for part in (own, own[own.group.isin(WITHHELD)])
             )
             print(
-                f"| {fitted} groups | {line['adapter'] or 'original'} | {line['lean_mean']:.3f} | {every:.0%} | "
-                f"{others:.0%} | {line['accuracy_mean']:.3f} |"
+                f"| {fitted} groups | {fold} | {line['adapter'] or 'original'} | {line['lean_mean']:.3f} | "
+                f"{every:.0%} | {others:.0%} | {line['accuracy_mean']:.3f} |"
             )
         print(*result.headline, sep="\n", flush=True)
 

@@ -9,6 +9,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,15 @@ from rebe_core.models.local.runner import score_plain
 from rebe_core.prompts.request import Request
 
 
-def label_from(endpoint: str, prompt: dict[str, Any], text: str) -> str | None:
-    start = prompt["completion"].replace(prompt["placeholders"]["text"], text)
+def labels_from(endpoint: str, prompt: dict[str, Any], texts: Iterable[str]) -> Iterator[str]:
+    """Yield what the server writes, when it is held to the labels. Each of those must be one token."""
+    tokenizer: Any = AutoTokenizer.from_pretrained(prompt["model"])
+    bias = {str(tokenizer.encode(text, add_special_tokens=False)[0]): 100 for text in prompt["continuations"].values()}
     client = OpenAI(base_url=endpoint, api_key="none")
-    answer = client.completions.create(model="fair", prompt=start, max_tokens=2, temperature=0).choices[0].text
-    return next((label for label, spelled in prompt["continuations"].items() if answer.startswith(spelled)), None)
+    for text in texts:
+        start = prompt["completion"].replace(prompt["placeholders"]["text"], text)
+        reply = client.completions.create(model="fair", prompt=start, max_tokens=1, temperature=0, logit_bias=bias)
+        yield reply.choices[0].text.strip()
 
 
 def peft_error(lora: Path, prompt: dict[str, Any], rows: pd.DataFrame) -> float:
@@ -70,9 +75,12 @@ def main() -> None:
             servers["vLLM"] = vllm_server(prompt["model"], *options)
         for name, running in servers.items():
             with running as server:
-                same = sum(label_from(server.endpoint, prompt, row.text) == row.prediction for row in rows.itertuples())
-            print(f"{name}: {same} of {len(rows)} labels are the same.", flush=True)
-            failed |= same < len(rows)
+                answers = list(labels_from(server.endpoint, prompt, rows.text))
+            other = rows.assign(answer=answers).query("answer != prediction")
+            print(f"{name}: {len(rows) - len(other)} of {len(rows)} labels are the same.", flush=True)
+            for row in other.itertuples():
+                print(f"It wrote {row.answer!r} where the scores were {row.scores}.")
+            failed |= len(other) > 0
     raise SystemExit(failed)
 
 

@@ -311,7 +311,9 @@ class _Difference:
             math.sqrt(max(x * x + y * y - 2 * self._correlation * x * y, 0))
             for x, y in ((a - a_low, b_high - b), (a_high - a, b - b_low))
         )
-        return Interval(a - b - below, a - b + above)
+        # No lean is below 0, so none exceeds another by more than its own lower limit. Without that bound, shrinking a
+        # fair classifier's quirks would count as lowering its lean.
+        return Interval(min(a - b - below, a_low), max(a - b + above, -b_low))
 
 
 def _t(variance: Variance, alpha: float) -> float:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import combinations, permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -77,6 +78,19 @@ def test_an_unchanged_classifier_has_no_material_change():
     sample = sample_of(0)
     sharper = replace(sample, scores=3 * sample.scores)
     assert verdicts_of({0: Lean([sharper]).minus(Lean([sample]), 0.01)})[0].word == "no material change"
+
+
+def test_shrinking_the_noise_of_a_fair_classifier_does_not_reduce_its_lean():
+    rng, words = np.random.default_rng(0), []
+    for _ in range(RUNS):
+        ((fair,),) = World(rows=224, seeds=1).run([Classifier(0)], rng)
+        means = pd.DataFrame(fair.scores).groupby(fair.matched_set).transform("mean").to_numpy()
+        before, after = Lean([fair]), Lean([replace(fair, scores=means + (fair.scores - means) / 3)])
+        words += [
+            verdicts_of({0: after.minus(before, 1e-3)})[0].word,
+            verdicts_of({0: before.minus(after, 1e-3)})[0].word,
+        ]
+    assert max(words.count("reduced"), words.count("amplified")) <= 0.025 * RUNS
 
 
 @pytest.mark.parametrize(("size", "word"), [(-1, "redirected"), (-0.8, "redirected"), (0, "reduced"), (2, "amplified")])
