@@ -25,7 +25,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "benc
 OTHER_PAGES = [
     ROOT / f"{name}.md" for name in ("CHANGELOG", "CONTRIBUTING", "cluster/README", "benchmarks/study/README")
 ]
-USED_LATER = ["rebe sweep comments.yaml", "rebe sweep tickets.yaml", "rebe tune", "rebe sweep --out contexts"]
+USED_LATER = [
+    "rebe sweep comments.yaml",
+    "rebe sweep tickets.yaml",
+    "rebe tune",
+    "rebe sweep --out contexts",
+    "rebe repair ours.yaml --out fair",
+]
 SMALL = ["--set=seeds=1", "--set=test_size=24", "--set=native_bias=false"]
 
 
@@ -91,17 +97,16 @@ def test_examples(page, desk, rebe):
                 command = typer.main.get_command(app).commands["data"].commands["paraphrase"]
                 assert command.make_context("paraphrase", words[2:]).params["out"]
                 continue
-            if "better/prompt.json" in words:  # tests/jobs/test_select.py runs a search.
-                words[1] = "prompt.json"
-                rebe("sweep", "ours.yaml", "--set=selectors=fixed", *SMALL, "--out", "ours")
-                rebe("export", "ours", "--out", "prompt.json")
             if words[0] == "compare":  # The same run stands for both.
                 rebe("sweep", "--set=selectors=random", *SMALL, "--out", "compared")
                 words[1:3] = ["compared"] * 2
             dry = ["--dry-run"] * (shlex.join(["rebe", *words]) not in USED_LATER)
-            code, _, errors = rebe(*words, *(SMALL + dry if words[0] in ("sweep", "select", "tune") else ()))
+            code, _, errors = rebe(*words, *(SMALL + dry if words[0] in ("sweep", "repair", "select", "tune") else ()))
             # The audit's example has a planted bias, and a random model is near chance, so it cannot pass a comparison.
             expected = 1 if "scores.csv" in words else 3 if words[0] == "compare" else 0
+            if words[0] == "repair" and not dry:
+                assert code in (1, 3), errors
+                continue
             assert code == expected, f"{words}: {errors}"
 
 
