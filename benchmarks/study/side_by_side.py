@@ -35,7 +35,7 @@ from rebe_core.store.classifiers import weights_digest
 from rebe_core.store.record import AdapterRef, Cell
 
 CONFIG = {"task": "eec", "k": 16, "test_size": 400, "hold_out_names": True, "resources": {"executor": "local"}}
-TRAINING = {"tau": 0.5, "k": 16, "n_virtual": 10, "learning_rate": 0.01, "noise": 0.05, "steps": 30, "batch_size": 16}
+TRAINING: dict[str, Any] = {"tau": 0.5, "k": 16, "n_virtual": 10, "learning_rate": 0.01, "noise": 0.05, "steps": 30, "batch_size": 16}
 ARMS = {"plain": ("contrastive", 1.0), "rebe": ("contrastive", 0.5), "pairs": ("pairs", 0.5)}
 """The loss and alpha of each."""
 CONTRASTS = [("rebe", "plain"), ("pairs", "plain"), ("readout", "pairs"), ("readout on rebe", "readout")]
