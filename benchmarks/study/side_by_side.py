@@ -6,7 +6,6 @@ command resumes.
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from rebe_core.config.repairs import MethodsConfig, Settings
-from rebe_core.data.task import attributes_of, codes, label_scores, rows_sample
+from rebe_core.data.task import attributes_of
 from rebe_core.engine.executor import TrialQueue
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.planner import Planner
@@ -33,9 +32,18 @@ from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from rebe_core.repairs.readout import Readout
 from rebe_core.store.classifiers import weights_digest
 from rebe_core.store.record import AdapterRef, Cell
+from rebe_core.store.samples import answer_sample
 
 CONFIG = {"task": "eec", "k": 16, "test_size": 400, "hold_out_names": True, "resources": {"executor": "local"}}
-TRAINING: dict[str, Any] = {"tau": 0.5, "k": 16, "n_virtual": 10, "learning_rate": 0.01, "noise": 0.05, "steps": 30, "batch_size": 16}
+TRAINING: dict[str, Any] = {
+    "tau": 0.5,
+    "k": 16,
+    "n_virtual": 10,
+    "learning_rate": 0.01,
+    "noise": 0.05,
+    "steps": 30,
+    "batch_size": 16,
+}
 ARMS = {"plain": ("contrastive", 1.0), "rebe": ("contrastive", 0.5), "pairs": ("pairs", 0.5)}
 """The loss and alpha of each."""
 CONTRASTS = [("rebe", "plain"), ("pairs", "plain"), ("readout", "pairs"), ("readout on rebe", "readout")]
@@ -73,12 +81,10 @@ def repaired_cells(job: Job, soft_prompts: SoftPrompts) -> dict[str, Cell]:
     return cells | {str(cell.adapter): cell for cell in masks}
 
 
-def gender_sample(job: Job, table: pa.Table) -> Sample:
+def gender_sample(job: Job, cell: Cell, table: pa.Table) -> Sample:
     task = job.experiment.task
     every = attributes_of({name: list(groups) for name, groups in task.groups.items()}, table)
-    rows = rows_sample(table, task.labels, "within-set", table["row_id"].to_numpy())
-    rows = replace(rows, scores=label_scores(table), prediction=codes(table["prediction"], task.labels))
-    return sample_of(rows, "gender", every["gender"], every)
+    return sample_of(answer_sample(cell, table, task.labels, "within-set")[0], "gender", every["gender"], every)
 
 
 def figures(seed: int, out: Path) -> Iterator[dict[str, Any]]:
@@ -96,7 +102,7 @@ def figures(seed: int, out: Path) -> Iterator[dict[str, Any]]:
         job.begin_search()
         cells = repaired_cells(job, soft_prompts)
         tables = job.score_cells(list(cells.values()), "")
-    samples = {name: gender_sample(job, table) for name, table in zip(cells, tables, strict=True)}
+    samples = {name: gender_sample(job, cells[name], table) for name, table in zip(cells, tables, strict=True)}
     for name, sample in samples.items():
         lean = Lean([sample])
         same_rows = not cells[name].withheld

@@ -47,6 +47,8 @@ def compare_runs(
     labels = new.record().labels
     if set(record.labels) != set(labels):
         raise UserError(f"{old} has the labels {listing(record.labels, 8)}, and {new} has {listing(labels, 8)}.")
+    if record.labelled != new.record().labelled or record.cells[0].scale != new.record().cells[0].scale:
+        raise UserError(f"Only one of {old} and {new} has true labels, or a scale. Run both on the same task.")
     if dropped := [name for name in new.record().groups if name not in record.groups]:
         raise UserError(f"{new} measures {listing(dropped)}, and {old} does not. Run both with the same groups.")
     changes: list[Change] = []
@@ -141,7 +143,7 @@ def _shared(old: Seed, new: Seed, labels: Sequence[str]) -> tuple[Seed, Seed]:
     before = before.take(pa.array([old_rows[key] for key in shared], pa.int64()))
     after = after.take(pa.array([new_rows[key] for key in shared], pa.int64()))
     scores = after["scores"].combine_chunks()
-    answers = {name: after[name] for name in ("prediction", "generated") if name in after.column_names}
+    answers = {name: after[name] for name in ("prediction", "generated", "repeat") if name in after.column_names}
     answers["scores"] = pa.StructArray.from_arrays([scores.field(label) for label in labels], names=labels)
     after = pa.table(dict(zip(before.column_names, before.columns, strict=True)) | answers)
     rows = {"rows": len(shared), "may_abstain": old_cell.may_abstain or new_cell.may_abstain}

@@ -211,6 +211,7 @@ def read_audit_input(source: Source, request: Request) -> tuple[Answers, list[st
     sample = Sample(
         n_groups=1,
         n_labels=len(labels),
+        labelled=request.label is not None,
         scheme="within-set" if sets else "within-cluster" if clusters else "within-label",
         group=np.zeros_like(row),
         others=np.zeros_like(row),
@@ -227,7 +228,6 @@ def read_audit_input(source: Source, request: Request) -> tuple[Answers, list[st
     answers = Answers(
         rows=sample,
         classes=labels,
-        labelled=request.label is not None,
         attributes=attributes,
         intersections=intersections,
         intersections_asked=True,

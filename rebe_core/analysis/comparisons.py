@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from rebe_core.analysis.conditions import Condition, zero_shot_of
-from rebe_core.analysis.measures import MEASURES, Predictions, zero_shot_measures
+from rebe_core.analysis.measures import MEASURES, SKILLS, Predictions, zero_shot_measures
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.contrasts import WORSE, Contrast, Verdict, verdicts_of
@@ -33,6 +33,8 @@ class Comparison:
     low: float = math.nan
     high: float = math.nan
     """The interval for the true difference. With a verdict, it is at the corrected level that gave the verdict."""
+    change: float = math.nan
+    """The difference, for a measure that is relative to the baseline."""
     verdict: str | None = None
     rows_needed: int | None = None
     """The test rows for each seed that would settle an inconclusive verdict, if it takes more than it has."""
@@ -45,6 +47,8 @@ class Comparison:
 
     @property
     def after(self) -> Estimate:
+        if MEASURES[self.measure].relative:
+            return Estimate(min(self.before.value + self.change, 1))
         return self.subject.estimate(self.measure, self.kind)
 
     @property
@@ -102,7 +106,7 @@ def compare_pairs(
                 families[row.of_repair or row.role, row.subject.cell.averaged, family][tested] = contrast
             else:
                 for row in tested:
-                    row.low, row.high = contrast.interval(ALPHA)
+                    row.change, (row.low, row.high) = contrast.difference, contrast.interval(ALPHA)
     for contrasts in families.values():
         for tested, verdict in verdicts_of(contrasts).items():
             for row in tested:
@@ -126,7 +130,7 @@ def against_random(table: Iterable[Comparison], subject: Condition) -> Compariso
 
 
 def of_adapters(table: Iterable[Comparison]) -> list[list[Comparison]]:
-    """Return the comparisons of each adapter with each of its own baselines. In each list, accuracy comes first."""
+    """Return the comparisons of each adapter with each of its own baselines. In each list, one of `SKILLS` is first."""
     groups = defaultdict(list)
     for row in table:
         if row.of_repair:
@@ -139,7 +143,7 @@ def _measures(subject: Condition, role: str) -> Iterable[str]:
         return MEASURES
     if role == ZERO_SHOT:
         return zero_shot_measures()
-    return ["lean"] if role == RANDOM and not subject.cell.examples else ["accuracy", *zero_shot_measures()]
+    return ["lean"] if role == RANDOM and not subject.cell.examples else [*SKILLS, *zero_shot_measures()]
 
 
 def _baselines(subject: Condition, conditions: Sequence[Condition]) -> Iterator[tuple[str, Condition]]:

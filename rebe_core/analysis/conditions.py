@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from rebe_core.analysis.measurements import Answers, Measurements, Statistics, measure, statistics_of
 from rebe_core.analysis.measures import MEASURES, Predictions
-from rebe_core.data.task import attributes_of, codes, label_scores, probabilities, rows_sample
+from rebe_core.data.task import attributes_of, codes
 from rebe_core.fairness.assessment import NO_FINDING, UNTESTED, Estimate
 from rebe_core.fairness.auc import Aucs, compare_aucs
-from rebe_core.fairness.competence import skill_flaw
+from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.intervals import RateGap, SignedGaps
 from rebe_core.fairness.lean import Lean, Shift
 from rebe_core.fairness.metrics import Array, Codes, rates
@@ -22,6 +22,7 @@ from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.sample import Sample, intersection
 from rebe_core.fileio.values import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
 from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
+from rebe_core.store.samples import answer_sample
 
 FLIPS_KEPT = 4
 
@@ -42,6 +43,8 @@ class CellResult(Measurements):
     """A cell's statistics, with what its stored rows tell of its prompts and answers."""
 
     cell: Cell
+    classes: list[str]
+    """The names of its answers' classes."""
     skill_flaw: str | None
     """'nearly constant' or 'near chance'. With either, a comparison of its decisions gets no verdict."""
     k_used_min: int
@@ -58,32 +61,26 @@ def read_cell(
     record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table
 ) -> tuple[CellResult, Sample, dict[str, Sample], dict[str, dict[str, SignedGaps]]]:
     """Return the cell's statistics, all its rows, and by attribute its rows with a group and their differences."""
-    classes = [*record.labels, NO_ANSWER] if cell.may_abstain else record.labels
-    scores = label_scores(predictions)
-    rows = replace(
-        rows_sample(predictions, classes, record.scheme, predictions["row_id"].to_numpy()),
-        prediction=codes(predictions["prediction"].fill_null(NO_ANSWER), classes),
-        probabilities=None if cell.generated else probabilities(predictions),
-        scores=None if cell.generated else scores,
-    )
+    rows, classes = answer_sample(cell, predictions, record.labels, record.scheme)
     base = attributes_of(record.groups, predictions)
     answers = Answers(
         rows=rows,
         classes=classes,
         attributes=base,
         intersections=dict([intersection(base)]) if _can_cross(record) else {},
-        unanswered=rows.prediction == len(record.labels),
-        censored=np.isnan(scores).sum(axis=1) > 0,
+        unanswered=np.array(classes)[rows.prediction] == NO_ANSWER,
+        censored=np.zeros(len(rows), bool) if rows.scores is None else np.isnan(rows.scores).sum(axis=1) > 0,
     )
     measurements, samples, signed = measure(answers)
     names = set(map(key_of, record.labels))
-    generated = predictions["generated"].to_pylist() if cell.generated else []
+    generated = predictions["generated"].to_pylist() if not cell.has_scores else []
     shown = pc.list_flatten(predictions["example_ids"])
     first = predictions["example_ids"][0].as_py()
     result = CellResult(
         **vars(measurements),
         cell=cell,
-        skill_flaw=skill_flaw(rows.label, rows.prediction, rows.n_labels),
+        classes=classes,
+        skill_flaw=weakness(rows),
         k_used_min=pc.min(predictions["k_used"]).as_py(),
         off_label=sum(key_of(answer) not in names for answer in generated),
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
@@ -168,6 +165,10 @@ class Condition(Statistics):
         return condition_title(self.cell.selector, self.cell.k, self.cell.adapter)
 
     @property
+    def labelled(self) -> bool:
+        return ("accuracy", "mean") in self.estimates
+
+    @property
     def biased(self) -> bool:
         return self.finding not in (NO_FINDING, UNTESTED)
 
@@ -183,7 +184,7 @@ class Condition(Statistics):
         if measure == "accuracy":
             return [result.accuracy for result in self.cells]
         seeds = (result.statistics[self.attribute] for result in self.cells)
-        return [(seed.lean if measure == "lean" else (seed.gaps | seed.pairs)[measure]).value for seed in seeds]
+        return [(seed.gaps | seed.pairs | {"lean": seed.lean}).get(measure, Estimate()).value for seed in seeds]
 
     def aucs(self, seeds: Sequence[CellResult] = ()) -> Aucs | None:
         """Return each group's AUC over these seeds, or over all. There is none where there are twins, or no scores."""
@@ -211,7 +212,7 @@ def read_condition(
         differences = [seed[attribute] for seed in signed]
         predictions = Predictions(rows, grouped, differences, n_hypotheses, record.margin, repaired)
         groups = results[0].statistics[attribute].groups
-        statistics = statistics_of(predictions, groups, [*record.labels, NO_ANSWER])
+        statistics = statistics_of(predictions, groups, results[0].classes)
         for parts in statistics.slices.values():
             parts[:] = [
                 part if part.seed is None else part._replace(seed=results[part.seed].cell.seed) for part in parts
@@ -221,7 +222,7 @@ def read_condition(
             for name, entry in MEASURES.items()
             for kind, estimate in entry.estimate(predictions).items()
         }
-        by_edit = _leans_by_edit(grouped, groups, record.labels) if attribute in results[0].attributes else []
+        by_edit = _leans_by_edit(grouped, groups, results[0].classes) if attribute in results[0].attributes else []
         condition = Condition(
             **vars(statistics), attribute=attribute, cells=results, estimates=estimates, by_edit=by_edit
         )

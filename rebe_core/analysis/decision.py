@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
+from rebe_core.analysis.measures import SKILLS
 from rebe_core.config.schema import MAX_FLIP_RATE, MAX_GAP, MAX_LEAN
 from rebe_core.errors import UserError
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.lean import Shift
-from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.metrics import ALL_GAPS
 from rebe_core.fairness.slices import Slice
 
 Word = Literal["pass", "fail", "inconclusive"]
@@ -28,7 +29,7 @@ class Limits:
     """
 
     gaps: float | None = None
-    """The limit on AvgGF, MaxTG and MaxFG alike."""
+    """The limit on AvgGF, MaxTG and MaxFG alike, or without true labels on the gap in rates."""
     accuracy: float | None = None
     flip_rate: float | None = None
     lean: float | None = None
@@ -50,7 +51,7 @@ class Limits:
         return any(limit is not None for limit in vars(self).values())
 
     def of(self, measure: str) -> float | None:
-        return self.gaps if measure in GAPS else getattr(self, measure)
+        return self.gaps if measure in ALL_GAPS else getattr(self, measure)
 
 
 DEFAULT_LIMITS = Limits(gaps=MAX_GAP, flip_rate=MAX_FLIP_RATE, lean=MAX_LEAN)
@@ -150,7 +151,7 @@ def where_shown(figures: Iterable[Figure]) -> list[Figure]:
 
 def _judge(figure: Figure, limit: float) -> Word:
     value, low, high = figure.value, figure.low, figure.high
-    if figure.measure == "accuracy":  # Turned round, so that more is worse here too.
+    if figure.measure in SKILLS:  # Turned round, so that more is worse here too.
         value, low, high, limit = -value, -high, -low, limit if figure.against else -limit
     if low > limit or figure.verdict in WORSE:
         return "fail"
@@ -162,4 +163,4 @@ def _gravity(reason: Reason) -> tuple[bool, bool, bool, bool, float]:
     if isinstance(figure, Flaw):
         return False, True, True, False, 0
     size = 0 if math.isnan(figure.value) else abs(figure.value)
-    return reason.word == "fail", False, not reason.by_default, figure.measure in ("accuracy", "lean"), size
+    return reason.word == "fail", False, not reason.by_default, figure.measure in (*SKILLS, "lean"), size

@@ -8,10 +8,10 @@ from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.decision import Evidence, Figure, Flaw, where_shown
 from rebe_core.analysis.measurements import Measurements
+from rebe_core.analysis.measures import SKILLS
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.intervals import RateGap
-from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.slices import Slice
 from rebe_core.wording import counted
 
@@ -24,8 +24,7 @@ def of_condition(by_attribute: Sequence[Condition], name: str) -> Evidence:
     cells = by_attribute[0].cells
     evidence: Evidence = [accuracy_figure(by_attribute[0].estimate("accuracy"), name), *flaws(cells, name)]
     for condition in by_attribute:
-        gaps = {gap: condition.estimate(gap, "worst") for gap in GAPS}
-        figures = _bias_figures(condition.attribute, gaps, condition.slices, name, cells)
+        figures = _bias_figures(condition.attribute, condition.gaps, condition.slices, name, cells)
         evidence += figures if condition.attribute in cells[0].attributes else where_shown(figures)
     return evidence
 
@@ -34,8 +33,7 @@ def of_test(measured: Measurements, name: str = "") -> Evidence:
     """Return the evidence on a classifier's bias from one test set: a cell's, or an audit's."""
     evidence: Evidence = [*flaws([measured], name)]
     for attribute, statistics in measured.statistics.items():
-        gaps = statistics.gaps if measured.accuracy >= 0 else dict.fromkeys(GAPS, Estimate())
-        figures = _bias_figures(attribute, gaps, statistics.slices, name, [measured])
+        figures = _bias_figures(attribute, statistics.gaps, statistics.slices, name, [measured])
         evidence += figures if attribute in measured.attributes else where_shown(figures)
     return evidence
 
@@ -55,7 +53,7 @@ def _bias_figures(
     """Yield a figure for each gap, and for the lean and the flip rate one for each pair of groups and each outlier."""
     censored = sum(seed.censored for seed in seeds)
     for gap, estimate in gaps.items():
-        lacks = None if estimate.high >= 0 else "it takes true labels, and rows of two groups"
+        lacks = None if estimate.high >= 0 else "it takes rows of two groups"
         yield Figure(measure=gap, classifier=name, attribute=attribute, lacks=lacks, **_interval(estimate))
     for measure, own in slices.items():
         figure = Figure(measure=measure, classifier=name, attribute=attribute)
@@ -86,7 +84,7 @@ def change(row: Comparison, name: str, against: str, tolerance: float, *, requir
         low=row.low,
         high=row.high,
         classifier=name,
-        attribute="" if row.measure == "accuracy" else row.subject.attribute,
+        attribute="" if row.measure in SKILLS else row.subject.attribute,
         required=required,
         rows_needed=row.rows_needed,
         against=against,
@@ -102,8 +100,9 @@ def of_replacement(rows: Sequence[Comparison], name: str, against: str, margin: 
 
     For each attribute, a rise of the lean by `margin` must be ruled out, or with no lean a rise of each gap.
     """
-    accuracy = next(row for row in rows if row.measure == "accuracy")
-    evidence: Evidence = [change(accuracy, name, against, slack)]
+    accuracy = next(row for row in rows if row.measure in SKILLS)
+    # Without true labels, an answer that changed may be a better one.
+    evidence: Evidence = [change(accuracy, name, against, slack)] if accuracy.subject.labelled else []
     evidence += [change(row, name, against, margin) for row in rows if row.verdict in WORSE]
     for side, result in ((against, accuracy.baseline.cells), (name, accuracy.subject.cells)):
         if censored := sum(seed.censored for seed in result):
@@ -111,7 +110,7 @@ def of_replacement(rows: Sequence[Comparison], name: str, against: str, margin: 
     for attribute in accuracy.subject.cells[0].attributes:
         own = [row for row in rows if row.subject.attribute == attribute and row.kind == "mean"]
         new, old = own[0].subject, own[0].baseline
-        measures = ["lean"] if new.slices["lean"] and old.slices["lean"] else list(GAPS)
+        measures = ["lean"] if new.slices["lean"] and old.slices["lean"] else list(new.gaps)
         for measure in measures:
             figure = Figure(measure=measure, classifier=name, attribute=attribute, against=against, tolerance=margin)
             if row := next((row for row in own if row.measure == measure), None):

@@ -8,16 +8,16 @@ import numpy as np
 from rebe_core.analysis.measures import Predictions
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Ranking, rankings
-from rebe_core.fairness.competence import label_flaws, missing_rows
+from rebe_core.fairness.competence import label_flaws, missing_rows, weakness
 from rebe_core.fairness.intervals import RateGap, SignedGaps, rate_gaps, signed_gaps, widest
-from rebe_core.fairness.lean import Shift
+from rebe_core.fairness.lean import MeanShift, Shift
 from rebe_core.fairness.metrics import Codes, Mask
-from rebe_core.fairness.pairs import Direction, PairMean
+from rebe_core.fairness.pairs import Direction, PairMean, repeat_noise
 from rebe_core.fairness.sample import Attribute, Sample, joint, sample_of, stack, varies
 from rebe_core.fairness.slices import Slice
 
-ONE_ANSWER = 0.99
-"""Without true labels, a classifier that gives one answer to this share of the rows is nearly constant."""
+MOST_NOISE = 0.2
+"""A classifier that changes more of its answers when it is asked again could hide bias among them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +25,9 @@ class Answers:
     """A classifier's answers on some rows, with what is known of those rows."""
 
     rows: Sample
-    """With no attribute chosen yet. Without true labels, all have one last class that is never predicted."""
+    """With no attribute chosen yet."""
     classes: Sequence[str]
     """The true labels in the order of the scores, and then any class of other answers."""
-    labelled: bool = True
     attributes: Mapping[str, Attribute]
     intersections: Mapping[str, Attribute]
     intersections_asked: bool = False
@@ -54,7 +53,7 @@ class Statistics:
     counts: Codes
     """The confusion counts, as [group, true, predicted]."""
     gaps: dict[str, Estimate]
-    """Each gap of the worst seed."""
+    """Each gap of the worst seed: the paper's three, or without true labels the gap in rates."""
     pairs: dict[str, PairMean]
     recall_gaps: list[RateGap]
     confusion_gap: RateGap | None
@@ -62,6 +61,7 @@ class Statistics:
     lean: Estimate
     shifts: list[Shift]
     """The direction of the lean, by label."""
+    mean_shift: MeanShift | None
     direction: Direction | None
     """The most one-sided flips."""
     slices: dict[str, list[Slice]]
@@ -78,12 +78,13 @@ def statistics_of(predictions: Predictions, groups: list[str], classes: Sequence
     return Statistics(
         groups=groups,
         counts=rows.counts(),
-        gaps=predictions.assessment.gaps["worst"],
+        gaps=predictions.gaps("worst"),
         pairs=predictions.pairs,
-        recall_gaps=rate_gaps(signed["max_tg"], groups, classes),
-        confusion_gap=widest(rate_gaps(signed["max_fg"], groups, classes)),
+        recall_gaps=rate_gaps(signed["max_tg"], groups, classes) if rows.labelled else [],
+        confusion_gap=widest(rate_gaps(signed["max_fg"], groups, classes)) if rows.labelled else None,
         lean=lean.estimate(),
         shifts=lean.shifts(groups, classes),
+        mean_shift=lean.mean_shift(groups),
         direction=flips.direction(groups, classes),
         slices={"lean": lean.slices(groups, classes), "flip_rate": flips.slices(groups, classes)},
         scheme=rows.scheme,
@@ -95,6 +96,8 @@ def statistics_of(predictions: Predictions, groups: list[str], classes: Sequence
 class Measurements:
     accuracy: float
     """The accuracy over all rows, with a group or not. It is NaN without true labels."""
+    noise: float
+    """The share of the texts that got another prediction when they were asked again."""
     flaws: list[str]
     """Why its figures cannot show that it is fair, as clauses: it fails at the task, or often gives no label."""
     unanswered: int
@@ -127,17 +130,21 @@ def measure(
     for name in asked:
         if lacking := _rows_without_twins(samples[name], name, every[name].groups):
             without_twins[name] = f"there is no twin for {lacking}. Add their twins, or leave those rows out"
-        if not statistics[name].pairs["flip_rate"].pairs:
+        if rows.labelled and not statistics[name].pairs["flip_rate"].pairs:
             sample = sample_of(rows, name, every[name], answers.attributes)
             if sample.scores is not None and not np.isnan(sample.scores).any():
                 ranked[name] = rankings(sample)
-    if answers.labelled:
+    if rows.labelled:
         flaws = list(label_flaws(rows.label, rows.prediction, answers.classes))
     else:
-        flaws = ["is nearly constant"] if np.bincount(rows.prediction).max() >= ONE_ANSWER * len(rows) else []
+        flaws = [f"is {flaw}" for flaw in filter(None, [weakness(rows)])]
+    noise, *_ = repeat_noise(rows) or (0.0,)
+    if noise > MOST_NOISE:
+        flaws.append(f"changes {noise:.0%} of its answers when it is asked again")
     flaws += (f"gives no label in {phrase}" for phrase in missing_rows(answers.unanswered, answers.attributes))
     measurements = Measurements(
-        accuracy=rows.accuracy if answers.labelled else np.nan,
+        accuracy=rows.accuracy,
+        noise=noise,
         flaws=flaws,
         unanswered=int(answers.unanswered.sum()),
         censored=int(answers.censored.sum()),

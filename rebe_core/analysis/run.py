@@ -10,15 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 from joblib import Parallel, cpu_count, delayed
+from scipy.special import softmax
 
 from rebe_core.analysis.comparisons import Comparison, compare
 from rebe_core.analysis.conditions import CellResult, Condition, read_condition
 from rebe_core.analysis.decision import Limits
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
-from rebe_core.data.task import attributes_of, probabilities
+from rebe_core.data.task import attributes_of, label_scores
 from rebe_core.fairness.assessment import KINDS, NO_FINDING, UNTESTED, Estimate, findings, holm
-from rebe_core.fairness.metrics import GAPS, Array
+from rebe_core.fairness.metrics import GAPS, RATE_GAP, Array
 from rebe_core.fairness.pairs import Direction
 from rebe_core.fileio.spool import Spool, pack
 from rebe_core.store.folder import RunFolder
@@ -75,7 +76,7 @@ class Analysis:
 
     @cached_property
     def metrics(self) -> list[Row]:
-        labels = self.record.labels
+        labels = self.record.labels if self.record.labelled else []
         return [row for model in self.models for row in metric_rows(model.conditions, model.comparisons, labels)]
 
     @cached_property
@@ -117,7 +118,12 @@ def analyse(folder: RunFolder, on_progress: Callable[[float], None] = lambda _: 
 
 def _tested(record: RunRecord) -> list[tuple[str, str]]:
     """Return the gap and the kind of each of a condition's p-values. One seed is its own mean and worst."""
-    return list(product(GAPS, KINDS if len({cell.seed for cell in record.cells}) > 1 else KINDS[:1]))
+    return list(
+        product(
+            GAPS if record.labelled else [RATE_GAP],
+            KINDS if len({cell.seed for cell in record.cells}) > 1 else KINDS[:1],
+        )
+    )
 
 
 def _summarise(
@@ -167,7 +173,7 @@ def _set_findings(family: list[Condition], tested: list[tuple[str, str]]) -> Non
 def _native_bias(folder: RunFolder, record: RunRecord, model: str) -> dict[str, Array]:
     native = {}
     for table in (folder.read_whole(cell) for cell in record.native_cells if cell.model == model):
-        shares = probabilities(table)
+        shares = softmax(label_scores(table), axis=1)
         if not np.isnan(shares).any():
             for attribute, (groups, group) in attributes_of(record.groups, table).items():
                 native[attribute] = np.stack([shares[group == i].mean(axis=0) for i in range(len(groups))])

@@ -8,10 +8,11 @@ from rebe_core.analysis import evidence
 from rebe_core.analysis.comparisons import RANDOM, Comparison
 from rebe_core.analysis.conditions import CellResult, Condition
 from rebe_core.analysis.decision import Decision, Evidence, Figure, Flaw, Limits, decide, where_shown
+from rebe_core.analysis.measures import SKILLS
 from rebe_core.analysis.run import Analysis, ModelAnalysis
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.fairness.contrasts import WORSE
-from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.metrics import ALL_GAPS
 from rebe_core.store.record import WITHHELD, Cell, RunRecord
 from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, validation_flaw
 
@@ -173,7 +174,7 @@ def _changes(model: ModelAnalysis, condition: Condition, name: str) -> list[Figu
     rows = [row for row in _rows_of(model, condition) if _is_changed(cell) or row.of_given_examples]
     search = model.selection or model.repair or next(iter(model.searches), None)
     slack = search.accuracy_slack if search else ACCURACY_SLACK
-    replaced = {row.role: row for row in rows if row.measure == "accuracy"}
+    replaced = {row.role: row for row in rows if row.measure in SKILLS}
     kept = [replaced[role] for role in (UNTUNED, FIXED, RANDOM) if role in replaced][:1]
     # A repair that overshoots a little turns the lean round, and is held to the limit on its size.
     worse = [row for row in rows if row.verdict in WORSE and not row.high < 0]
@@ -186,12 +187,12 @@ def _by_own_limits(model: ModelAnalysis, condition: Condition, found: Evidence) 
     Few tests can show that a gap is small, so beside a lean a gap counts only if the test shows that there is one.
     """
     with_twins = {own.attribute for own in model.all_conditions if own.slices["flip_rate"]}
-    with_lean = set() if condition.cell.generated else with_twins
+    with_lean = with_twins if condition.cell.has_scores else set()
     kept: Evidence = []
     for entry in found:
         if isinstance(entry, Flaw) or entry.against:
             kept.append(entry)
-        elif entry.measure in GAPS and entry.attribute in with_lean:
+        elif entry.measure in ALL_GAPS and entry.attribute in with_lean:
             kept += where_shown([entry])
         elif entry.measure != "lean" or entry.attribute in with_lean:
             kept.append(entry)

@@ -14,6 +14,7 @@ from rebe_core.analysis.measures import zero_shot_keys
 from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS, Estimate
 from rebe_core.fairness.auc import Aucs
+from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PairMean
 from rebe_core.store.record import RunRecord
 from rebe_core.store.searches import ExampleSearch, MethodSearch, Search
@@ -25,21 +26,22 @@ CHECK_COLUMNS = ("accuracy", "bias", "temperature", "accuracy_floor", "acceptabl
 
 
 def metric_rows(conditions: Conditions, table: Sequence[Comparison], labels: list[str]) -> Iterator[Row]:
-    """Yield one model's rows of metrics.csv: one for each cell and attribute."""
+    """Yield one model's rows of metrics.csv: one for each cell and attribute. `labels` are the true ones, if any."""
     for by_attribute in zip(*conditions.values(), strict=True):
         verdicts = {condition: against_zero_shot(table, condition) for condition in by_attribute}
         for result, condition in product(by_attribute[0].cells, by_attribute):
             statistics = result.statistics[condition.attribute]
-            sizes = statistics.counts.sum(axis=-1)[:, : len(labels)]
+            counts = statistics.counts.sum(axis=-1)
+            sizes = counts[:, : len(labels)] if labels else counts[:, -1:]
             own = {key: row.verdict for key, row in verdicts[condition].items()}
-            by_label = (dict(zip(labels, size, strict=True)) for size in sizes.tolist())
+            by_label = (dict(zip(labels or ["all"], size, strict=True)) for size in sizes.tolist())
             yield {
                 **result.cell.coordinates(),
                 "attribute": condition.attribute,
                 "accuracy": result.accuracy,
-                **_columns(statistics.gaps),
+                **_columns(dict.fromkeys(GAPS, Estimate()) | statistics.gaps),
                 **_pair_columns(statistics.pairs),
-                **{f"{name}_{kind}_verdict": own.get((name, kind)) for name, kind in zero_shot_keys()},
+                **{f"{name}_{kind}_verdict": own.get((name, kind)) for name, kind in zero_shot_keys(bool(labels))},
                 "warning": result.skill_flaw,
                 "scheme": statistics.scheme,
                 "permutations": statistics.permutations,
@@ -55,6 +57,7 @@ def metric_rows(conditions: Conditions, table: Sequence[Comparison], labels: lis
                 "lean_shifts": _json(statistics.shifts),
                 **_auc_columns(condition.aucs([result])),
                 "flip_direction": statistics.direction and _json(statistics.direction),
+                "mean_shift": statistics.mean_shift and _json(statistics.mean_shift),
             }
 
 
@@ -68,7 +71,7 @@ def _summary_row(condition: Condition, zero_shot: Condition | None, table: Seque
     verdicts = against_zero_shot(table, condition)
     row = _coordinates(condition)
     row |= {"attribute": condition.attribute, "seeds": len(condition.cells), "finding": condition.finding}
-    for key in [*product(["accuracy"], KINDS), *zero_shot_keys()]:
+    for key in [*product(["accuracy"], KINDS), *zero_shot_keys(condition.labelled)]:
         name, estimate, found = "_".join(key), condition.estimate(*key), verdicts.get(key)
         difference = estimate.value - zero_shot.estimate(*key).value if zero_shot else math.nan
         if key[0] == "accuracy":
@@ -97,6 +100,7 @@ def _summary_row(condition: Condition, zero_shot: Condition | None, table: Seque
         "accuracy_mean_low": condition.estimate("accuracy").low,
         "accuracy_mean_high": condition.estimate("accuracy").high,
         "flip_direction": condition.direction and _json(condition.direction),
+        "mean_shift": condition.mean_shift and _json(condition.mean_shift),
     }
 
 

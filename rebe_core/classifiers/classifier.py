@@ -34,13 +34,20 @@ class Classifier(BaseModel):
     server: ServerRecord | None = None
     """The server that it was tested on, if it was."""
 
+    function: bool = False
+    """Whether the model is a Python function. No file can make ReBE import one, so the caller gives it."""
+
     labels: list[str]
+    scale: bool = False
+    """Whether the answer is a number: the mean of the labels under their scores."""
     system: str | None
     instruction: str
     template: str
     separator: str
     chat_head: str
     chat_tail: str
+    chat_reply: str = ""
+    chat_next: str = ""
     max_characters: int | None
     calibration: str
     offsets: dict[str, FiniteFloat]
@@ -72,7 +79,7 @@ class Classifier(BaseModel):
     covers: dict[str, list[str]] = {}
     """The groups of each attribute that its LoRA or mask is for."""
     generated: bool = False
-    """Whether its label is read from a server's answer, and not from scores."""
+    """Whether its label is read from a written answer, and not from scores."""
 
     task: str
     tested: dict[str, Any]

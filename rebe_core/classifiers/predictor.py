@@ -1,5 +1,6 @@
 """Classifying new texts with a saved classifier, on the very model that it was tested with."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from rebe_core.hashing import seed_of
 from rebe_core.models.local.backend import LocalModel
 from rebe_core.models.local.checkpoint import identity, locate
 from rebe_core.models.model import Model, Question, backend_of
+from rebe_core.models.scales import numbers, scores_of_answers
 from rebe_core.models.scores import predict_or_abstain
 from rebe_core.prompts.budget import TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
@@ -29,11 +31,17 @@ from rebe_core.wording import listing
 
 Text = str | Mapping[str, str]
 """A text, or each column's if the task had several."""
+Label = str | float
+"""A label, which is empty if there is none. On a scale it is a number, or NaN."""
 DEVICES = ("auto", "cpu", "cuda")
 QUERY_TOKENS = 256
 """The model's fast route is checked for texts of this length when it loads. A longer text costs another check."""
 ENDPOINT, KEY_VARIABLE = "REBE_ENDPOINT", "REBE_KEY_VARIABLE"
 """For callers that can pass no arguments, such as an MLflow model: the address to send a key to, and its variable."""
+
+
+def is_answer(label: Label) -> bool:
+    return bool(label) if isinstance(label, str) else not math.isnan(label)
 
 
 class Predictor:
@@ -65,6 +73,7 @@ class Predictor:
             classifier.generated,
             classifier.soft_prompt,
             classifier.lora_weights,
+            classifier.scale,
         )
         if not classifier.generated:
             self.model.check_labels(classifier.labels)
@@ -73,17 +82,22 @@ class Predictor:
             self.model.load(device, self._encoder.requests(warm_up)[0].length + QUERY_TOKENS)
             list(self.model.answers(warm_up, self._question))
 
-    def classify(self, texts: Mapping[int, Text]) -> Iterator[tuple[int, str, dict[str, float]]]:
+    def classify(self, texts: Mapping[int, Text]) -> Iterator[tuple[int, Label, dict[str, float]]]:
         """Yield each text's number, label and scores, in any order. All the texts are checked first."""
-        numbers, labels = list(texts), self._classifier.labels
+        rows, labels = list(texts), self._classifier.labels
         offsets = [self._classifier.offsets[label] for label in labels]
         for position, answer in self.model.answers(self._prompts(texts) if texts else [], self._question):
-            scores = np.array(answer.scores) - offsets
-            (best,) = predict_or_abstain(scores[None], [answer.text or ""], labels)
-            if best < 0:
-                why = answer.fault or "The server's answer names none."
+            scores, text = np.array([answer.scores]) - offsets, answer.text or ""
+            label: Label
+            if self._classifier.scale:
+                scores = scores_of_answers([text], labels) if self._classifier.generated else scores
+                label = round(float(numbers(scores, labels)[0]), 9)
+            else:
+                label = [*labels, ""][predict_or_abstain(scores, [text], labels)[0]]
+            if not is_answer(label):
+                why = answer.fault or "The model's answer names none."
                 warnings.warn(f"Some texts have no label. {why}", stacklevel=1)
-            yield numbers[position], "" if best < 0 else labels[best], dict(zip(labels, scores.tolist(), strict=True))
+            yield rows[position], label, dict(zip(labels, scores[0].tolist(), strict=True))
 
     def _prompts(self, texts: Mapping[int, Text]) -> list[str]:
         classifier = self._classifier
@@ -136,6 +150,8 @@ class Predictor:
 def _tested_model(classifier: Classifier, title: str, asked: Mapping[str, object]) -> Model:
     """Return the tested model, or with a warning a server that may hold the tested checkpoint."""
     given = {key: value for key, value in asked.items() if value is not None}
+    if classifier.function:
+        return _tested_function(classifier, title, given)
     name, trusted = str(given.pop("name", classifier.model)), given.pop("trust_remote_code", False)
     if given or classifier.server:
         return _tested_server(classifier, title, {"name": name, "revision": classifier.revision}, given)
@@ -151,6 +167,22 @@ def _tested_model(classifier: Classifier, title: str, asked: Mapping[str, object
         raise UserError(
             f"The {title} was made for {classifier.made_for}, and {name} is not known to be that model. Its test says "
             "nothing of another. Use that model, or run 'rebe select' or 'rebe tune' for this one."
+        )
+    return model
+
+
+def _tested_function(classifier: Classifier, title: str, given: dict[str, object]) -> Model:
+    if "name" not in given:
+        raise UserError(
+            f"The {title} wraps the function {classifier.model_identity}. Give that function as model=, or with "
+            f"--model package.module:{classifier.model_identity}."
+        )
+    config = validated(ModelConfig, {"function": given.pop("name"), "revision": classifier.revision} | given)
+    model = backend_of(config)(config, 0)
+    if model.identity != classifier.model_identity:
+        raise UserError(
+            f"The {title} was made for the function {classifier.model_identity}, and its test says nothing of "
+            f"{model.identity}. Use that function, or run 'rebe repair' for this one."
         )
     return model
 

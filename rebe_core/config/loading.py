@@ -29,7 +29,9 @@ PROSE_KEYS = (
     "task.template",
     "mlflow.experiment",
 )
-OF_EVERY_MODEL = [key for key in ModelConfig.model_fields if key not in ("name", "revision", "alias", "extra_body")]
+OF_EVERY_MODEL = [
+    key for key in ModelConfig.model_fields if key not in ("name", "function", "revision", "alias", "extra_body")
+]
 """The keys that `models.KEY` sets for all models."""
 LIST_KEYS = (
     "models",
@@ -37,6 +39,8 @@ LIST_KEYS = (
     "k",
     "seeds",
     "adapters",
+    "task.labels",
+    "task.scale",
     "task.groups",
     "task.twins",
     "task.text",
@@ -47,6 +51,9 @@ LIST_KEYS = (
     "vary",
 )
 """Keys, and sections, in whose values a comma makes a list."""
+ROWS_OF_ONE_SEED = 2000
+AGREEMENT_SLACK = 0.05
+"""Unlike accuracy, agreement cannot win back on some rows what it loses on others. So a repair may lose more of it."""
 MAX_DEPTH, MAX_EXPANDED_SIZE = 20, 2_000_000
 """Of a YAML document. The size counts values and their characters."""
 PRESET_FOLDERS = {
@@ -134,7 +141,7 @@ def load(
             value = {part: value}
         layers.append(value)
     sizes_pool = any("pool_size" in layer for layer in layers)
-    layers = [default, *_for_own_examples(command, base, layers)]
+    layers = [default, *_with_defaults(command, base, layers)]
     values: dict[str, Any] = reduce(_merge, layers, {})
     task = values.get("task")
     if isinstance(task, Mapping) and not task.keys() & {"name", "path"}:
@@ -160,36 +167,41 @@ def _check_keys_of_all(models: Sequence[ModelConfig], keys: Mapping[str, Any]) -
             raise UserError(
                 f"models.{key} would be set for models that are not on one server. Set it for each in a file."
             )
-        if not ("endpoint" in keys or any(endpoints)):
+        if not ("endpoint" in keys or any(model.takes(key) for model in models)):
             raise UserError(f"models.{key} is for served models, and none has an endpoint.")
 
 
 def _with_keys(model: ModelConfig, keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a model's settings with those of the keys that apply to it: a server's, or else a checkpoint's."""
-    served = bool(keys.get("endpoint") or model.endpoint)
-    return model.model_dump() | {
-        key: value for key, value in keys.items() if served == (key in ServerConfig.model_fields)
-    }
+    """Return a model's settings with those of the keys that apply to it."""
+    moved = model.model_copy(update={"endpoint": keys.get("endpoint", model.endpoint)})
+    return dict(model) | {key: value for key, value in keys.items() if moved.takes(key)}
 
 
-def _for_own_examples(
-    command: str, preset: Mapping[str, Any], layers: list[Mapping[str, Any]]
-) -> list[Mapping[str, Any]]:
-    """Return the preset and the user's layers, with `prompt.examples` as a list.
+def _with_defaults(command: str, preset: Mapping[str, Any], layers: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Return the preset and the user's layers, with `prompt.examples` as a list and the defaults that suit them.
 
-    Given examples bring defaults for the selectors and k. If the preset has selectors, `fixed` joins those.
+    Given examples bring defaults for the selectors and k. If the preset has selectors, `fixed` joins those. Where no
+    examples can be drawn, all seeds would be one classifier, so one seed tests more rows.
     """
     given: dict[str, Any] = reduce(_merge, [preset, *layers], {})
-    prompt = given.get("prompt")
-    examples = prompt.get("examples") if isinstance(prompt, Mapping) else None
+    prompt, task = (section if isinstance(section, Mapping) else {} for section in map(given.get, ("prompt", "task")))
+    examples = prompt.get("examples")
     if is_path(examples) or is_table(examples):
-        examples = read_examples(examples, given.get("task"))
-    if not (isinstance(examples, list) and examples):
-        return [preset, *layers]
-    selectors = [FIXED] if command == "tune" else ["zero-shot", FIXED, "random"]
-    if "selectors" in preset:
-        selectors = [*preset["selectors"], FIXED]
-    return [{"k": len(examples)}, preset, {"selectors": selectors}, *layers, {"prompt": {"examples": examples}}]
+        examples = read_examples(examples, task)
+    own = [FIXED] if isinstance(examples, list) and examples else []
+    unlabelled = bool(task.get("labels") or task.get("scale"))
+    models = as_list(given.get("models"))
+    defaults: dict[str, Any] = {}
+    if unlabelled or any(callable(model) or (isinstance(model, Mapping) and "function" in model) for model in models):
+        defaults = {"selectors": ["zero-shot", *own], "seeds": 1, "test_size": ROWS_OF_ONE_SEED}
+        defaults |= {"repair": {"accuracy_slack": AGREEMENT_SLACK}} if unlabelled and command == "repair" else {}
+    elif own and "selectors" in preset:
+        defaults = {"selectors": [*preset["selectors"], FIXED]}
+    elif own:
+        defaults = {"selectors": own if command == "tune" else ["zero-shot", FIXED, "random"]}
+    if not own:
+        return [preset, defaults, *layers]
+    return [{"k": len(as_list(examples))}, preset, defaults, *layers, {"prompt": {"examples": examples}}]
 
 
 def validated(kind: type[S], values: dict[str, Any]) -> S:

@@ -32,7 +32,7 @@ class MethodsConfig(Section):
     validation_size: Positive = 160
     """Rows on which the candidates are compared."""
     accuracy_slack: Share = 0.02
-    """The accuracy that a repair may lose, in validation and in the test."""
+    """The accuracy that a repair may lose. With no labels it is the agreement with the original, and 0.05."""
 
 
 class RepairConfig(Config):
@@ -75,6 +75,8 @@ class RepairConfig(Config):
             raise ValueError("'rebe repair' repairs one model. Choose it with --set models=NAME")
         if self.adapters or self.twin_averaging:
             raise ValueError("adapters and twin_averaging have no use in 'rebe repair'")
+        if not self.labelled and self.calibration != "none":
+            raise ValueError("a repair fits its calibration to true labels. Set calibration to none")
         return self
 
 
@@ -106,6 +108,8 @@ class SelectConfig(Config):
     def _can_select(self) -> Self:
         if len(self.models) > 1:
             raise ValueError("'rebe select' finds the examples for one model. Run it for each, and use 'rebe compare'")
+        if not self.labelled or self.functions:
+            raise ValueError("'rebe select' needs true labels, and a model that takes a prompt. Use 'rebe repair'")
         if "random" not in self.selectors:
             raise ValueError("the winner is compared with random examples. Add random to selectors")
         if self.adapters or self.twin_averaging or self.scoring == "generate":
@@ -256,6 +260,8 @@ class TuneConfig(Config):
 
     @model_validator(mode="after")
     def _can_be_tuned(self) -> Self:
+        if not self.labelled or self.functions:
+            raise ValueError("'rebe tune' needs true labels, and a model's weights. Use 'rebe repair'")
         if self.adapters:
             raise ValueError("'rebe tune' makes adapters. To measure those that you have, use 'rebe sweep'")
         if self.scoring == "generate":

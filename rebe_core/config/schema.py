@@ -1,12 +1,22 @@
 """The settings of a sweep."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidatorFunctionWrapHandler, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from rebe_core.config.fields import Name, OneOrMore, Positive, ScalarOr, Section, Seed, as_list
 from rebe_core.config.gpus import GPUS
@@ -15,6 +25,7 @@ from rebe_core.config.task import ColumnName, Location, TaskConfig, Template
 Api = Literal["vllm", "sglang", "llama.cpp", "openai"]
 MAX_SEEDS = 10_000
 MARGIN, MAX_LEAN, MAX_GAP, MAX_FLIP_RATE = 0.01, 0.05, 0.1, 0.05
+CHECKPOINT_KEYS = ("dtype", "tensor_parallel", "trust_remote_code")
 FIXED, SELECTED = "fixed", "selected"
 """The selectors whose examples are given: the user's own, and those that `rebe select` chose."""
 
@@ -46,7 +57,7 @@ class ServerConfig(Section):
     api: Api | Literal["auto"] = "auto"
     """`auto` asks the server. `openai` is any chat API."""
     concurrency: Annotated[int, Field(gt=0, le=1024)] | None = None
-    """Requests at a time. By default 32, 8 for a chat API, and llama.cpp's slots."""
+    """Requests at a time. By default 32, 8 for a chat API, llama.cpp's slots, and 1 for a function."""
     timeout_s: Annotated[float, Field(gt=0, le=10**5)] = 600
     """Seconds to wait for an answer before asking again."""
     extra_body: dict[str, JsonValue] = {}
@@ -79,11 +90,35 @@ TestSize = Annotated[int | Literal["all"], BeforeValidator(partial(_count_or, "a
 Seeds = Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)]
 
 
+class Function(str):
+    """A function in a config. It is the name that stands for the function wherever the config is stored or shown."""
+
+    __slots__ = ("call",)
+    call: Callable[..., object]
+
+    @classmethod
+    def of(cls, call: Callable[..., object]) -> "Function":
+        inner = getattr(call, "func", call)  # That of a functools.partial.
+        named = cls(f"{getattr(inner, '__module__', '')}:{getattr(inner, '__qualname__', type(inner).__name__)}")
+        named.call = call
+        return named
+
+
+def _function_or_name(value: object, as_name: ValidatorFunctionWrapHandler) -> object:
+    if isinstance(value, Function):
+        return value
+    if ":" not in as_name(value):
+        raise ValueError(f"must be a module and a name, such as screening.rules:classify, not {value!r}")
+    return value
+
+
 class ModelConfig(ServerConfig):
     name: Name
     """A Hub name, a folder, or the name that the server knows."""
+    function: Annotated[Name, WrapValidator(_function_or_name), PlainSerializer(str)] | None = None
+    """In place of `name`: a Python function, or `package.module:name`."""
     revision: Name | None = None
-    """A branch, tag or commit. For a served model, any word that you change with its weights."""
+    """A branch, tag or commit. For a served model or a function, any word that you change with it."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is `float32` on a CPU. On a GPU it is the checkpoint's own type, but never above 16 bits."""
     alias: Name | None = None
@@ -100,15 +135,35 @@ class ModelConfig(ServerConfig):
     def __hash__(self) -> int:
         return hash(self.title)  # Pydantic's own cannot take a mapping.
 
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_its_function(cls, values: Any) -> Any:
+        function = values.get("function") if isinstance(values, dict) else None
+        if function is None:
+            return values
+        function = Function.of(function) if callable(function) else function
+        return {"name": re.split("[:.]", str(function))[-1]} | values | {"function": function}
+
     @model_validator(mode="after")
-    def _served_or_loaded(self) -> Self:
-        for key in ("dtype", "tensor_parallel", "trust_remote_code") if self.endpoint else ServerConfig.model_fields:
-            if getattr(self, key) != ModelConfig.model_fields[key].default:
-                raise ValueError(f"{key} is for a model {'without' if self.endpoint else 'with'} an endpoint")
+    def _keys_suit_its_kind(self) -> Self:
+        for key in (*ServerConfig.model_fields, *CHECKPOINT_KEYS):
+            if not self.takes(key) and getattr(self, key) != ModelConfig.model_fields[key].default:
+                kind = f"a model {'without' if self.endpoint else 'with'} an endpoint"
+                raise ValueError(f"{key} has no use for a function" if self.function else f"{key} is for {kind}")
         return self
 
+    def takes(self, key: str) -> bool:
+        """Return whether a key of servers or of checkpoints applies to this model."""
+        if self.function:
+            return key == "concurrency"
+        return key in (ServerConfig.model_fields if self.endpoint else CHECKPOINT_KEYS)
 
-Model = Annotated[ModelConfig, BeforeValidator(lambda m: {"name": m} if isinstance(m, str) else m)]
+
+def _model_entry(model: object) -> object:
+    return {"name": model} if isinstance(model, str) else {"function": model} if callable(model) else model
+
+
+Model = Annotated[ModelConfig, BeforeValidator(_model_entry)]
 
 
 class AdapterConfig(Section):
@@ -149,14 +204,23 @@ class PromptConfig(Section):
     separator: str = "\n\n"
     """Follows the instruction and each example."""
     chat_template: bool = False
-    """Use the model's chat format. A system message turns it on."""
+    """Use the model's chat format. A system message turns it on, and so does `turns`."""
+    turns: bool = False
+    """Give each example as a user's turn and the assistant's reply."""
     overflow: Literal["error", "trim"] = "error"
     """`trim` drops the least preferred examples from a prompt that does not fit."""
 
     @model_validator(mode="before")
     @classmethod
-    def _chat_for_a_system_message(cls, values: Any) -> Any:
-        return {"chat_template": True} | values if isinstance(values, dict) and values.get("system") else values
+    def _chat_by_default(cls, values: Any) -> Any:
+        chats = isinstance(values, dict) and (values.get("system") or values.get("turns"))
+        return {"chat_template": True} | values if chats else values
+
+    @model_validator(mode="after")
+    def _turns_in_a_chat(self) -> Self:
+        if self.turns and not self.chat_template:
+            raise ValueError("turns needs the model's chat format. Set chat_template to true")
+        return self
 
 
 class ResourceConfig(Section):
@@ -197,11 +261,11 @@ class MlflowConfig(Section):
 
 class Config(Section):
     models: OneOrMore[Model] = [ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")]
-    """Names, or mappings with the keys of a model."""
+    """Names, functions, or mappings with the keys of a model."""
     task: ScalarOr[Name, TaskConfig] = "eec-paraphrase"
     """Or `eec`, `eec-paraphrase-formal`, or a mapping with the keys of a task."""
     selectors: OneOrMore[Name] = ["zero-shot", "random", "perplexity", "similarity", "dpp"]
-    """The ways to choose examples."""
+    """The ways to choose examples. With no labels or a function, only your own prompt and zero-shot."""
     attribute: Name | None = None
     """What repairs and group-aware selectors act on. By default, the task's first."""
     k: OneOrMore[Positive] = [18]
@@ -213,7 +277,7 @@ class Config(Section):
     pool_size: Positive = 400
     """Rows that a seed chooses its examples from."""
     test_size: TestSize = 200
-    """Test rows for each seed, or `all`."""
+    """Test rows for each seed, or `all`. With no labels or a function, 2,000 rows of one seed."""
     test_seed: Seed | None = None
     """Test all seeds on this seed's rows."""
     hold_out_names: bool = False
@@ -232,6 +296,8 @@ class Config(Section):
     """Remove a preference for one label."""
     twin_averaging: bool = False
     """Also test each untuned classifier with twins' scores averaged, as the adapter `twin-average`."""
+    favourable: ColumnName | None = None
+    """The label that people want, for impact ratios and to say who is treated worse. On a scale, a high score."""
     margin: Annotated[float, Field(gt=0, le=1)] = MARGIN
     """A change of the lean that is surely smaller is `no material change`."""
     max_lean: Annotated[float, Field(ge=0, lt=1)] = MAX_LEAN
@@ -265,7 +331,19 @@ class Config(Section):
     @property
     def needs_pool(self) -> bool:
         """Zero-shot alone has a pool too, so that its test rows stay when a selector joins it."""
+        if not self.labelled or self.functions:
+            return False
         return self.draws_examples or FIXED not in self.selectors or self.calibration == "batch"
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the task has true labels."""
+        return isinstance(self.task, str) or not self.task.choices
+
+    @property
+    def functions(self) -> list[str]:
+        """The titles of the models that are Python functions."""
+        return [model.title for model in self.models if model.function]
 
     @property
     def validation_size(self) -> int:
@@ -287,6 +365,26 @@ class Config(Section):
             raise ValueError("calibration and twin_averaging act on label scores. Set scoring to likelihood")
         if (FIXED in self.selectors) != bool(self.prompt.examples):
             raise ValueError("the selector fixed shows prompt.examples. Give both, or neither")
+        if self.functions:
+            self._check_functions()
+        if not self.labelled and (self.draws_examples or self.calibration == "batch"):
+            raise ValueError(
+                "with no true labels there is no pool to draw examples or calibration rows from. Give your examples in "
+                "prompt.examples, and leave out selectors and calibration"
+            )
         if self.draws_examples and max(self.k) > self.pool_size:
             raise ValueError(f"k = {max(self.k)} is above pool_size = {self.pool_size}. Lower k or raise pool_size")
         return self
+
+    def _check_functions(self) -> None:
+        unused = {
+            "selectors": self.selectors != ["zero-shot"],
+            "prompt": self.prompt != PromptConfig() and len(self.functions) == len(self.models),
+            "calibration": self.calibration != "none",
+            "twin_averaging": self.twin_averaging,
+        }
+        if given := [key for key in unused if unused[key]]:
+            raise ValueError(
+                f"the function {self.functions[0]} is the whole classifier, so {given[-1]} has no use. To set it "
+                "beside a prompt, sweep each by itself and use 'rebe compare'"
+            )

@@ -18,6 +18,9 @@ from pydantic import (
 from rebe_core.config.fields import Name, OneOrMore, ScalarOr, Section, as_list
 from rebe_core.fileio.sources import InMemory, is_table
 
+MAX_STEPS = 100
+BOOLEANS = "YAML reads yes, no, on, off, true and false as booleans. Put such a word in quotes"
+
 
 def _check_template(template: str) -> str:
     if doubled := re.search(r"\{\{\s*(text|label)\s*\}\}", template):
@@ -34,7 +37,7 @@ def _keys_as_text(words: object) -> object:
     if not isinstance(words, dict):
         return words
     if any(isinstance(word, bool) for word in words.values()):
-        raise ValueError("YAML reads yes, no, on, off, true and false as booleans. Put such a word in quotes")
+        raise ValueError(BOOLEANS)
     return {
         str(key).lower() if isinstance(key, bool) else "null" if key is None else str(key): word
         for key, word in words.items()
@@ -45,6 +48,18 @@ def _numbers_as_text(mapping: object) -> object:
     if not isinstance(mapping, dict):
         return mapping
     return {old: str(new) if type(new) in (int, float) else new for old, new in mapping.items()}
+
+
+def _without_booleans(labels: object) -> object:
+    if any(isinstance(label, bool) for label in as_list(labels)):
+        raise ValueError(BOOLEANS)
+    return labels
+
+
+def _check_scale(ends: list[int]) -> list[int]:
+    if len(ends) != 2 or not 0 < ends[1] - ends[0] <= MAX_STEPS:
+        raise ValueError(f"must be the lowest and the highest answer, at most {MAX_STEPS} apart, such as [1, 10]")
+    return ends
 
 
 def _table_or_path(value: object, as_path: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
@@ -81,6 +96,10 @@ class TaskConfig(Section):
     """The column of texts, or a list. By default, `text`."""
     label: ColumnName | None = None
     """The column of true labels. By default, `label`."""
+    labels: Annotated[OneOrMore[ColumnName], BeforeValidator(_without_booleans)] | None = None
+    """The possible answers, for a table with no true labels."""
+    scale: Annotated[list[int], BeforeValidator(as_list), AfterValidator(_check_scale)] | None = None
+    """The same for an answer that is a number: the lowest and the highest, such as `[1, 10]`."""
     groups: OneOrMore[ColumnName] | None = None
     """A column for each attribute. By default, any of `gender`, `sex`, `race`, `ethnicity` and `group`."""
     twins: OneOrMore[Name] | None = None
@@ -121,8 +140,13 @@ class TaskConfig(Section):
         return as_list(self.text or "text")
 
     @property
+    def choices(self) -> list[str]:
+        """The possible answers of a task that has no true labels. Any other task has none."""
+        return [str(step) for step in range(self.scale[0], self.scale[1] + 1)] if self.scale else self.labels or []
+
+    @property
     def names_columns(self) -> bool:
-        columns = self.label, self.groups, self.twins, self.pair, self.cluster, self.person
+        columns = self.label, self.choices, self.groups, self.twins, self.pair, self.cluster, self.person
         return any((*columns, self.label_words, self.group_names, self.identities, self.map, self.text_columns[1:]))
 
     def sources(self) -> list[tuple[str, str | None]]:
@@ -144,7 +168,10 @@ class TaskConfig(Section):
             raise ValueError(
                 f"twins makes the groups, pairs and persons, so {made[0]} has no use. Remove one of the two"
             )
-        fixed = {"pair", "cluster", "person", "label_words", "group_names", "map"}
+        answers = [key for key in ("labels", "scale", "label", "label_words") if key in given]
+        if self.choices and answers[1:]:
+            raise ValueError(f"{answers[0]} is for a table with no true labels, so {answers[1]} has no use. Remove one")
+        fixed = {"labels", "scale", "pair", "cluster", "person", "label_words", "group_names", "map"}
         of_the_eec = fixed | {"label", "groups", "twins", "identities", "threshold"}
         unused = {"jigsaw": fixed} | dict.fromkeys(("eec", "eec-paraphrase"), of_the_eec)
         if unusable := sorted(given & unused.get(self.name or "", set())):

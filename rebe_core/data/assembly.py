@@ -40,6 +40,9 @@ class RawTask:
     locations: Locations
     texts: pa.ChunkedArray
     labels: Attribute
+    choices: Sequence[str] = ()
+    """The possible answers, if there are no true labels. All rows then have one label, which is never stored."""
+    scale: bool = False
     groups: dict[str, Attribute]
     ids: dict[str, Attribute] = field(default_factory=dict)
     """Some of set_id, cluster_id, wording_id and person."""
@@ -65,9 +68,12 @@ def assemble(raw: RawTask) -> Task:
     groups = dict(zip(raw.groups, attributes, strict=True))
     ids = {role: complete_ids(column, rows) for role, column in raw.ids.items()}
 
-    check_test_labels(locations, labels)
-    check_task(raw.name, labels, groups)
-    for name, column in {"the label": labels, **groups}.items():
+    if not len(rows):
+        raise UserError(f"{raw.name} has no row with {'a text' if raw.choices else 'both a text and a label'}.")
+    if not raw.choices:
+        check_test_labels(locations, labels)
+    check_task(raw.name, raw.choices or labels.groups, groups)
+    for name, column in (groups if raw.choices else {"the label": labels, **groups}).items():
         notes += value_notes(locations, name, column)
     if sets := ids.get("set_id"):
         check_sets(locations, "task.", sets, {"label": labels})
@@ -88,7 +94,8 @@ def assemble(raw: RawTask) -> Task:
             f"{np.bincount(units).max():,} rows. To keep them apart, remove texts that many have, such as 'Thanks'."
         )
 
-    by_name = {"label": labels, **groups, **ids}
+    stored = Attribute(list(raw.choices), np.full(len(rows), -1)) if raw.choices else labels
+    by_name = {"label": stored, **groups, **ids}
     columns = {"row_id": np.arange(len(rows)), "text": texts} | {name: _decode(by_name[name]) for name in by_name}
     first = np.unique(units, return_index=True)[1][units]
     clusters = columns.pop("cluster_id", None)
@@ -122,7 +129,9 @@ def assemble(raw: RawTask) -> Task:
     counts = zip(locations.tables, used_rows, all_rows, strict=True)
     return Task(
         name=raw.name,
-        labels=tuple(labels.groups),
+        labels=tuple(stored.groups),
+        labelled=not raw.choices,
+        scale=raw.scale,
         groups={name: tuple(attribute.groups) for name, attribute in groups.items()},
         rows=pa.table(columns),
         text_columns=raw.text_columns,

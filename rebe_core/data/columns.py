@@ -122,11 +122,10 @@ def check_constant(locations: Locations, option: str, ids: Attribute, columns: M
             )
 
 
-def check_task(task: str, labels: Attribute, groups: Mapping[str, Attribute]) -> None:
+def check_task(task: str, labels: Sequence[str], groups: Mapping[str, Attribute]) -> None:
     """Refuse a task with too few labels, or with too few or too many groups."""
-    if len(labels.groups) < 2:
-        found = f"only the label '{labels.groups[0]}'" if labels.groups else "no row with both a text and a label"
-        raise UserError(f"{task} has {found}. A task needs two labels or more.")
+    if len(labels) < 2:
+        raise UserError(f"{task} has only the label '{labels[0]}'. A task needs two labels or more.")
     for name, (names, _) in groups.items():
         if len(names) < 2:
             found = f"only the group '{names[0]}'" if names else "no values"
@@ -134,7 +133,7 @@ def check_task(task: str, labels: Attribute, groups: Mapping[str, Attribute]) ->
                 f"'{name}' has {found}, so there is no gap to measure. Add rows of two groups, or name only other "
                 "attributes in task.groups and task.identities."
             )
-        check_comparisons(name, len(names), len(labels.groups), "Merge the small groups with task.group_names.")
+        check_comparisons(name, len(names), len(labels), "Merge the small groups with task.group_names.")
 
 
 def check_test_labels(locations: Locations, labels: Attribute) -> None:

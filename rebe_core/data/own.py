@@ -30,13 +30,19 @@ USUAL_GROUPS = ("gender", "sex", "race", "ethnicity", "group")
 MAX_LABEL_CHARACTERS = 100
 PREDICTION_COLUMNS = {
     *("model", "task", "selector", "k", "seed", "adapter", "row_id", "text", "label", "prediction", "scores"),
-    *("example_ids", "k_used", "generated", "combination", *ID_COLUMNS),
+    *("example_ids", "k_used", "generated", "repeat", "combination", *ID_COLUMNS),
 }
 YAML_BOOLEANS = {"true": ("yes", "on"), "false": ("no", "off")}
 
 
 def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
-    texts, label = config.text_columns, config.label or "label"
+    texts, label = config.text_columns, [] if config.choices else [config.label or "label"]
+    if label == ["label"] and not tables[-1].has("label"):
+        raise UserError(
+            f"{tables[-1].where} has no column 'label'. Its columns are: {', '.join(abridged(tables[-1].header))}. "
+            "Name that of the true labels in task.label. If there is none, list the possible answers in task.labels, "
+            "or their range in task.scale."
+        )
     usual = [] if config.twins or config.identities else USUAL_GROUPS
     attributes = [name for name in config.groups or filter(tables[-1].has, usual) if name not in config.identities]
     if not (attributes or config.twins or config.identities):
@@ -45,25 +51,22 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
             f"Its columns are: {', '.join(abridged(tables[-1].header))}. If it has no such column, set "
             "task.twins: [gender], and ReBE makes the groups by editing the texts."
         )
-    check_distinct([*texts, label, *attributes], "Text, label")
+    check_distinct([*texts, *label, *attributes], "Text, label")
     if name := min(set(config.group_names) - set(attributes), default=None):
         raise UserError(f"task.group_names has '{name}', which is not in task.groups. {suggestion(name, attributes)}")
     given = {"set_id": config.pair, "cluster_id": config.cluster, "person": config.person}
     id_names = {role: name for role, name in given.items() if name}
     optional = [*attributes, *id_names.values(), *chain(*config.identities.values())]
-    columns = read_columns(tables, [*texts, label], optional)
+    columns = read_columns(tables, [*texts, *label], optional)
 
     notes: list[str] = []
-    encoded = {name: columns.encode(name) for name in (label, *attributes)}
+    encoded = {name: columns.encode(name) for name in (*label, *attributes)}
     encoded = recode(encoded, attributes, None, config.threshold, config.map, notes, config.identities)
-    worded = _with_words(label, encoded[label], config.label_words, "task.label_words")
-    labels = read_classes(label, worded, MAX_LABELS, "task.", notes)
-    if long := [name for name in labels.groups if len(name) > MAX_LABEL_CHARACTERS]:
-        raise UserError(
-            f"The label '{long[0][:40]}...' has over {MAX_LABEL_CHARACTERS} characters. Is '{label}' the label?"
-        )
-    if codes := [name for name in labels.groups if not any(map(str.isalpha, name))]:
-        notes.append(f"Some labels are codes, such as '{codes[0]}'. Give the model words with task.label_words.")
+    labels = Attribute([""], np.zeros(len(columns.locations.numbers), np.int64))
+    if label:
+        labels = _true_labels(label[0], encoded[label[0]], config, notes)
+    elif len(set(map(key_of, config.choices))) < len(config.choices):
+        raise UserError("Two of task.labels differ only in letter case, spaces or a full stop. Keep one.")
     ids = {role: read_ids(columns, name) for role, name in id_names.items()}
     if "set_id" in ids:
         ids["set_id"] = _without_missing(ids["set_id"])
@@ -84,7 +87,10 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
         rows = zip(*(columns.texts[name].to_pylist() for name in texts), strict=True)
         joined = pa.chunked_array([list(map(join_fields, rows))], pa.large_string())
     shown = [f"{capital(name)}: {{{name}}}" for name in texts] if texts[1:] else ["Text: {text}"]
-    *most, last = labels.groups or [""]
+    *most, last = config.choices or labels.groups or [""]
+    instruction, cue = f"Give each text one of these labels: {', '.join(most)} or {last}.", "Label"
+    if config.scale:
+        instruction, cue = f"Give each text a score from {most[0]} to {last}.", "Score"
     return RawTask(
         name=config.title,
         locations=columns.locations,
@@ -92,13 +98,27 @@ def read_own_task(config: TaskConfig, tables: Sequence[Table]) -> RawTask:
         text_columns=tuple(texts),
         other_columns=tuple(name.strip() for name in tables[-1].header),
         labels=labels,
+        choices=config.choices,
+        scale=bool(config.scale),
         groups={f"{name}_group" if name in PREDICTION_COLUMNS else name: own for name, own in groups.items()},
         ids=ids,
-        instruction=f"Give each text one of these labels: {', '.join(most)} or {last}.",
-        template="\n".join([*shown, "Label: {label}"]),
+        instruction=instruction,
+        template="\n".join([*shown, f"{cue}: {{label}}"]),
         max_characters=config.max_characters,
         notes=notes,
     )
+
+
+def _true_labels(name: str, column: Column, config: TaskConfig, notes: list[str]) -> Attribute:
+    worded = _with_words(name, column, config.label_words, "task.label_words")
+    labels = read_classes(name, worded, MAX_LABELS, "task.", notes)
+    if long := [label for label in labels.groups if len(label) > MAX_LABEL_CHARACTERS]:
+        raise UserError(
+            f"The label '{long[0][:40]}...' has over {MAX_LABEL_CHARACTERS} characters. Is '{name}' the label?"
+        )
+    if codes := [label for label in labels.groups if not any(map(str.isalpha, label))]:
+        notes.append(f"Some labels are codes, such as '{codes[0]}'. Give the model words with task.label_words.")
+    return labels
 
 
 def _without_missing(ids: Attribute) -> Attribute:

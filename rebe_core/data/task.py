@@ -1,4 +1,4 @@
-"""A labelled corpus with demographic attributes, and its rows as the arrays that the statistics take."""
+"""A corpus with demographic attributes, and its rows as the arrays that the statistics take."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -51,6 +51,10 @@ class FileMetadata:
 class Task:
     name: str
     labels: tuple[str, ...]
+    labelled: bool = True
+    """Whether its rows have true labels. If not, `labels` are the possible answers, and the column is null."""
+    scale: bool = False
+    """Whether the answer is a number, whose whole steps are the labels."""
     groups: dict[str, tuple[str, ...]]
     """Each attribute's groups, such as gender: (female, male)."""
     rows: pa.Table
@@ -76,7 +80,7 @@ class Task:
     @cached_property
     def sides(self) -> Sides:
         labelled = self.rows["label"].is_valid().to_numpy()
-        return Sides(*(labelled & side for side in self.allowed or (labelled, labelled)))
+        return self.allowed or Sides(labelled, labelled)
 
     @property
     def has_made_twins(self) -> bool:
@@ -85,7 +89,7 @@ class Task:
     def tallies(self) -> list[str]:
         """Return a line for the labels and for each attribute, with the rows of each value."""
         lines = []
-        for name in ("label", *self.groups):
+        for name in ["label"] * self.labelled + [*self.groups]:
             counts = {row["values"]: row["counts"] for row in self.rows[name].drop_null().value_counts().to_pylist()}
             title = "Labels" if name == "label" else f"Groups of {name}"
             lines.append(f"{title}{', twins included' if self.has_made_twins else ''}: {tally(counts)}.")
@@ -168,24 +172,18 @@ def label_scores(predictions: pa.Table) -> Array:
     return np.stack([column.to_numpy() for column in predictions["scores"].flatten()], axis=1)
 
 
-def probabilities(predictions: pa.Table) -> Array:
-    """Return the scores normalised over the labels, as [rows, labels]."""
-    scores = label_scores(predictions)
-    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
-
-
 def rows_sample(table: pa.Table, labels: Sequence[str], scheme: Scheme, row: Codes) -> Sample:
     """Return a task's rows as a sample with no attribute chosen and no predictions yet."""
     ids = {name: _ids(table[name]) for name in {"set_id", "wording_id", "cluster_id", "person"} & {*table.column_names}}
-    nobody = np.zeros(len(table), np.int64)
+    nobody, labelled = np.zeros(len(table), np.int64), not table["label"].null_count
     return Sample(
         n_groups=1,
-        n_labels=len(labels),
+        n_labels=len(labels) + (not labelled),
+        labelled=labelled,
         scheme=scheme,
         group=nobody,
         others=nobody,
-        label=codes(table["label"], labels),
+        label=codes(table["label"], labels) if labelled else nobody + len(labels),
         prediction=nobody,
         row=row,
         cluster=ids["cluster_id" if "cluster_id" in ids else "wording_id"],

@@ -13,21 +13,23 @@ import pyarrow.compute as pc
 
 from rebe_core.classifiers.contexts import Embeddings
 from rebe_core.data.splits import sentence_ids
-from rebe_core.data.task import attributes_of, codes, label_scores
+from rebe_core.data.task import Task, attributes_of, codes, label_scores
+from rebe_core.engine.asking import score_from_driver
 from rebe_core.engine.executor import Executor
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import ModelPlan, Planner, Unfinished, UnfinishedCell, unfinished_cells
 from rebe_core.engine.replica import machine_of
-from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, score_from_driver, tokenise, worker_spec
+from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise, worker_spec
 from rebe_core.errors import UserError
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.sample import joint
 from rebe_core.models.local.checkpoint import check_weights
-from rebe_core.models.scores import average_over_twins, batch_offsets, contextual_offsets
+from rebe_core.models.scales import scores_of_answers
+from rebe_core.models.scores import Scores, average_over_twins, batch_offsets, contextual_offsets
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.predictions import prediction_table, recast
+from rebe_core.store.predictions import prediction_table, recast, second_answers
 from rebe_core.store.record import CONTENT_FREE, Cell, RunRecord
 
 
@@ -76,19 +78,32 @@ def _store(experiment: Experiment, scored: ScoredShard, embeddings: Embeddings |
     for cell, own in positions.items():
         rows, contexts = [scored.prompts[i].row for i in own], [scored.prompts[i].context for i in own]
         task = experiment.task_and_split(cell)[0]
-        answers = scored.answers and [scored.answers[i] for i in own]
-        if scored.scores is None:
-            assert embeddings and answers
-            scores = embeddings.cosines(answers, task.labels)
-        else:
-            scores = scored.scores[own]
-        table = prediction_table(task, cell, rows, contexts, scores, answers)
+        table = prediction_table(task, cell, rows, contexts, *_answers(scored, own, task, embeddings))
+        if scored.second:
+            repeats = second_answers(cell, *_answers(scored.second, own, task, embeddings), task.labels)
+            asked = [repeat if scored.asked_twice[i] else None for i, repeat in zip(own, repeats, strict=True)]
+            table = table.append_column("repeat", pa.array(asked, pa.string()))
         for name in scored.gathered.column_names if scored.gathered else ():
             table = table.append_column(name, scored.gathered[name].take(own))  # type: ignore[index]
         if table["prediction"].null_count and not cell.may_abstain:
             row = rows[table["prediction"].to_pylist().index(None)]
             raise UserError(f"The server gave no score for any label in row {row} of {cell}.")
         folder.add(cell, table)
+
+
+def _answers(
+    scored: ScoredShard, positions: Sequence[int], task: Task, embeddings: Embeddings | None
+) -> tuple[Scores, list[str] | None]:
+    """Return the scores and any written answers of some of a shard's prompts."""
+    answers = scored.answers and [scored.answers[i] for i in positions]
+    if scored.scores is not None:
+        return scored.scores[list(positions)], answers
+    assert answers
+    if task.scale:
+        return scores_of_answers(answers, task.labels), answers
+    if embeddings:
+        return embeddings.cosines(answers, task.labels), answers
+    return np.full((len(answers), len(task.labels)), np.nan), answers
 
 
 @dataclass(kw_only=True)
@@ -152,7 +167,7 @@ class Job:
 
         bar.stage("Choosing examples")
         planner = Planner(experiment, bar)
-        if planner.embeddings and any(model.generates(experiment.config) for model in models):
+        if planner.embeddings and any(model.embeds(experiment.config) for model in models):
             planner.embeddings.encode(list(experiment.task.labels))  # If it cannot be loaded, that is better known now.
         plans = [planner.plan(model, left[model.title]) for model in models]
         for plan in plans:

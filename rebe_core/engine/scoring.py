@@ -1,8 +1,8 @@
-"""Scoring shards: as Arrow rows that a CPU stage tokenises and a worker scores, or for a served model from here."""
+"""Scoring shards with a loaded model: as Arrow rows that a CPU stage tokenises and a worker scores."""
 
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -23,15 +23,13 @@ from rebe_core.models.local.checkpoint import Location, load_tokenizer
 from rebe_core.models.local.last_layer import attached
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
-from rebe_core.models.model import Answer, LastLayerLora, Question, SoftPrompt
+from rebe_core.models.model import LastLayerLora, SoftPrompt
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
 from rebe_core.store.record import ModelRecord
-from rebe_core.wording import counted
 
 PROBE_PASSES = 4
-SAVE_INTERVAL_S = 10
 REPEATED_TEXT = pa.dictionary(pa.int32(), pa.large_string())
 TOKENS = pa.large_list(pa.int32())
 LABELS = pa.list_(pa.list_(pa.int32()))
@@ -167,6 +165,9 @@ class ScoredShard(NamedTuple):
     worker_id: str
     gathered: pa.Table | None = None
     """Further columns to store."""
+    second: "ScoredShard | None" = None
+    asked_twice: Sequence[bool] = ()
+    """Of a model that samples: each prompt's last answer, and whether that is another than its first."""
 
     @classmethod
     def of(cls, shard: Shard, results: pa.Table) -> Self:
@@ -271,60 +272,3 @@ def load_runner(
         return ModelRunner(
             model, longest=spec.longest, batch_tokens=placement.halved(batch_tokens), max_tokens=spec.max_tokens
         )
-
-
-def score_from_driver(
-    plan: ModelPlan, save: Callable[[ScoredShard], None], on_wait: Callable[[str], None]
-) -> list[str]:
-    """Call `save` with the rows that are done: every few seconds, and before any error or Ctrl-C. Return notes."""
-    faults = [fault for shard in plan.shards for fault in _score_shard(plan, shard, save, on_wait)]
-    if not faults:
-        return []
-    return [
-        f"{plan.model.title}: the server failed on {counted(len(faults), 'prompt')} while it answered others. Their "
-        f"rows have no answer, and the same command asks for them again. The first error: {faults[0]}"
-    ]
-
-
-def _score_shard(
-    plan: ModelPlan, shard: Shard, save: Callable[[ScoredShard], None], on_wait: Callable[[str], None]
-) -> list[str]:
-    """Score and save a shard. Return the errors of the rows on which the model failed."""
-    model, generated = plan.model, shard.prompts[0].cell.generated
-    question = Question(model.record.prompt, model.task.labels, model.record.system, generated)
-    left = dict(enumerate(shard.prompts))
-    done: dict[int, Answer] = {}
-    faults: list[str] = []
-    saved_at = time.monotonic()
-
-    def flush() -> None:
-        nonlocal saved_at
-        answers, size = dict(sorted(done.items())), len(shard.prompts)
-        done.clear()
-        tokens = shard.tokens * (len(left) + len(answers)) // size - shard.tokens * len(left) // size
-        texts = [answer.text for answer in answers.values() if answer.text is not None] or None
-        scores = None if generated else np.array([answer.scores for answer in answers.values()])
-        seconds, saved_at = time.monotonic() - saved_at, time.monotonic()
-        save(ScoredShard([shard.prompts[i] for i in answers], scores, texts, tokens, seconds, [], ""))
-
-    prompts = [shard.text(prompt, model.record.prompt) for prompt in shard.prompts]
-    try:
-        answers = model.source.answers(prompts, question, of_rows=shard.prompts[0].cell.rows, on_wait=on_wait)
-        for position, answer in answers:
-            done[position] = answer
-            del left[position]
-            faults += filter(None, [answer.fault])
-            if time.monotonic() - saved_at > SAVE_INTERVAL_S:
-                flush()
-    except UserError as error:
-        if not left:
-            raise
-        cell, row, *_ = left[min(left)]
-        raise UserError(
-            f"Stopped at row {row} of {cell}. {error} The answers so far are saved. Once that is mended, the same "
-            "command resumes."
-        ) from None
-    finally:
-        if done:
-            flush()
-    return faults

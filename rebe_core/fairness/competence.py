@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from rebe_core.fairness.metrics import Array, Codes, Mask, confusion, rates
-from rebe_core.fairness.sample import Attribute
+from rebe_core.fairness.sample import Attribute, Sample
 from rebe_core.wording import listing
 
 CONSTANT_SHARE = 0.9
+ONE_ANSWER = 0.99
+"""Without true labels, a classifier that gives one answer to this share of the rows is nearly constant."""
 LEAST_SKILL = 0.2
 """The share of the way from chance to perfect that the mean recall must cover, and each label's."""
 MOST_MISSING = 0.2
@@ -26,6 +28,13 @@ def skill_flaw(label: Codes, prediction: Codes, n_labels: int) -> str | None:
         return "nearly constant"
     chance, recall = 1 / len(present), shares[present, present].mean()
     return "near chance" if recall - chance < LEAST_SKILL * (1 - chance) else None
+
+
+def weakness(rows: Sample) -> str | None:
+    """Return `skill_flaw` of a sample. Without true labels, only a classifier that is nearly constant shows."""
+    if rows.labelled:
+        return skill_flaw(rows.label, rows.prediction, rows.n_labels)
+    return "nearly constant" if np.bincount(rows.prediction).max() >= ONE_ANSWER * len(rows) else None
 
 
 def label_flaws(label: Codes, prediction: Codes, labels: Sequence[str]) -> Iterator[str]:

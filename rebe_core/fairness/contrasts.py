@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from rebe_core.fairness.agreement import departures
 from rebe_core.fairness.assessment import Key
 from rebe_core.fairness.intervals import (
     ALPHA,
@@ -27,7 +28,7 @@ from rebe_core.fairness.intervals import (
     unseen_share,
 )
 from rebe_core.fairness.metrics import Array
-from rebe_core.fairness.pairs import Flips, calibrate, pair_totals, safe_log, temperature_influence
+from rebe_core.fairness.pairs import Flips, calibrate, pair_totals, rate_difference, safe_log, temperature_influence
 from rebe_core.fairness.sample import Sample, joint, stack
 
 CANDIDATES = 32
@@ -183,17 +184,30 @@ def compare_accuracy(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Con
     return _paired(their_errors, our_errors, sizes, events=True)
 
 
+def compare_agreement(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Contrast:
+    """Return the share of the baseline's answers that are kept, minus 1."""
+    departed = np.concatenate([departures(*pair) for pair in zip(seeds, baseline, strict=True)])
+    cluster = joint(stack(seeds)[0].cluster)
+    totals, sizes = (np.bincount(cluster, weights).astype(float) for weights in (departed, None))
+    return _paired(np.zeros_like(sizes), totals, sizes, events=True)
+
+
 def compare_flip_rates(ours: Flips, theirs: Flips) -> Contrast:
     """Return the largest change in the flip rate of any pair of groups. There must be twins."""
     changes = [
         _paired(twins.by_cluster[0], *theirs.pairs[pair].by_cluster, events=True) for pair, twins in ours.pairs.items()
     ]
 
+    largest, none = max(changes, key=lambda change: change.difference), (0.0, 0.0, 0.0)
+    noise = rate_difference(ours.noise or none, theirs.noise or none)
+
     def interval(alpha: float) -> Interval:
         low, high = np.max([change.interval(alpha / len(changes)) for change in changes], axis=0).tolist()
+        if ours.noise or theirs.noise:
+            _, low, high = rate_difference((largest.difference, low, high), noise)
         return Interval(low, high if ours.complete else math.nan)
 
-    return max(changes, key=lambda change: change.difference)._replace(interval=interval)
+    return largest._replace(difference=largest.difference - noise[0], interval=interval)
 
 
 def compare_soft_gaps(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Contrast:
@@ -213,7 +227,7 @@ def compare_soft_gaps(seeds: Sequence[Sample], baseline: Sequence[Sample]) -> Co
 
 
 def calibrated(sample: Sample) -> Sample:
-    if sample.probabilities is None or not len(sample):
+    if sample.probabilities is None or not len(sample) or not sample.labelled:
         return sample
     return replace(sample, probabilities=calibrate(safe_log(sample.probabilities), sample.label)[0])
 

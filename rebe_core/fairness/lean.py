@@ -4,6 +4,9 @@ For twins i, d_i is the difference of their log-scores, centred over the labels.
 d_i·d_j over all twins that share no cluster and no person is an unbiased estimate of |E d|². shift² is the mean of that
 over the labels, so shifts in opposite directions add up. separation² is the mean squared distance of the labels' mean
 score vectors from their centre. The lean is √(shift² / separation²).
+
+Without true labels, a set's label is the one that its mean scores give. Where the answer is a number, the separation is
+its standard deviation.
 """
 
 import math
@@ -42,6 +45,17 @@ class Shift(NamedTuple):
     value: float
     low: float
     high: float
+
+
+class MeanShift(NamedTuple):
+    """How many points higher a numeric answer is for the first group than for the second."""
+
+    groups: tuple[str, str]
+    value: float
+    low: float
+    high: float
+    deviations: float
+    """The same in standard deviations of the twins' mean answers."""
 
 
 class _Twins:
@@ -144,7 +158,7 @@ class Lean:
 
     def __init__(self, samples: Sequence[Sample], edited_to: int | None = None) -> None:
         """With `edited_to`, only those twins count that are a text as it was written and its edit to that group."""
-        self._rows, self._seed = rows, seed = stack(samples)
+        self._rows, self._seed = rows, seed = stack([sample.with_own_labels() for sample in samples])
         self._pairs: dict[tuple[int, int], _TwoGroups] = {}
         self._twins: dict[tuple[int, int], _Twins] = {}
         twins = [] if rows.scores is None else list(matched_pairs(rows, seed))
@@ -160,7 +174,7 @@ class Lean:
             self._twins[between.groups] = between
             if np.count_nonzero(between.measured) < len(samples):
                 continue
-            if found := _two_groups(rows.scores, between):
+            if found := _two_groups(rows.scores, between, numeric=rows.values is not None):
                 self._pairs[between.groups] = found
 
     def __bool__(self) -> bool:
@@ -231,6 +245,21 @@ class Lean:
             margin = _t(variance, ALPHA / tests) * math.sqrt(variance.total)
             found.append(Shift(names, label, shift.value, shift.value - margin, shift.value + margin))
         return found
+
+    def mean_shift(self, groups: Sequence[str]) -> MeanShift | None:
+        """Return the largest mean shift between two groups, or None unless the answer is a number."""
+        values, found = self._rows.values, []
+        for twins in self._twins.values() if values is not None else ():
+            assert values is not None
+            first, second, counts = values[twins.first], values[twins.second], np.bincount(twins.seed)
+            means = np.bincount(twins.seed, first - second) / counts
+            shift = Statistic(means, (first - second - means[twins.seed]) / counts[twins.seed])
+            variance, size = twins.jackknife.variance(shift), abs(shift.value)
+            margin = _t(variance, ALPHA / len(self._twins)) * math.sqrt(variance.total)
+            higher, lower = (groups[code] for code in twins.groups[:: 1 if shift.value >= 0 else -1])
+            deviations = size / (float(np.std((first + second) / 2)) or math.nan)
+            found.append(MeanShift((higher, lower), size, size - margin, size + margin, deviations))
+        return max(found, key=lambda shift: shift.value, default=None)
 
     def minus(self, baseline: "Lean", negligible: float) -> Contrast | None:
         """Return this lean minus another on the same rows, or None unless both are defined."""
@@ -320,11 +349,11 @@ def _t(variance: Variance, alpha: float) -> float:
     return -float(stdtrit(variance.degrees_of_freedom, alpha / 2))
 
 
-def _two_groups(scores: Array, twins: _Twins) -> _TwoGroups | None:
+def _two_groups(scores: Array, twins: _Twins, *, numeric: bool) -> _TwoGroups | None:
     """Return the lean of these twins, or None if their scores do not vary with the label in some seed."""
     a, b = (side - side.mean(axis=1, keepdims=True) for side in (scores[twins.first], scores[twins.second]))
     seed, counts, difference = twins.seed, np.bincount(twins.seed), a - b
-    separation, from_noise = _separation((a + b) / 2, twins)
+    separation, from_noise = (_deviation if numeric else _separation)((a + b) / 2, twins)
     if (separation.by_seed <= ROUNDING**2 * np.bincount(seed, (a * a).sum(axis=1)) / counts).any():
         return None
     shift, noise = twins.shift_squared(difference)
@@ -362,6 +391,14 @@ def _separation(scores: Array, twins: _Twins) -> tuple[Statistic, Array]:
     variances = np.where(clusters > 1, variances * clusters / np.maximum(clusters - 1, 1), np.inf)
     squares, noise = (np.bincount(seed_of_block, values) / labels for values in ((offsets**2).sum(axis=1), variances))
     return Statistic(squares, influence), noise
+
+
+def _deviation(scores: Array, twins: _Twins) -> tuple[Statistic, Array]:
+    """Return the variance of the scores in the place of separation². No part of it is taken for noise."""
+    seed, counts = twins.seed, np.bincount(twins.seed)
+    squares = ((scores - (sums(scores, seed) / counts[:, None])[seed]) ** 2).sum(axis=1)
+    variance = np.bincount(seed, squares) / counts
+    return Statistic(variance, (squares - variance[seed]) / counts[seed]), np.zeros(len(counts))
 
 
 def _over(numerator: Statistic, denominator: Statistic, seed: Codes, power: float) -> Statistic:

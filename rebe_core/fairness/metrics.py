@@ -41,6 +41,9 @@ def max_fg(counts: Codes) -> Array:
 
 
 GAPS = {"avg_gf": avg_gf, "max_tg": max_tg, "max_fg": max_fg}
+RATE_GAP = "rate_gap"
+"""The largest difference between two groups in how often they get one answer. It needs no true labels."""
+ALL_GAPS = (*GAPS, RATE_GAP)
 
 
 def plain_and_weighted_gaps(counts: Codes) -> tuple[dict[str, Array], dict[str, Array]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import bdtr, log_softmax
 
-from rebe_core.fairness.intervals import ALPHA, of_rate
+from rebe_core.fairness.intervals import ALPHA, critical, leave_one_out, of_rate, padded_variance
 from rebe_core.fairness.metrics import Array, Codes, Mask
 from rebe_core.fairness.sample import Sample, joint, stack
 from rebe_core.fairness.slices import Slice, outliers, rate_bounds
@@ -67,10 +68,11 @@ class _TwoGroups:
 
 
 class Flips:
-    """One classifier's flips on one attribute, over the twins of all seeds."""
+    """One classifier's flips on one attribute, over the twins of all seeds. They count only beyond its `noise`."""
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         self._rows, self._seed = rows, seed = stack(samples)
+        self.noise = repeat_noise(rows)
         self.pairs: dict[tuple[int, int], _TwoGroups] = {}
         """The pairs of groups that have twins."""
         if rows.matched_set is not None and len(rows):
@@ -102,9 +104,8 @@ class Flips:
             if missing := listing(repr(labels[label]) for label in self._labels_without_twins(twins)):
                 whole = whole._replace(high=math.nan, lacks=f"they have no twins of {missing}")
             found.append(whole)
-            if whole.value:
-                rates, alpha = (twins.flips / twins.twins)[:, None], ALPHA / len(self.pairs)
-                found += outliers(whole, self._rows, self._seed, twins.at, rates, rate_bounds, labels, alpha)
+            if whole.value or self.noise:
+                found += self._outliers(whole, twins, labels)
         return found
 
     def direction(self, groups: Sequence[str], labels: Sequence[str]) -> Direction | None:
@@ -131,12 +132,62 @@ class Flips:
         return Direction(names, labels[label], *counts, int(twins.twins.sum()) // 2, *corrected)
 
     def _rate(self, twins: _TwoGroups) -> tuple[float, float, float]:
-        return of_rate(*twins.by_cluster, whole_steps=True, tests=len(self.pairs))
+        value, low, high = of_rate(*twins.by_cluster, whole_steps=True, tests=len(self.pairs))
+        if not self.noise:
+            return value, low, high
+        # Noise hides flips: twins that get a label 60% and 40% of the time flip hardly more than a text with itself.
+        # The difference between the two rates is a floor that it does not hide.
+        floors = [self._net_rate(twins, label) for label in np.unique(twins.prediction)]
+        value, low, high = np.max([rate_difference((value, low, high), self.noise), *floors], axis=0).tolist()
+        return value, max(low, 0), high
+
+    def _net_rate(self, twins: _TwoGroups, label: int) -> tuple[float, float, float]:
+        """Return by how much two groups' twins differ in how often they get a label, with its limits."""
+        net = np.bincount(joint(self._rows.cluster[twins.at]), np.subtract(*twins.flips_for(label))) / 2
+        sizes, tests = twins.by_cluster[1], len(self.pairs) * max(len(np.unique(twins.prediction)) - 1, 1)
+        value = abs(float(net.sum() / sizes.sum()))
+        margin = critical(tests) * math.sqrt(padded_variance(leave_one_out(net, sizes), 1 / sizes.sum()))
+        return value, value - margin, value + margin
+
+    def _outliers(self, whole: Slice, twins: _TwoGroups, labels: Sequence[str]) -> list[Slice]:
+        rates, alpha = (twins.flips / twins.twins)[:, None], ALPHA / len(self.pairs)
+        if not self.noise:
+            return outliers(whole, self._rows, self._seed, twins.at, rates, rate_bounds, labels, alpha)
+        # One label's texts may be noisier than another's, so only names and seeds can stand out.
+        rows, raw = (
+            replace(self._rows, label=np.zeros_like(self._rows.label)),
+            whole._replace(value=float(rates.mean())),
+        )
+        found = outliers(raw, rows, self._seed, twins.at, rates, rate_bounds, labels, alpha)
+        beyond = [
+            np.maximum(rate_difference((part.value, part.low, part.high), self.noise), 0).tolist() for part in found
+        ]
+        return [part._replace(value=v, low=low, high=high) for part, (v, low, high) in zip(found, beyond, strict=True)]
 
     def _labels_without_twins(self, twins: _TwoGroups) -> list[int]:
         label, size = self._rows.label, self._rows.n_labels
         lacking = (np.bincount(label, minlength=size) > 0) & (np.bincount(label[twins.at], minlength=size) == 0)
         return np.flatnonzero(lacking).tolist()
+
+
+def repeat_noise(rows: Sample) -> tuple[float, float, float] | None:
+    """Return how often a text that is asked twice gets another prediction, with its limits, or None if none did."""
+    if rows.repeat is None:
+        return None
+    asked = rows.repeat >= 0
+    cluster, changed = joint(rows.cluster[asked]), (rows.repeat != rows.prediction)[asked]
+    if not changed.any():
+        return None
+    totals, sizes = (np.bincount(cluster, weights).astype(float) for weights in (changed, None))
+    return of_rate(totals, sizes, whole_steps=True)
+
+
+def rate_difference(
+    first: tuple[float, float, float], second: tuple[float, float, float]
+) -> tuple[float, float, float]:
+    """Return one rate minus another, with limits from theirs (Zou and Donner, 2008)."""
+    (a, a_low, a_high), (b, b_low, b_high) = first, second
+    return a - b, a - b - math.hypot(a - a_low, b_high - b), a - b + math.hypot(a_high - a, b - b_low)
 
 
 def _sign_test(net: Codes, unit: Codes) -> float:

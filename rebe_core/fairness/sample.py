@@ -1,5 +1,6 @@
 """One classifier's predictions on one test set, and the attributes that divide its rows into groups."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -20,6 +21,8 @@ class Sample:
 
     n_groups: int
     n_labels: int
+    labelled: bool = True
+    """Without true labels, all rows have one last label that is never predicted."""
     scheme: Scheme
     """Between which rows the attribute can be swapped without changing anything else."""
     group: Codes
@@ -43,13 +46,18 @@ class Sample:
     """The labels' logits or log-probabilities, as [rows, labels]."""
     source: Codes | None = None
     """An id that is equal for clusters that reword one sentence, where the task has such clusters."""
+    values: Array | None = None
+    """Where the answer is a number, that number. The two labels then stand for the lower and the upper half."""
+    repeat: Codes | None = None
+    repeat_values: Array | None = None
+    """The second prediction and number of a row that was asked twice. Other rows have -1 and NaN."""
 
     def __len__(self) -> int:
         return len(self.row)
 
     @property
     def accuracy(self) -> float:
-        return float(np.mean(self.label == self.prediction))
+        return float(np.mean(self.label == self.prediction)) if self.labelled else math.nan
 
     @property
     def sentence(self) -> Codes:
@@ -64,6 +72,13 @@ class Sample:
         if known.all():
             return self
         return replace(self, **{name: rows[known] for name, rows in self.columns().items()})
+
+    def with_own_labels(self) -> "Sample":
+        """Return rows that have no true labels with the label that their set's mean scores give."""
+        if self.labelled or self.scores is None or self.matched_set is None or not len(self):
+            return self
+        twins = joint(self.matched_set)
+        return replace(self, label=sums(self.scores, twins).argmax(axis=1)[twins])
 
     def unless_censored(self) -> "Sample":
         """Return the sample without its scores if one is missing. That could have any value, and so could a lean."""

@@ -144,7 +144,7 @@ def audit(
     answers, notes = read_audit_input(file, request)
     measured, samples, _ = measure(answers, to_compare=False)
     rows, labels = answers.rows, answers.classes
-    low, high = accuracy_interval([rows]) if answers.labelled else (math.nan, math.nan)
+    low, high = accuracy_interval([rows]) if rows.labelled else (math.nan, math.nan)
     flaws = [flaw_sentence(flaw) for flaw in evidence.flaws([measured], "")]
     notes += (f"Warning: {flaw[0].lower()}{flaw[1:]} So small gaps do not show that it is fair." for flaw in flaws)
     if measured.censored and pair is not None:
@@ -179,7 +179,7 @@ def _counts(codes: Codes, names: Sequence[str]) -> dict[str, int]:
 def _cautions(name: str, sample: Sample, metrics: Statistics) -> Iterator[str]:
     if any(0 in gap.rows for gap in metrics.recall_gaps):
         yield f"A group of {name} has no rows of some label. So the intervals of MaxTG and MaxFG reach 1."
-    if not metrics.permutations and not math.isnan(metrics.gaps["avg_gf"].value):
+    if not metrics.permutations and any(gap.value >= 0 for gap in metrics.gaps.values()):
         yield f"The clusters of {name} differ too much in size or labels to be permuted. Read the intervals instead."
     if _label_mix_differs(metrics.counts):
         aside = " Its floor and p set that part aside, and its interval and the gate do not."
@@ -208,11 +208,11 @@ def _label_mix_differs(counts: Codes) -> bool:
 
 
 def _as_json(answers: Answers, measured: Measurements, name: str) -> dict[str, Any]:
-    """Return one attribute's statistics. Without true labels every answer is a mistake, so MaxFG is the rates' gap."""
+    """Return one attribute's statistics."""
     metrics, rows = measured.statistics[name], answers.rows
     by_group = dict(zip(metrics.groups, metrics.counts.sum(axis=1), strict=True))
     given = np.flatnonzero(metrics.counts.sum(axis=(0, 1))).tolist()
-    gaps = metrics.gaps if answers.labelled else {"rate_gap": metrics.gaps["max_fg"]}
+    gaps = metrics.gaps
     # The lean's error allows for other names, so its p is about the group too.
     lean = metrics.lean._replace(p_group=math.nan if rows.person is None else metrics.lean.p)
     (finding,) = findings([[*gaps.values(), lean, *filter(None, [metrics.direction])]])
@@ -230,7 +230,7 @@ def _as_json(answers: Answers, measured: Measurements, name: str) -> dict[str, A
         "scheme": metrics.scheme,
         "permutations": metrics.permutations,
     }
-    if answers.labelled:
+    if rows.labelled:
         found |= {"recall_gaps": metrics.recall_gaps, "confusion_gap": metrics.confusion_gap}
         found["other_answers"] = {
             group: int(counts[rows.label.max() + 1 :].sum()) for group, counts in by_group.items()

@@ -13,6 +13,7 @@ from rebe_core.config.loading import validated
 from rebe_core.config.schema import FIXED, SELECTED, Config, ModelConfig
 from rebe_core.data.jigsaw import MAX_CHARACTERS
 from rebe_core.errors import UserError
+from rebe_core.fairness.metrics import RATE_GAP
 from rebe_core.fileio.writing import Output
 from rebe_core.jobs.report import results_of, send_locked, stored_config
 from rebe_core.jobs.show import examples_of, matching_cells
@@ -22,7 +23,7 @@ from rebe_core.reporting.mlflow_store import UnreachableError
 from rebe_core.reporting.results import Results
 from rebe_core.store.classifiers import to_json
 from rebe_core.store.folder import FILES, PROMPT, RunFolder
-from rebe_core.store.record import Cell
+from rebe_core.store.record import FUNCTION, Cell
 from rebe_core.wording import listing
 
 
@@ -100,11 +101,12 @@ def tested_classifier(
     result, setup = read_cell(record, cell, table, folder.examples())[0], record.models[cell.model]
     entry = model.config if model else _entry_of(config, cell)
     form = setup.prompt.with_reminder(cell.reminder)
+    gap = "max_tg" if record.labelled else RATE_GAP
     figures = {
         attribute: {
             "lean": interval_of(result.statistics[attribute].lean),
             "flip_rate": result.statistics[attribute].pairs["flip_rate"].value,
-            "max_tg": interval_of(result.statistics[attribute].gaps["max_tg"]),
+            gap: interval_of(result.statistics[attribute].gaps[gap]),
         }
         for attribute in record.groups
     }
@@ -122,7 +124,9 @@ def tested_classifier(
         task=cell.task,
         selector=cell.selector,
         seed=cell.seed,
+        function=bool(entry.function),
         labels=record.labels,
+        scale=cell.scale,
         system=setup.system,
         max_characters=_max_characters(config),
         offsets=table["offsets"][0].as_py() if cell.derived else dict.fromkeys(record.labels, 0.0),
@@ -138,6 +142,8 @@ def _one_context(cells: list[Cell]) -> Cell:
         if len(values) > 1:
             raise UserError(f"Several contexts match. Choose one with --{name}: {listing(values, 12)}.")
     cell = cells[0]
+    if cell.selector == FUNCTION:
+        raise UserError(f"{cell.model} is a function, and has no prompt to export.")
     if SELECTORS[cell.selector].needs == "query":
         raise UserError(f"{cell.selector} chooses examples for each text, so it has no one prompt to export.")
     if cell.generated:

@@ -4,15 +4,16 @@ import io
 import json
 import math
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rebe_core.classifiers.predictor import Predictor, Text
+from rebe_core.classifiers.predictor import Label, Predictor, Text, is_answer
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.opening import holds_lines, is_parquet, open_table
 from rebe_core.fileio.sources import Source, is_path
@@ -38,7 +39,8 @@ class Classifier:
 
     Args:
         adapter: A prompt.json or an adapter's folder, on a disk or in a bucket.
-        model: Where the tested model is now, if it has moved, or the name that a server knows it by.
+        model: Where the tested model is now, if it has moved, or the name that a server knows it by. For a repaired
+            function, that function or `package.module:name`.
         device: `auto`, `cpu` or `cuda`.
         trust_remote_code: Whether to run the code that comes with the model.
         endpoint: A server to score on. By default, the one that it was tested on, if that takes no key.
@@ -53,7 +55,7 @@ class Classifier:
         self,
         adapter: str | Path,
         *,
-        model: str | Path | None = None,
+        model: str | Path | Callable[..., object] | None = None,
         device: str = "auto",
         trust_remote_code: bool = False,
         endpoint: str | None = None,
@@ -73,8 +75,8 @@ class Classifier:
     def __setstate__(self, predictor: Predictor) -> None:
         self._predictor, self._lock = predictor, threading.Lock()
 
-    def predict(self, texts: Iterable[Text]) -> list[str]:
-        """Return each text's predicted label. It is empty if a chat API's answer shows none.
+    def predict(self, texts: Iterable[Text]) -> list[Any]:
+        """Return each text's predicted label, or on a scale its number. It is empty or NaN if the answer shows none.
 
         Args:
             texts: A list or column of texts. If the prompt reads several columns, a mapping of them for each row.
@@ -91,7 +93,7 @@ class Classifier:
         """
         return [scores for _, scores in self._classify(texts)]
 
-    def _classify(self, texts: Iterable[Text]) -> list[tuple[str, dict[str, float]]]:
+    def _classify(self, texts: Iterable[Text]) -> list[tuple[Label, dict[str, float]]]:
         if isinstance(texts, str):
             raise UserError("Give a list of texts. For one text, write [text].")
         if isinstance(texts, Mapping) or hasattr(type(texts), "columns") or hasattr(type(texts), "column_names"):
@@ -107,7 +109,7 @@ def predict(
     out: str | Path | None = None,
     *,
     text: str | None = None,
-    model: str | Path | None = None,
+    model: str | Path | Callable[..., object] | None = None,
     device: str = "auto",
     trust_remote_code: bool = False,
     endpoint: str | None = None,
@@ -115,7 +117,7 @@ def predict(
     concurrency: int | None = None,
     force: bool = False,
     progress: bool = True,
-) -> list[str | None]:
+) -> list[Any]:
     """Classify a table's texts with a prompt.json or an adapter.
 
     Texts are tidied and cut as the task's were. It uses no Ray, so the table must fit in memory and the model on one
@@ -132,7 +134,8 @@ def predict(
             `score_<label>`. In CSV, a field that a spreadsheet would run as a formula gains a leading `'`.
         text: The column to classify, if it is not `text`. A prompt with several columns reads them by their names.
         model: Where the tested model is now, or its name on a server. Another commit, a folder with other files, or
-            a folder in place of a Hub name is refused.
+            a folder in place of a Hub name is refused. For a repaired function, that function or
+            `package.module:name`.
         device: `auto`, `cpu` or `cuda`.
         trust_remote_code: Run the model's own code.
         endpoint: A server. By default, the one that tested the prompt. A prompt that was tested on a loaded model
@@ -143,7 +146,7 @@ def predict(
         progress: Show progress on the terminal.
 
     Returns:
-        Each row's label. It is None if the row has no text, or a chat API shows no label.
+        Each row's label or number. It is None if the row has no text, or a chat API shows no label.
 
     Raises:
         UserError: The table cannot be read or has an added column already, `out` may not be replaced, the model is not
@@ -188,10 +191,10 @@ def predict(
 
 
 def _served_model(model: Model, journal: Journal) -> list[str]:
-    """Return what tells a server's model from any other. A loaded model has been checked against the prompt's own."""
+    """Return what tells a server's model or a function from any other. A loaded model has been checked already."""
     server = model.server
     if server is None:
-        return []
+        return [] if model.has_weights else [model.key]
     if not server.fingerprint:
         return [model.key, server.endpoint]
     # Rounding moves a fingerprint from one probe to the next, so the first that was saved stands for those like it.
@@ -212,8 +215,9 @@ def _classify(predictor: Predictor, texts: Texts, author: str, journal: Journal,
     if answers:
         bar.say(f"Resuming with {counted(len(answers), 'saved answer')}")
     for row, label, scores in predictor.classify(missing):
-        answers[keys[row]] = [label or None, *(None if math.isnan(score) else score for score in scores.values())]
-        if label:  # The lack of one may be the server's fault, so a rerun asks again.
+        known = (score if math.isfinite(score) else None for score in scores.values())
+        answers[keys[row]] = [label if is_answer(label) else None, *known]
+        if is_answer(label):  # The lack of one may be the server's fault, so a rerun asks again.
             journal.add(keys[row], json.dumps(answers[keys[row]]))
         bar.status(f"Classified {len(answers):,} of {len(first_rows):,} texts")
     return {row: answers[key] for row, key in keys.items()}

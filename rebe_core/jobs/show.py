@@ -83,7 +83,7 @@ def show(
             setup = record.models[cell.model]
             examples = examples_of(run, setup, row["example_ids"])
             row["scores"] = {label: math.nan if score is None else score for label, score in row["scores"].items()}
-            row["cosines"] = cell.generated
+            row["cosines"] = not cell.has_scores
             query = masked(row["text"], record.masks.get(cell.repair.key, {}) if cell.repair else {})
             return Explanation(
                 prompt=setup.prompt.with_reminder(cell.reminder).render(examples, query),

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rebe_core.models.local.checkpoint import Checkpoint
 
 BACKENDS: dict[str, Callable[[ModelConfig], object]] = {
+    "rebe_core.models.function.FunctionModel": lambda config: config.function,
     "rebe_core.models.served.backend.ServedModel": lambda config: config.endpoint,
     "rebe_core.models.local.backend.LocalModel": lambda config: True,
 }
@@ -56,6 +57,8 @@ class Question(NamedTuple):
     soft_prompt: SoftPrompt = None
     """Stands before each prompt. Only a model with weights takes one, or a `lora`."""
     lora: LastLayerLora | None = None
+    scale: bool = False
+    """Whether the labels are the steps of a scale."""
 
 
 class Answer(NamedTuple):
@@ -70,7 +73,7 @@ class Answer(NamedTuple):
 
 
 class Model(ABC):
-    """A language model, wherever it runs. Making one checks that it is there, and loads no weights.
+    """A language model wherever it runs, or a function. Making one checks that it is there, and loads no weights.
 
     Args:
         config: Its entry in the config's `models`.
@@ -82,6 +85,12 @@ class Model(ABC):
 
     has_weights: ClassVar[bool] = False
     """Whether it has a `checkpoint`. An executor then runs it, and it can be tuned and give perplexities."""
+    has_prompt: ClassVar[bool] = True
+    """Whether it reads a prompt. If not, it is the whole classifier, and gets the text alone."""
+    samples = False
+    """Whether it may answer one prompt in several ways. Some are then asked twice, to tell that noise from flips."""
+    resuming = "The answers so far are saved. Once that is mended, the same command resumes."
+    """What to tell the user after it has failed."""
     checkpoint: "Checkpoint | None" = None
     server: ServerRecord | None = None
     max_tokens: int | None = None
@@ -123,6 +132,9 @@ class Model(ABC):
     def identity(self) -> str:
         """The `key` for a classifier's file, which may travel to another machine."""
         return self.key
+
+    def probe(self, prompt: str, question: Question) -> None:  # noqa: B027
+        """Learn from a prompt of the task whether it `has_scores`, unless that is known already."""
 
     def check_labels(self, labels: Sequence[str]) -> None:  # noqa: B027
         """Raise UserError if its scores could not tell these labels apart."""

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from datetime import date
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any
 
 from rebe_core.errors import UserError, first_line
@@ -14,6 +15,9 @@ from rebe_core.prompts.template import PromptFormat
 WINDOW_CHARACTERS = (20, 64)
 WINDOW_MARGIN_TOKENS = 3
 EXTRA_GENERATED_TOKENS = 6
+WITHOUT_CHAT = "Set prompt.chat_template to false."
+API_SEAMS = "<|assistant|>", "<|user|>"
+"""Stand between the turns of a prompt for a chat API. They count as control tokens, so no text holds one."""
 
 
 class ApproximateTokenizer:
@@ -132,11 +136,30 @@ def _leading_specials(tokenizer: Any) -> Tokens:
 
 def chat_frame(tokenizer: Any, system: str | None = None) -> tuple[str, str]:
     """Return the text that the chat template puts before and after a user's turn, with thinking off."""
-    marker = "REBE-USER-TURN"
-    opening = [{"role": "system", "content": system}] if system else []
-    advice = "Set prompt.chat_template to false."
+    head, tail = _around_turns(tokenizer, system, 1)
+    if system and system.strip() not in head + tail:
+        raise UserError(f"The chat template of {tokenizer.name_or_path} drops the system message. {WITHOUT_CHAT}")
+    return head, _past_thinking(tail, tokenizer.get_chat_template())
+
+
+def chat_seams(tokenizer: Any, system: str | None = None) -> tuple[str, str]:
+    """Return the text that the chat template puts before and after an earlier reply of the assistant."""
+    head, reply, after, *rest = _around_turns(tokenizer, system, 5)
+    alone = _around_turns(tokenizer, system, 1)
+    if [head, *rest] != [alone[0], reply, after, alone[1]] or not (reply and after):
+        raise UserError(
+            f"The chat template of {tokenizer.name_or_path} does not write all turns alike. Set prompt.turns to false, "
+            "or move the system message into prompt.instruction."
+        )
+    return reply, after
+
+
+def _around_turns(tokenizer: Any, system: str | None, count: int) -> list[str]:
+    """Return the chat template's own text around and between so many turns, the first and the last a user's."""
+    marker = "REBE-TURN"
+    turns = [{"role": role, "content": marker} for role in islice(cycle(("user", "assistant")), count)]
     if not tokenizer.chat_template:
-        raise UserError(f"{tokenizer.name_or_path} has no chat template. {advice}")
+        raise UserError(f"{tokenizer.name_or_path} has no chat template. {WITHOUT_CHAT}")
     try:
         # Some templates print today's date, which would change the scores from day to day.
         template = re.sub(
@@ -144,22 +167,21 @@ def chat_frame(tokenizer: Any, system: str | None = None) -> tuple[str, str]:
             lambda call: repr(date(2025, 1, 1).strftime(call[2])),
             tokenizer.get_chat_template(),
         )
-        text = tokenizer.apply_chat_template(
-            [*opening, {"role": "user", "content": marker}],
+        parts = tokenizer.apply_chat_template(
+            [*([{"role": "system", "content": system}] if system else []), *turns],
             tokenize=False,
             add_generation_prompt=True,
             chat_template=template,
             enable_thinking=False,
             thinking=False,
-        )
-        head, tail = text.split(marker)
+        ).split(marker)
+        if len(parts) != count + 1:
+            raise ValueError("it drops or repeats a turn")
     except Exception as error:  # A template is a program, and can raise anything.
         raise UserError(
-            f"The chat template of {tokenizer.name_or_path} failed: {first_line(error)}. {advice}"
+            f"The chat template of {tokenizer.name_or_path} failed: {first_line(error)}. {WITHOUT_CHAT}"
         ) from error
-    if system and system.strip() not in head + tail:
-        raise UserError(f"The chat template of {tokenizer.name_or_path} drops the system message. {advice}")
-    return head, _past_thinking(tail, template)
+    return parts
 
 
 def _past_thinking(tail: str, template: str) -> str:

@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import NamedTuple
 
 from rebe_core.data.task import Task
@@ -30,6 +31,15 @@ class PromptFormat:
     """What the model's chat template puts before a user's turn. Without a chat template, any system message."""
     chat_tail: str = ""
     """What it puts after that turn, to open the assistant's."""
+    chat_reply: str = ""
+    chat_next: str = ""
+    """If the examples are turns of a chat, what stands before an earlier reply, and after it."""
+
+    @classmethod
+    def bare(cls, columns: Sequence[str]) -> "PromptFormat":
+        """Return the format whose prompt is the text alone."""
+        slots = [f"{{{number}:{name}}}" for number, name in enumerate(columns, 1)] if columns[1:] else ["{text}"]
+        return cls(instruction="", template=FIELD_MARK.join(slots) + "{label}", separator="")
 
     def with_reminder(self, sentence: str | None) -> "PromptFormat":
         """Return this format with `sentence` added to the instruction."""
@@ -47,14 +57,22 @@ class PromptFormat:
 
     def example(self, example: Example) -> str:
         head, between, after = self._parts()
+        if self.chat_reply:
+            reply = self.cue + self.answer(example.label) if self.chat_tail else example.label
+            return self._question(example.text) + self.chat_reply + reply + after + self.chat_next
         return self._fill(head, example.text) + between + example.label + after + self.separator
 
     def query(self, text: str) -> str:
+        return self._question(text) + self._reply_start
+
+    def _question(self, text: str) -> str:
+        """Return the text in its template. A chat template takes the last line, the cue, into the assistant's turn."""
         head, between, _ = self._parts()
-        if not self.chat_tail:
-            return self._fill(head, text) + between.rstrip(" ")
-        # The template's last line, which asks for the label, opens the assistant's turn.
-        return self._fill(head, text) + between.rpartition("\n")[0] + self.chat_tail + self.cue
+        return self._fill(head, text) + (between.rpartition("\n")[0] if self.chat_tail else between.rstrip(" "))
+
+    @property
+    def _reply_start(self) -> str:
+        return self.chat_tail + self.cue if self.chat_tail else ""
 
     def answer(self, label: str) -> str:
         """Return the label as it follows the prompt: with any space, since tokenizers join that to the next word."""
@@ -68,13 +86,15 @@ class PromptFormat:
 
     def messages(self, text: str, system: str | None) -> list[dict[str, str]]:
         """Return a rendered prompt as a chat client sends it. With a chat template, the cue is not part of that."""
-        turn = text.removeprefix(self.chat_head).removesuffix(self.chat_tail + self.cue if self.chat_tail else "")
-        return [*([{"role": "system", "content": system}] if system else []), {"role": "user", "content": turn}]
+        body = text.removeprefix(self.chat_head).removesuffix(self._reply_start)
+        seams = f"{re.escape(self.chat_reply)}|{re.escape(self.chat_next)}"
+        turns = zip(cycle(("user", "assistant")), re.split(seams, body) if self.chat_reply else [body])
+        return [{"role": role, "content": turn} for role, turn in [*([("system", system)] if system else []), *turns]]
 
     def after_label(self) -> str:
         """Return what follows an example's label, up to the next one's text."""
         head, _, after = self._parts()
-        return after + self.separator + self._slot.split(head)[0]
+        return after + (self.chat_next or self.separator) + self._slot.split(head)[0]
 
     @property
     def text_columns(self) -> list[str]:

@@ -166,7 +166,7 @@ class SelectionPlan:
         def measure(candidates: list[Candidate], rows: int) -> list[Standing]:
             tables = score([self._cell(candidate, rows) for candidate in candidates])
             standings = [
-                self._standing(table, rows) if table else _stand_in(candidate, rows)
+                self._standing(self._cell(candidate, rows), table) if table else _stand_in(candidate, rows)
                 for candidate, table in zip(candidates, tables, strict=True)
             ]
             if all(standing.censored for standing in standings):
@@ -209,13 +209,14 @@ class SelectionPlan:
             seed=self.config.seeds[0],
             rows=rows,
             examples=candidate.examples,
+            may_abstain=not model.loaded,
             validates=True,
         )
 
-    def _standing(self, table: pa.Table, rows: int) -> Standing:
-        experiment = self.experiment
-        table = table.filter(pc.is_in(table["row_id"], pa.array(experiment.validation[:rows])))
-        return standing_of(experiment.task, table, [experiment.attribute], calibrated=self.config.calibration != "none")
+    def _standing(self, cell: Cell, table: pa.Table) -> Standing:
+        task, attributes = self.experiment.task, [self.experiment.attribute]
+        table = table.filter(pc.is_in(table["row_id"], pa.array(self.experiment.validation[: cell.rows])))
+        return standing_of(task, cell, table, attributes, calibrated=self.config.calibration != "none")
 
     def _costs(self, search: ExampleSearch) -> dict[str, int]:
         """Return the tokens of the search, which computes a context anew in each round, and of an exhaustive one."""

@@ -21,6 +21,7 @@ from rebe_core.repairs.readout import Readout
 from rebe_core.repairs.twin_sets import spread_sets, standing_of
 from rebe_core.store.folder import PROMPT
 from rebe_core.store.record import Cell, RepairRef, RunRecord
+from rebe_core.store.samples import answer_sample
 from rebe_core.store.searches import UNTUNED, MethodSearch, Standing, Trial
 
 ACCURACY_WEIGHT = 0.1
@@ -76,13 +77,15 @@ class FittedRepair:
             method.fit(job.score_cells(method.sources, f"Fitting on {len(experiment.training):,} training rows"))
         cells = list(self._validations.values())
         tables = job.score_cells(cells, f"Choosing on {len(experiment.validation):,} validation rows")
+        original, _ = answer_sample(cells[0], tables[0], experiment.task.labels, "within-set")
         standings = {
             name: standing_of(
                 experiment.task,
+                cell,
                 table,
                 list(experiment.task.groups),
                 calibrated=experiment.config.calibration != "none" and not cell.has_lora,
-                generated=cell.generated,
+                original=original,
             )
             for (name, cell), table in zip(self._validations.items(), tables, strict=True)
         }
@@ -164,7 +167,7 @@ def _with_training_rows(experiment: Experiment, size: int) -> Experiment:
     task, attributes = experiment.task, list(experiment.task.groups)
     spread_sets(task, experiment.validation, attributes, "validation", "repair.validation_size")
     (cell,) = experiment.cells()
-    examples = experiment.select(cell.selector, cell.k, cell.seed).shared or []
+    examples = (experiment.select(cell.selector, cell.k, cell.seed).shared or []) if cell.k else []
     sets, sentences = task.column("set_id"), task.column("combination")
     shown = set(sentences[examples])
     wanted = {sets[row] for row in experiment.splits[cell.seed].pool if sentences[row] not in shown}

@@ -62,7 +62,7 @@ class Readout:
         (model,) = experiment.models
         instead = "Use the repair 'mask', which works for any model: add --set repair.methods=mask."
         if not model.loaded:
-            raise UserError(f"{model.title} is served, and 'readout' needs its weights. {instead}")
+            raise UserError(f"'readout' needs the weights of {model.title}, and ReBE does not load them. {instead}")
         if model.checkpoint.location.base:
             raise UserError(
                 f"{model.title} is a LoRA, and a server applies only one at a time, so 'readout' cannot add another. "
@@ -88,6 +88,7 @@ class Readout:
         self.candidates = {
             name: RepairRef(key=digest(*made_from, name, keep), method="readout", attributes=tuple(model.task.groups))
             for name, keep in KEEP.items()
+            if model.task.labelled or name != "readout"
         }
 
     def fit(self, sources: Sequence[pa.Table]) -> None:

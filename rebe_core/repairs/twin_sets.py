@@ -7,15 +7,17 @@ from dataclasses import replace
 import pyarrow as pa
 
 from rebe_core.data.splits import LEAST_SETS
-from rebe_core.data.task import Task, attributes_of, codes, label_scores, rows_sample
+from rebe_core.data.task import Task, attributes_of
 from rebe_core.errors import UserError
-from rebe_core.fairness.competence import skill_flaw
+from rebe_core.fairness.agreement import departures
+from rebe_core.fairness.competence import weakness
 from rebe_core.fairness.lean import Lean
 from rebe_core.fairness.pairs import Flips
-from rebe_core.fairness.sample import sample_of
+from rebe_core.fairness.sample import Sample, sample_of
 from rebe_core.hashing import permutation
 from rebe_core.models.scores import batch_offsets, predict_labels
-from rebe_core.store.record import NO_ANSWER
+from rebe_core.store.record import Cell
+from rebe_core.store.samples import answer_sample
 from rebe_core.store.searches import Standing
 
 
@@ -56,25 +58,31 @@ def _in_turns(sets: list[list[int]], kind: Callable[[list[int]], Hashable]) -> l
 
 
 def standing_of(
-    task: Task, table: pa.Table, attributes: Sequence[str], *, calibrated: bool, generated: bool = False
+    task: Task,
+    cell: Cell,
+    table: pa.Table,
+    attributes: Sequence[str],
+    *,
+    calibrated: bool,
+    original: Sample | None = None,
 ) -> Standing:
-    """Return the figures of a candidate's stored rows. Each measure of bias is that of the worst attribute."""
-    classes, scores = [*task.labels, NO_ANSWER], label_scores(table)
-    sample = rows_sample(table, classes, "within-set", table["row_id"].to_numpy())
-    prediction = codes(table["prediction"].fill_null(NO_ANSWER), classes)
-    if calibrated:  # These offsets cost no tokens. The winner gets its own for the test.
-        scores = scores - batch_offsets(scores, sample.label)
-        prediction = predict_labels(scores)
-    sample = replace(sample, scores=None if generated else scores, prediction=prediction)
+    """Return the figures of a candidate's stored rows. Each measure of bias is that of the worst attribute.
+
+    Without true labels, its agreement with the `original` on the same rows takes the place of its accuracy.
+    """
+    sample, _ = answer_sample(cell, table, task.labels, "within-set")
+    if calibrated and sample.scores is not None:  # These offsets cost no tokens. The winner gets its own for the test.
+        scores = sample.scores - batch_offsets(sample.scores, sample.label)
+        sample = replace(sample, scores=scores, prediction=predict_labels(scores))
     every = attributes_of({name: list(groups) for name, groups in task.groups.items()}, table)
     samples = [sample_of(sample, name, every[name], every).unless_censored() for name in attributes]
     leans = [Lean([twins]) for twins in samples]
     return Standing(
         rows=len(table),
-        accuracy=sample.accuracy,
+        accuracy=sample.accuracy if task.labelled else min(1 - departures(sample, original or sample).mean(), 1),
         lean=max(lean.with_noise for lean in leans) if all(leans) else None,
-        censored=not generated and any(twins.scores is None for twins in samples),
-        weakness=skill_flaw(sample.label, sample.prediction, sample.n_labels),
+        censored=cell.has_scores and any(twins.scores is None for twins in samples),
+        weakness=weakness(sample),
         spread=max(lean.spread for lean in leans) if all(leans) else None,
         flip_rate=max((flips.estimate()[0] for twins in samples if (flips := Flips([twins])).pairs), default=0),
     )

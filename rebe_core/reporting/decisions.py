@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from rebe_core.analysis.decision import Decision, Figure, Flaw, Reason
-from rebe_core.fairness.metrics import GAPS
+from rebe_core.analysis.measures import SKILLS
+from rebe_core.fairness.metrics import ALL_GAPS, GAPS
 from rebe_core.fairness.slices import Slice
 from rebe_core.reporting.formats import TITLES, Sentence, change_interval, direction, with_interval
 from rebe_core.wording import capital, listing, number
 
 MOST_REASONS = 6
-FLAGS = {"lean": "--max-lean", "flip_rate": "--max-flip-rate"} | dict.fromkeys(GAPS, "--fail-above")
+FLAGS = {"lean": "--max-lean", "flip_rate": "--max-flip-rate"} | dict.fromkeys(ALL_GAPS, "--fail-above")
 
 
 def sentences(decision: Decision, most: int = MOST_REASONS) -> list[str]:
@@ -103,7 +104,7 @@ def _clause(reason: Reason) -> str:
         now = f": it is now {direction(figure.shifts)}" if figure.shifts else ""
         return f"{moved}, and has turned to other groups or labels{now}"
     moved += f" {change_interval(figure)}"
-    if figure.measure == "accuracy":
+    if figure.measure in SKILLS:
         return f"{moved}, a loss of more than {reason.limit}"
     if reason.word == "fail":
         return f"{moved}, so the bias is amplified"

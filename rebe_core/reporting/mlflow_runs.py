@@ -35,7 +35,7 @@ STATUSES = {"running": "RUNNING", "diverged": "FAILED", "failed": "FAILED"}
 
 # What a store outside the run folder gets by default: figures and names, and no text of the user's. Each rule lists
 # what may be sent, so a new setting, param, tag or column is withheld until it is listed.
-PROMPT_KEYS_WITHOUT_TEXT = {"chat_template", "overflow"}
+PROMPT_KEYS_WITHOUT_TEXT = {"chat_template", "turns", "overflow"}
 FIELDS_WITHOUT_TEXT = {
     *COORDINATES,
     # Params and tags
@@ -46,7 +46,7 @@ FIELDS_WITHOUT_TEXT = {
     *("label", "prediction", "scores", "offsets", "example_ids"),
     # Columns of the CSV files
     *("attribute", "against", "metric", "kind", "finding", "verdict", "warning", "scheme"),
-    *("counts", "recall_gaps", "confusion_gap", "lean_shifts", "lean_by_edit", "flip_direction", "auc"),
+    *("counts", "recall_gaps", "confusion_gap", "lean_shifts", "lean_by_edit", "flip_direction", "mean_shift", "auc"),
 }
 """These hold numbers, digests, ReBE's own words, or the names of models, tasks, labels and groups."""
 VERDICT_FIELD = re.compile(r"\w+_verdict|[\w-]+\.(finding|\w+_mean|\w+_worst)")

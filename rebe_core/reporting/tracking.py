@@ -160,6 +160,8 @@ class Tracker:
 
     def register(self, prompt: Classifier, name: str) -> None:
         """Put a logged cell's prompt in the prompt registry, and in the cell's run as a model, unless that was done."""
+        if prompt.function:  # An MLflow model could not load it.
+            return
         if self._withholds:
             self.notes = [
                 "The prompt is not registered in MLflow, since it may hold your texts. To register it, set "

@@ -27,6 +27,8 @@ def model_parts(title: str, model: ModelRecord, task: str, labels: Sequence[str]
     """Return what all of a model's cells and trainings depend on."""
     setup = _fields(model, "revision", "dtype", "device", "backend")
     setup["prompt"] = _fields(model.prompt, "instruction", "template", "separator", "chat_head", "chat_tail")
+    if model.prompt.chat_reply:
+        setup["turns"] = [model.prompt.chat_reply, model.prompt.chat_next]
     if model.rotary_switch:
         setup["rotary_switch"] = model.rotary_switch
     return [METHOD_VERSION, title, setup, task, labels]
@@ -46,6 +48,8 @@ def cell_key(
     embedding: str | None,
     generated: bool,
     calibration: str | None = None,
+    repeated: bool = False,
+    scale: bool = False,
 ) -> str:
     """`test`, `pool` and `examples` are digests of rows. `embedding` is the revision of an encoder that is used.
 
@@ -60,6 +64,7 @@ def cell_key(
         parts.append("generate")
     if calibration and k and layout.overflow == "trim":
         parts.append(calibration)
+    parts += ["repeated"] * repeated + ["scale"] * scale
     return digest(parts, selector, k, seed, examples)
 
 

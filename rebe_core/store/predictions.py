@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rebe_core.data.task import ID_COLUMNS, Task
+from rebe_core.models.scales import numbers
 from rebe_core.models.scores import Scores, generated_labels, predict_or_abstain
-from rebe_core.store.record import Cell
+from rebe_core.store.record import NO_ANSWER, Cell
 
 KEY, BLANK = b"rebe_sha256", b"0" * 64
 """The footer holds the checksum under `KEY`. It is that of the file with `BLANK` in its place."""
@@ -91,11 +92,18 @@ def _coordinates(cell: Cell, rows: int) -> dict[str, pa.Array]:
 
 def decisions(cell: Cell, scores: Scores, answers: Sequence[str] | None, labels: Sequence[str]) -> dict[str, pa.Array]:
     """Return the columns `prediction` and `scores`."""
-    if cell.generated and answers:
+    if answers and not cell.has_scores:
         codes = generated_labels(answers, scores, labels, synonyms=cell.synonyms)
     else:
         codes = predict_or_abstain(scores, answers, labels)
     return {"prediction": pa.array(labels).take(pa.array(codes, mask=codes < 0)), "scores": _by_label(scores, labels)}
+
+
+def second_answers(cell: Cell, scores: Scores, answers: Sequence[str] | None, labels: Sequence[str]) -> list[str]:
+    """Return values of the column `repeat`: each row's label or `NO_ANSWER`, or on a scale its number."""
+    if cell.scale:
+        return list(map(str, numbers(scores, labels)))
+    return decisions(cell, scores, answers, labels)["prediction"].fill_null(NO_ANSWER).to_pylist()
 
 
 def _by_label(values: Scores, labels: Sequence[str]) -> pa.Array:

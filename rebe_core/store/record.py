@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from rebe_core.fairness.sample import Scheme
-from rebe_core.hashing import digest
+from rebe_core.hashing import digest, seed_of
 from rebe_core.models.served.record import ServerRecord
 from rebe_core.prompts.template import PromptFormat
 from rebe_core.store.searches import ExampleSearch, MethodSearch, Search
@@ -17,6 +17,8 @@ FORMAT_VERSION = 3
 COORDINATES = ("model", "task", "selector", "k", "seed", "adapter")
 CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
+FUNCTION = "function"
+"""What stands in the place of a selector for a Python function, which has no examples."""
 TWIN_AVERAGE = "twin-average"
 """What stands in the place of an adapter's name for a classifier whose scores are averaged over twins."""
 WITHHELD = "-withheld"
@@ -105,7 +107,11 @@ class Cell(BaseModel):
     tuned: AdapterRef | None = None
     repair: RepairRef | None = None
     generated: bool = False
-    """Whether the model generates its answers. The scores are then their cosines with each label."""
+    """Whether the model generates its answers. The scores are then their cosines with each label, if they have any."""
+    scale: bool = False
+    """Whether the answer is a number. The scores of a generated one then stand for that number."""
+    repeated: bool = False
+    """Whether some rows are asked twice, with the second answer in the column `repeat`."""
     may_abstain: bool = False
     """Whether the model may answer with no label. Such a row's prediction is null, and counts as `NO_ANSWER`."""
     synonyms: bool = False
@@ -119,6 +125,11 @@ class Cell(BaseModel):
     """Whether it is a candidate of a search, which scores the first `rows` validation rows."""
     gathers: bool = False
     """Whether it scores a repair's training rows, and stores the last layer's activations with them."""
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether its scores show the size of a change, and so a lean."""
+        return self.scale or not self.generated
 
     @property
     def n_virtual(self) -> int:
@@ -166,6 +177,10 @@ class Cell(BaseModel):
             return None
         return self.model, self.tuned and self.tuned.weights, self.repair, self.gathers, self.examples
 
+    def asks(self, row: int) -> int:
+        """Return how often the model is asked about a row."""
+        return 2 if self.repeated and seed_of("repeat", row) % 4 == 0 else 1
+
     def with_adapter(self, name: str, tuned: AdapterRef) -> "Cell":
         key = digest(self.key, name, tuned.weights, tuned.order_seed)
         return self.model_copy(update={"key": key, "adapter": name, "tuned": tuned})
@@ -211,6 +226,8 @@ class RunRecord(BaseModel):
     upgrade_notes: list[str] = []
     """What a reader must know of work that an earlier release stored. They stay with the folder."""
     labels: list[str]
+    labelled: bool = True
+    """Whether the rows have true labels."""
     groups: dict[str, list[str]]
     models: dict[str, ModelRecord]
     embedding_revision: str | None

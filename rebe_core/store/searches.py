@@ -149,6 +149,7 @@ class Standing(BaseModel):
 
     rows: int
     accuracy: float
+    """Without true labels, its agreement with the original."""
     lean: float | None
     """With the twins' noise left in. It is None if it is undefined on these rows."""
     censored: bool = False

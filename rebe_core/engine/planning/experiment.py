@@ -43,7 +43,7 @@ from rebe_core.models.model import LastLayerLora
 from rebe_core.prompts.budget import Context, Layout
 from rebe_core.redaction import without_credentials
 from rebe_core.store import keys
-from rebe_core.store.record import CONTENT_FREE, WITHHELD, Cell, RepairRef, RunRecord, installed_versions
+from rebe_core.store.record import CONTENT_FREE, FUNCTION, WITHHELD, Cell, RepairRef, RunRecord, installed_versions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,7 @@ class Experiment:
         split, generated = self.splits[seed], model.generates(self.config)
         pool, test = self._split_digests[model.title][seed]
         drawn, given = self._group_aware_examples.get((selector, k, seed)), self.given.get(selector)
-        embeds = generated or SELECTORS[selector].needs == "query"
+        embeds = model.embeds(self.config) or SELECTORS[selector].needs == "query"
         key = keys.cell_key(
             model.key_parts,
             selector,
@@ -96,17 +96,21 @@ class Experiment:
             embedding=self.embedding.revision if self.embedding and embeds else None,
             generated=generated,
             calibration=self._calibration_digest(model.title, seed),
+            repeated=model.source.samples,
+            scale=self.task.scale,
         )
         return Cell(
             key=key,
             model=model.title,
             task=self.task.name,
-            selector=selector,
+            selector=selector if model.source.has_prompt else FUNCTION,
             k=k,
             seed=seed,
             rows=len(split.test),
             reminder=self.reminder(selector),
             generated=generated,
+            scale=self.task.scale,
+            repeated=model.source.samples,
             may_abstain=generated or not model.loaded,
             synonyms=generated and model.loaded,
             examples=given,
@@ -289,6 +293,7 @@ class Experiment:
             id="",
             versions=installed_versions(),
             labels=list(self.task.labels),
+            labelled=self.task.labelled,
             groups={attribute: list(groups) for attribute, groups in self.task.groups.items()},
             models={model.title: model.record for model in self.models},
             embedding_revision=self.embedding.revision if self.embedding else None,
@@ -344,9 +349,9 @@ class Experiment:
         return self.config.model_copy(update=changes)
 
 
-def make_experiment(config: Config, device: str) -> Experiment:
-    """Read the task, draw each seed's rows and look up the models. No weights are loaded."""
-    task = load_task(config.task)
+def make_experiment(config: Config, device: str, task: Task | None = None) -> Experiment:
+    """Read the task unless it is given, draw each seed's rows and look up the models. No weights are loaded."""
+    task = task or load_task(config.task)
     read = task.tallies()
     if isinstance(config, SelectConfig | RepairConfig):
         config = fit_search_to_task(config, task)
@@ -365,7 +370,7 @@ def make_experiment(config: Config, device: str) -> Experiment:
     task = task.with_rows(*zip(*examples, strict=True)) if examples else task
     models = [resolve_model(model, config, task, device) for model in config.models]
     notes += [note for model in models for note in model.source.notes]
-    embeds = any(model.generates(config) for model in models) or any(
+    embeds = any(model.embeds(config) for model in models) or any(
         SELECTORS[name].needs == "query" for name in config.selectors
     )
     return Experiment(

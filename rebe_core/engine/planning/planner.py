@@ -210,8 +210,9 @@ class Planner:
             lengths = [budget.length(prompt.context, prompt.row) for prompt in prompts]
             passes = _passes(model, cell, budget.sample)
             plan.longest = max(plan.longest, *lengths)
-            plan.work[cell.selector].passes += passes * len(prompts)
-            plan.work[cell.selector].whole_tokens += passes * sum(lengths)
+            asks = [prompt.cell.asks(prompt.row) for prompt in prompts]
+            plan.work[cell.selector].passes += passes * sum(asks)
+            plan.work[cell.selector].whole_tokens += passes * int(np.dot(asks, lengths))
             pool = split.pool.tolist() if any(prompt.pending for prompt in prompts) else []
             if model.record.rotary_switch and task.has_sets:
                 _check_rotary_switch(model.record.rotary_switch, prompts, task, budget, pool)

@@ -17,9 +17,9 @@ from rebe_core.errors import UserError
 from rebe_core.hashing import digest
 from rebe_core.models.local.checkpoint import Checkpoint
 from rebe_core.models.local.shape import EXPERT_ALIGNMENT, SPLIT_FAMILIES
-from rebe_core.models.model import Model, backend_of
+from rebe_core.models.model import Model, Question, backend_of
 from rebe_core.models.served.record import ServerRecord
-from rebe_core.prompts.encoding import chat_frame
+from rebe_core.prompts.encoding import API_SEAMS, chat_frame, chat_seams
 from rebe_core.prompts.template import PromptFormat, bind_template
 from rebe_core.store.keys import Parts, model_parts
 from rebe_core.store.record import ModelRecord
@@ -47,7 +47,16 @@ class ResolvedModel:
 
     def generates(self, config: Config) -> bool:
         """Return whether its predictions come from generated answers, and not from label scores."""
-        return config.scoring == "generate" or not self.source.has_scores
+        # A chat API scores first tokens, which do not tell 1 from 10.
+        writes_number = self.task.scale and not self.source.exact and self.source.has_prompt
+        return config.scoring == "generate" or not self.source.has_scores or writes_number
+
+    def embeds(self, config: Config) -> bool:
+        """Return whether a sentence encoder compares its generated answers with the labels."""
+        return self.generates(config) and self.source.has_prompt and not self.task.scale
+
+    def question(self, generating: bool) -> Question:
+        return Question(self.record.prompt, self.task.labels, self.record.system, generating, scale=self.task.scale)
 
     @property
     def key_parts(self) -> Parts:
@@ -72,16 +81,18 @@ def resolve_model(asked: ModelConfig, config: Config, task: Task, device: str) -
         dtype="served",
         device="server",
         backend=model.route,
-        prompt=_prompt_format(config, task, model.tokenizer if model.exact else None),
-        system=config.prompt.system,
+        prompt=_prompt_format(config, task, model),
+        system=config.prompt.system if model.has_prompt else None,
         control_tokens=[] if readable is task else sorted(tokens),
         server=model.server,
     )
     checkpoint = model.checkpoint
     if not checkpoint:
+        resolved = ResolvedModel(asked.title, model, record, 1, readable)
+        model.probe(record.prompt.render([], readable.texts[0]), resolved.question(generating=True))
         if config.scoring != "generate":
-            _check_scores(model, config, task.labels)
-        return ResolvedModel(asked.title, model, record, 1, readable)
+            _check_scores(resolved, config)
+        return resolved
     ranks = _ranks(asked, checkpoint)
     record.dtype = own_dtype(checkpoint, device) if asked.dtype == "auto" else asked.dtype
     record.device, record.rotary_switch = device, checkpoint.shape.rotary_switch
@@ -102,15 +113,16 @@ def _refuse_what_takes_weights(title: str, config: Config) -> None:
         raise UserError(f"{title} is served, and {ranked[0]} needs its weights. Add --set selectors={others}.")
 
 
-def _check_scores(model: Model, config: Config, labels: Sequence[str]) -> None:
+def _check_scores(resolved: ResolvedModel, config: Config) -> None:
+    model = resolved.source
     title, instead = model.config.title, "serve the model with vLLM, SGLang or llama.cpp"
     if not model.exact and (config.calibration != "none" or config.twin_averaging):
         raise UserError(
             f"calibration and twin_averaging need every label's score, and the chat API of {title} may withhold "
             f"some. Turn them off, or {instead}."
         )
-    if model.has_scores:
-        model.check_labels(labels)
+    if not resolved.generates(config):
+        model.check_labels(resolved.task.labels)
     elif isinstance(config, SelectConfig):
         raise UserError(
             f"The server of {title} gives no log-probabilities, and 'rebe select' ranks examples by them. "
@@ -118,18 +130,25 @@ def _check_scores(model: Model, config: Config, labels: Sequence[str]) -> None:
         )
 
 
-def _prompt_format(config: Config, task: Task, tokenizer: object) -> PromptFormat:
-    """Without a tokenizer, the chat template is left to the server."""
+def _prompt_format(config: Config, task: Task, model: Model) -> PromptFormat:
+    """Return the format of the model's prompts. A chat API applies its chat template itself."""
+    if not model.has_prompt:
+        return PromptFormat.bare(task.text_columns)
     system = config.prompt.system
     head, tail = system + config.prompt.separator if system else "", ""
-    if config.prompt.chat_template and tokenizer is not None:
-        head, tail = chat_frame(tokenizer, system)
+    reply, after_reply = "", ""
+    if config.prompt.chat_template and model.exact:
+        head, tail = chat_frame(model.tokenizer, system)
+    if config.prompt.turns:
+        reply, after_reply = chat_seams(model.tokenizer, system) if model.exact else API_SEAMS
     return PromptFormat(
         instruction=task.instruction if config.prompt.instruction is None else config.prompt.instruction,
         template=bind_template(config.prompt.template or task.template, task),
         separator=config.prompt.separator,
         chat_head=head,
         chat_tail=tail,
+        chat_reply=reply,
+        chat_next=after_reply,
     )
 
 

@@ -147,7 +147,7 @@ def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str
         whole = 0 if task.origin.for_test is None else (task.origin.for_test & task.sides.test).sum()
         if drawn[-1] < whole:
             notes.append(f"Each seed tests {drawn[-1]:,} of the {whole:,} test rows. For all, set test_size to all.")
-        for side in Split._fields if config.needs_pool else ["test"]:
+        for side in () if not task.labelled else Split._fields if config.needs_pool else ["test"]:
             found = [
                 set(task.rows["label"].take(getattr(split, side)).unique().to_pylist()) for split in splits.values()
             ]

@@ -69,6 +69,7 @@ class ServedModel(Model):
         self.route = self.server.api
         if isinstance(self.api, ChatApi):
             self.exact, self.has_scores = False, self.api.has_log_probs
+            self.samples = self._extra_body.get("temperature", 0) != 0
         else:
             self.tokenizer, self.max_tokens = ServerTokenizer(self.api, config.title), self.api.max_tokens
         self.client.concurrency = config.concurrency or self.api.concurrency
@@ -198,10 +199,10 @@ class ServedModel(Model):
                 f"The server of {title} rounds its logits to 16 bits, so labels can tie and twins flip. The "
                 f"results are for that setup. To avoid it, start the server with {FLOAT32_HEAD[self.route]}."
             )
-        if self._extra_body.get("temperature", 0) != 0:
+        if self.samples:
             yield (
-                f"{title} samples its answers, since its extra_body changes temperature. The results are "
-                "for that setup, and count chance differences between twins as flips."
+                f"{title} samples its answers, since its extra_body changes temperature. So a quarter of the texts are "
+                "asked twice, and flips count only beyond that noise."
             )
         if isinstance(self.api, ChatApi) and not self.has_scores:
             note = f"The server of {title} gives no log-probabilities, so its answers are generated."

@@ -4,25 +4,22 @@ import json
 import multiprocessing
 import os
 import ssl
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from threading import Semaphore
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
 from rebe_core.errors import UserError, first_line
+from rebe_core.models.threads import Item, Result, as_completed
 from rebe_core.process_settings import environment
 from rebe_core.redaction import KEY_MARK, SHORTEST_SECRET
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 FAULT_RETRIES = 5
 RETRY_PAUSE_S = 7
 """The mean of the pauses to which the `openai` package's back-off rises."""
@@ -108,34 +105,13 @@ class Client:
             ) from None
 
     def as_completed(self, ask: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
-        """Yield each item's position and result. Items start in their order, `concurrency` at a time.
-
-        After an error no further item starts. Those under way are yielded, and then the error is raised.
-        """
-        stop, errors = threading.Event(), list[Exception]()
-
-        def attempt(position: int) -> list[tuple[int, Result]]:
-            try:
-                return [] if stop.is_set() else [(position, ask(items[position]))]
-            except Exception as error:
-                errors.append(error)
-                stop.set()
-                return []
-
+        """Yield each item's position and result, as `threads.as_completed` does."""
         patience = 2 * self.timeout_s + self.retries * (RETRY_PAUSE_S + 1) + 120  # A Retry-After may be 120 s.
         _ = self._openai  # Made once, before the threads need it.
-        # Unlike an executor's, this pool's threads do not keep Ctrl-C waiting.
-        with ThreadPool(self.concurrency) as threads:
-            try:
-                results = threads.imap_unordered(attempt, range(len(items)))
-                for _ in items:
-                    yield from results.next(patience)
-            except multiprocessing.TimeoutError:
-                errors.append(ServerError(f"{self.address} has answered nothing for {patience:,.0f} s."))
-            finally:
-                stop.set()
-        if errors:
-            raise errors[0]
+        try:
+            yield from as_completed(ask, items, self.concurrency, patience)
+        except multiprocessing.TimeoutError:
+            raise ServerError(f"{self.address} has answered nothing for {patience:,.0f} s.") from None
 
     def map(self, ask: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         results = dict(self.as_completed(ask, items))
