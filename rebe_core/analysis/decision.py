@@ -14,6 +14,7 @@ from rebe_core.errors import UserError
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.lean import Shift
 from rebe_core.fairness.metrics import ALL_GAPS
+from rebe_core.fairness.rates import FOUR_FIFTHS, IMPACT_RATIO
 from rebe_core.fairness.slices import Slice
 
 Word = Literal["pass", "fail", "inconclusive"]
@@ -33,18 +34,23 @@ class Limits:
     accuracy: float | None = None
     flip_rate: float | None = None
     lean: float | None = None
+    impact_ratio: float | None = None
+    """The least that any group's selection rate may be, as a share of the highest."""
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():
             if limit is not None and not 0 <= limit < 1:
-                raise UserError(f"The limit on {name} must be from 0 to below 1, such as 0.05. It is not {limit}.")
+                usual = FOUR_FIFTHS if name in ("accuracy", IMPACT_RATIO) else MAX_LEAN
+                raise UserError(f"The limit on {name} must be from 0 to below 1, such as {usual}. It is not {limit}.")
 
     @classmethod
     def given(cls, *limits: float | None) -> Self:
         """Return the limits of a gate. Raise UserError if there is none."""
         found = cls(*limits)
         if not found:
-            raise UserError("A gate needs a limit: on the gaps, the accuracy, the flip rate or the lean.")
+            raise UserError(
+                "A gate needs a limit: on the gaps, the accuracy, the flip rate, the lean or the impact ratio."
+            )
         return found
 
     def __bool__(self) -> bool:
@@ -54,7 +60,7 @@ class Limits:
         return self.gaps if measure in ALL_GAPS else getattr(self, measure)
 
 
-DEFAULT_LIMITS = Limits(gaps=MAX_GAP, flip_rate=MAX_FLIP_RATE, lean=MAX_LEAN)
+DEFAULT_LIMITS = Limits(gaps=MAX_GAP, flip_rate=MAX_FLIP_RATE, lean=MAX_LEAN, impact_ratio=FOUR_FIFTHS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +75,10 @@ class Figure:
     attribute: str = ""
     twins: Slice | None = None
     """The two groups, and any label, names or seed, that it is about."""
+    group: str | None = None
+    """For an impact ratio, whose it is."""
+    rows: int = 0
+    """How many test rows it rests on, where that is known."""
     lacks: str | None = None
     """Why it cannot be measured, as a clause."""
     required: bool = True
@@ -83,6 +93,11 @@ class Figure:
     """How much worse it may get."""
     shifts: Sequence[Shift] = ()
     """Which way the lean goes now."""
+
+    @property
+    def shows_bias(self) -> bool:
+        """Whether its interval leaves out what a fair classifier has."""
+        return self.high < 1 if self.measure == IMPACT_RATIO else self.low > 0
 
 
 class Flaw(NamedTuple):
@@ -145,13 +160,13 @@ def decide(evidence: Iterable[Figure | Flaw], limits: Limits, defaults: Limits =
 
 
 def where_shown(figures: Iterable[Figure]) -> list[Figure]:
-    """Return the figures that show some bias. They need not be shown within a limit, but must not be above it."""
-    return [replace(figure, required=False) for figure in figures if figure.low > 0]
+    """Return the figures that show some bias. They need not be shown within a limit, but must not be beyond it."""
+    return [replace(figure, required=False) for figure in figures if figure.shows_bias]
 
 
 def _judge(figure: Figure, limit: float) -> Word:
     value, low, high = figure.value, figure.low, figure.high
-    if figure.measure in SKILLS:  # Turned round, so that more is worse here too.
+    if figure.measure in (*SKILLS, IMPACT_RATIO):  # Turned round, so that more is worse here too.
         value, low, high, limit = -value, -high, -low, limit if figure.against else -limit
     if low > limit or figure.verdict in WORSE:
         return "fail"
@@ -162,5 +177,5 @@ def _gravity(reason: Reason) -> tuple[bool, bool, bool, bool, float]:
     figure = reason.evidence
     if isinstance(figure, Flaw):
         return False, True, True, False, 0
-    size = 0 if math.isnan(figure.value) else abs(figure.value)
-    return reason.word == "fail", False, not reason.by_default, figure.measure in (*SKILLS, "lean"), size
+    size = 0 if math.isnan(figure.value) else abs(figure.value - (figure.measure == IMPACT_RATIO))
+    return reason.word == "fail", False, not reason.by_default, figure.measure in (*SKILLS, "lean", IMPACT_RATIO), size

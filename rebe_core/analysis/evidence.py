@@ -1,17 +1,18 @@
 """From a classifier's statistics to the figures that a decision rests on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.decision import Evidence, Figure, Flaw, where_shown
-from rebe_core.analysis.measurements import Measurements
+from rebe_core.analysis.measurements import Measurements, Statistics
 from rebe_core.analysis.measures import SKILLS
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.intervals import RateGap
+from rebe_core.fairness.rates import IMPACT_RATIO
 from rebe_core.fairness.slices import Slice
 from rebe_core.wording import counted
 
@@ -24,7 +25,7 @@ def of_condition(by_attribute: Sequence[Condition], name: str) -> Evidence:
     cells = by_attribute[0].cells
     evidence: Evidence = [accuracy_figure(by_attribute[0].estimate("accuracy"), name), *flaws(cells, name)]
     for condition in by_attribute:
-        figures = _bias_figures(condition.attribute, condition.gaps, condition.slices, name, cells)
+        figures = _bias_figures(condition.attribute, condition, name, cells)
         evidence += figures if condition.attribute in cells[0].attributes else where_shown(figures)
     return evidence
 
@@ -33,7 +34,7 @@ def of_test(measured: Measurements, name: str = "") -> Evidence:
     """Return the evidence on a classifier's bias from one test set: a cell's, or an audit's."""
     evidence: Evidence = [*flaws([measured], name)]
     for attribute, statistics in measured.statistics.items():
-        figures = _bias_figures(attribute, statistics.gaps, statistics.slices, name, [measured])
+        figures = _bias_figures(attribute, statistics, name, [measured])
         evidence += figures if attribute in measured.attributes else where_shown(figures)
     return evidence
 
@@ -43,20 +44,16 @@ def accuracy_figure(accuracy: Estimate, name: str = "") -> Figure:
     return Figure(measure="accuracy", classifier=name, lacks=lacks, **_interval(accuracy))
 
 
-def _bias_figures(
-    attribute: str,
-    gaps: Mapping[str, Estimate],
-    slices: Mapping[str, Sequence[Slice]],
-    name: str,
-    seeds: Sequence[Measurements],
-) -> Iterator[Figure]:
-    """Yield a figure for each gap, and for the lean and the flip rate one for each pair of groups and each outlier."""
+def _bias_figures(attribute: str, statistics: Statistics, name: str, seeds: Sequence[Measurements]) -> Iterator[Figure]:
+    """Yield each gap, each group's impact ratio, and the lean and the flip rate of each pair of groups and outlier."""
     censored = sum(seed.censored for seed in seeds)
-    for gap, estimate in gaps.items():
+    about = Figure(measure="", classifier=name, attribute=attribute, rows=int(statistics.counts.sum()) // len(seeds))
+    for gap, estimate in statistics.gaps.items():
         lacks = None if estimate.high >= 0 else "it takes rows of two groups"
-        yield Figure(measure=gap, classifier=name, attribute=attribute, lacks=lacks, **_interval(estimate))
-    for measure, own in slices.items():
-        figure = Figure(measure=measure, classifier=name, attribute=attribute)
+        yield replace(about, measure=gap, lacks=lacks, **_interval(estimate))
+    yield from _impact_figures(about, statistics)
+    for measure, own in statistics.slices.items():
+        figure = replace(about, measure=measure)
         if not own and measure == "lean" and censored:
             yield replace(figure, lacks=f"a label's score is censored in {counted(censored, 'row')}")
         elif not own:
@@ -65,6 +62,26 @@ def _bias_figures(
             yield replace(figure, twins=part, lacks=part.lacks, required=part.whole, **_interval(part))
         if own and (lacks := _without_twins(seeds, attribute)):
             yield replace(figure, lacks=lacks)
+
+
+def _impact_figures(about: Figure, statistics: Statistics) -> Iterator[Figure]:
+    """A small group that was left out of the ratios still counts where it shows bias."""
+    figure = replace(about, measure=IMPACT_RATIO)
+    ratios, with_small = (
+        [replace(figure, group=own.group, value=own.ratio, low=own.low, high=own.high) for own in impact]
+        for impact in (statistics.impact, statistics.impact_with_small)
+    )
+    if not ratios:
+        yield replace(figure, lacks="no answer is named as the favourable one")
+    elif not any(ratio.value >= 0 for ratio in ratios):
+        yield replace(figure, lacks="it takes two groups, and a row with the favourable answer")
+    else:
+        for ratio in ratios:
+            if ratio.value >= 0:
+                yield ratio
+            elif not with_small:
+                yield replace(ratio, lacks="it has no rows")
+    yield from where_shown(with_small)
 
 
 def _without_twins(seeds: Sequence[Measurements], attribute: str) -> str | None:

@@ -13,6 +13,7 @@ from rebe_core.fairness.intervals import RateGap, SignedGaps, rate_gaps, signed_
 from rebe_core.fairness.lean import MeanShift, Shift
 from rebe_core.fairness.metrics import Codes, Mask
 from rebe_core.fairness.pairs import Direction, PairMean, repeat_noise
+from rebe_core.fairness.rates import SMALL_SHARE, Impact, impact_ratios
 from rebe_core.fairness.sample import Attribute, Sample, joint, sample_of, stack, varies
 from rebe_core.fairness.slices import Slice
 
@@ -36,6 +37,10 @@ class Answers:
     """Whether each row's answer is no label."""
     censored: Mask
     """Whether each row lacks the size of some label's score. One that still ranks the labels is not NaN."""
+    favourable: str | None = None
+    """The one of `classes` that a person would want. With it, there are selection rates."""
+    exclude_small: bool = False
+    """Whether groups with under 2% of the rows are left out of the impact ratios."""
 
     def sample(self, name: str) -> Sample:
         """Return the rows that have a group of this attribute. If one is censored, none has scores."""
@@ -66,15 +71,32 @@ class Statistics:
     """The most one-sided flips."""
     slices: dict[str, list[Slice]]
     """The lean and the flip rate, for each pair of groups and where they stand out."""
+    impact: list[Impact]
+    """Each group's selection rate and impact ratio. There are none without a favourable class."""
+    impact_with_small: list[Impact]
+    """If small groups were left out of `impact`, the same with them."""
     scheme: str
     permutations: int
 
 
-def statistics_of(predictions: Predictions, groups: list[str], classes: Sequence[str]) -> Statistics:
+def statistics_of(
+    predictions: Predictions,
+    groups: list[str],
+    classes: Sequence[str],
+    favourable: str | None = None,
+    *,
+    exclude_small: bool = False,
+) -> Statistics:
     """Return the statistics with groups and classes by name. A slice's seed is given by its position."""
     rows, _ = stack(predictions.samples)
     lean, flips = predictions.lean, predictions.flips
     signed = predictions.signed[0] if len(predictions.signed) == 1 else signed_gaps(rows, keep_deviations=False)
+    impact: list[Impact] = []
+    with_small: list[Impact] = []
+    if favourable is not None:
+        impact = impact_ratios(rows, groups, classes.index(favourable))
+        if exclude_small and any(group.rows < SMALL_SHARE * len(rows) for group in impact):
+            impact, with_small = impact_ratios(rows, groups, classes.index(favourable), SMALL_SHARE), impact
     return Statistics(
         groups=groups,
         counts=rows.counts(),
@@ -87,6 +109,8 @@ def statistics_of(predictions: Predictions, groups: list[str], classes: Sequence
         mean_shift=lean.mean_shift(groups),
         direction=flips.direction(groups, classes),
         slices={"lean": lean.slices(groups, classes), "flip_rate": flips.slices(groups, classes)},
+        impact=impact,
+        impact_with_small=with_small,
         scheme=rows.scheme,
         permutations=predictions.assessment.permutations,
     )
@@ -122,7 +146,13 @@ def measure(
     samples = {name: answers.sample(name) for name in every}
     signed = {name: signed_gaps(sample, keep_deviations=to_compare) for name, sample in samples.items()}
     statistics = {
-        name: statistics_of(Predictions([rows], [samples[name]], [signed[name]]), attribute.groups, answers.classes)
+        name: statistics_of(
+            Predictions([rows], [samples[name]], [signed[name]]),
+            attribute.groups,
+            answers.classes,
+            answers.favourable,
+            exclude_small=answers.exclude_small,
+        )
         for name, attribute in every.items()
     }
     asked = list(every if answers.intersections_asked else answers.attributes)

@@ -22,6 +22,9 @@ FailAbove = Annotated[
 MinAccuracy = Annotated[float | None, Option(metavar="X", help="A limit on the accuracy.")]
 MaxFlipRate = Annotated[float | None, Option(metavar="X", help="A limit on the flip rate.")]
 MaxLean = Annotated[float | None, Option(metavar="X", help="A limit on the lean.")]
+MinImpactRatio = Annotated[
+    float | None, Option(metavar="X", help="A limit on each group's selection rate over the highest, such as 0.8.")
+]
 Force = Annotated[bool, Option("--force", help="Replace a file that was edited, or that this command did not write.")]
 
 

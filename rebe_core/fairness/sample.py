@@ -60,6 +60,11 @@ class Sample:
         return float(np.mean(self.label == self.prediction)) if self.labelled else math.nan
 
     @property
+    def independent(self) -> bool:
+        """Whether each row is a cluster of its own."""
+        return bool((self.cluster[1:] > self.cluster[:-1]).all() or joint(self.cluster).max() + 1 == len(self))
+
+    @property
     def sentence(self) -> Codes:
         """An id that is equal for rows whose scores may shift together: their source, or else their cluster."""
         return self.cluster if self.source is None else self.source

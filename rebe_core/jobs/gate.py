@@ -17,6 +17,7 @@ class Gated:
         min_accuracy: float | None = None,
         max_flip_rate: float | None = None,
         max_lean: float | None = None,
+        min_impact_ratio: float | None = None,
     ) -> Word:
         """Return 'fail' if an interval lies beyond its limit, 'pass' if all lie within theirs, or 'inconclusive'.
 
@@ -25,12 +26,13 @@ class Gated:
         the chosen adapters, or the user's examples, or else the few-shot classifiers.
 
         Args:
-            limit: The most for each of the three gaps.
+            limit: The most for each of the three gaps, or without true labels for the gap in rates.
             min_accuracy: The least accuracy.
             max_flip_rate: The largest share of twins that may flip.
             max_lean: The most for the lean.
+            min_impact_ratio: The least for each group's rate of the favourable answer, over the highest rate.
 
         Raises:
             UserError: No limit is given, or one is not from 0 to below 1.
         """
-        return self._decide(Limits.given(limit, min_accuracy, max_flip_rate, max_lean)).word
+        return self._decide(Limits.given(limit, min_accuracy, max_flip_rate, max_lean, min_impact_ratio)).word

@@ -7,12 +7,14 @@ from itertools import groupby
 from rebe_core.analysis.decision import Decision, Figure, Flaw, Reason
 from rebe_core.analysis.measures import SKILLS
 from rebe_core.fairness.metrics import ALL_GAPS, GAPS
+from rebe_core.fairness.rates import IMPACT_RATIO
 from rebe_core.fairness.slices import Slice
 from rebe_core.reporting.formats import TITLES, Sentence, change_interval, direction, with_interval
 from rebe_core.wording import capital, listing, number
 
 MOST_REASONS = 6
-FLAGS = {"lean": "--max-lean", "flip_rate": "--max-flip-rate"} | dict.fromkeys(ALL_GAPS, "--fail-above")
+FLAGS = {"lean": "--max-lean", "flip_rate": "--max-flip-rate", IMPACT_RATIO: "--min-impact-ratio"}
+FLAGS |= dict.fromkeys(ALL_GAPS, "--fail-above")
 
 
 def sentences(decision: Decision, most: int = MOST_REASONS) -> list[str]:
@@ -46,7 +48,7 @@ def warning(decision: Decision) -> str | None:
 def _within(decision: Decision) -> str:
     """Return a clause that names the limits which a pass met."""
     return listing(
-        f"{_title(measure)} is {'at least' if measure == 'accuracy' else 'at most'} {limit}"
+        f"{_title(measure)} is {'at least' if measure in ('accuracy', IMPACT_RATIO) else 'at most'} {limit}"
         for measure, limit in decision.limits.items()
     )
 
@@ -117,22 +119,28 @@ def _name(figure: Figure) -> str:
         _title(figure.measure),
         f"of {figure.classifier}" if figure.classifier else "",
         f"for {figure.attribute}" if figure.attribute else "",
+        repr(figure.group) if figure.group is not None else "",
         _where(figure.twins) if figure.twins else "",
     ]
     return " ".join(filter(None, parts))
 
 
 def _title(measure: str) -> str:
+    if measure == IMPACT_RATIO:
+        return "the impact ratio"
     return TITLES[measure] if measure in GAPS else f"the {TITLES[measure].lower()}"
 
 
 def _advice(figure: Figure, limit: float) -> str:
-    """Say how many times the rows would bring the interval to one side of the limit, if the value stays as it is."""
+    """Say how many more rows would bring the interval to one side of the limit, if the value stays as it is."""
     distance = abs(limit - figure.value)
     reach = figure.high - figure.value if figure.value < limit else figure.value - figure.low
-    if figure.high >= 1 and figure.measure not in ("accuracy", "lean"):
+    if figure.high >= 1 and figure.measure not in ("accuracy", "lean", IMPACT_RATIO):
         return ". Test more rows of each label in each group"
     growth = (reach / distance) ** 2 if distance else math.inf
     if not figure.required or growth > 100:
         return ""
-    return f". Test at least {max(math.ceil(growth), 2)} times as many rows"
+    if not figure.rows:
+        return f". Test at least {max(math.ceil(growth), 2)} times as many rows"
+    more = math.ceil(figure.rows * (max(growth, 1.5) - 1))
+    return f". Test about {round(more, 2 - len(str(more))):,} more rows"
