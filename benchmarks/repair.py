@@ -80,9 +80,9 @@ def hatecheck_config(file: Path, size: str, withheld: list[str], fold: int) -> d
         },
         "prompt": PROMPT | {"examples": shown.groupby("label").head(4)[["text", "label"]].to_dict("records")},
         "calibration": "batch",
-        "pool_size": 48,
+        "pool_size": 200,
         "test_size": "all",
-        "repair": {"validation_size": 16 * (7 - len(withheld))},
+        "repair": {"train_size": 1400, "methods": "readout", "validation_size": 16 * (7 - len(withheld))},
     }
 
 
@@ -110,7 +110,7 @@ def draw(out: Path, file: Path) -> None:
     """Draw the gender figures of the finished runs on the EEC, before and after."""
     tables = {folder.name: pd.read_csv(folder / "comparisons.csv") for folder in sorted(out.glob("eec-*"))}
     rows = pd.concat(tables, names=["run"]).query("attribute == 'gender' and kind == 'mean'").reset_index()
-    names = [f"{size} model, prompt {int(seed) + 1}" for _, size, seed in (name.split("-") for name in tables)]
+    names = [f"{size} model, seed {seed}" for _, size, seed in (name.split("-") for name in tables)]
     with styled():
         figure = Figure(figsize=(9, 2.9), layout="constrained")
         panels = figure.subplots(1, 3, sharey=True)
@@ -130,7 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--size", default="135M", choices=["135M", "360M", "1.7B"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[4, 5, 6, 7])
     parser.add_argument("--hatecheck", type=Path, help="Its file, to run on that in place of the EEC.")
     parser.add_argument("--picture", type=Path, help="Only draw the EEC's finished runs, into this file.")
     given = parser.parse_args()

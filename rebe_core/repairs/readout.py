@@ -28,14 +28,14 @@ from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.request import Request
 from rebe_core.store.record import Cell, RepairRef
 
-VERSION = 1
+VERSION = 2
 """Part of each LoRA's key. Raise it with any change to the solve."""
-KEEP = {"readout": 0.03, "readout-unlabelled": 1.0}
+KEEP = {"readout": 0.01, "readout-unlabelled": 1.0}
 """Of each candidate. The first aims at the true labels, and the second keeps the answers on average."""
 RIDGE = 0.03
 """A share of the mean squared difference between twins' activations."""
-LEAST_MARGIN = 1.0
-"""By how much the target has the true label outscore the others, unless the classifier does so by more."""
+WIDENING, LEAST_MARGIN = 2, 1.0
+"""The target has the true label outscore the others by this many times the classifier's own margin, or the least."""
 MOST_ACTIVATIONS = 4096
 """The solve's size. At 70B's width it then stays within 2 GB."""
 FEATURES_AT_ONCE = 2048
@@ -118,7 +118,7 @@ def wanted_scores(gathered: Gathered, with_labels: bool, calibrated: bool) -> Ar
     one_hot = np.eye(scores.shape[1])[label]
     centred = _centred(scores - batch_offsets(scores, label))
     margin = (centred * one_hot).sum(axis=1).mean() / (1 - 1 / scores.shape[1])
-    return max(margin, LEAST_MARGIN) * one_hot
+    return WIDENING * max(margin, LEAST_MARGIN) * one_hot
 
 
 def fit_lora(gathered: Gathered, request: Request, wanted: Array, keep: float, layer: str) -> LastLayerLora:
