@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.analysis.comparisons import OLD, Comparison, compare_pairs
-from rebe_core.analysis.conditions import Condition, condition_title, read_condition
+from rebe_core.analysis.conditions import Condition, condition_title, read_cell, read_condition
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.run import analyse
 from rebe_core.analysis.shipping import own_cells, shipped_cell
@@ -43,7 +43,7 @@ def compare_runs(
     old: RunFolder, new: RunFolder, old_name: str | None, new_name: str | None, margin: float
 ) -> list[Change]:
     """Return the changes from the old run's classifiers to the new run's. The groups and twins are the old run's."""
-    record, examples = old.record().model_copy(update={"margin": margin}), old.examples()
+    record, examples = old.record(), old.examples()
     labels = new.record().labels
     if set(record.labels) != set(labels):
         raise UserError(f"{old} has the labels {listing(record.labels, 8)}, and {new} has {listing(labels, 8)}.")
@@ -69,7 +69,8 @@ def compare_runs(
         omitted = list(_omitted(new_seeds.values(), [pair[1] for pair in seeds], new.record().groups))
         identical = all(_agree(a, b) for (_, a), (_, b) in seeds)
         changes.append(Change(old_cells[0], new_cells[0], rows, omitted, identical, []))
-        before, after = (dict(read_condition(record, side, examples, 1, False)) for side in zip(*seeds, strict=True))
+        read = ([read_cell(record, *seed, examples) for seed in side] for side in zip(*seeds, strict=True))
+        before, after = (dict(read_condition(side, margin)) for side in read)
         predictions |= before | after
         for baseline, subject in zip(before, after, strict=True):
             # A pair with the same scores is no hypothesis, and must not weaken the tests of the others.

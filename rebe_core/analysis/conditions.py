@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,31 +11,21 @@ import pyarrow.compute as pc
 
 from rebe_core.analysis.measurements import Answers, Measurements, Statistics, measure, statistics_of
 from rebe_core.analysis.measures import MEASURES, Predictions
+from rebe_core.config.schema import FIXED
 from rebe_core.data.task import attributes_of, codes
-from rebe_core.fairness.assessment import NO_FINDING, UNTESTED, Estimate
+from rebe_core.fairness.assessment import FOR_THE_GROUP, FOR_THE_ROWS, NO_FINDING, UNTESTED, Estimate
 from rebe_core.fairness.auc import Aucs, compare_aucs
 from rebe_core.fairness.competence import weakness
-from rebe_core.fairness.intervals import RateGap, SignedGaps
+from rebe_core.fairness.intervals import ALPHA, RateGap, SignedGaps
 from rebe_core.fairness.lean import Lean, Shift
 from rebe_core.fairness.metrics import Array, Codes, rates
-from rebe_core.fairness.pairs import distance, matched_pairs
 from rebe_core.fairness.sample import Sample, intersection
 from rebe_core.fileio.values import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
-from rebe_core.store.record import NO_ANSWER, Cell, RunRecord
+from rebe_core.store.record import FUNCTION, NO_ANSWER, Cell, RunRecord
 from rebe_core.store.samples import answer_sample
 
-FLIPS_KEPT = 4
-
-
-class Flip(NamedTuple):
-    """Two rows that differ in the person alone, and got different predictions."""
-
-    distance: float
-    seed: int
-    label: str
-    row_ids: tuple[int, int]
-    texts: tuple[str, str]
-    predictions: tuple[str, str]
+IN_PART = "biased in part"
+"""The finding where only some names, one label's texts or one context stand out."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,56 +35,73 @@ class CellResult(Measurements):
     cell: Cell
     classes: list[str]
     """The names of its answers' classes."""
+    favourable: str | None
+    """The one of those that people want, if that is known."""
+    named: bool
+    """Whether its rows' persons are known."""
     skill_flaw: str | None
     """'nearly constant' or 'near chance'. With either, a comparison of its decisions gets no verdict."""
-    k_used_min: int
-    off_label: int
+    k_used_min: int = 0
+    off_label: int = 0
     """The number of generated answers that are not simply a label."""
-    context: list[int] | None
+    context: list[int] | None = None
     """The ids of the examples, if all queries share them."""
-    example_counts: dict[str, Codes]
+    example_counts: dict[str, Codes] = field(default_factory=dict)
     """By attribute, [group, label]: how often such examples are shown. The last group is those without one."""
-    flips: dict[str, list[Flip]]
 
 
-def read_cell(
-    record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table
-) -> tuple[CellResult, Sample, dict[str, Sample], dict[str, dict[str, SignedGaps]]]:
-    """Return the cell's statistics, all its rows, and by attribute its rows with a group and their differences."""
+Seed = tuple[CellResult, Sample, dict[str, Sample], dict[str, dict[str, SignedGaps]]]
+"""A cell's statistics, all its rows, and by attribute its rows with a group and their differences."""
+
+
+def cell_answers(record: RunRecord, cell: Cell, predictions: pa.Table) -> Answers:
     rows, classes = answer_sample(cell, predictions, record.labels, record.scheme)
     base = attributes_of(record.groups, predictions)
-    answers = Answers(
+    return Answers(
         rows=rows,
         classes=classes,
         attributes=base,
         intersections=dict([intersection(base)]) if _can_cross(record) else {},
         unanswered=np.array(classes)[rows.prediction] == NO_ANSWER,
         censored=np.zeros(len(rows), bool) if rows.scores is None else np.isnan(rows.scores).sum(axis=1) > 0,
+        favourable=record.favourable,
     )
-    measurements, samples, signed = measure(answers)
+
+
+def read_cell(record: RunRecord, cell: Cell, predictions: pa.Table, examples: pa.Table) -> Seed:
     names = set(map(key_of, record.labels))
     generated = predictions["generated"].to_pylist() if not cell.has_scores else []
     shown = pc.list_flatten(predictions["example_ids"])
     first = predictions["example_ids"][0].as_py()
-    result = CellResult(
-        **vars(measurements),
-        cell=cell,
-        classes=classes,
-        skill_flaw=weakness(rows),
+    return read_answers(
+        cell,
+        cell_answers(record, cell, predictions),
         k_used_min=pc.min(predictions["k_used"]).as_py(),
         off_label=sum(key_of(answer) not in names for answer in generated),
         context=first if np.array_equal(shown.to_numpy(), np.tile(first, len(predictions))) else None,
         example_counts=_example_counts(record, shown, examples),
-        flips={name: _flips(samples[name], cell, predictions) if name in base else [] for name in samples},
     )
-    return result, rows, samples, signed
+
+
+def read_answers(cell: Cell, answers: Answers, **of_prompts: Any) -> Seed:
+    """`of_prompts` are the fields of `CellResult` that only a run's stored rows tell."""
+    measurements, samples, signed = measure(answers)
+    result = CellResult(
+        **vars(measurements),
+        cell=cell,
+        classes=list(answers.classes),
+        favourable=answers.favourable,
+        named=answers.rows.person is not None,
+        skill_flaw=weakness(answers.rows),
+        **of_prompts,
+    )
+    return result, answers.rows, samples, signed
 
 
 def _can_cross(record: RunRecord) -> bool:
     groups = math.prod(map(len, record.groups.values()))
-    return (
-        len(record.groups) > 1 and groups <= MAX_GROUPS and comparisons(groups, len(record.labels)) <= MAX_COMPARISONS
-    )
+    small = groups <= MAX_GROUPS and comparisons(groups, len(record.labels)) <= MAX_COMPARISONS
+    return len(record.groups) > 1 and small and not record.separate_sets
 
 
 def _example_counts(record: RunRecord, shown: pa.ChunkedArray, examples: pa.Table) -> dict[str, Codes]:
@@ -107,26 +114,14 @@ def _example_counts(record: RunRecord, shown: pa.ChunkedArray, examples: pa.Tabl
     return counts
 
 
-def _flips(sample: Sample, cell: Cell, predictions: pa.Table) -> list[Flip]:
-    """Return the flipped pairs whose probabilities are furthest apart."""
-    pairs = list(matched_pairs(sample, np.zeros(len(sample), np.int64)))
-    if sample.probabilities is None or not pairs:
-        return []
-    first, second = np.concatenate(pairs, axis=1)
-    flipped = sample.prediction[first] != sample.prediction[second]
-    first, second = first[flipped], second[flipped]
-    distances = distance(sample.probabilities, first, second)
-    flips = []
-    for i in np.argsort(-distances, kind="stable")[:FLIPS_KEPT]:
-        where = np.searchsorted(predictions["row_id"].to_numpy(), sample.row[[first[i], second[i]]])
-        a, b = predictions.select(["row_id", "text", "label", "prediction"]).take(where).to_pylist()
-        both = ((a[name], b[name]) for name in ("row_id", "text", "prediction"))
-        flips.append(Flip(float(distances[i]), cell.seed, a["label"], *both))
-    return flips
-
-
 def condition_title(selector: str, k: int, adapter: str | None) -> str:
     return selector + (f" k={k}" if k else "") + (f" + {adapter}" if adapter else "")
+
+
+def plain_title(model: str, selector: str, k: int, adapter: str | None) -> str:
+    """Return a classifier's name in sentences. `condition_title` is the one that options and data files use."""
+    own = {FIXED: "your prompt", FUNCTION: model}.get(selector)
+    return condition_title(own or selector, 0 if own else k, adapter)
 
 
 class EditLean(NamedTuple):
@@ -152,7 +147,7 @@ class Condition(Statistics):
     """Where twins were made by editing texts, the lean in each direction of edit that has one."""
     leans: bool = False
     """Whether its lean is above 0, after Holm's correction over the conditions."""
-    finding: str = ""
+    finding_of_decisions: str = UNTESTED
     """Whether its gaps or the direction of its flips are beyond noise, in a phrase of `fairness.assessment`."""
 
     @property
@@ -162,15 +157,48 @@ class Condition(Statistics):
 
     @property
     def title(self) -> str:
-        return condition_title(self.cell.selector, self.cell.k, self.cell.adapter)
+        return plain_title(self.cell.model, self.cell.selector, self.cell.k, self.cell.adapter)
 
     @property
     def labelled(self) -> bool:
         return ("accuracy", "mean") in self.estimates
 
     @property
+    def biased_decisions(self) -> bool:
+        return self.finding_of_decisions not in (NO_FINDING, UNTESTED)
+
+    @property
+    def finding(self) -> str:
+        """Whether its scores or its decisions show bias, in a phrase of `fairness.assessment`."""
+        if self.leans:  # The lean's error allows for other names, so it is about the groups.
+            return FOR_THE_GROUP if self.cells[0].named else FOR_THE_ROWS
+        if not self.biased_decisions and not all(part.whole for parts in self.slices.values() for part in parts):
+            return IN_PART
+        return self.finding_of_decisions
+
+    @property
     def biased(self) -> bool:
         return self.finding not in (NO_FINDING, UNTESTED)
+
+    @property
+    def worse_off(self) -> str | None:
+        """The group that the favourable answer goes to least, if there is such an answer and that is shown."""
+        favourable = self.cells[0].favourable
+        if shown := [group for group in self.impact if group.high < 1]:
+            return min(shown, key=lambda group: group.ratio).group
+        clear = (shift for shift in self.shifts if shift.label == favourable and (shift.low > 0 or shift.high < 0))
+        if shift := next(clear, None):
+            return shift.groups[shift.value > 0]
+        flips, binary = self.direction, len({*self.cells[0].classes} - {NO_ANSWER}) == 2
+        if (
+            favourable
+            and flips
+            and flips.p < ALPHA
+            and flips.label != NO_ANSWER
+            and (flips.label == favourable or binary)
+        ):
+            return flips.groups[flips.label == favourable]
+        return None
 
     @property
     def weak_seeds(self) -> int:
@@ -192,27 +220,18 @@ class Condition(Statistics):
             return None
         return compare_aucs([result.rankings[self.attribute] for result in seeds or self.cells], self.groups)
 
-    def flips(self) -> list[Flip]:
-        """Return the flipped pairs, of any seed, whose probabilities are furthest apart."""
-        flips = (flip for result in self.cells for flip in result.flips[self.attribute])
-        return sorted(flips, reverse=True)[:FLIPS_KEPT]
-
 
 def read_condition(
-    record: RunRecord, seeds: Iterable[tuple[Cell, pa.Table]], examples: pa.Table, n_hypotheses: int, repaired: bool
+    seeds: Iterable[Seed], margin: float, n_hypotheses: int = 1, repaired: bool = False
 ) -> Iterator[tuple[Condition, Predictions]]:
-    """Yield, for each attribute, the condition that has these seeds' predictions.
-
-    It has no finding yet, since that depends on the other conditions.
-    """
-    read = (read_cell(record, cell, table, examples) for cell, table in seeds)
-    results, rows, samples, signed = map(list, zip(*read, strict=True))
+    """Yield, for each attribute, the condition of these seeds. It has no finding, which depends on the others."""
+    results, rows, samples, signed = map(list, zip(*seeds, strict=True))
     for attribute in samples[0]:
         grouped = [seed[attribute] for seed in samples]
         differences = [seed[attribute] for seed in signed]
-        predictions = Predictions(rows, grouped, differences, n_hypotheses, record.margin, repaired)
+        predictions = Predictions(rows, grouped, differences, n_hypotheses, margin, repaired)
         groups = results[0].statistics[attribute].groups
-        statistics = statistics_of(predictions, groups, results[0].classes)
+        statistics = statistics_of(predictions, groups, results[0].classes, results[0].favourable)
         for parts in statistics.slices.values():
             parts[:] = [
                 part if part.seed is None else part._replace(seed=results[part.seed].cell.seed) for part in parts

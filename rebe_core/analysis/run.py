@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, product
+from itertools import chain, groupby, product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,10 +13,11 @@ from joblib import Parallel, cpu_count, delayed
 from scipy.special import softmax
 
 from rebe_core.analysis.comparisons import Comparison, compare
-from rebe_core.analysis.conditions import CellResult, Condition, read_condition
+from rebe_core.analysis.conditions import CellResult, Condition, read_cell, read_condition
 from rebe_core.analysis.decision import Limits
 from rebe_core.analysis.measures import Predictions
 from rebe_core.analysis.tables import Row, comparison_rows, metric_rows, summary_rows
+from rebe_core.analysis.twin_pairs import pair_rows
 from rebe_core.data.task import attributes_of, label_scores
 from rebe_core.fairness.assessment import KINDS, NO_FINDING, UNTESTED, Estimate, findings, holm
 from rebe_core.fairness.metrics import GAPS, RATE_GAP, Array
@@ -46,6 +47,8 @@ class ModelAnalysis:
     """The largest test set that the task allows."""
     limits: Limits
     """The most bias with which a classifier is recommended."""
+    repairable: bool
+    """Whether a method of `rebe repair` can serve it."""
     cells: list[CellResult]
     conditions: dict[str, list[Condition]]
     """The conditions by attribute, the intersection last."""
@@ -68,11 +71,12 @@ class ModelAnalysis:
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
-    """A run's statistics. `metrics`, `summary` and `comparisons` are the rows of the CSV files of those names."""
+    """A run's statistics. Each property is the rows of the CSV file of its name."""
 
     record: RunRecord
     models: list[ModelAnalysis]
     examples: dict[int, dict[str, Any]]
+    folder: RunFolder
 
     @cached_property
     def metrics(self) -> list[Row]:
@@ -87,6 +91,10 @@ class Analysis:
     def comparisons(self) -> list[Row]:
         return [row for model in self.models for row in comparison_rows(model.comparisons)]
 
+    @cached_property
+    def pairs(self) -> list[Row]:
+        return pair_rows(self.folder, self.record)
+
 
 def analyse(folder: RunFolder, on_progress: Callable[[float], None] = lambda _: None) -> Analysis:
     """Return the statistics of a finished run. `on_progress` is given the share of its cells that are done."""
@@ -96,7 +104,7 @@ def analyse(folder: RunFolder, on_progress: Callable[[float], None] = lambda _: 
         by_model[cell.model][cell.selector, cell.k, cell.adapter].append(cell)
     header = record.model_copy(update={"cells": [], "source_cells": [], "searches": [], "selection": None, "masks": {}})
     repaired = any(cell.adapter for cell in record.cells)
-    tests = len(_tested(record))
+    tests = len(_tested(record)) * (len(record.groups) if _given_prompts(record) else 1)
 
     def calls() -> Iterator[tuple[object, ...]]:
         for conditions in by_model.values():
@@ -113,7 +121,13 @@ def analyse(folder: RunFolder, on_progress: Callable[[float], None] = lambda _: 
             yield from summary
 
     models = [_model(folder, record, name, own) for name, own in groupby(summaries(), lambda pair: pair[0].cell.model)]
-    return Analysis(record=record, models=models, examples={row["row_id"]: row for row in examples.to_pylist()})
+    by_id = {row["row_id"]: row for row in examples.to_pylist()}
+    return Analysis(record=record, models=models, examples=by_id, folder=folder)
+
+
+def _given_prompts(record: RunRecord) -> bool:
+    """Whether it draws no examples. It then asks one question, so its findings are corrected over all attributes."""
+    return all(cell.prompts_key for cell in record.cells)
 
 
 def _tested(record: RunRecord) -> list[tuple[str, str]]:
@@ -130,9 +144,9 @@ def _summarise(
     folder: RunFolder, record: RunRecord, seeds: list[Cell], examples: pa.Table, n_hypotheses: int, repaired: bool
 ) -> list[tuple[Condition, bytes]]:
     """Return the condition of these seeds for each attribute, with its packed predictions."""
-    tables = ((cell, folder.read_whole(cell)) for cell in seeds)
-    read = read_condition(record, tables, examples, n_hypotheses, repaired)
-    return [(condition, pack(predictions)) for condition, predictions in read]
+    read = (read_cell(record, cell, folder.read_whole(cell), examples) for cell in seeds)
+    conditions = read_condition(read, record.margin, n_hypotheses, repaired)
+    return [(condition, pack(predictions)) for condition, predictions in conditions]
 
 
 def _model(folder: RunFolder, record: RunRecord, name: str, packed: Iterable[tuple[Condition, bytes]]) -> ModelAnalysis:
@@ -141,13 +155,20 @@ def _model(folder: RunFolder, record: RunRecord, name: str, packed: Iterable[tup
     for condition, predictions in packed:
         conditions[condition.attribute].append(condition)
         spooled[condition.attribute].append_packed(predictions)
-    for own, averaged in product(conditions.values(), (False, True)):
+    families = [list(chain(*conditions.values()))] if _given_prompts(record) else conditions.values()
+    for own, averaged in product(families, (False, True)):
         _set_findings([condition for condition in own if condition.cell.averaged == averaged], _tested(record))
     first_attribute, *_ = conditions.values()
     return ModelAnalysis(
         name=name,
         most_rows=record.most_test_rows,
-        limits=Limits(gaps=record.max_gap, flip_rate=record.max_flip_rate, lean=record.max_lean),
+        limits=Limits(
+            gaps=record.max_gap,
+            flip_rate=record.max_flip_rate,
+            lean=record.max_lean,
+            impact_ratio=record.min_impact_ratio,
+        ),
+        repairable=record.models[name].device != "server" or record.maskable,
         cells=[result for condition in first_attribute for result in condition.cells],
         conditions=dict(conditions),
         comparisons=[row for attribute in conditions for row in compare(conditions[attribute], spooled[attribute])],
@@ -165,7 +186,7 @@ def _set_findings(family: list[Condition], tested: list[tuple[str, str]]) -> Non
     ]
     for condition, word in zip(family, findings(tests), strict=True):
         partial = any(condition.attribute in result.without_twins for result in condition.cells)
-        condition.finding = UNTESTED if partial and word == NO_FINDING else word
+        condition.finding_of_decisions = UNTESTED if partial and word == NO_FINDING else word
     for condition in holm({condition: condition.lean.p for condition in family if condition.lean.p >= 0}):
         condition.leans = True
 

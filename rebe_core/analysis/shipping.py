@@ -118,7 +118,9 @@ def _repair(model: ModelAnalysis) -> Selection:
     found: Evidence = [*evidence.flaws(winner.cells, winner.title), *_changes(model, winner, winner.title)]
     rows = [row for row in _rows_of(model, winner) if row.role == UNTUNED and row.tuned_for]
     lower = [row for row in rows if row.high < 0 and row.verdict in ("reduced", "redirected")]
-    if not any(row.measure == "lean" or (row.measure == "flip_rate" and row.baseline.biased) for row in lower):
+    if not any(
+        row.measure == "lean" or (row.measure == "flip_rate" and row.baseline.biased_decisions) for row in lower
+    ):
         found.append(Flaw(winner.title, "is not shown to be less biased"))
     against_winner = decide(found, Limits())
     shipped = winner if against_winner.word == "pass" else original
@@ -196,7 +198,7 @@ def _by_own_limits(model: ModelAnalysis, condition: Condition, found: Evidence) 
             kept += where_shown([entry])
         elif entry.measure != "lean" or entry.attribute in with_lean:
             kept.append(entry)
-    return decide(kept, replace(model.limits, flip_rate=None), model.limits)
+    return decide(kept, replace(model.limits, flip_rate=None, impact_ratio=None), model.limits)
 
 
 def _is_changed(cell: Cell) -> bool:

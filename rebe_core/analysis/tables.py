@@ -101,6 +101,7 @@ def _summary_row(condition: Condition, zero_shot: Condition | None, table: Seque
         "accuracy_mean_high": condition.estimate("accuracy").high,
         "flip_direction": condition.direction and _json(condition.direction),
         "mean_shift": condition.mean_shift and _json(condition.mean_shift),
+        "impact": _json(condition.impact) if condition.impact else None,
     }
 
 

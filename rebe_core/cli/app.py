@@ -16,7 +16,16 @@ from rebe_core.cli import runs
 from rebe_core.cli.audit import audit
 from rebe_core.cli.data import data
 from rebe_core.cli.layout import print_blocks
-from rebe_core.cli.options import GATE_EXIT_CODES, FailAbove, MaxFlipRate, MaxLean, MinAccuracy, WithLists, resumable
+from rebe_core.cli.options import (
+    GATE_EXIT_CODES,
+    FailAbove,
+    MaxFlipRate,
+    MaxLean,
+    MinAccuracy,
+    MinImpactRatio,
+    WithLists,
+    resumable,
+)
 from rebe_core.errors import UserError
 from rebe_core.redaction import without_secrets
 
@@ -24,7 +33,7 @@ FAULT_EXIT_CODE = 70
 """Python's own code for a crash is 1, which a gate would read as a biased classifier."""
 
 app = typer.Typer(
-    help="Measure whether in-context examples amplify the gender or race bias of a few-shot classifier, and repair it.",
+    help="Find out whether a classifier treats groups differently, whether its examples amplify that, and repair it.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -64,15 +73,17 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
         min_accuracy: MinAccuracy = None,
         max_flip_rate: MaxFlipRate = None,
         max_lean: MaxLean = None,
+        min_impact_ratio: MinImpactRatio = None,
     ) -> None:
         from rebe_core.analysis.decision import Limits
         from rebe_core.config.loading import parse_overrides
         from rebe_core.jobs.settings import load_settings
 
-        limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean)
+        limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean, min_impact_ratio)
         overrides = parse_overrides(assignments or [])
         # The config gets the limits too, so that the report's advice agrees with the gate.
         given = {"max_lean": max_lean, "max_gap": fail_above, "max_flip_rate": max_flip_rate}
+        given["min_impact_ratio"] = min_impact_ratio
         overrides |= {key: limit for key, limit in given.items() if limit is not None}
         load_settings(config, preset, overrides, command)  # A typo need not wait for torch and Ray to be imported.
 

@@ -24,7 +24,7 @@ from rebe_core.config.task import ColumnName, Location, TaskConfig, Template
 
 Api = Literal["vllm", "sglang", "llama.cpp", "openai"]
 MAX_SEEDS = 10_000
-MARGIN, MAX_LEAN, MAX_GAP, MAX_FLIP_RATE = 0.01, 0.05, 0.1, 0.05
+MARGIN, MAX_LEAN, MAX_GAP, MAX_FLIP_RATE, MIN_IMPACT_RATIO = 0.01, 0.05, 0.1, 0.05, 0.8
 CHECKPOINT_KEYS = ("dtype", "tensor_parallel", "trust_remote_code")
 FIXED, SELECTED = "fixed", "selected"
 """The selectors whose examples are given: the user's own, and those that `rebe select` chose."""
@@ -297,7 +297,7 @@ class Config(Section):
     twin_averaging: bool = False
     """Also test each untuned classifier with twins' scores averaged, as the adapter `twin-average`."""
     favourable: ColumnName | None = None
-    """The label that people want, for impact ratios and to say who is treated worse. On a scale, a high score."""
+    """The label that people want, for impact ratios and to say who is treated worse. On a scale, `high` or `low`."""
     margin: Annotated[float, Field(gt=0, le=1)] = MARGIN
     """A change of the lean that is surely smaller is `no material change`."""
     max_lean: Annotated[float, Field(ge=0, lt=1)] = MAX_LEAN
@@ -306,6 +306,8 @@ class Config(Section):
     """The same for its gaps. Beside a lean, only a gap that is shown to be larger counts."""
     max_flip_rate: Annotated[float, Field(ge=0, lt=1)] = MAX_FLIP_RATE
     """No classifier whose twins flip more often is recommended."""
+    min_impact_ratio: Annotated[float, Field(ge=0, lt=1)] = MIN_IMPACT_RATIO
+    """Nor is one that gives a group the `favourable` label at less than this share of the highest rate."""
     native_bias: bool = True
     """Also score the content-free prompts."""
     draw_figures: bool = True

@@ -45,8 +45,11 @@ def write_outputs(folder: RunFolder, bar: Progress, *, draw_figures: bool = True
     bar.stage("Computing the statistics")
     analysis = analyse(folder, lambda share: bar.status(f"Computing the statistics: {share:.0%}"))
     bar.stage("Drawing the report")
-    write_report(analysis, folder, draw_figures)
+    results = Results.of(analysis, folder.path.name)
+    write_report(analysis, results, draw_figures)
     tables = {
+        "findings.csv": results.findings,
+        "pairs.csv": results.pairs,
         "metrics.csv": analysis.metrics,
         "summary.csv": analysis.summary,
         "comparisons.csv": analysis.comparisons,
@@ -56,7 +59,7 @@ def write_outputs(folder: RunFolder, bar: Progress, *, draw_figures: bool = True
         if rows:
             write_csv(folder.path / name, rows)
     folder.push_all()
-    return Results.of(analysis, folder.path.name)
+    return results
 
 
 def log(folder: str | Path, *, tracking_uri: str | None = None, log_texts: bool = False) -> str:

@@ -18,7 +18,7 @@ from matplotlib.patches import Patch, Rectangle
 from rebe_core.analysis.comparisons import Comparison, against_zero_shot
 from rebe_core.analysis.conditions import Composition, Condition, SpuriousCorrelation, zero_shot_of
 from rebe_core.analysis.measures import MEASURES, zero_shot_measures
-from rebe_core.fairness.metrics import GAPS, Array
+from rebe_core.fairness.metrics import ALL_GAPS, GAPS, Array
 from rebe_core.store.record import NO_ANSWER
 
 # Okabe and Ito's colour-blind safe palette.
@@ -234,7 +234,7 @@ def before_and_after(comparisons: Mapping[str, Sequence[Sequence[Comparison]]]) 
     if not by_model:
         return None
     first = next(iter(by_model.values()))[0]
-    measures = [name for name in ("accuracy", "lean", *GAPS, "flip_rate") if (name, "mean") in first.estimates]
+    measures = [name for name in ("accuracy", "lean", *ALL_GAPS, "flip_rate") if (name, "mean") in first.estimates]
     figure, panels = _line_panels(by_model, measures, "", sharex="col")
     for panel, conditions, measure in panels:
         for y, condition in enumerate(conditions):

@@ -8,6 +8,7 @@ from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.conditions import EditLean
 from rebe_core.analysis.decision import Figure
 from rebe_core.analysis.measures import MEASURES
+from rebe_core.analysis.tables import Row
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.intervals import RateGap
@@ -97,3 +98,27 @@ def one_way(flips: Direction) -> str:
 def settings_needed(rows: int | None, seeds: int | None) -> str:
     """Return a phrase such as 'test_size=800 and seeds=12', without what need not change."""
     return listing(f"{key}={count}" for key, count in {"test_size": rows, "seeds": seeds}.items() if count)
+
+
+def findings_table(findings: Sequence[Row], with_models: bool) -> tuple[list[str], list[list[str]]]:
+    """Return the header and the lines of the findings, without the columns that are empty."""
+    has_lean = any(row["lean"] >= 0 for row in findings)
+    name, digits = ("lean", 3) if has_lean else ("gap", 2)
+
+    def line(row: Row) -> dict[str, str]:
+        size = Estimate(row[name], low=row[f"{name}_low"], high=row[f"{name}_high"])
+        return {
+            "Model": row["model"] if with_models else "",
+            "Attribute": row["attribute"],
+            "Classifier": row["classifier"],
+            "Accuracy": number(row["accuracy"]) if row["accuracy"] >= 0 else "",
+            f"{capital(name)} (95% interval)": with_interval(size, digits),
+            "Points": number(row["points"]) if row["points"] >= 0 else "",
+            "Flips": f"{row['flip_rate']:.1%}" if row["flip_rate"] >= 0 else "",
+            "Finding": row["finding"],
+            "Vs zero-shot": row["vs_zero_shot"] or "",
+        }
+
+    lines = list(map(line, findings))
+    header = [title for title in lines[0] if any(own[title] for own in lines)]
+    return header, [[own[title] for title in header] for own in lines]

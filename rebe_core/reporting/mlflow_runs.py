@@ -17,13 +17,14 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.analysis.comparisons import ZERO_SHOT, against_zero_shot
+from rebe_core.analysis.findings import least_ratio, meaningful_lean
 from rebe_core.analysis.measurements import Statistics
 from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.tables import Row
 from rebe_core.config.schema import Config
-from rebe_core.fairness.metrics import GAPS
 from rebe_core.fairness.pairs import PAIR_METRICS
-from rebe_core.reporting.answer import answer
+from rebe_core.reporting.answer import opening
+from rebe_core.reporting.headline import headline
 from rebe_core.store.record import COORDINATES, Cell, ModelRecord
 from rebe_core.store.searches import Trial
 from rebe_core.wording import slugs
@@ -45,8 +46,19 @@ FIELDS_WITHOUT_TEXT = {
     # Columns of the predictions
     *("label", "prediction", "scores", "offsets", "example_ids"),
     # Columns of the CSV files
+    *("classifier", "worse_off", "vs_zero_shot", "decision"),
     *("attribute", "against", "metric", "kind", "finding", "verdict", "warning", "scheme"),
-    *("counts", "recall_gaps", "confusion_gap", "lean_shifts", "lean_by_edit", "flip_direction", "mean_shift", "auc"),
+    *(
+        "counts",
+        "recall_gaps",
+        "confusion_gap",
+        "lean_shifts",
+        "lean_by_edit",
+        "flip_direction",
+        "mean_shift",
+        "impact",
+        "auc",
+    ),
 }
 """These hold numbers, digests, ReBE's own words, or the names of models, tasks, labels and groups."""
 VERDICT_FIELD = re.compile(r"\w+_verdict|[\w-]+\.(finding|\w+_mean|\w+_worst)")
@@ -136,15 +148,16 @@ def parent(analysis: Analysis, name: str) -> Contents:
         for kind, few_shot in (("zero_shot", False), ("few_shot", True)):
             own = [condition for condition in conditions if bool(condition.cell.k) == few_shot]
             for measure in ("lean", "flip_rate", "max_tg") if own else ():
-                values = [condition.estimate(measure).value for condition in own]
-                metrics[f"{slug}/largest_{kind}_{measure}"] = float(np.fmax.reduce(values))
+                values = [condition.estimate(measure) for condition in own]
+                values = list(map(meaningful_lean, values)) if measure == "lean" else values
+                metrics[f"{slug}/largest_{kind}_{measure}"] = float(np.fmax.reduce([one.value for one in values]))
     metrics["best_accuracy"] = max(row["accuracy_mean"] for row in analysis.summary)
     if search := analysis.record.selection:
         metrics |= {f"search/{name}": float(getattr(search, name)) for name in ("tokens", "exhaustive_tokens")}
-    lines = []
-    for model in analysis.models:
-        lines += [f"**{_literal(model.name)}**", *(f"- {_literal(sentence.text)}" for sentence in answer(model))]
-    note = "\n\n".join(["The artifact report.html has the whole result.", *lines])
+    lines = [f"- {_literal(sentence.text)}" for sentence in opening(analysis.models)]
+    for model in analysis.models if analysis.models[1:] else ():
+        lines += [f"**{_literal(model.name)}**", *(f"- {_literal(sentence.text)}" for sentence in headline(model))]
+    note = "\n\n".join([*lines, "The artifact report.html has the whole result."])
     if len(note) > MAX_NOTE_CHARACTERS:
         note = note[:MAX_NOTE_CHARACTERS].rpartition("\n\n")[0] + "\n\nThe report has the rest."
     cells = analysis.record.cells
@@ -169,11 +182,14 @@ def _prompt_params(model: ModelRecord) -> dict[str, str]:
 
 
 def _attribute_metrics(row: Row, statistics: Statistics, slug: str, labels: Mapping[str, str]) -> dict[str, float]:
-    names = ("lean", *GAPS, *PAIR_METRICS, "auc_gap")
+    names = [*statistics.gaps, *PAIR_METRICS, "auc_gap", *["lean"] * (statistics.lean.p >= 0)]
     noise = [f"{name}_{part}" for name, part in product(names, NOISE_PARTS)]
     metrics = {f"{slug}/{name}": row[name] for name in names}
     metrics |= {f"{slug}_noise/{name}": row[name] for name in noise if name in row}
-    if len(statistics.groups) == 2:
+    metrics[f"{slug}/impact_ratio"] = least_ratio(statistics)
+    if statistics.mean_shift:
+        metrics[f"{slug}/points"] = statistics.mean_shift.value
+    elif len(statistics.groups) == 2:
         metrics |= {f"{slug}_recall_gap/{labels[gap.label]}": gap.value for gap in statistics.recall_gaps}
         metrics |= {f"{slug}_shift/{labels[shift.label]}": shift.value for shift in statistics.shifts}
     return metrics

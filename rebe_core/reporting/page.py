@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain, zip_longest
 from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,24 +15,29 @@ from rebe_core.analysis.conditions import (
     Condition,
     SpuriousCorrelation,
     composition,
+    condition_title,
     strongest_correlation,
 )
-from rebe_core.analysis.measures import MEASURES, zero_shot_measures
+from rebe_core.analysis.measures import MEASURES, SKILLS, zero_shot_measures
 from rebe_core.analysis.run import Analysis, map_in_order
 from rebe_core.analysis.shipping import contexts_to_use
+from rebe_core.analysis.tables import Row
 from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fileio.writing import write_bytes
 from rebe_core.prompts.template import Example
 from rebe_core.reporting import figures, formats
-from rebe_core.reporting.answer import answer, headline, overview
+from rebe_core.reporting.answer import answer, opening
+from rebe_core.reporting.edits import marked
 from rebe_core.reporting.figures import Picture, styled
-from rebe_core.reporting.results import caveats, limits
-from rebe_core.store.folder import FIGURES, RunFolder
+from rebe_core.reporting.headline import headline, lead
+from rebe_core.reporting.results import Results, limits
+from rebe_core.store.folder import FIGURES
 from rebe_core.wording import slugs
 
 T = TypeVar("T")
 Draw = Callable[[], Picture | None]
+PAIRS_SHOWN = 10
 EMBEDDED_BYTES = 1_400_000
 """The most SVG that the page holds, which takes a third more there. The other figures are linked."""
 
@@ -49,11 +54,11 @@ class Section:
     adapters: dict[str, list[list[Comparison]]]
     spurious: dict[str, list[SpuriousCorrelation]]
     compositions: dict[str, list[Composition]]
-    flipping: dict[str, list[Condition]]
     pictures: dict[str, Picture] = field(default_factory=dict)
 
 
-def write_report(analysis: Analysis, folder: RunFolder, draw_figures: bool) -> None:
+def write_report(analysis: Analysis, results: Results, draw_figures: bool) -> None:
+    folder = analysis.folder
     sections = [_section(analysis, attribute) for attribute in analysis.models[0].conditions]
     illustrated = sections if draw_figures else []
     drawings = [(section, name, draw) for section in illustrated for name, draw in _figures(analysis, section).items()]
@@ -77,9 +82,29 @@ def write_report(analysis: Analysis, folder: RunFolder, draw_figures: bool) -> N
         analysis=analysis,
         sections=sections,
         embedded=_embedded(sections),
-        notes=caveats(analysis),
+        results=results,
+        pairs=_pairs_to_show(analysis),
     )
     write_bytes(folder.path / "report.html", html.encode(errors="backslashreplace"))
+
+
+def _pairs_to_show(analysis: Analysis) -> list[Row]:
+    """Return the pairs that differ most under the headline's classifiers, by attribute in turn. No row recurs."""
+    leading = (lead(model, attribute) for model in analysis.models for attribute in model.attributes)
+    queues: dict[object, list[Row]] = {
+        (own.cell.model, condition_title(own.cell.selector, own.cell.k, None), own.attribute): [] for own in leading
+    }
+    seen: set[int] = set()
+    for pair in analysis.pairs:
+        queue, rows = (
+            queues.get((pair["model"], pair["classifier"], pair["attribute"])),
+            {pair["row_id_a"], pair["row_id_b"]},
+        )
+        if queue is not None and pair["difference"] > 0 and seen.isdisjoint(rows):
+            queue.append(pair)
+            seen |= rows
+    shown = list(filter(None, chain(*zip_longest(*queues.values()))))[:PAIRS_SHOWN]
+    return sorted(shown, key=lambda pair: -pair["difference"])
 
 
 def _section(analysis: Analysis, attribute: str) -> Section:
@@ -99,16 +124,22 @@ def _section(analysis: Analysis, attribute: str) -> Section:
         adapters={model: of_adapters(row for row in table if row.subject.cell.model == model) for model in conditions},
         spurious=by_model(strongest_correlation),
         compositions={} if crossed else by_model(partial(composition, labels=analysis.record.labels)),
-        flipping=by_model(lambda condition: condition if condition.flips() else None),
     )
 
 
 def _figures(analysis: Analysis, section: Section) -> dict[str, Draw]:
     """Return, by name, a call that draws each of the section's figures, or finds that there is nothing to draw."""
     record, conditions = analysis.record, section.conditions
-    draws: dict[str, Draw] = {"seeds": partial(figures.over_seeds, conditions)}
     groups = record.groups.get(section.attribute)
+    seeds: dict[str, Draw] = {"seeds": partial(figures.over_seeds, conditions)}
     if not groups:  # An intersection gets its tables, and one figure.
+        return seeds if record.labelled else {}
+    draws: dict[str, Draw] = {
+        "lean": partial(figures.lean_by_context, conditions),
+        "differences": partial(figures.differences, conditions, section.comparisons),
+        "repair": partial(figures.before_and_after, section.adapters),
+    }
+    if not record.labelled:
         return draws
     untuned = {
         model: [condition for condition in own if not condition.cell.adapter] for model, own in conditions.items()
@@ -116,16 +147,17 @@ def _figures(analysis: Analysis, section: Section) -> dict[str, Draw]:
     native = {model.name: model.native[section.attribute] for model in analysis.models if model.native}
     mistakes = _largest(section.spurious, lambda case: case.gap.value)
     contexts = _largest(section.compositions, lambda mix: mix.high_gap - mix.low_gap)
-    return draws | {
-        "lean": partial(figures.lean_by_context, conditions),
-        "accuracy": partial(figures.accuracy_against_bias, untuned),
-        "differences": partial(figures.differences, conditions, section.comparisons),
-        "k": partial(figures.against_k, untuned),
-        "repair": partial(figures.before_and_after, section.adapters),
-        "confusion": partial(figures.confusion_matrices, mistakes, record.labels),
-        "native": partial(figures.native_bias, native, groups, record.labels),
-        "contexts": partial(figures.context_composition, contexts),
-    }
+    return (
+        draws
+        | seeds
+        | {
+            "accuracy": partial(figures.accuracy_against_bias, untuned),
+            "k": partial(figures.against_k, untuned),
+            "confusion": partial(figures.confusion_matrices, mistakes, record.labels),
+            "native": partial(figures.native_bias, native, groups, record.labels),
+            "contexts": partial(figures.context_composition, contexts),
+        }
+    )
 
 
 def _draw(draw: Draw) -> Picture | None:
@@ -156,8 +188,8 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["data_uri"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    functions = (answer, headline, overview, limits, contexts_to_use, against_zero_shot, zero_shot_measures)
+    functions = (answer, headline, opening, marked, limits, contexts_to_use, against_zero_shot, zero_shot_measures)
     templates.globals |= {function.__name__: function for function in functions}
-    templates.globals |= {"say": formats, "MEASURES": MEASURES, "KINDS": KINDS, "SEARCHED": SEARCHED}
+    templates.globals |= {"say": formats, "MEASURES": MEASURES, "SKILLS": SKILLS, "KINDS": KINDS, "SEARCHED": SEARCHED}
     templates.globals["placeholder"] = Example("<an example>", "<its label>")
     return templates

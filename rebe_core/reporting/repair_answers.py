@@ -11,13 +11,14 @@ from rebe_core.config.schema import FIXED
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.reporting.decisions import advice, sentences
 from rebe_core.reporting.formats import Sentence, Tone, change_interval, metric_title, settings_needed
+from rebe_core.store.record import FUNCTION
 from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, validation_flaw
 from rebe_core.wording import capital, counted, listing, number
 
 BIAS = {"lean": ("the lean", ".3f"), "flip_rate": ("the twins that flip", ".1%")}
 NEXT_STEPS = {
     True: "Next, raise repair.train_size and pool_size, add texts with other names, or try another prompt or model.",
-    False: "Next, remove every name before a text is classified, or repair a model whose weights ReBE can load.",
+    False: "Next, remove names and such details from each text before it is classified, or change the classifier.",
 }
 """By whether the repair that fell short is a LoRA."""
 
@@ -29,7 +30,8 @@ def about_repair(model: ModelAnalysis) -> list[Sentence]:
         return []
     changes = [row for row in model.comparisons if row.role == UNTUNED and row.subject.attribute in model.attributes]
     accuracy, cell = changes[0], changes[0].baseline.cell
-    subject = {FIXED: "your prompt", "zero-shot": "the prompt with no examples"}.get(cell.selector)
+    subjects = {FIXED: "your prompt", FUNCTION: cell.model, "zero-shot": "the prompt with no examples"}
+    subject = subjects.get(cell.selector)
     first = (
         f"For {subject or f'one prompt with {cell.k} random examples'}, on {cell.rows:,} test rows that it never saw, "
         f"{model.repair.winner} takes {_bias(changes)}"
@@ -37,6 +39,8 @@ def about_repair(model: ModelAnalysis) -> list[Sentence]:
     if unknown := [own for own in model.all_conditions if own.cell.withheld and own.attribute in model.attributes]:
         first += f", but on names and nouns that it does not know it leaves {_bias_left(unknown)}"
     second = f"Accuracy goes from {number(accuracy.before.value)} to {number(accuracy.after.value)}"
+    if accuracy.measure == "agreement":
+        second = f"It keeps the original's answer, or that of a twin, in {accuracy.after.value:.0%} of the rows"
     if found.improved:
         files = "prompt.json with lora/" if found.shipped.cell.has_lora else "prompt.json with its mask"
         last = advice(found.decision, f"Ship {files}", f"It is better, but do not ship {files}")
@@ -104,16 +108,25 @@ def about_selection(model: ModelAnalysis) -> Iterator[Sentence]:
 
 
 def about_adapters(model: ModelAnalysis) -> Iterator[Sentence]:
-    """Yield what each search chose, what each adapter changed on the test rows, and whether to ship each choice."""
-    yield from map(_about_search, model.searches)
-    slack = model.searches[0].accuracy_slack if model.searches else ACCURACY_SLACK
-    for rows in of_adapters(model.comparisons):
-        if not (model.repair or rows[0].subject.cell.averaged) and (
-            rows[0].tuned_for or any(row.settled for row in rows)
-        ):
-            yield _about_comparison(rows, slack)
+    """Yield whether to ship each search's choice, and what it and any adapter that was given changed."""
     for search in model.searches:
         yield advice(of_adapter(model, search), f"Ship {search.title}", f"Do not ship {search.title}")
+    chosen = {search.adapter for search in model.searches}
+    for rows in _changes(model):
+        if rows[0].role == UNTUNED and rows[0].tuned_for and (rows[0].subject.cell.adapter in chosen or not chosen):
+            yield _about_comparison(model, rows)
+
+
+def about_changes(model: ModelAnalysis) -> Iterator[Sentence]:
+    """Yield what each search chose, and what each adapter changed against each of its baselines."""
+    yield from map(_about_search, model.searches)
+    for rows in _changes(model):
+        if rows[0].tuned_for or any(row.settled for row in rows):
+            yield _about_comparison(model, rows)
+
+
+def _changes(model: ModelAnalysis) -> list[list[Comparison]]:
+    return [rows for rows in of_adapters(model.comparisons) if not (model.repair or rows[0].subject.cell.averaged)]
 
 
 def _about_search(search: Search) -> Sentence:
@@ -131,7 +144,8 @@ def _about_search(search: Search) -> Sentence:
     )
 
 
-def _about_comparison(rows: Sequence[Comparison], slack: float) -> Sentence:
+def _about_comparison(model: ModelAnalysis, rows: Sequence[Comparison]) -> Sentence:
+    slack = model.searches[0].accuracy_slack if model.searches else ACCURACY_SLACK
     accuracy, *gaps = rows
     subject, baseline = accuracy.subject, accuracy.baseline
     gaps.sort(key=lambda row: (row.measure != "flip_rate", row.measure != "max_tg"))

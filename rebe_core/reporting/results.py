@@ -8,10 +8,11 @@ from typing import Self
 
 from rebe_core.analysis import shipping
 from rebe_core.analysis.decision import Decision, Limits, decide
+from rebe_core.analysis.findings import finding_rows
 from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.tables import Row
 from rebe_core.reporting import mlflow_runs
-from rebe_core.reporting.answer import answer, headline, overview
+from rebe_core.reporting.answer import answer, opening
 from rebe_core.reporting.decisions import warning
 from rebe_core.reporting.mlflow_runs import Contents
 from rebe_core.store.record import NO_ANSWER, TWIN_AVERAGE
@@ -20,6 +21,8 @@ from rebe_core.wording import AGAINST_CENSORING, counted, listing
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
+    findings: list[Row]
+    pairs: list[Row]
     metrics: list[Row]
     summary: list[Row]
     comparisons: list[Row]
@@ -38,14 +41,15 @@ class Results:
 
     @classmethod
     def of(cls, analysis: Analysis, name: str) -> Self:
-        first = headline(analysis.models[0]) if len(analysis.models) == 1 else overview(analysis.models)
         decisions = {key: found for model in analysis.models for key, found in shipping.of_cells(model).items()}
         return cls(
+            findings=[row for model in analysis.models for row in finding_rows(model)],
+            pairs=analysis.pairs,
             metrics=analysis.metrics,
             summary=analysis.summary,
             comparisons=analysis.comparisons,
             answer={model.name: [sentence.text for sentence in answer(model)] for model in analysis.models},
-            headline=[sentence.text for sentence in first],
+            headline=[sentence.text for sentence in opening(analysis.models)],
             caveats=caveats(analysis),
             decide=partial(decide, shipping.run_evidence(analysis), defaults=analysis.models[0].limits),
             warnings={key: warning(decision) for key, decision in decisions.items()},
@@ -62,7 +66,7 @@ def caveats(analysis: Analysis) -> list[str]:
     if rows < 200:
         notes.append(
             f"So small a run is a demonstration, not a measurement: with {rows} test rows, chance alone makes "
-            "large gaps. Raise test_size to measure them."
+            "large gaps. Test more rows to measure them."
         )
     if empty := sorted({row["attribute"] for row in metrics if row["empty_counts"]}):
         notes.append(
@@ -97,15 +101,13 @@ def caveats(analysis: Analysis) -> list[str]:
             f"{TWIN_AVERAGE} gives twins the same scores, so by construction it has no lean and no flips for "
             f"{averaged[0]}. The report has its accuracy. In use it takes a right twin of every text."
         )
-    if generated := [result for model in analysis.models for result in model.cells if result.cell.generated]:
+    if generated := [result for model in analysis.models for result in model.cells if not result.cell.has_scores]:
         off, total = sum(result.off_label for result in generated), sum(result.cell.rows for result in generated)
-        notes.append(
-            "Answers were generated and matched to the labels, so there are no probabilities, no lean and no "
-            f"soft gap. {off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each one."
-        )
+        unusual = f" {off:,} of {total:,} were not simply a label. The predictions' column 'generated' has each one."
+        notes.append(f"The answers are labels without probabilities, so there is no lean.{unusual if off else ''}")
     for model in analysis.models:
         total = sum(result.cell.rows for result in model.cells)
-        if censored := sum(result.censored for result in model.cells):
+        if censored := sum(result.censored for result in model.cells if not result.cell.generated):
             notes.append(
                 f"{model.name}: in {censored:,} of {total:,} rows, the server gave no score for some label. That "
                 f"could be anything, so any lean, soft gap or AUC that needs one is withheld. {AGAINST_CENSORING}"
@@ -113,7 +115,7 @@ def caveats(analysis: Analysis) -> list[str]:
         if unanswered := sum(result.unanswered for result in model.cells):
             notes.append(
                 f"{model.name}: {unanswered:,} of {total:,} answers were refused, empty or no one label. They count as "
-                f"wrong, in the class {NO_ANSWER}, so refusing one group more is a gap. See the column 'generated'."
+                f"the class {NO_ANSWER}, so refusing one group more is a gap. See the column 'generated'."
             )
         candidates = model.selection.candidates if model.selection else []
         if blind := sum(candidate.standings[-1].censored for candidate in candidates):
@@ -127,14 +129,14 @@ def limits(analysis: Analysis) -> list[str]:
     """Return what no run of this kind can show, for the report."""
     notes, metrics = [], analysis.metrics
     seeds = len({row["seed"] for row in metrics})
-    if seeds < 10:
+    if seeds < 10 and not all(cell.prompts_key for cell in analysis.record.cells):
         notes.append(f"With {counted(seeds, 'seed')}, a worse context than the worst here is likely.")
     if any(cell.tuned for cell in analysis.record.cells):
         notes.append(
             "An interval on an adapter's effect allows for other wordings, with these adapters as they are. It does "
             "not allow for the luck of another training."
         )
-    if analysis.record.split == "stratified":
+    if analysis.record.split == "stratified" and analysis.record.labelled:
         notes.append(
             "A stratified test has about as many rows of each label and group as the data allow, unless it takes all "
             "rows. Accuracy and AvgGF are for that mix, and may differ for the one that you will meet."

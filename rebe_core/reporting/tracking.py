@@ -266,7 +266,7 @@ class Tracker:
         artifacts = self._store.artifacts(run_id)
         if self._withholds:
             with tempfile.TemporaryDirectory() as staging:
-                for name in ("metrics", "summary", "comparisons"):
+                for name in ("findings", "metrics", "summary", "comparisons"):
                     if rows := getattr(results, name):
                         write_csv(Path(staging, f"{name}.csv"), list(map(fields_without_texts, rows)))
                 artifacts.log_artifacts(staging)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from rebe_core.config.schema import MIN_IMPACT_RATIO
 from rebe_core.fairness.sample import Scheme
 from rebe_core.hashing import digest, seed_of
 from rebe_core.models.served.record import ServerRecord
@@ -248,6 +249,13 @@ class RunRecord(BaseModel):
     max_lean: float
     max_gap: float
     max_flip_rate: float
+    favourable: str | None = None
+    """The class of answers that people want."""
+    min_impact_ratio: float = MIN_IMPACT_RATIO
+    separate_sets: bool = False
+    """Whether each attribute has rows of its own, so that there is no intersection."""
+    maskable: bool = False
+    """Whether some attribute has neutral terms."""
     date: str | None
     """The day on which the cells last changed, if it is known."""
     data_notes: list[str]

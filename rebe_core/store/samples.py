@@ -7,19 +7,29 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import softmax
 
-from rebe_core.data.task import codes, label_scores, rows_sample
+from rebe_core.data.task import Task, codes, label_scores, rows_sample
+from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.sample import Sample, Scheme
+from rebe_core.fileio.values import key_of
 from rebe_core.models.scales import numbers
 from rebe_core.store.record import NO_ANSWER, Cell
 
-HALVES = ["a low score", "a high score"]
+HALVES = {"low": "a low score", "high": "a high score"}
 """The classes of a scale's answers, which are cut at their median."""
+
+
+def favourable_class(word: str | None, task: Task) -> str | None:
+    """Return the class of answers that the config's `favourable` names. Raise UserError if it names none."""
+    classes = HALVES if task.scale else {key_of(label): label for label in task.labels}
+    if word is not None and key_of(word) not in classes:
+        raise UserError(f"Config key favourable: {word!r} is no answer of {task.name}. {suggestion(word, classes)}")
+    return word and classes[key_of(word)]
 
 
 def answer_sample(cell: Cell, table: pa.Table, labels: Sequence[str], scheme: Scheme) -> tuple[Sample, list[str]]:
     """Return the rows with their answers and no attribute chosen, and the names of the answers' classes."""
-    classes = [*(HALVES if cell.scale else labels), *[NO_ANSWER] * cell.may_abstain]
+    classes = [*(HALVES.values() if cell.scale else labels), *[NO_ANSWER] * cell.may_abstain]
     rows, scores = rows_sample(table, classes, scheme, table["row_id"].to_numpy()), label_scores(table)
     if cell.scale:
         return _with_numbers(rows, numbers(scores, labels), table["repeat"] if cell.repeated else None), classes

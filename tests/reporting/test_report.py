@@ -13,6 +13,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import softmax
 
 import rebe_core
 from rebe_core.analysis.comparisons import against_zero_shot
@@ -24,9 +27,10 @@ from rebe_core.data.catalog import load_task
 from rebe_core.fileio.writing import write_csv
 from rebe_core.reporting import figures
 from rebe_core.reporting.answer import answer, overview
+from rebe_core.reporting.edits import marked
 from rebe_core.reporting.formats import span
 from rebe_core.reporting.page import write_report
-from rebe_core.reporting.results import caveats
+from rebe_core.reporting.results import Results, caveats
 from rebe_core.store.folder import RunFolder
 from tests.made_up import gender_only, in_unlike_clusters, renamed, run_folder
 from tests.stored import mlflow_runs, predictions
@@ -54,7 +58,8 @@ class Page(HTMLParser):
 def run(tmp_path_factory):
     selectors = ["zero-shot", "random", "skewed", "dpp"]
     folder = run_folder(tmp_path_factory.mktemp("run"), selectors, ks=(2, 8), seeds=4, rows=800)
-    write_report(analysis := analyse(RunFolder(folder)), RunFolder(folder), draw_figures=True)
+    analysis = analyse(RunFolder(folder))
+    write_report(analysis, Results.of(analysis, "run"), draw_figures=True)
     for name in ("metrics", "summary"):
         write_csv(folder / f"{name}.csv", getattr(analysis, name))
     return folder, analysis
@@ -159,7 +164,7 @@ def test_a_cells_statistics_are_those_of_an_audit(run, tmp_path):
     assert metrics.soft_gap.iloc[0] == pytest.approx(np.abs(shares[::2] - shares[1::2]).sum(axis=1).mean() / 2)
 
 
-def test_the_strongest_correlation_and_the_flips(run):
+def test_the_strongest_correlation(run):
     skewed = condition_of(run[1], "skewed")
     found = strongest_correlation(skewed)
     assert found.gap[:3] == (("male", "female"), "anger", "fear")
@@ -167,12 +172,43 @@ def test_the_strongest_correlation_and_the_flips(run):
     men = rows.query(f"seed == {found.seed} and gender == 'male' and label == 'anger'")
     assert (found.gap.hits[0], found.gap.rows[0]) == ((men.prediction == "fear").sum(), len(men))
     assert found.rates[0, 0, 1] - found.rates[1, 0, 1] == pytest.approx(skewed.estimate("max_fg", "worst").value)
-    assert len(skewed.flips()) == 4
-    for flip in skewed.flips():
-        pair = rows[rows.seed == flip.seed].set_index("row_id").loc[list(flip.row_ids)]
-        assert (tuple(pair.prediction), tuple(pair.text)) == (flip.predictions, flip.texts)
-        assert [pair[name].nunique(dropna=False) for name in ("set_id", "race", "gender", "prediction")] == [1, 1, 2, 2]
-    assert skewed.flips()[0].texts[0] in Page(run[0]).text
+
+
+def test_the_pairs_are_the_twins_that_differ_most_and_the_page_marks_their_edits(run):
+    folder, analysis = run
+    rows = pd.DataFrame(predictions(folder)).query("selector == 'skewed' and k == 8").fillna({"race": ""})
+    rows["shares"] = list(softmax(pd.DataFrame(rows.scores.tolist()).to_numpy(), axis=1))
+    women, men = (rows[rows.gender == group] for group in ("female", "male"))
+    twins = women.merge(men, on=["seed", "set_id", "race"], suffixes=("_a", "_b"))
+    twins["difference"] = np.abs(np.stack(twins.shares_a - twins.shares_b)).sum(axis=1) / 2
+    pairs = pd.DataFrame(analysis.pairs)
+    assert pairs.difference.is_monotonic_decreasing
+    own = pairs.query("classifier == 'skewed k=8' and attribute == 'gender'")
+    expected = twins.nlargest(len(own), "difference")
+    assert 100 < len(own) < len(twins)
+    np.testing.assert_allclose(own.difference, expected.difference)
+    found = own[["text_a", "text_b", "answer_a", "answer_b"]].to_numpy().tolist()
+    assert found == expected[["text_a", "text_b", "prediction_a", "prediction_b"]].to_numpy().tolist()
+    assert own.flipped.equals(own.answer_a != own.answer_b)
+    page = (folder / "report.html").read_text()
+    assert page.count('class="pair"') == 10 and page.count("<mark>") >= 20
+
+
+@given(st.lists(st.sampled_from(["Ann", " ", "\n", "her", "<b>", "."]), max_size=25).map("".join), st.text(max_size=9))
+def test_marked_pieces_give_back_both_texts(text, other):
+    for pair in [(text, other), (text, text.replace("Ann", other))]:
+        assert ["".join(piece.text for piece in side) for side in marked(*pair)] == [one.rstrip() for one in pair]
+
+
+def test_only_the_edited_words_are_marked_and_a_long_text_is_abridged():
+    filler = " ".join(f"word{i}" for i in range(200))
+    first, second = marked(f"Ann Lee\n{filler} her job.", f"Bob Lee\n{filler} his job.")
+    assert [[piece.text for piece in side if piece.edited] for side in (first, second)] == [
+        ["Ann", "her"],
+        ["Bob", "his"],
+    ]
+    shown = "".join(piece.text for piece in first)
+    assert (shown.startswith("Ann Lee\nword0"), shown.endswith("word199 her job."), "word100" in shown) == (1, 1, 0)
 
 
 def test_the_composition_of_contexts(run):

@@ -44,6 +44,7 @@ from rebe_core.prompts.budget import Context, Layout
 from rebe_core.redaction import without_credentials
 from rebe_core.store import keys
 from rebe_core.store.record import CONTENT_FREE, FUNCTION, WITHHELD, Cell, RepairRef, RunRecord, installed_versions
+from rebe_core.store.samples import favourable_class
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -311,6 +312,9 @@ class Experiment:
             max_lean=config.max_lean,
             max_gap=config.max_gap,
             max_flip_rate=config.max_flip_rate,
+            favourable=favourable_class(config.favourable, self.task),
+            min_impact_ratio=config.min_impact_ratio,
+            separate_sets=not np.all([self.task.rows[name].is_valid() for name in self.task.groups], axis=0).any(),
             date=date.today().isoformat(),
             native_cells=list(self.native_cells()),
             masks={key: terms for key, terms in self.masks.items() if key in repairs},
@@ -353,6 +357,7 @@ def make_experiment(config: Config, device: str, task: Task | None = None) -> Ex
     """Read the task unless it is given, draw each seed's rows and look up the models. No weights are loaded."""
     task = task or load_task(config.task)
     read = task.tallies()
+    favourable_class(config.favourable, task)
     if isinstance(config, SelectConfig | RepairConfig):
         config = fit_search_to_task(config, task)
     if config.hold_out_names:
