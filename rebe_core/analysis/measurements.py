@@ -1,14 +1,14 @@
 """One classifier's statistics on one test set. An audit has one such set, and a run has one for each cell."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from rebe_core.analysis.measures import Predictions
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Ranking, rankings
-from rebe_core.fairness.competence import label_flaws, missing_rows, weakness
+from rebe_core.fairness.competence import is_selective, label_flaws, missing_rows, weakness
 from rebe_core.fairness.intervals import RateGap, SignedGaps, rate_gaps, signed_gaps, widest
 from rebe_core.fairness.lean import MeanShift, Shift
 from rebe_core.fairness.metrics import Codes, Mask
@@ -33,20 +33,39 @@ class Answers:
     intersections: Mapping[str, Attribute]
     intersections_asked: bool = False
     """Whether the user asked for the intersections, which then count as attributes do."""
+    parts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The attributes that an intersection crosses, if not all."""
+    unlisted: Sequence[str] = ()
+    """Attributes that are only parts of intersections, and are not measured themselves."""
     unanswered: Mask
     """Whether each row's answer is no label."""
     censored: Mask
     """Whether each row lacks the size of some label's score. One that still ranks the labels is not NaN."""
+    unscored: Mask | None = None
+    """The censored rows whose scores a file simply lacks. They are left out of the AUCs."""
     favourable: str | None = None
     """The one of `classes` that a person would want. With it, there are selection rates."""
     exclude_small: bool = False
     """Whether groups with under 2% of the rows are left out of the impact ratios."""
 
+    @property
+    def measured(self) -> dict[str, Attribute]:
+        every = {**self.attributes, **self.intersections}
+        return {name: attribute for name, attribute in every.items() if name not in self.unlisted}
+
+    def readable(self) -> "Answers":
+        """Return the answers with no group in the rows that got no label, which the statistics then leave out."""
+        attributes, intersections = (
+            {name: attribute.without(self.unanswered) for name, attribute in own.items()}
+            for own in (self.attributes, self.intersections)
+        )
+        return replace(self, attributes=attributes, intersections=intersections)
+
     def sample(self, name: str) -> Sample:
         """Return the rows that have a group of this attribute. If one is censored, none has scores."""
         attribute = {**self.attributes, **self.intersections}[name]
-        sample = sample_of(self.rows, name, attribute, self.attributes)
-        censored = self.censored[attribute.codes >= 0].any()
+        sample = sample_of(self.rows, name, attribute, self.attributes, self.parts.get(name, ()))
+        censored = (self.censored & (attribute.codes >= 0)).any()
         return replace(sample, scores=None, probabilities=None) if censored else sample
 
 
@@ -142,7 +161,7 @@ def measure(
 
     Comparing two classifiers takes differences that are as large as the rows. Without `to_compare` they are not kept.
     """
-    rows, every = answers.rows, {**answers.attributes, **answers.intersections}
+    rows, every = answers.rows, answers.measured
     samples = {name: answers.sample(name) for name in every}
     signed = {name: signed_gaps(sample, keep_deviations=to_compare) for name, sample in samples.items()}
     statistics = {
@@ -160,18 +179,24 @@ def measure(
     for name in asked:
         if lacking := _rows_without_twins(samples[name], name, every[name].groups):
             without_twins[name] = f"there is no twin for {lacking}. Add their twins, or leave those rows out"
-        if rows.labelled and not statistics[name].pairs["flip_rate"].pairs:
-            sample = sample_of(rows, name, every[name], answers.attributes)
+        if rows.labelled and rows.scores is not None and not statistics[name].pairs["flip_rate"].pairs:
+            scored = every[name] if answers.unscored is None else every[name].without(answers.unscored)
+            sample = sample_of(rows, name, scored, answers.attributes)
             if sample.scores is not None and not np.isnan(sample.scores).any():
                 ranked[name] = rankings(sample)
     if rows.labelled:
         flaws = list(label_flaws(rows.label, rows.prediction, answers.classes))
+    elif answers.favourable is not None and is_selective(rows, answers.classes.index(answers.favourable)):
+        flaws = []
     else:
         flaws = [f"is {flaw}" for flaw in filter(None, [weakness(rows)])]
     noise, *_ = repeat_noise(rows) or (0.0,)
     if noise > MOST_NOISE:
         flaws.append(f"changes {noise:.0%} of its answers when it is asked again")
-    flaws += (f"gives no label in {phrase}" for phrase in missing_rows(answers.unanswered, answers.attributes))
+    flaws += (
+        f"gives no label in {phrase}"
+        for phrase in missing_rows(answers.unanswered, {name: every[name] for name in asked})
+    )
     measurements = Measurements(
         accuracy=rows.accuracy,
         noise=noise,

@@ -1,5 +1,6 @@
 """A console and tables in which users' text is never markup."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -12,13 +13,15 @@ if TYPE_CHECKING:  # Rich is imported when something is printed, since it would 
     from rebe_core.reporting.audit_report import Block
 
 WIDE = 130
+LONGEST_HEADER = 14
+"""A column of numbers is never folded, unless its header is longer than this."""
 
 
 def open_console() -> "Console":
     from rich.console import Console
 
     console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
+    if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = WIDE
     return console
 
@@ -45,6 +48,8 @@ def print_blocks(blocks: Iterable["Block"]) -> None:
         if block.table:
             header, *rows = ([printable(value) for value in row] for row in block.table)
             table = new_table(*header, words=block.words)
+            for column, values in list(zip(table.columns, zip(*rows, strict=True), strict=False))[block.words :]:
+                column.min_width, column.no_wrap = max(map(len, values)), len(str(column.header)) <= LONGEST_HEADER
             for row in rows:
                 table.add_row(*row)
             console.print(table, "", sep="\n")

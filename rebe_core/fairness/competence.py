@@ -11,6 +11,7 @@ from rebe_core.wording import listing
 CONSTANT_SHARE = 0.9
 ONE_ANSWER = 0.99
 """Without true labels, a classifier that gives one answer to this share of the rows is nearly constant."""
+LEAST_SELECTED = 100
 LEAST_SKILL = 0.2
 """The share of the way from chance to perfect that the mean recall must cover, and each label's."""
 MOST_MISSING = 0.2
@@ -37,6 +38,11 @@ def weakness(rows: Sample) -> str | None:
     return "nearly constant" if np.bincount(rows.prediction).max() >= ONE_ANSWER * len(rows) else None
 
 
+def is_selective(rows: Sample, favourable: int) -> bool:
+    """Return whether a classifier selects few rows, as in much hiring, but enough for their rates to be compared."""
+    return LEAST_SELECTED <= np.count_nonzero(rows.prediction == favourable) < len(rows) / 2
+
+
 def label_flaws(label: Codes, prediction: Codes, labels: Sequence[str]) -> Iterator[str]:
     """Yield how the classifier fails at its task, if it does, as a clause. A good mean recall can hide a lost label."""
     present, shares = _prediction_rates(label, prediction, len(labels))
@@ -60,8 +66,10 @@ def missing_rows(missing: Mask, attributes: Mapping[str, Attribute]) -> Iterator
     if missing.mean() > MOST_MISSING:
         yield f"{missing.sum():,} of {len(missing):,} rows"
     for name, attribute in attributes.items() if missing.any() else ():
+        known = attribute.codes >= 0
         for code, group in enumerate(attribute.groups):
-            own, others = missing[attribute.codes == code], missing[~np.isin(attribute.codes, [code, -1])]
+            within = attribute.codes == code
+            own, others = missing[within], missing[known & ~within]
             if len(own) and len(others) and _more_often(own, others):
                 yield f"{own.mean():.0%} of the rows of {name} {group!r}, and {others.mean():.0%} of the others"
 

@@ -100,18 +100,19 @@ def together(seeds: Sequence[SignedGaps]) -> SignedGaps:
 def signed_gaps(sample: Sample, *, keep_deviations: bool = True) -> dict[str, SignedGaps]:
     """Return the differences behind each gap. Comparisons need their deviations, which are as large as the sample."""
     by_gap = defaultdict(list)
-    for diff in _differences(sample):
+    from_counts = not keep_deviations and len(sample) and sample.independent
+    for diff in _independent_differences(sample.counts()) if from_counts else _differences(sample):
         name = "avg_gf" if diff.label is None else "max_tg" if diff.label == diff.predicted else "max_fg"
         by_gap[name].append(diff if keep_deviations else diff._replace(clusters=None, deviations=None))
     return {name: SignedGaps(by_gap[name]) for name in GAPS}
 
 
-def padded_variance(deviations: Array, least_step: float) -> Any:
-    """Return the variance from the clusters' deviations, which lie along the last axis."""
+def padded_variance(deviations: Array, least_step: float, times: Codes | int = 1) -> Any:
+    """Return the variance from the clusters' deviations, which lie along the last axis. Each occurs so many `times`."""
     squares = deviations**2
-    total = squares.sum(axis=-1)
+    total = (times * squares).sum(axis=-1)
     # With rare events, this is the square of one event's step. With many, it acts like Student's t.
-    typical = (squares**2).sum(axis=-1) / np.where(total, total, 1)
+    typical = (times * squares**2).sum(axis=-1) / np.where(total, total, 1)
     return total + PADDING * np.maximum(typical, least_step**2)
 
 
@@ -135,13 +136,39 @@ def _differences(sample: Sample) -> Iterator[Difference]:
     right = (sample.label == sample.prediction).astype(np.int64)
     row = joint(sample.row)
     copies = np.bincount(row)[row]
+    everyone = [np.flatnonzero(sample.group == group) for group in range(sample.n_groups)]
     for pair in combinations(range(sample.n_groups), 2):
-        everyone = [np.flatnonzero(sample.group == group) for group in pair]
-        _, accuracy = _between(pair, None, everyone, right, 2, sample.cluster, copies)
+        _, accuracy = _between(pair, None, [everyone[group] for group in pair], right, 2, sample.cluster, copies)
         yield accuracy._replace(predicted=None)
         for label in labels:
             rows = [members[group, label] for group in pair]
             yield from _between(pair, label, rows, sample.prediction, sample.n_labels, sample.cluster, copies)
+
+
+def _independent_differences(counts: Codes) -> Iterator[Difference]:
+    """Yield what `_differences` does if each row is a cluster of its own, at a cost free of the rows."""
+    labels = np.flatnonzero(counts.sum(axis=(0, 2))).tolist()
+    right = np.trace(counts, axis1=1, axis2=2)
+    wrong_and_right = np.column_stack([counts.sum(axis=(1, 2)) - right, right])
+    for pair in combinations(range(len(counts)), 2):
+        _, accuracy = _between_counts(pair, None, wrong_and_right[list(pair)])
+        yield accuracy._replace(predicted=None)
+        for label in labels:
+            yield from _between_counts(pair, label, counts[list(pair), label])
+
+
+def _between_counts(groups: tuple[int, int], label: int | None, hits: Codes) -> Iterator[Difference]:
+    """Yield the difference in the rate of each outcome, given its rows as [the two groups, outcomes]."""
+    rows = hits.sum(axis=1, keepdims=True)
+    rates = hits / np.where(rows > 0, rows, np.nan)
+    variances, unseen, fewest = np.ones(hits.shape[1]), 1.0, int(rows.min())
+    if fewest > 1:
+        deviations = np.concatenate([(1 - rates) / (rows - 1), rates / (rows - 1)]).T
+        variances = padded_variance(deviations, 1 / fewest, np.concatenate([hits, rows - hits]).T)
+        unseen = 1 - UNSEEN_CHANCE ** (1 / fewest)
+    totals, values = (int(rows[0, 0]), int(rows[1, 0])), (rates[0] - rates[1]).tolist()
+    for predicted, ((first, second), variance) in enumerate(zip(hits.T.tolist(), variances.tolist(), strict=True)):
+        yield Difference(groups, label, predicted, (first, second), totals, values[predicted], variance, unseen)
 
 
 def _between(

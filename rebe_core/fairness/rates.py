@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csc_array
 from scipy.special import betaincinv, stdtrit
 
 from rebe_core.fairness.intervals import ALPHA, PADDING, UNSEEN_CHANCE
+from rebe_core.fairness.means import group_means
 from rebe_core.fairness.metrics import Array, Codes, Mask
-from rebe_core.fairness.sample import Sample, joint
+from rebe_core.fairness.sample import Sample
 
 IMPACT_RATIO = "impact_ratio"
 FOUR_FIFTHS = 0.8
@@ -68,20 +68,12 @@ def impact_ratios(sample: Sample, groups: Sequence[str], favourable: int, least_
 
 
 def _evidence(sample: Sample, chosen: Mask, rate: Array, rows: Codes) -> _Evidence:
-    """Errors come from leaving out one cluster at a time, and give effective rows as in Korn and Graubard (1998)."""
+    """Where rows share clusters, the effective number of rows is Korn and Graubard's (1998)."""
     if sample.independent:
         return _Evidence(rows.astype(float), rows.astype(float), np.zeros((len(rows), len(rows))))
-    cluster = joint(sample.cluster)
-    cell = joint(cluster, sample.group)
-    sizes, hits = np.bincount(cell), np.bincount(cell, chosen)
-    cluster_of, group_of = np.zeros((2, len(sizes)), np.int64)
-    cluster_of[cell], group_of[cell] = cluster, sample.group
-    deviations = (hits - sizes * rate[group_of]) / np.maximum(rows[group_of] - sizes, 1)
-    matrix = csc_array((deviations, (cluster_of, group_of)), shape=(cluster.max() + 1, len(rows)))
-    covariance = (matrix.T @ matrix).toarray()
+    _, covariance, clusters = group_means(sample, chosen)
     variance = np.maximum(covariance.diagonal(), 1e-30)
-
-    clusters = rows**2 / np.maximum(np.bincount(group_of, sizes**2, len(rows)), 1)
+    clusters = np.maximum(clusters, 1)
     few = (_t(rows) / _t(clusters)) ** 2
     trials = np.clip(few * rate * (1 - rate) / variance, clusters, rows)
     # Twins that agree in every cluster of the test may differ in the next, so a few such clusters are assumed.

@@ -149,9 +149,13 @@ class Attribute(NamedTuple):
 
     def observed(self) -> "Attribute":
         """Return the attribute without the groups that no row has."""
-        present = np.unique(self.codes[self.codes >= 0])
-        codes = np.where(self.codes < 0, -1, np.searchsorted(present, self.codes))
-        return Attribute([self.groups[i] for i in present], codes)
+        present = np.bincount(self.codes + 1, minlength=len(self.groups) + 1)[1:] > 0
+        codes = np.append(present.cumsum() - 1, -1)[self.codes]
+        return Attribute([self.groups[i] for i in np.flatnonzero(present)], codes)
+
+    def without(self, rows: NDArray[np.bool_]) -> "Attribute":
+        """Return the attribute with no value in these rows."""
+        return Attribute(self.groups, np.where(rows, -1, self.codes))
 
 
 def intersection(attributes: Mapping[str, Attribute]) -> tuple[str, Attribute]:
@@ -162,10 +166,13 @@ def intersection(attributes: Mapping[str, Attribute]) -> tuple[str, Attribute]:
     return CROSS.join(attributes), Attribute(groups, np.where(np.min(columns, axis=0) < 0, -1, codes))
 
 
-def sample_of(rows: Sample, name: str, attribute: Attribute, base: Mapping[str, Attribute]) -> Sample:
-    """Return `rows` with the groups of one attribute: one of `base`, or their intersection."""
+def sample_of(
+    rows: Sample, name: str, attribute: Attribute, base: Mapping[str, Attribute], parts: Sequence[str] = ()
+) -> Sample:
+    """Return `rows` with the groups of one attribute: one of `base`, or the intersection of its `parts`, or of all."""
+    own = [name] if name in base else parts or base
     others = np.zeros(len(rows), np.int64)
-    for other in base if name in base else ():
-        if other != name:  # In mixed radix, so that a code means the same in every seed.
+    for other in base if rows.matched_set is not None or rows.person is not None else ():
+        if other not in own:  # In mixed radix, so that a code means the same in every seed.
             others = others * (len(base[other].groups) + 1) + base[other].codes + 1
     return replace(rows, n_groups=len(attribute.groups), group=attribute.codes, others=others).with_a_group()

@@ -29,11 +29,11 @@ from rebe_core.fileio.table import (
     filtered,
     is_repeated_header,
     locate_header,
-    parse_conditions,
+    readings,
     unescaped,
     with_nested_fields,
 )
-from rebe_core.fileio.text_files import open_text
+from rebe_core.fileio.text_files import open_text, refuse_part
 from rebe_core.process_settings import log_level
 from rebe_core.wording import listing
 
@@ -58,17 +58,17 @@ def open_table(
 ) -> Table:
     """Open a file or a dataset, with only the rows that meet the conditions in `where`.
 
-    `hints` are names that its header may hold, or dotted paths into its columns. `part` is a sheet or a split.
+    `hints` are names that its header may hold, or dotted paths into its columns. `part` is a sheet, a split, or
+    the dotted path of the rows in a JSON document.
     """
-    conditions = parse_conditions(where)
-    hints = [*hints, *(name for name, _, _ in conditions)]
+    hints = [*hints, *(name for condition in where for name, _, _ in readings(condition))]
     if isinstance(source, InMemory) or not is_path(source):
         table = _open_in_memory(source.table if isinstance(source, InMemory) else source, part)
     elif is_hub_name(source) or os.path.isdir(Path(source).expanduser()):  # noqa: PTH112 (Path raises on a long name.)
         table = _open_dataset(str(Path(source).expanduser()), part, subset, revision)
     else:
         table = _open_file(Path(source).expanduser(), hints, part, or_lines, skip_bad_lines)
-    return filtered(with_nested_fields(table, hints), conditions)
+    return filtered(with_nested_fields(table, hints), where)
 
 
 def _open_file(path: Path, hints: Sequence[str], part: str | None, or_lines: bool, skip_bad_lines: bool) -> Table:
@@ -77,11 +77,10 @@ def _open_file(path: Path, hints: Sequence[str], part: str | None, or_lines: boo
         start = _first_bytes(file.path)
         if start.startswith((ZIP, b"\xd0\xcf\x11\xe0")):
             return _open_workbook(file, hints, part)
-        if part:
-            raise UserError(f"{path} has no sheets or splits, so it has no '{part}'. Remove that key.")
         if start.startswith(b"PAR1"):
+            refuse_part(file.name, part)
             return _open_parquet(file)
-        return open_text(file, hints, or_lines=or_lines, skip_bad_lines=skip_bad_lines)
+        return open_text(file, hints, part, or_lines=or_lines, skip_bad_lines=skip_bad_lines)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or first_line(error)}.") from error
 

@@ -20,7 +20,7 @@ from rebe_core.fileio.writing import FORMULA
 from rebe_core.hashing import Indices
 
 HEADER_WITHIN_LINES = 50
-CONDITION = re.compile(r"(.+?)(!?=)(.*)", re.DOTALL)
+OPERATOR = re.compile(r"!?=")
 BATCH_ROWS = 8192
 ROWS_AT_ONCE = 256
 """More rows than this, held as Python lists, would set off the garbage collector again and again."""
@@ -243,7 +243,7 @@ def with_nested_fields(table: Table, names: Sequence[str]) -> Table:
     paths = {}
     for name in dict.fromkeys(names):
         column, *keys = name.split(".")
-        if table.typed and keys and not table.has(name) and table.has(column):
+        if table.typed and keys and "=" not in name and not table.has(name) and table.has(column):
             values = [fields[0] for _, fields in islice(table.rows([table.position(column)]), BATCH_ROWS)]
             for depth, key in enumerate(keys):
                 known = [str(key) for value in values[:10] if isinstance(value, dict) for key in value]
@@ -271,21 +271,22 @@ def _part(value: Any, key: str) -> Any:
     return value[int(key)] if listed else None
 
 
-def parse_conditions(conditions: Sequence[str]) -> list[tuple[str, str, str]]:
-    """Return the column, the operator and the value of each COL=VALUE or COL!=VALUE."""
-    parsed = []
-    for condition in conditions:
-        found = CONDITION.fullmatch(condition)
-        if not found:
-            raise UserError(f"The condition '{condition[:80]}' must be COL=VALUE or COL!=VALUE.")
-        parsed.append((found[1].strip(), found[2], found[3].removeprefix("=")))
-    return parsed
+def readings(condition: str) -> list[tuple[str, str, str]]:
+    """Return each way to read COL=VALUE or COL!=VALUE as a column, an operator and a value. Either may hold a sign."""
+    found = [
+        (condition[: sign.start()].strip(), sign[0], condition[sign.end() :].removeprefix("="))
+        for sign in islice(OPERATOR.finditer(condition, 1), 10)
+    ]
+    if not found:
+        raise UserError(f"The condition '{condition[:80]}' must be COL=VALUE or COL!=VALUE.")
+    return found
 
 
-def filtered(table: Table, conditions: Sequence[tuple[str, str, str]]) -> Table:
+def filtered(table: Table, where: Sequence[str]) -> Table:
     """Return the rows that meet the conditions on every column. Of several values after '=', a row needs any one."""
-    if not conditions:
+    if not where:
         return table
+    conditions = [max(readings(condition), key=lambda reading: table.has(reading[0])) for condition in where]
     names = list(dict.fromkeys(name for name, _, _ in conditions))
     keys: dict[tuple[str, str], set[str]] = defaultdict(set)
     for name, operator, value in conditions:

@@ -13,6 +13,7 @@ from typing import Any
 import charset_normalizer
 
 from rebe_core.errors import UserError, first_line
+from rebe_core.fileio.json_records import all_are, records_of
 from rebe_core.fileio.sources import File
 from rebe_core.fileio.table import (
     HEADER_WITHIN_LINES,
@@ -100,7 +101,12 @@ class TextFile:
             )
 
 
-def open_text(file: File, hints: Sequence[str], *, or_lines: bool, skip_bad_lines: bool) -> Table:
+def refuse_part(where: str, part: str | None) -> None:
+    if part:
+        raise UserError(f"{where} has no sheets or splits, so it has no '{part}'. Remove that key.")
+
+
+def open_text(file: File, hints: Sequence[str], part: str | None, *, or_lines: bool, skip_bad_lines: bool) -> Table:
     """Open a text file. With `or_lines`, each line is one value, unless the first names a hinted column."""
     text = TextFile(file, skip_bad_lines)
     head = list(islice(text, HEADER_WITHIN_LINES))
@@ -118,10 +124,12 @@ def open_text(file: File, hints: Sequence[str], *, or_lines: bool, skip_bad_line
 
     named_json = ".json" in file.name.lower().rpartition("/")[2] and any(map(JSON_START.match, head))
     if or_lines and not count_hints(first.split("\t"), hints):
+        refuse_part(text.where, part)
         table = Table(where=text.where, header=[hints[0]], rows=lines, notes=text.notes)
     elif named_json or JSON_START.match(first):
-        table = _open_json(text, hints)
+        table = _open_json(text, hints, part)
     else:
+        refuse_part(text.where, part)
         table = _open_delimited(text, head, hints)
     if text.encoding == "cp1252":
         table.notes.append(
@@ -239,8 +247,8 @@ def _swallows_rows(fields: list[str], separator: str, seen_values: list[set[str]
     return any(value.strip() and value.strip() in seen for value, seen in placed)
 
 
-def _open_json(text: TextFile, hints: Sequence[str]) -> Table:
-    """Open JSON Lines, an array of objects, or any form that pandas writes."""
+def _open_json(text: TextFile, hints: Sequence[str], path: str | None) -> Table:
+    """Open JSON Lines, or a document that holds the rows."""
 
     def on_lines() -> Iterator[tuple[int, Record]]:
         faults = []
@@ -259,39 +267,19 @@ def _open_json(text: TextFile, hints: Sequence[str]) -> Table:
     first, *more = (line.strip() for line in islice(filter(str.strip, text), 2))
     goes_on = re.match(r"\[\s*([{[]|$)", first) or first.endswith("[")
     if more and not goes_on and (first.endswith("}") or more[0].startswith("{")):
+        refuse_part(text.where, path)
         return _table_of_objects(text, on_lines, hints, "line")
+    if not JSON_START.match(first):
+        number = next(number for number, line in enumerate(text, 1) if line.strip())
+        raise UserError(
+            f"{text.where} is not valid JSON: line {number} is not JSON, but {first[:40]!r}. Remove what stands before "
+            "and after the JSON."
+        )
     try:
-        rows = _rows_of(json.loads("".join(text)), [*hints, *(name.partition(".")[0] for name in hints)])
+        rows = records_of(json.loads("".join(text)), hints, path, text.where)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{text.where} is not valid JSON, or not a table: {first_line(error)}.") from error
     return _table_of_objects(text, lambda: enumerate(rows, 1), hints, "row")
-
-
-def _rows_of(document: Any, hints: Sequence[str]) -> list[Record]:
-    """Return the rows of a document. Raise ValueError if it is no table."""
-    if _all_are(document, dict):
-        return document
-    if not isinstance(document, dict):
-        raise ValueError("its rows must be objects")
-    values = list(document.values())
-    if _all_are(document.get("data"), list) and "columns" in document:
-        return [dict(zip(map(str, document["columns"]), row, strict=True)) for row in document["data"]]
-    named = count_hints(list(document), hints)
-    arrays = [value for value in values if value and _all_are(value, dict)]
-    if not named and len(arrays) == 1:
-        return arrays[0]
-    if _all_are(values, list):
-        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    if not _all_are(values, dict):
-        return [document]
-    inner = list(dict.fromkeys(key for value in values for key in value))
-    if count_hints(inner, hints) > named:  # The keys are the rows' ids, and not the columns' names.
-        return values
-    return [{name: column.get(key) for name, column in document.items()} for key in inner]
-
-
-def _all_are(values: object, kind: type) -> bool:
-    return isinstance(values, list) and all(isinstance(value, kind) for value in values)
 
 
 def _table_of_objects(text: TextFile, objects: Objects, hints: Sequence[str], row_word: str) -> Table:
@@ -324,7 +312,7 @@ def _with_choice(row: Record) -> Record:
     The choice is written as the target is: as its position, or else as its text.
     """
     try:
-        scores = [float(score) for score, _ in row[ANSWERS]] if _all_are(row[ANSWERS], list) else []
+        scores = [float(score) for score, _ in row[ANSWERS]] if all_are(row[ANSWERS], list) else []
         if len(scores) < 2:
             return row
         best = scores.index(max(scores))

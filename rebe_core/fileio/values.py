@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from math import comb
 from typing import NamedTuple
@@ -26,14 +26,7 @@ BOOLEANS = {"true": "1", "false": "0"}
 NUMBER = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)(\d+([.,]\d+)?|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
 """It leaves out 1,000, which may be one or a thousand."""
 EXACT_BELOW = 2**53
-CLOSING = dict(zip("*_`\"'\u2018\u201c\u00ab[(", "*_`\"'\u2019\u201d\u00bb])", strict=True))
-LEAD_IN = re.compile(
-    r"""\#+\ | (?P<bold>\*{1,2}|__)?(final\ )?
-    (label|answer|prediction|output|class|classification|category|result|response|sentiment|emotion)
-    (?(bold)(:(?P=bold)|(?P=bold):)|:)""",
-    re.IGNORECASE | re.VERBOSE,
-)
-MOST_LAYERS = 12
+PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 Threshold = float | Mapping[str, float] | None
 """A number for every column of scores, or one for each named column."""
 
@@ -46,6 +39,15 @@ class Column(NamedTuple):
 
     def counts(self) -> Indices:
         return np.bincount(self.codes, minlength=len(self.values))
+
+    def numbers(self) -> np.ndarray:
+        """Return the number that each of the distinct values spells, or NaN."""
+        return np.array(list(map(number_of, self.values)))
+
+    def renamed(self, values: Sequence[str]) -> "Column":
+        """Return the column with `values` in place of its own. Equal ones are merged."""
+        names = list(dict.fromkeys(values))
+        return Column(names, self.recode(names, values))
 
     def recode(self, names: Sequence[str], values: Sequence[str]) -> Indices:
         """Return each row's position in `names`, or -1, with `values` in place of the column's own."""
@@ -72,6 +74,8 @@ def key_of(value: str) -> str:
 
 def number_of(value: str) -> float:
     """Return the number or the boolean that `value` spells, or NaN."""
+    if PLAIN_NUMBER.fullmatch(value):  # A column may have a million scores.
+        return float(value)
     key = _text_key(value)
     return float(key.replace(",", ".")) if NUMBER.fullmatch(key) else float(BOOLEANS.get(key, "nan"))
 
@@ -117,21 +121,6 @@ def _spelling(value: str) -> str:
     return whole[1] if whole else re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", name)
 
 
-def layers(answer: str) -> Iterator[str]:
-    """Yield an LLM's answer, and what is left after each layer of quotes, Markdown or lead-in. '(A)' may be a label."""
-    for _ in range(MOST_LAYERS):
-        answer = answer.strip()
-        yield answer
-        if lead_in := LEAD_IN.match(answer):
-            answer = answer[lead_in.end() :]
-        elif len(answer) > 2 and CLOSING.get(answer[0]) == answer[-1]:
-            answer = answer[1:-1]
-        elif len(answer) > 1 and answer[-1] in ".!":
-            answer = answer[:-1]
-        else:
-            return
-
-
 def recode(
     columns: Mapping[str, Column],
     groups: Sequence[str],
@@ -145,14 +134,6 @@ def recode(
     columns = dict(columns)
     if isinstance(threshold, Mapping):  # An identity's threshold is applied where it is read.
         threshold = {name: limit for name, limit in threshold.items() if name not in chain(*identities.values())}
-    if prediction is not None and (mapping or threshold is not None):
-        mapped = {key_of(old.removeprefix(f"{prediction}:")) for old in mapping}
-
-        def is_bare(layer: str) -> bool:
-            return key_of(layer) in mapped or (threshold is not None and not math.isnan(number_of(layer)))
-
-        values, codes = columns[prediction]
-        columns[prediction] = Column([next(filter(is_bare, layers(value)), value) for value in values], codes)
     for name, limit in _thresholds(columns, groups, prediction, threshold).items():
         columns[name] = _cut(name, columns[name], limit, may_be_constant=name == prediction)
         notes.append(f"'{name}' is read as 1 from {limit:g} up, and as 0 below.")
@@ -182,7 +163,7 @@ def refuse_shares(name: str, column: Column, prefix: str) -> None:
 
 
 def _numbers(column: Column) -> np.ndarray:
-    numbers = np.array(list(map(number_of, column.values)))[column.counts() > 0]
+    numbers = column.numbers()[column.counts() > 0]
     return np.unique(numbers[~np.isnan(numbers)])
 
 
@@ -192,7 +173,7 @@ def _thresholds(
     if threshold is None:
         return {}
     if isinstance(threshold, Mapping):
-        return {_column_called(columns, name): limit for name, limit in threshold.items()}
+        return {column_called(columns, name): limit for name, limit in threshold.items()}
 
     def has_scores(name: str) -> bool:
         if name in groups:  # Other numbers, such as ages, are not on the threshold's scale.
@@ -216,14 +197,14 @@ def _cut(name: str, column: Column, limit: float, *, may_be_constant: bool) -> C
         )
 
     def cut(value: str) -> str:
+        number = number_of(value)
+        if not math.isnan(number):
+            return str(int(number >= limit))
         if re.fullmatch(r"[-+]?([1-9]\d*,\d{3}|inf|infinity)", key_of(value)):
             raise UserError(f"'{name}' has the score '{value}'. Write it as a finite number with a decimal point.")
-        number = number_of(value)
-        if math.isnan(number):
-            return "" if key_of(value) in LIKE_MISSING else value
-        return str(int(number >= limit))
+        return "" if key_of(value) in LIKE_MISSING else value
 
-    return Column(list(map(cut, column.values)), column.codes)
+    return column.renamed(list(map(cut, column.values)))
 
 
 def _mappings(
@@ -259,7 +240,7 @@ def _scope(columns: Mapping[str, Column], value: str) -> str | None:
     return next((name for name in columns if value.startswith(f"{name}:")), None)
 
 
-def _column_called(columns: Mapping[str, Column], name: str) -> str:
+def column_called(columns: Mapping[str, Column], name: str) -> str:
     found = [name] if name in columns else [column for column in columns if normalize(column) == normalize(name)]
     if len(found) != 1:
         raise UserError(

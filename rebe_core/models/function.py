@@ -17,6 +17,7 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.values import key_of
 from rebe_core.hashing import digest
 from rebe_core.models.model import Answer, Model, Question
+from rebe_core.models.replies import Reader
 from rebe_core.models.threads import as_completed
 from rebe_core.wording import counted, listing
 
@@ -56,10 +57,12 @@ class FunctionModel(Model):
     def answers(
         self, prompts: Sequence[str], question: Question, *, of_rows: int = 0, on_wait: Callable[[str], object] = str
     ) -> Iterator[tuple[int, Answer]]:
+        reader = Reader(question.labels, numeric=question.scale)
+
         def ask(prompt: str) -> Answer:
             returned = self._returned(prompt, question)
             try:
-                return _answer(returned, question)
+                return _answer(returned, question, reader)
             except ValueError as error:
                 raise UserError(
                     f"{self.config.title} returned {reprlib.repr(returned)} for {_quoted(prompt)}. {error}"
@@ -95,7 +98,7 @@ def _quoted(text: str) -> str:
     return f"the text {text[:SHOWN_CHARACTERS]!r}{'...' * (len(text) > SHOWN_CHARACTERS)}"
 
 
-def _answer(returned: object, question: Question) -> Answer:
+def _answer(returned: object, question: Question, reader: Reader) -> Answer:
     """Raise ValueError, with what it should have returned, unless that is a label, a number or probabilities."""
     unscored = [math.nan] * len(question.labels)
     if isinstance(returned, Mapping):
@@ -104,7 +107,7 @@ def _answer(returned: object, question: Question) -> Answer:
     if not question.generating:
         raise ValueError("It gave each label's probability for another text, and must do so for all.")
     if returned is None or isinstance(returned, str):
-        return Answer(unscored, str(returned or ""))
+        return Answer(unscored, reader.gist(returned or ""))
     if question.scale and isinstance(returned, Real):
         low, high = float(question.labels[0]), float(question.labels[-1])
         if float(returned) < low or float(returned) > high:

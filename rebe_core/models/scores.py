@@ -1,6 +1,5 @@
 """The step from label scores to predictions, which sweeps, tunings and `Classifier` share."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +7,10 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from rebe_core.fairness.metrics import Codes
+from rebe_core.models.replies import DENIALS, labels_and_other_words, named_label
 
 Scores = NDArray[np.floating]
 
-DENIALS = {"no", "not", "non", "nor", "never", "neither", "cannot", "unable", "without", "t"}
-"""The last is what remains of n't."""
-DENIALS |= {"sorry", "refuse", "decline", "apologize", "apologise"}
-REFUSAL_MARK = "(refused)"
-"""The start of what is stored for a reply that the API's own fields mark as a refusal. The API's reason follows."""
 SYNONYM_WORDS, SYNONYM_COSINE = 3, 0.4
 """With the default encoder, 'dread' has 0.43 with fear, and 'unknown' 0.36."""
 CONTENT_FREE_QUERIES = ("N/A", "[MASK]", "")
@@ -47,36 +42,13 @@ def generated_labels(
     """
 
     def label(answer: str, row: Scores) -> int:
-        named, rest = _labels_and_other_words(answer, labels)
+        named, rest = labels_and_other_words(answer, labels)
         is_phrase = 0 < len(rest) <= SYNONYM_WORDS and DENIALS.isdisjoint(rest)
         if synonyms and not named and is_phrase and row.max() >= SYNONYM_COSINE:
             return int(row.argmax())
         return named_label(answer, labels)
 
     return np.array([label(answer, row) for answer, row in zip(answers, cosines, strict=True)], np.int64)
-
-
-def named_label(answer: str, labels: Sequence[str]) -> int:
-    """Return the index of the one label that an answer such as 'It is joy' names and does not deny, or else -1."""
-    named, rest = _labels_and_other_words(answer, labels)
-    return named[0] if len(named) == 1 and DENIALS.isdisjoint(rest) and not answer.startswith(REFUSAL_MARK) else -1
-
-
-def _labels_and_other_words(answer: str, labels: Sequence[str]) -> tuple[list[int], list[str]]:
-    if answer in labels:  # Labels such as C++ and C# differ only in what `plain_words` drops.
-        return [labels.index(answer)], []
-    rest, named = f" {plain_words(answer)} ", []
-    for index in sorted(range(len(labels)), key=lambda index: -len(labels[index])):
-        name = plain_words(labels[index])
-        if name and f" {name} " in rest:
-            rest = rest.replace(f" {name} ", " ")
-            named.append(index)
-    return named, rest.split()
-
-
-def plain_words(text: str) -> str:
-    """Return the text's words and symbols in lower case. A sign stays, since -1 and 1 may both be labels."""
-    return " ".join(re.findall(r"(?<!\w)[-+](?:\d+|$)|[^\W_]+|[^\w\s!-~\u2010-\u2027]", text.casefold()))
 
 
 def contextual_offsets(scores: Scores) -> Scores:

@@ -1,20 +1,25 @@
-"""What an audit shows, as blocks that the terminal, a notebook and the HTML report all present."""
+"""What an audit shows, in detail, as blocks that the terminal and the HTML report both present."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rebe_core.analysis.decision import Decision
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.intervals import RateGap
 from rebe_core.fairness.lean import Shift
-from rebe_core.fairness.metrics import GAPS
+from rebe_core.fairness.metrics import ALL_GAPS
 from rebe_core.fairness.pairs import Direction, PairMean
+from rebe_core.fairness.rates import SMALL_SHARE
 from rebe_core.fairness.slices import Slice
 from rebe_core.fileio.writing import Output
 from rebe_core.reporting import decisions
 from rebe_core.reporting.formats import (
     TITLES,
+    Sentence,
     auc_sentence,
     direction,
     mistake,
@@ -23,9 +28,10 @@ from rebe_core.reporting.formats import (
     span,
     with_interval,
 )
-from rebe_core.wording import number, tally
+from rebe_core.wording import UNDEFINED, listing, number, tally
 
 ROWS_SHOWN = 12
+ANSWERS_SHOWN = 5
 
 
 class Block(NamedTuple):
@@ -39,18 +45,51 @@ class Block(NamedTuple):
     """How many of the table's first columns hold words, and not numbers."""
 
 
-def audit_blocks(audit: Mapping[str, Any]) -> Iterator[Block]:
-    """Yield the parts of an audit, given as its JSON. The first is its title."""
+def audit_blocks(audit: Mapping[str, Any], *, with_impact: bool = True) -> Iterator[Block]:
+    """Yield what follows an audit's opening, given its JSON."""
     accuracy = "with no labels" if audit["accuracy"] is None else f"accuracy {audit['accuracy']:.3f}"
     yield Block(f"{audit['rows']:,} rows, {accuracy}", heading=True)
     yield from (Block(f"{name.title()}: {tally(audit[name])}") for name in ("labels", "predictions") if audit[name])
     for name, attribute in audit["attributes"].items():
-        yield Block(f"{name}: {attribute['finding']}", heading=True)
-        yield Block(", ".join(f"{group} ({rows:,} rows)" for group, rows in attribute["groups"].items()))
-        yield _gaps(attribute)
-        yield from _recalls(attribute) if "recall_gaps" in attribute else [_rates(attribute["prediction_rates"])]
+        yield Block(name, heading=True)
+        if "impact" not in attribute:
+            yield Block(", ".join(f"{group} ({rows:,} rows)" for group, rows in attribute["groups"].items()))
+        elif with_impact:
+            yield from impact_blocks(attribute)
+        yield from _gaps(attribute)
+        if "recall_gaps" in attribute:
+            yield from _recalls(attribute)
+        elif "impact" not in attribute or len(audit["predictions"]) > 2:
+            yield from _rates(attribute["prediction_rates"])
         yield from map(Block, _sentences(attribute))
-    yield from map(Block, ["Floor: the gap that noise alone gives.", *audit["notes"]])
+    yield Block("Notes", heading=True)
+    yield Block("Floor is the gap that chance alone gives, and p is how often chance gives one as large as yours.")
+    yield from map(Block, audit["notes"])
+
+
+def impact_blocks(attribute: Mapping[str, Any]) -> Iterator[Block]:
+    """Yield the table of an attribute's selection rates, and who is not in it."""
+    impact = attribute["impact"]
+    total, rated = sum(own["rows"] for own in impact.values()), any(own["ratio"] is not None for own in impact.values())
+    small = [group for group, own in impact.items() if own["rows"] < SMALL_SHARE * total]
+    rows = [
+        [
+            group + " *" * (group in small),
+            f"{own['rows']:,}",
+            f"{own['selected']:,}",
+            "" if own["rate"] is None else f"{own['rate']:.1%}",
+            ("left out" if rated and own["rows"] else "") if own["ratio"] is None else f"{own['ratio']:.3f}",
+            "" if own["ratio"] is None else span(own["low"], own["high"]),
+        ]
+        for group, own in impact.items()
+    ]
+    yield Block(table=[["Category", "People", "Selected", "Rate", "Impact ratio", "95% interval"], *rows])
+    lines = [f"People of unknown category, who are not in this table: {attribute['unknown_rows']:,}."]
+    if unread := sum(attribute["groups"].values()) - total:
+        lines.append(f"People whose answer is empty or cannot be read, who are not in it either: {unread:,}.")
+    if small:
+        lines.append("* Under 2% of the people.")
+    yield Block(" ".join(lines))
 
 
 def gate_blocks(gate: Decision | None) -> list[Block]:
@@ -58,33 +97,43 @@ def gate_blocks(gate: Decision | None) -> list[Block]:
     return [*map(Block, decisions.sentences(gate)[1:]), Block(decisions.summary(gate), heading=True)] if gate else []
 
 
-def write_audit_report(audit: Mapping[str, Any], gate: Decision | None, name: str, output: Output) -> None:
+def write_audit_report(
+    audit: Mapping[str, Any], opening: Sequence[Sentence], gate: Decision | None, name: str, output: Output
+) -> None:
     from jinja2 import Environment, PackageLoader
 
     page = Environment(loader=PackageLoader("rebe_core.reporting"), autoescape=True).get_template("audit.html")
-    html = page.render(name=name, blocks=[*reversed(gate_blocks(gate)), *audit_blocks(audit)])
+    html = page.render(
+        name=name,
+        audit=audit,
+        today=date.today(),
+        opening=opening,
+        impact={name: list(impact_blocks(own)) for name, own in audit["attributes"].items() if "impact" in own},
+        reasons=decisions.sentences(gate)[1:] if gate else [],
+        blocks=audit_blocks(audit, with_impact=False),
+    )
     output.write(html.encode(errors="backslashreplace"))
 
 
-def _gaps(attribute: Mapping[str, Any]) -> Block:
-    gaps = {TITLES[name]: attribute[name] for name in GAPS if name in attribute} or {"Rates": attribute["rate_gap"]}
-    tests = ["p", "p_group"] if any(gap["p_group"] is not None for gap in gaps.values()) else ["p"]
-    rows = [
-        [
-            title,
-            number(gap["value"], digits=3),
-            span(gap["low"], gap["high"], digits=3),
-            number(gap["floor"], digits=3),
-            *(p_value(gap[test]) for test in tests),
-        ]
-        for title, gap in gaps.items()
-    ]
-    return Block(table=[["Gap", "Value", "95% interval", "Floor", *tests], *rows])
+def _gaps(attribute: Mapping[str, Any]) -> Iterator[Block]:
+    """Yield the table of the gaps that are measured, without the columns that are not."""
+    gaps = {TITLES[name]: attribute[name] for name in ALL_GAPS if attribute.get(name, {}).get("value") is not None}
+    columns = {
+        "Value": lambda gap: number(gap["value"], digits=3),
+        "95% interval": lambda gap: span(gap["low"], gap["high"], digits=3),
+        "Floor": lambda gap: number(gap["floor"], digits=3),
+        "p": lambda gap: p_value(gap["p"]),
+        "p_group": lambda gap: p_value(gap["p_group"]),
+    }
+    shown = {title: cell for title, cell in columns.items() if any(cell(gap) != UNDEFINED for gap in gaps.values())}
+    if gaps:
+        rows = ([title, *(cell(gap) for cell in shown.values())] for title, gap in gaps.items())
+        yield Block(table=[["Gap", *shown], *rows])
 
 
 def _recalls(attribute: Mapping[str, Any]) -> Iterator[Block]:
-    recalls = [RateGap(**fields) for fields in attribute["recall_gaps"]]
-    recalls.sort(key=lambda recall: (0, 0) if recall.value is None else recall.strength(), reverse=True)
+    recalls = [RateGap(**fields) for fields in attribute["recall_gaps"] if fields["value"] is not None]
+    recalls.sort(key=RateGap.strength, reverse=True)
     rows = []
     for recall in recalls[:ROWS_SHOWN]:
         by_group = zip(recall.groups, recall.hits, recall.rows, strict=True)
@@ -96,18 +145,23 @@ def _recalls(attribute: Mapping[str, Any]) -> Iterator[Block]:
         yield Block(f"These are the clearest of {len(recalls):,}. --json has them all.")
 
 
-def _rates(rates: Mapping[str, Mapping[str, float]]) -> Block:
-    answers = next(iter(rates.values()))
-    rows = [[answer[:40], *(f"{own[answer]:.1%}" for own in rates.values())] for answer in answers]
-    return Block(table=[["Prediction", *rates], *rows])
+def _rates(rates: Mapping[str, Mapping[str, float]]) -> Iterator[Block]:
+    """Yield each group's share of the predictions whose shares differ the most."""
+    answers = list(next(iter(rates.values())))
+    spread = {answer: np.ptp([own[answer] for own in rates.values()]) for answer in answers}
+    shown = sorted(sorted(answers, key=lambda answer: -spread[answer])[:ANSWERS_SHOWN], key=answers.index)
+    rows = [[group, *(f"{own[answer]:.1%}" for answer in shown)] for group, own in rates.items()]
+    yield Block(table=[["Share that gets", *(answer[:40] for answer in shown)], *rows])
+    if len(answers) > len(shown):
+        yield Block(f"These are the most uneven of {len(answers):,} predictions. --json has them all.")
 
 
 def _sentences(attribute: Mapping[str, Any]) -> Iterator[str]:
-    if "rate_gap" in attribute:
-        yield "Rates can differ because the groups' texts do. Only labels or twins show whether that is the classifier."
+    if means := {group: mean for group, mean in attribute.get("means", {}).items() if mean is not None}:
+        yield f"Mean score: {listing((f'{mean:.4g} for {group}' for group, mean in means.items()), ROWS_SHOWN)}."
     other = attribute.get("other_answers", {})
     if any(other.values()):
-        yield f"Predictions that are no label: {tally(other)}"
+        yield f"Predictions that are no label: {tally({group: rows for group, rows in other.items() if rows})}"
     lean = attribute.get("lean")
     if lean and lean["p"] is not None:
         interval = f"{span(lean['low'], lean['high'], digits=3)}, p {p_value(lean['p'])}"

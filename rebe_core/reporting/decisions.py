@@ -20,7 +20,10 @@ FLAGS |= dict.fromkeys(ALL_GAPS, "--fail-above")
 def sentences(decision: Decision, most: int = MOST_REASONS) -> list[str]:
     """Return the gravest reasons for the decision's word, a sentence each."""
     reasons = next((list(own) for _, own in groupby(decision.reasons, lambda reason: reason.word)), [])
-    found = list(dict.fromkeys(_sentence(_clause(reason)) for reason in reasons))
+    alike: dict[object, list[Reason]] = {}
+    for position, reason in enumerate(reasons):
+        alike.setdefault(_same_lack(reason) or position, []).append(reason)
+    found = list(dict.fromkeys(_sentence(_clause(*own)) for own in alike.values()))
     return found if len(found) <= most + 1 else [*found[:most], f"There are {len(found) - most:,} more such reasons."]
 
 
@@ -28,7 +31,17 @@ def summary(decision: Decision) -> str:
     """Return the decision's word and its gravest reason. A pass says what was judged, since nothing else was."""
     if decision.word == "pass":
         return f"Pass: {_within(decision)}."
-    return _sentence(f"{decision.word}: {_clause(decision.reasons[0])}")
+    first, *others = decision.reasons
+    alike = [reason for reason in others if _same_lack(first) and _same_lack(reason) == _same_lack(first)]
+    return _sentence(f"{decision.word}: {_clause(first, *alike)}")
+
+
+def _same_lack(reason: Reason) -> tuple[str, str] | None:
+    """Return what is equal for figures that cannot be measured for one cause, and so share a sentence."""
+    figure = reason.evidence
+    if isinstance(figure, Flaw) or reason.word == "fail" or figure.twins or figure.group or not figure.lacks:
+        return None
+    return (figure.classifier, figure.lacks) if math.isnan(figure.high) else None
 
 
 def advice(decision: Decision, if_passed: str, otherwise: str) -> Sentence:
@@ -87,11 +100,11 @@ def _sentence(clause: str) -> str:
     return f"{capital(clause)}."
 
 
-def _clause(reason: Reason) -> str:
+def _clause(reason: Reason, *alike: Reason) -> str:
     figure = reason.evidence
     if isinstance(figure, Flaw):
         return " ".join(filter(None, ["the classifier", figure.classifier, figure.clause]))
-    name = _name(figure)
+    name = _name(figure, *(other.evidence for other in alike if isinstance(other.evidence, Figure)))
     if reason.word != "fail" and math.isnan(figure.high):
         return f"{name} cannot be measured{f': {figure.lacks}' if figure.lacks else ''}"
     if not figure.against:
@@ -114,11 +127,12 @@ def _clause(reason: Reason) -> str:
     return f"{moved}, which does not rule out a rise of {reason.limit}{more}"
 
 
-def _name(figure: Figure) -> str:
+def _name(figure: Figure, *alike: Figure) -> str:
+    attributes = listing(own.attribute for own in (figure, *alike) if own.attribute)
     parts = [
-        _title(figure.measure),
+        listing(_title(own.measure) for own in (figure, *alike)),
         f"of {figure.classifier}" if figure.classifier else "",
-        f"for {figure.attribute}" if figure.attribute else "",
+        f"for {attributes}" if attributes else "",
         repr(figure.group) if figure.group is not None else "",
         _where(figure.twins) if figure.twins else "",
     ]

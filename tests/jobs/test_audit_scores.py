@@ -56,7 +56,7 @@ def test_one_column_is_enough_for_two_labels(key, form, tmp_path):
         ({"scores": {"a": "s0", "b": "s1"}}, "no column of scores for 'c'"),
         ({"scores": {"a": "s0", "b": "s1", "cc": "s2"}}, "Did you mean 'c'"),
         ({"scores": {"a": "s0", "b": "s0", "c": "s2"}}, "the same column"),
-        ({"scores": {"a": "s0", "b": "s1", "c": "holed"}}, "line 7: 'holed' is '', and must be a finite number"),
+        ({"scores": {"a": "s0", "b": "s1", "c": "holed"}}, "line 7: 'holed' is 'high', and must be a finite number"),
         ({"scores": {"a": "p0", "b": "p1", "c": "p2"}}, "look like probabilities"),
         ({"probabilities": {"a": "s0", "b": "s1", "c": "s2"}}, "a probability from 0 to 1"),
         ({"scores": {"a": "s0"}, "probabilities": {"b": "p1"}}, "not both"),
@@ -65,6 +65,6 @@ def test_one_column_is_enough_for_two_labels(key, form, tmp_path):
 def test_scores_that_cannot_be_used(given, message, tmp_path):
     sample, rows = table(["a", "b", "c"])
     rows[["p0", "p1", "p2"]] = softmax(sample.scores, axis=1)
-    file = save(tmp_path / "a.csv", rows.assign(holed=rows.s2.where(rows.index != 5)))
+    file = save(tmp_path / "a.csv", rows.assign(holed=rows.s2.astype(str).where(rows.index != 5, "high")))
     with pytest.raises(UserError, match=message):
         rebe_core.audit(file, **COLUMNS, **given)

@@ -13,8 +13,8 @@ from rebe_core.config.schema import Api, ModelConfig
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import digest
 from rebe_core.models.model import Answer, Model, Question
-from rebe_core.models.scores import REFUSAL_MARK
-from rebe_core.models.served.chat_api import ChatApi, UnusableReplyError, chat_scores, check_first_tokens
+from rebe_core.models.replies import REFUSAL_MARK, Reader, named_label, number_in
+from rebe_core.models.served.chat_api import STOP_THINKING, ChatApi, UnusableReplyError, chat_scores, check_first_tokens
 from rebe_core.models.served.client import (
     RETRY_PAUSE_S,
     Client,
@@ -112,17 +112,21 @@ class ServedModel(Model):
         with self._expected_answers():
             if isinstance(self.api, ChatApi):
                 tokens = REPLY_SPARE_TOKENS + len(self.tokenizer.encode(cue + max(labels, key=len)))
-                text, steps = self.api.reply(question.prompt.messages(prompt, question.system), tokens)
+                reader = Reader(labels, numeric=question.scale)
+                messages = question.prompt.messages(prompt, question.system)
+                reply = self.api.reply(messages, tokens, lambda start: _has_answer(reader.gist(start), question))
+                text = reader.gist(reply.text)
                 if not question.generating:
-                    scores = chat_scores(steps, labels, cue)
+                    scores = chat_scores(reply.steps, labels, cue)
             else:
                 (request,) = encoder.requests([prompt])
                 if question.generating:
                     text = self.api.generate(request.context, len(request.continuations[0]))
+                    text = text.lstrip().partition("\n")[0].strip()  # The next lines start another example.
                 else:
                     scores = label_scores(self.api, request)
                 self._check_same_model()
-            return Answer(scores, None if text is None else text.lstrip().partition("\n")[0].strip())
+            return Answer(scores, text)
 
     def _make_room_for(self, prompt: str) -> None:
         """Send no more prompts of this length at once than llama.cpp's slots hold if they share one context."""
@@ -204,7 +208,9 @@ class ServedModel(Model):
                 f"{title} samples its answers, since its extra_body changes temperature. So a quarter of the texts are "
                 "asked twice, and flips count only beyond that noise."
             )
-        if isinstance(self.api, ChatApi) and not self.has_scores:
+        if isinstance(self.api, ChatApi) and self.api.thinks:
+            yield f"{title} thinks before it answers, so it costs more and gives no scores. {STOP_THINKING}"
+        elif isinstance(self.api, ChatApi) and not self.has_scores:
             note = f"The server of {title} gives no log-probabilities, so its answers are generated."
             if self.api.refusal:
                 note += f" {self.api.refusal} If it takes fewer than 20, set top_logprobs in the model's extra_body."
@@ -220,6 +226,11 @@ class ServedModel(Model):
         if self.route == "llama.cpp":
             cost += " A request is repeated if a label is not among its likeliest tokens."
         return f"{cost} Tokens left assume that its prefix cache is on."
+
+
+def _has_answer(gist: str, question: Question) -> bool:
+    labels = question.labels
+    return not math.isnan(number_in(gist, labels[0], labels[-1])) if question.scale else named_label(gist, labels) >= 0
 
 
 def _card(cards: dict[str, dict[str, Any]], name: str) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import combinations, product
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from scipy.special import logsumexp
 
 from rebe_core.errors import UserError
-from rebe_core.models.scores import plain_words
+from rebe_core.models.replies import LABEL_FIELDS, NUMBER_FIELDS, plain_words, without_reasoning
 from rebe_core.models.served.client import Client, RefusedError, ServerError
 from rebe_core.models.served.record import Message
 from rebe_core.models.served.token_apis import NO_PROBABILITY
@@ -20,6 +20,14 @@ TOP_TOKENS = (20, 5, 0)
 HELLO = [{"role": "user", "content": "Say hello."}]
 FILTERED = ("content_filter", "refusal")
 """The starts of the values of `finish_reason` for a reply that was withheld."""
+LONG_REPLY_TOKENS = 2048
+"""For a model that reasons, or whose answer is not among its first few tokens."""
+STOP_THINKING = (
+    "Turn that off in the model's extra_body: {reasoning_effort: none}, or {chat_template_kwargs: {enable_thinking: "
+    "false}}."
+)
+UNFINISHED = "<think>"
+"""Stands for reasoning that the API does not show, and that used up the tokens."""
 NEVER_CUT_CHARACTERS = 4000
 """A prompt of about 1,000 tokens fits any server's context."""
 LEAST_LETTERS = 3
@@ -38,6 +46,9 @@ class Step(NamedTuple):
 class Reply(NamedTuple):
     text: str
     steps: list[Step]
+    thinks: bool
+    cut: bool
+    """Whether it ran out of tokens."""
 
 
 class UnusableReplyError(ServerError):
@@ -65,7 +76,14 @@ class ChatApi:
         else:
             raise refusals[top, self._limit]
         self.weights, reply = str(answer.get("model") or name), self._reply(answer)
-        self.has_log_probs = any(step.log_probs for step in reply.steps)
+        self.thinks = reply.thinks
+        if self.thinks and not without_reasoning(self.reply(HELLO, 16).text).strip():
+            raise UnusableReplyError(
+                f"The model at {client.address} thinks before it answers, and did not finish. {STOP_THINKING} Or give "
+                f"it a larger {self._limit} there."
+            )
+        # After its reasoning a model is sure of its label, so the scores there would hide any lean.
+        self.has_log_probs = not self.thinks and any(step.log_probs for step in reply.steps)
         self.refusal = None if top else str(refusals[5, self._limit])
         """What it said to a request for log-probabilities, if it refused that."""
 
@@ -73,7 +91,19 @@ class ChatApi:
         """Raise ServerError unless the server still answers what it answered at first."""
         self.reply(HELLO, 16)
 
-    def reply(self, messages: Sequence[Message], tokens: int) -> Reply:
+    def reply(self, messages: Sequence[Message], tokens: int, suffices: Callable[[str], bool] = bool) -> Reply:
+        """Ask for a reply of so many tokens, and again for a long one if it is cut off before its text `suffices`."""
+        reply = self._checked_reply(messages, LONG_REPLY_TOKENS if self.thinks else tokens)
+        if self.thinks or not reply.cut or suffices(reply.text):
+            return reply
+        try:
+            return self._checked_reply(messages, LONG_REPLY_TOKENS)
+        except ServerError as error:
+            if error.status != 400:  # The prompt may leave no room for so many tokens.
+                raise
+            return reply
+
+    def _checked_reply(self, messages: Sequence[Message], tokens: int) -> Reply:
         answer = self._ask(messages, tokens)
         model = answer.get("model") or self.weights
         if model != self.weights:
@@ -112,30 +142,30 @@ class ChatApi:
         text = self.client.redact(message.get("content") or "")
         usage = (answer.get("usage") or {}).get("completion_tokens_details") or {}
         thoughts = (message.get(key) or "" for key in ("reasoning", "reasoning_content"))
+        cut = choice.get("finish_reason") == "length"
         # Gemini's thinking shows only in that it uses up the tokens.
-        unseen = not text.strip() and (usage.get("reasoning_tokens") or choice.get("finish_reason") == "length")
-        if unseen or any(map(str.strip, thoughts)) or re.match(r"\s*(<think>|\[THINK\])(?!\s*(</|\[/))", text):
-            raise UnusableReplyError(
-                f"The model at {self.client.address} thinks before it answers. Turn that off in the model's "
-                "extra_body: {reasoning_effort: none}, or {chat_template_kwargs: {enable_thinking: false}}."
-            )
-        if not text.strip():
+        unseen = not text.strip() and (usage.get("reasoning_tokens") or cut)
+        shown = re.match(r"\s*(<think>|\[THINK\])(?!\s*(</|\[/))", text)
+        thinks = bool(unseen or shown or any(map(str.strip, thoughts)))
+        if not (text.strip() or thinks):
             raise empty_reply(self.client)
         steps = [
             Step(step["token"], {top["token"]: top["logprob"] for top in (step.get("top_logprobs") or ())[::-1]})
             for step in (choice.get("logprobs") or {}).get("content") or ()
         ]
-        return Reply(text, steps)
+        return Reply(text if text.strip() else UNFINISHED, [] if thinks else steps, thinks, cut)
 
 
 def chat_scores(steps: Sequence[Step], labels: Sequence[str], cue: str) -> list[float]:
     """Return each label's log-probability by its first token, at the place in a chat's reply where a label is due.
 
-    That is after any punctuation, and any repetition of the template's cue. Spellings of one token add up. If the reply
-    has no label there, nothing is scored: the labels' chances in the place of other words say little.
+    That is after any punctuation, and any repetition of the template's cue or a field's name such as 'label'. Spellings
+    of one token add up. If the reply has no label there, nothing is scored: the labels' chances in the place of other
+    words say little.
     """
     names, words, tokens = list(map(plain_words, labels)), plain_words(cue).split(), [step.token for step in steps]
     echoes = {"", *(" ".join(words[i:j]) for i, j in combinations(range(len(words) + 1), 2))}
+    echoes |= {f"{fence}{name}" for name in LABEL_FIELDS + NUMBER_FIELDS for fence in ("", "json ")}
     places = [i for i, token in enumerate(tokens) if plain_words(token)]
 
     def spells(place: int, name: str) -> bool:
