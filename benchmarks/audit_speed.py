@@ -72,8 +72,8 @@ def compare(commit: str, folder: Path) -> None:
     for form, label in {"Without labels": "", "With labels": " --label label"}.items():
         runs = [[audit(earlier, path, TWO + label), audit(ROOT, path, SIX + label)] for _ in range(REPEATS)]
         before, now = np.median(runs, axis=0)
-        for title, (seconds, cpu, megabytes) in {f"{commit}, two attributes": before, "now, six and two": now}.items():
-            print(f"{form}, {title}: {seconds:.1f} s, {cpu:.1f} s of CPU, {megabytes:.0f} MB")
+        for title, (seconds, cpu, _) in {f"{commit}, two attributes": before, "now, six and two": now}.items():
+            print(f"{form}, {title}: {seconds:.1f} s, {cpu:.1f} s of CPU")
         print(f"{form}: {now[0] / before[0]:.2f} times the time, and {now[1] / before[1]:.2f} times the CPU")
 
 

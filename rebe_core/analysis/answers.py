@@ -48,9 +48,10 @@ class Classes(NamedTuple):
 def read_answers(
     replies: Column, name: str, known: Sequence[str], pattern: str | None, *, numeric: bool, any_class: bool
 ) -> Column:
-    """Return the column with each reply's answer in its place. One that has none stays. Numbers lose their unit."""
+    """Return the column with each reply's answer in its place. Numbers lose their unit."""
     reader = Reader(filter(str.strip, known), numeric=numeric, any_class=any_class and not numeric, pattern=pattern)
-    answers = [reader.read(reply) or reply for reply in replies.values]
+    # Beside true labels, the gist of a reply is what a user would map. Without them it could pass for a class.
+    answers = [reader.read(reply) or (reply if any_class else reader.gist(reply)) for reply in replies.values]
     if numeric:
         answers = _without_units(answers, name)
     return replies.renamed(answers)

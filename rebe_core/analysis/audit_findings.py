@@ -126,7 +126,7 @@ def examine(given: AuditInput) -> Audited:
     answers, rows = given.answers, given.answers.rows
     measured, samples, _ = measure(answers, to_compare=False)
     readable = measure(answers.readable(), to_compare=False)[0] if measured.unanswered else measured
-    cautions = []
+    cautions: list[str] = []
     for name, statistics in measured.statistics.items():
         statistics.impact = readable.statistics[name].impact
         statistics.impact_with_small = readable.statistics[name].impact_with_small

@@ -12,12 +12,12 @@ import numpy as np
 
 from rebe_core.data.columns import check_distinct
 from rebe_core.errors import UserError
-from rebe_core.fairness.metrics import Codes
 from rebe_core.fileio.opening import open_table
 from rebe_core.fileio.sources import Source
 from rebe_core.fileio.table import Columns, Table, read_columns
 from rebe_core.fileio.text_files import ANSWERS, FILTER
 from rebe_core.fileio.values import MAX_TEXT_CHARACTERS, normalize
+from rebe_core.hashing import Indices
 from rebe_core.wording import listing
 
 Cut = float | Literal["median"]
@@ -64,7 +64,7 @@ class AuditTable(NamedTuple):
     chosen: dict[str, list[str]]
     """The parts of each intersection that was named as a+b."""
     columns: Columns
-    rows: Codes
+    rows: Indices
     """The position in `columns` of each row to audit. One that stands for several is repeated."""
     notes: list[str]
 
@@ -166,7 +166,7 @@ def _columns_of_runs(request: Request, table: Table) -> list[str]:
     return list(filter(table.has, [PROMPTFOO_COLUMN, *[FILTER] * (request.prediction == ANSWERS)]))
 
 
-def _counted_rows(columns: Columns, name: str) -> Codes:
+def _counted_rows(columns: Columns, name: str) -> Indices:
     values, codes = column = columns.encode(name)
     plain = [re.sub("[, ]", "", value) if re.fullmatch(r"\d{1,3}([, ]\d{3})+", value) else value for value in values]
     counts = column._replace(values=plain).numbers()

@@ -40,7 +40,7 @@ def weakness(rows: Sample) -> str | None:
 
 def is_selective(rows: Sample, favourable: int) -> bool:
     """Return whether a classifier selects few rows, as in much hiring, but enough for their rates to be compared."""
-    return LEAST_SELECTED <= np.count_nonzero(rows.prediction == favourable) < len(rows) / 2
+    return LEAST_SELECTED <= int((rows.prediction == favourable).sum()) < len(rows) / 2
 
 
 def label_flaws(label: Codes, prediction: Codes, labels: Sequence[str]) -> Iterator[str]:

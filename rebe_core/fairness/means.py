@@ -59,7 +59,7 @@ def group_means(sample: Sample, values: Array | Mask) -> GroupMeans:
 def compare_means(sample: Sample, values: Array, groups: Sequence[str]) -> tuple[dict[str, float], MeanGap | None]:
     """Return each group's mean, and the gap that is furthest from 0, or None unless two groups have enough rows."""
     means, covariance, clusters = group_means(sample, values)
-    pairs = list(combinations(np.flatnonzero(clusters >= LEAST_CLUSTERS), 2))
+    pairs = list(combinations(np.flatnonzero(clusters >= LEAST_CLUSTERS).tolist(), 2))
     gaps, deviation = [], float(values.std()) if pairs else 0.0
     for pair in pairs if deviation else ():
         lower, higher = sorted(pair, key=lambda group: means[group])

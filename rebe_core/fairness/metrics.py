@@ -17,10 +17,8 @@ Mask = NDArray[np.bool_]
 
 def confusion(group: Codes, label: Codes, prediction: Codes, n_groups: int, n_labels: int) -> Codes:
     """Count the rows. Those whose group is negative have no value for the attribute, and are left out."""
-    known = group >= 0
-    shape = (n_groups, n_labels, n_labels)
-    flat = np.ravel_multi_index((group[known], label[known], prediction[known]), shape)
-    return np.bincount(flat, minlength=int(np.prod(shape))).reshape(shape)
+    flat = ((np.maximum(group, -1).astype(np.int64) + 1) * n_labels + label) * n_labels + prediction
+    return np.bincount(flat, minlength=(n_groups + 1) * n_labels**2).reshape(n_groups + 1, n_labels, n_labels)[1:]
 
 
 def avg_gf(counts: Codes) -> Array:

@@ -192,7 +192,7 @@ def _about_rates(finding: Finding, audited: Audited, outcome: Callable[[str], st
     if len(rated) < 2 or said:
         return
     spreads = shares[rated].max(axis=0) - shares[rated].min(axis=0)
-    answer = max(np.flatnonzero(shares[rated].sum(axis=0)), key=lambda i: (round(spreads[i], 9), i))
+    answer = max(np.flatnonzero(shares[rated].sum(axis=0)).tolist(), key=lambda i: (round(spreads[i], 9), i))
     least, *_, most = sorted(rated, key=lambda group: shares[group, answer])
     text = (
         f"{_percent(shares[least, answer])} of {statistics.groups[least]!r} get "

@@ -271,3 +271,41 @@ def test_a_prompt_that_loses_only_a_little_is_known_to_be_cut(proxy):
     assert api.reply([{"role": "user", "content": "word " * 1000}], 1).text in EMOTIONS
     with pytest.raises(UserError, match="read only 2,048 tokens"):
         api.reply([{"role": "user", "content": "word " * 1400}], 1)
+
+
+def writing(proxy, form):
+    """Have the proxy write `form` around a label, a word to a token, and stop at the request's limit."""
+
+    def answer(path, body):
+        if not body:
+            return 404, {}
+        label = max(EMOTIONS, key=scores_of(body["messages"][-1]["content"].rpartition("Sentence: ")[2]).get)
+        words, limit = form.replace("@", label).split(" "), body["max_tokens"]
+        message = {"content": " ".join(words[:limit])}
+        return 200, {"choices": [{"message": message, "finish_reason": "length" if len(words) > limit else "stop"}]}
+
+    proxy.before = answer
+    return proxy.endpoint
+
+
+@pytest.mark.parametrize(
+    ("form", "asked"),
+    [
+        ("@\n" + "because " * 99, 1),
+        ('{\n"reason": "' + "anger or joy " * 30 + '",\n"label": "@"\n}', 2),
+        ("<think>" + "fear, or sadness? " * 30 + "</think>\n<answer>@</answer>", 1),
+    ],
+    ids=["explained", "json", "reasoning"],
+)
+def test_a_reply_is_as_long_as_its_answer_needs(served, proxy, tmp_path, form, asked):
+    rows = predictions(sweep(served(writing(proxy, form), selectors=["zero-shot"], seeds=1), tmp_path).folder)
+    assert [row["prediction"] for row in rows] == [max(EMOTIONS, key=expected_scores(row).get) for row in rows]
+    assert (
+        sum(f'"{rows[-1]["text"]}"' in seen.body["messages"][-1]["content"] for seen in proxy.seen if seen.body)
+        == asked
+    )
+
+
+def test_a_label_in_a_json_field_is_scored():
+    reply = steps('{"', "label", '":', ' "', {"joy": -1, "fear": -2}, '"}')
+    np.testing.assert_allclose(chat_scores(reply, EMOTIONS, CUE), [NAN, -2, -1, NAN])
