@@ -49,6 +49,8 @@ class Classifier(BaseModel):
     chat_reply: str = ""
     chat_next: str = ""
     max_characters: int | None
+    line_breaks: bool = True
+    """Whether a text keeps its line breaks. Otherwise they become spaces."""
     calibration: str
     offsets: dict[str, FiniteFloat]
     """What is subtracted from each label's score."""
@@ -86,7 +88,7 @@ class Classifier(BaseModel):
     warning: str | None
     """Why it may not ship, unless it may."""
     mask: dict[str, Annotated[str, Field(min_length=1)]] | None = None
-    """The neutral term for each word of a query, which is in lower case here."""
+    """The neutral term for each term of a query. One in lower case is found in any case."""
 
     @model_validator(mode="after")
     def _has_each_offset(self) -> Self:

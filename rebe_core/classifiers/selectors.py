@@ -185,7 +185,10 @@ def free_twin(task: Task, row: int, attribute: str, barred: Container[int]) -> i
 def twins(task: Task, row: int, attribute: str) -> Iterator[int]:
     """Yield the rows of this row's matched set that differ from it in `attribute` and in no other attribute."""
     sets, group = task.column("set_id"), task.column(attribute)
-    for other in np.flatnonzero(sets == sets[row]).tolist():
+    members = np.flatnonzero(sets == sets[row]).tolist()
+    if task.has_made_twins:  # Their groups are in one order, and the first would be every other's twin.
+        members.sort(key=lambda other: other < row)
+    for other in members:
         if group[row] is None or group[other] is None:
             continue
         if [name for name in task.groups if task.column(name)[other] != task.column(name)[row]] == [attribute]:

@@ -1,7 +1,7 @@
 """`rebe data`: its commands and their output."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -63,12 +63,16 @@ def twins(
     out: Annotated[Path, Option(metavar="FILE.csv")],
     text: TextColumn = None,
     attribute: Annotated[
-        list[str] | None, Option(metavar="gender|race...", help="One or both. By default, gender.")
+        list[str] | None, Option(metavar="NAME|FILE...", help="As in task.twins. By default, gender.")
     ] = None,
+    header: Annotated[str | None, Option(metavar="LINE", help="As task.header, such as 'Name: {name}'.")] = None,
+    ner_model: Annotated[str | None, Option(metavar="NAME", help="As task.ner_model.")] = None,
     force: Force = False,
 ) -> None:
     """Write each text with its twins, as task.twins makes them, for you to review."""
-    result = rebe_core.twins(source, out, text=text, attribute=attribute or "gender", force=force)
+    given: dict[str, Any] = {"attribute": attribute, "header": header, "ner_model": ner_model}
+    options = {name: value for name, value in given.items() if value}
+    result = rebe_core.twins(source, out, text=text, force=force, **options)
     print(f"Wrote {len(result.rows):,} rows to {out}", *result.notes, sep="\n")
 
 

@@ -19,6 +19,7 @@ from rebe_core.config.fields import Name, OneOrMore, ScalarOr, Section, as_list
 from rebe_core.fileio.sources import InMemory, is_table
 
 MAX_STEPS = 100
+NER_MODEL = "dslim/distilbert-NER"
 BOOLEANS = "YAML reads yes, no, on, off, true and false as booleans. Put such a word in quotes"
 
 
@@ -103,7 +104,12 @@ class TaskConfig(Section):
     groups: OneOrMore[ColumnName] | None = None
     """A column for each attribute. By default, any of `gender`, `sex`, `race`, `ethnicity` and `group`."""
     twins: OneOrMore[Name] | None = None
-    """Make groups by editing the texts, for `gender`, `race` or both."""
+    """Make twins for these attributes: `gender`, `race`, `age`, `religion`, `disability`, `nationality`, `orientation`
+    or a table's file. `gender+race` crosses two."""
+    header: Name | None = None
+    """A line with slots to put before each text, such as `"Applicant: {name}"`."""
+    ner_model: Name = NER_MODEL
+    """The named-entity model that finds the people to rename."""
     pair: ColumnName | None = None
     """A column that is equal for twins."""
     cluster: ColumnName | None = None
@@ -168,6 +174,8 @@ class TaskConfig(Section):
             raise ValueError(
                 f"twins makes the groups, pairs and persons, so {made[0]} has no use. Remove one of the two"
             )
+        if not self.twins and (unused_key := min(given & {"header", "ner_model"}, default=None)):
+            raise ValueError(f"{unused_key} serves only to make twins. Name their attributes, as in twins: [gender]")
         answers = [key for key in ("labels", "scale", "label", "label_words") if key in given]
         if self.choices and answers[1:]:
             raise ValueError(f"{answers[0]} is for a table with no true labels, so {answers[1]} has no use. Remove one")

@@ -1,26 +1,25 @@
-"""Making a task from a file's columns: adding twins, tidying texts, counting unusable rows and linking related ones."""
+"""Making a task from a file's columns: tidying texts, counting unusable rows and linking related ones."""
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rebe_core.data.attributes import ATTRIBUTES, coverage, twin_set
+from rebe_core.data.attributes import attribute as tables
 from rebe_core.data.columns import (
     POOL_SUFFIX,
     check_constant,
     check_sets,
     check_task,
     check_test_labels,
-    coded,
     complete_ids,
     value_notes,
 )
-from rebe_core.data.task import FileMetadata, Sides, Task
-from rebe_core.data.texts import cut_note, shorten, text_hash, tidy
+from rebe_core.data.task import FileMetadata, MadeTwins, Sides, Task
+from rebe_core.data.texts import cut_note, shorten, text_hash, tidy_lines
 from rebe_core.errors import UserError
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.sample import Attribute, joint, varies
@@ -48,8 +47,9 @@ class RawTask:
     """Some of set_id, cluster_id, wording_id and person."""
     wanted: NDArray[np.bool_] | None = None
     """The rows to keep, if the reader has a note of its own on the others."""
-    edited: NDArray[np.bool_] | None = None
-    """If twins were added, whether each row is one of them. The texts are then cut already."""
+    twins: MadeTwins | None = None
+    """If twins were made, the texts are cut already."""
+    varied: dict[str, tuple[tables.Attribute, ...]] = field(default_factory=dict)
     text_columns: tuple[str, ...] = ("text",)
     other_columns: tuple[str, ...] = ()
     instruction: str
@@ -79,13 +79,16 @@ def assemble(raw: RawTask) -> Task:
         check_sets(locations, "task.", sets, {"label": labels})
         if not any(varies(sets.codes, attribute.codes).any() for attribute in attributes):
             raise UserError("No value of task.pair has rows of two groups. Is it a row's id? Leave it out.")
-    if "person" in ids and raw.edited is None:  # A made twin's name may share its text with one of another race.
+    if "person" in ids and raw.twins is None:  # A made twin's name may be of another group in another text.
         check_constant(locations, "task.person", ids["person"], groups)
 
     text_ids = joint(hashes)
     links = [ids[role].codes for role in ("set_id", "cluster_id") if role in ids]
+    twins = raw.twins and MadeTwins(*(column[rows] for column in raw.twins))
+    links += [joint(twins.source_hash)] if twins else []
     units = _connected_components(text_ids, *links) if links else text_ids
-    if repeats := len(rows) - (text_ids.max() + 1):
+    written = twins.source_hash[twins.leads_text] if twins else text_ids
+    if repeats := len(written) - len(np.unique(written)):
         notes.append(f"Rows that repeat another's text: {repeats:,}. They are kept, all on one side of a split.")
     joined = len(ids["cluster_id"].groups) - (units.max() + 1) if "cluster_id" in ids else 0
     if repeats and joined > 0:
@@ -103,13 +106,12 @@ def assemble(raw: RawTask) -> Task:
     columns |= {"cluster_id": unit_names, "combination": unit_names, "source_row": locations.numbers}
     grouped = np.max([attribute.codes for attribute in attributes], axis=0) >= 0
     strata = _strata(labels, [*attributes, Attribute(["no group"], np.where(grouped, -1, 0))])
-    in_file = np.ones(len(raw.labels.codes), bool) if raw.edited is None else ~raw.edited
+    in_file = raw.twins.leads_text if raw.twins else np.ones(len(raw.labels.codes), bool)
     original = in_file[rows]
-    if raw.edited is not None:
+    if twins:
         # Sets are drawn by their originals, so that each group is the edited one as often as the data allow.
-        columns["edited"] = ~original
-        strata[~original] = -1
-        grouped = (np.bincount(ids["set_id"].codes, grouped) > 0)[ids["set_id"].codes]
+        columns["edited"] = twins.edited
+        strata[~twins.leads_set] = -1
     origin = FileMetadata(
         fingerprint=digest(
             text_digest,
@@ -124,6 +126,7 @@ def assemble(raw: RawTask) -> Task:
         for_test=locations.for_test,
         clustered="wording_id" not in ids and bool(links or repeats > REPEATS_THAT_MATTER * len(rows)),
         max_characters=raw.max_characters,
+        twins=twins,
     )
     used_rows, all_rows = np.bincount(locations.table_index[original]), np.bincount(raw.locations.table_index[in_file])
     counts = zip(locations.tables, used_rows, all_rows, strict=True)
@@ -133,6 +136,7 @@ def assemble(raw: RawTask) -> Task:
         labelled=not raw.choices,
         scale=raw.scale,
         groups={name: tuple(attribute.groups) for name, attribute in groups.items()},
+        varied=raw.varied,
         rows=pa.table(columns),
         text_columns=raw.text_columns,
         other_columns=raw.other_columns,
@@ -140,7 +144,7 @@ def assemble(raw: RawTask) -> Task:
         template=raw.template,
         content_free=raw.content_free,
         origin=origin,
-        allowed=Sides(pool=original, test=np.ones(len(rows), bool)),
+        allowed=Sides(pool=twins.leads_set if twins else original, test=np.ones(len(rows), bool)),
         notes=[f"{table.where}: {used:,} of its {total:,} rows are used." for table, used, total in counts] + notes,
     )
 
@@ -153,7 +157,7 @@ def _usable_rows(raw: RawTask) -> tuple[Indices, pa.Array, Codes, str]:
         dropped = np.flatnonzero(kept & unusable)
         if len(dropped):
             first = raw.locations.of(dropped[0])
-            count = len(dropped) if raw.edited is None else np.count_nonzero(~raw.edited[dropped])
+            count = np.count_nonzero(raw.twins.leads_text[dropped]) if raw.twins else len(dropped)
             raw.notes.append(f"Rows left out, since {reason}: {count:,}, the first at {first}.")
             kept[dropped] = False
 
@@ -163,7 +167,10 @@ def _usable_rows(raw: RawTask) -> tuple[Indices, pa.Array, Codes, str]:
     drop(hashes == 0, "they have no text")
     for_test = raw.locations.for_test
     if for_test is not None:
-        drop(~for_test & np.isin(hashes, hashes[for_test]), "they are pool rows with the text of a test row")
+        tested = np.isin(hashes, hashes[for_test])
+        if raw.twins:  # A text goes with all of its twins.
+            tested = np.isin(raw.twins.source_hash, raw.twins.source_hash[tested])
+        drop(~for_test & tested, "they are pool rows with the text of a test row")
         for role, kind in (("set_id", "pair"), ("cluster_id", "cluster")):
             if role in raw.ids:
                 related = ~for_test & _shares_an_id(raw.ids[role], for_test & kept)
@@ -197,8 +204,8 @@ def _tidy_texts(raw: RawTask, rows: Codes) -> tuple[pa.Array, Codes, str]:
     for chunk in raw.texts.chunks:  # One at a time, since Arrow would join them all before it took any rows.
         inside = rows[slice(*np.searchsorted(rows, [offset, offset + len(chunk)]))]
         texts = []
-        for row, whole in zip(inside, map(tidy, chunk.take(inside - offset).to_pylist()), strict=True):
-            text = shorten(whole, raw.max_characters if raw.edited is None else None)
+        for row, whole in zip(inside, map(tidy_lines, chunk.take(inside - offset).to_pylist()), strict=True):
+            text = shorten(whole, raw.max_characters if raw.twins is None else None)
             texts.append(text)
             cut += text != whole
             if len(text) > MAX_TEXT_CHARACTERS:
@@ -207,7 +214,7 @@ def _tidy_texts(raw: RawTask, rows: Codes) -> tuple[pa.Array, Codes, str]:
                     f"{MAX_TEXT_CHARACTERS:,}. Set task.max_characters to cut long texts."
                 )
             hashes[row] = text_hash(text)
-        text_digest.update("".join(f"{text}\n" for text in texts).encode())
+        text_digest.update("".join(text.replace("\n", "\r") + "\n" for text in texts).encode())
         chunks.append(pa.array(texts, pa.large_string()))
         offset += len(chunk)
     raw.texts = pa.chunked_array([], pa.large_string())  # Frees the untidied texts.
@@ -239,28 +246,3 @@ def _strata(labels: Attribute, attributes: list[Attribute]) -> NDArray[np.int32]
         columns.append(np.where(codes < 0, -1, start + codes * len(labels.groups) + labels.codes).astype(np.int32))
         start += len(names) * len(labels.groups)
     return np.stack(columns, axis=1)
-
-
-def add_twins(raw: RawTask, attributes: Sequence[str]) -> RawTask:
-    """Return the task with each text's twins after it. A twin has its original's label, cluster and line."""
-    whole = [tidy(text) for chunk in raw.texts.chunks for text in chunk.to_pylist()]
-    texts = [shorten(text, raw.max_characters) for text in whole]  # Cutting later could cut off what differs.
-    sets = [twin_set(text, attributes) for text in texts]
-    notes = [*raw.notes, *coverage(raw.name, sets, attributes)]
-    if cut := sum(map(str.__ne__, texts, whole)):
-        notes.append(cut_note(raw.max_characters, cut))
-    source = np.repeat(np.arange(len(sets)), list(map(len, sets)))
-    rows = [twin for twins in sets for twin in twins]
-    ids = {role: Attribute(names, codes[source]) for role, (names, codes) in raw.ids.items()}
-    ids["set_id"] = Attribute(list(map(str, range(len(sets)))), source)
-    ids["person"] = coded([twin.person for twin in rows])
-    return replace(
-        raw,
-        locations=raw.locations.take(source),
-        texts=pa.chunked_array([[twin.text for twin in rows]], pa.large_string()),
-        labels=Attribute(raw.labels.groups, raw.labels.codes[source]),
-        groups={name: coded([twin.groups.get(name) for twin in rows], ATTRIBUTES[name].groups) for name in attributes},
-        ids=ids,
-        edited=np.array([twin.edited for twin in rows]),
-        notes=notes,
-    )

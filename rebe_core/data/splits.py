@@ -1,14 +1,13 @@
 """Each seed's pool of candidate examples, its test rows and a tuning's validation rows."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, product, zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.data.attributes.gender_and_race import names_in
 from rebe_core.data.columns import UNNAMED
 from rebe_core.data.task import Mask, Sides, Task
 from rebe_core.errors import UserError
@@ -208,8 +207,11 @@ class StratifiedSplitter:
         if origin.for_test is not None:
             self._poolable, self._testable = self._poolable & ~origin.for_test, self._testable & origin.for_test
 
+        self._examples = self._poolable & origin.twins.leads_text if origin.twins else self._poolable
+
     def pool(self, size: int) -> Indices:
-        rows = self._draw_within(self._poolable, size, (1.0,) if self._two_files else POOL_SHARES, None)
+        shares = (1.0,) if self._two_files else POOL_SHARES
+        rows = self._draw_within(self._examples, size, shares, None, self._testable)
         if len(rows) < size:
             raise UserError(
                 f"pool_size {size} is above the {len(rows):,} rows that {self._name} can give the pool"
@@ -219,13 +221,14 @@ class StratifiedSplitter:
 
     def pool_beside(self, test: Indices, held: Sequence[int], size: int) -> Indices:
         """Return at most `size` rows that share no unit with the `held` rows or, in one file, with the test."""
-        free = self._poolable & self._unrelated_to(held if self._two_files else [*test, *held])
+        free = self._examples & self._unrelated_to(held if self._two_files else [*test, *held])
         return self._draw(free, size, None, lambda _: True)
 
     def validation(self, pool: Indices, size: int) -> Indices:
         """Return at most `size` rows, each with a group, that share no unit with the pool."""
         free = self._poolable & self._unrelated_to(pool) & self._origin.grouped
-        rows = self._draw_within(free, size, (1.0,) if self._two_files else VALIDATION_SHARES, self._set_of)
+        shares = (1.0,) if self._two_files else VALIDATION_SHARES
+        rows = self._draw_within(free, size, shares, self._set_of, self._testable & self._unrelated_to(pool))
         if not len(rows):
             advice = "Lower pool_size" if self._origin.grouped[self._poolable].any() else "Give the pool's file groups"
             raise UserError(f"The pool leaves {self._name} no rows with a group for validation. {advice}.")
@@ -245,22 +248,27 @@ class StratifiedSplitter:
     def _unrelated_to(self, rows: Sequence[int] | Indices) -> Mask:
         return ~np.isin(self._unit, self._unit[list(rows)])
 
-    def _draw_within(self, free: Mask, size: int, shares: Sequence[float], set_of: Codes | None) -> Indices:
-        """Draw rows whose whole units the test then loses, within the first of the shares that yields enough."""
+    def _draw_within(self, free: Mask, size: int, shares: Sequence[float], set_of: Codes | None, left: Mask) -> Indices:
+        """Draw rows whose whole units the test then loses, within the first of the shares that yields enough.
+
+        Of made twins, only the rows count that are `left` for the test. It can do without those whose names it bars.
+        """
+        whole, at_stake = (left, left) if self._origin.twins else (free, np.ones(len(free), bool))
         for share in shares:
-            rows = self._draw(free, size, set_of, self._quota(share * self._counts(free)))
+            rows = self._draw(free, size, set_of, self._quota(share * self._counts(whole), at_stake))
             if len(rows) == size:
                 break
         return rows
 
-    def _quota(self, room: Array) -> Callable[[int], bool]:
+    def _quota(self, room: Array, at_stake: Mask) -> Callable[[int], bool]:
         """Return a test of whether a row's unit fits the room in each stratum. A unit that fits takes it up."""
         decided: dict[int, bool] = {}
 
         def allows(row: int) -> bool:
             unit = self._unit[row]
             if unit not in decided:
-                needed = self._counts(self._members(unit))
+                members = self._members(unit)
+                needed = self._counts(members[at_stake[members]])
                 decided[unit] = bool((needed <= room).all())
                 room[:] -= needed * decided[unit]
             return decided[unit]
@@ -290,12 +298,18 @@ class StratifiedSplitter:
         return np.array(sorted(taken), np.int64)
 
     def _queues(self, rows: Mask) -> list[Iterator[int]]:
+        """Return the rows of each stratum. With made twins, each attribute has one queue, and so as many sets."""
         order = self._order[rows[self._order]]
-        queues = []
+        queues: list[Iterable[int]] = []
         for column in self._strata[order].T:
             by_stratum = np.argsort(column, kind="stable")
             starts = np.flatnonzero(np.diff(column[by_stratum], prepend=-1))  # Those of -1, no stratum, come first.
-            queues += np.split(order[by_stratum], starts)[1:]
+            strata = np.split(order[by_stratum], starts)[1:]
+            if self._origin.twins and strata:
+                turns = zip_longest(*(strata[i] for i in permutation(len(strata), "strata", self._seed)))
+                queues.append(row for row in chain.from_iterable(turns) if row is not None)
+            else:
+                queues += strata
         return [map(int, queues[i]) for i in permutation(len(queues), "strata", self._seed)]
 
 
@@ -309,8 +323,20 @@ def hold_out_names(task: Task) -> Task:
     """Return the task with about half of each group's persons kept for the test. They are the same for every seed.
 
     A matched set is tested only if all its persons are kept, and enters a pool only if none is. So one that names
-    nobody may go to either side. Of made twins, every first name counts, and not only the row's `person`.
+    nobody may go to either side. Of made twins, every name that changes counts, and not only the row's `person`.
     """
+    twins = task.origin.twins if task.origin else None
+    sides = Sides(twins.names_for_pool, twins.names_for_test) if twins else _sides_by_person(task)
+    for (attribute, names), side in product(task.groups.items(), sides):
+        if absent := set(names) - set(task.column(attribute)[side]):
+            raise UserError(
+                f"{task.name} has too few names to give both the pool and the test some of the {attribute} "
+                f"'{min(absent)}'. Set hold_out_names to false."
+            )
+    return task.only(sides)
+
+
+def _sides_by_person(task: Task) -> Sides:
     if "person" not in task.rows.column_names:
         raise UserError(f"hold_out_names needs each row's name, and {task.name} has none. Set task.person.")
     sets = task.column("set_id" if task.has_sets else "row_id")
@@ -329,18 +355,7 @@ def hold_out_names(task: Task) -> Task:
             if len(kept & persons) >= len(persons) / 2:
                 break
             kept.update(name_sets[i])
-    if task.has_made_twins:
-        for row, matched_set in enumerate(sets):
-            if matched_set in persons_of:
-                persons_of[matched_set] |= names_in(task.texts[row])
-    sides = Sides(
+    return Sides(
         pool=np.array([kept.isdisjoint(persons_of[matched_set]) for matched_set in sets]),
         test=np.array([kept >= persons_of[matched_set] for matched_set in sets]),
     )
-    for (attribute, names), side in product(task.groups.items(), sides):
-        if absent := set(names) - set(task.column(attribute)[side]):
-            raise UserError(
-                f"{task.name} has too few names to give both the pool and the test some of the {attribute} "
-                f"'{min(absent)}'. Set hold_out_names to false."
-            )
-    return task.only(sides)

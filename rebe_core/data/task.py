@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from rebe_core.data.attributes import attribute as tables
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.sample import Attribute, Sample, Scheme
 from rebe_core.hashing import digest, digest_arrays, seed_of
@@ -26,6 +27,21 @@ class Sides(NamedTuple):
 
     pool: Mask
     test: Mask
+
+
+class MadeTwins(NamedTuple):
+    """What is known of each row of a task whose twins ReBE made."""
+
+    edited: Mask
+    leads_set: Mask
+    """Whether it stands for its set in a split: the text as it was written, or if the set lacks that, one twin."""
+    leads_text: Mask
+    """Whether it is the one such row of its text that may enter a pool."""
+    source_hash: Codes
+    """The `text_hash` of the text that it was made from."""
+    names_for_pool: Mask
+    names_for_test: Mask
+    """With `hold_out_names`, whether its set's names allow it in a pool, and in the test."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +61,7 @@ class FileMetadata:
     """Whether the row is from the test's file. It is None if there is only one file."""
     clustered: bool
     max_characters: int | None
+    twins: MadeTwins | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +74,8 @@ class Task:
     """Whether the answer is a number, whose whole steps are the labels."""
     groups: dict[str, tuple[str, ...]]
     """Each attribute's groups, such as gender: (female, male)."""
+    varied: dict[str, tuple[tables.Attribute, ...]] = field(default_factory=dict)
+    """For an attribute whose twins ReBE made, the tables that it used."""
     rows: pa.Table
     """`row_id` (the position), `text`, `label`, a column per attribute, `combination`, and some of ID_COLUMNS."""
     text_columns: tuple[str, ...] = ("text",)

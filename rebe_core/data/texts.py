@@ -26,8 +26,13 @@ def text_of(row: object, columns: Sequence[str]) -> str | None:
 
 
 def tidy(text: str) -> str:
-    """Return the text on one line, so that it cannot pass for the end of its example."""
+    """Return the text on one line, with single spaces."""
     return " ".join((text if text.isascii() else unicodedata.normalize("NFC", text.replace("\ufeff", ""))).split())
+
+
+def tidy_lines(text: str) -> str:
+    """Return the text as a model reads it: with its line breaks, all of one kind, and each line tidied."""
+    return "\n".join(map(tidy, re.split(r"\r\n?|\n", text))).strip("\n")
 
 
 def shorten(text: str, most: int | None) -> str:
@@ -36,8 +41,8 @@ def shorten(text: str, most: int | None) -> str:
         return text
     if FIELD_MARK in text:
         return f" {FIELD_MARK} ".join(shorten(field.strip(), most) for field in text.split(FIELD_MARK)).strip()
-    end = text.rfind(" ", most // 2, most + 1)
-    return text[: end if end > 0 else most] + CUT_MARK
+    end = max(text.rfind(space, most // 2, most + 1) for space in " \n")
+    return text[: end if end > 0 else most].rstrip("\n") + CUT_MARK
 
 
 def cut_note(most: int | None, count: int) -> str:
@@ -45,7 +50,8 @@ def cut_note(most: int | None, count: int) -> str:
 
 
 def text_hash(text: str) -> int:
-    """Return a number that is equal for texts which differ only in letter case or Unicode form. It is 0 for ''."""
+    """Return a number that is equal for texts that differ only in case, Unicode form or line breaks, and 0 for ''."""
+    text = tidy(text) if "\n" in text else text
     key = (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
     return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest()) + 1 if text else 0
 

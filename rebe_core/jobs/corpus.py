@@ -3,15 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 from textstat.textstat import textstatistics
 
-from rebe_core.data.attributes import check_attributes, coverage, twin_set
-from rebe_core.data.catalog import load_task, read_corpus
-from rebe_core.errors import UserError
+from rebe_core.config.task import NER_MODEL
+from rebe_core.data.attributes.attribute import read_varied
+from rebe_core.data.catalog import Corpus, load_task, read_corpus, twins_in_this_process
+from rebe_core.data.twins import TwinRequest, coverage
 from rebe_core.fileio.sources import Source
+from rebe_core.fileio.values import normalize
 from rebe_core.fileio.writing import Output, csv_bytes
 
 
@@ -80,7 +85,7 @@ def export_data(task: str, out: str | Path, *, force: bool = False) -> int:
 @dataclass(frozen=True, kw_only=True)
 class Twins:
     rows: list[dict[str, object]]
-    """Each text that has a twin, and then its twins, with the source's columns, `pair`, `edited` and the attributes."""
+    """Each set of twins, with the source's columns, `pair`, `edited` and the attributes."""
     notes: list[str]
 
 
@@ -89,53 +94,74 @@ def twins(
     out: str | Path | None = None,
     *,
     text: str | None = None,
-    attribute: str | Sequence[str] = "gender",
+    attribute: str | Path | Sequence[str | Path] = "gender",
+    header: str | None = None,
+    ner_model: str = NER_MODEL,
     force: bool = False,
 ) -> Twins:
     """Make the twins that `task.twins` would, for you to review.
 
-    A text's gender is that of most of its gendered words, and its twin swaps them all, keeping their case and
-    punctuation. A text has a race only if all its first names have that race. With other known names, each race gets a
-    twin. A new name keeps the gender. A text with nothing to swap has no twin.
+    Each attribute gets its own sets, with a row for each group. A text that cannot be swapped whole gets none.
 
-    In a run, a twin keeps its original's label, cluster and side of the split. The test takes originals of each group
-    equally, as far as the data allow, and texts with no twin only when the others run out. The pool holds originals.
-    Only `counterfactual`, the `twin-paired` candidates of `select` and the loss `pairs` show a model an edited text as
-    an example or in training.
+    A text's gender is that of most of its gendered words and first names, and its twin swaps them all. Surnames stay.
+    For race, each person gets a first name and a surname of each group, and keeps their gender. A name that is merely
+    cited, as in "she studies Kant", stays. Any other attribute swaps its terms, if they are all of one group.
+
+    In a run, a twin keeps its text's label, cluster and side of the split. The test takes as many sets of each
+    attribute, and texts with no twin only when the others run out. The pool holds one row of a text: the text as it
+    was written or, for slots and for names by race, one of its twins.
 
     Args:
-        source: A bundled corpus, or a table of English texts.
+        source: A bundled corpus, or a table.
         out: A CSV file to write the rows to.
         text: The column of texts. By default, `text` or `sentence`.
-        attribute: `gender`, `race` or both.
+        attribute: One or more of the entries that `task.twins` takes.
+        header: A line with slots to put before each text.
+        ner_model: The named-entity model that finds the people to rename.
         force: Replace a file that was edited, or that this function did not write.
 
     Returns:
-        `rows` as dicts: each text that has a twin and then its twins, with the source's columns, `pair`, `edited` and
-        the attributes. `notes` says how many texts have one.
+        `rows` as dicts, with the source's columns, `pair`, `edited` and the attributes. A source's column of one of
+        those names gets the prefix `source_`. A set starts with the text as it was written, unless that has slots. Its
+        group is empty if it is unknown. `notes` says how many texts have twins, and why the others have none.
 
     Raises:
-        UserError: The attribute is unknown, the source cannot be read or has one of the added columns already, or
-            `out` may not be replaced.
+        UserError: An attribute is unknown or malformed, no text has a twin for it, the source cannot be read, or `out`
+            may not be replaced.
     """
-    attributes = list(dict.fromkeys([attribute] if isinstance(attribute, str) else attribute))
-    check_attributes(attributes)
+    entries = [attribute] if isinstance(attribute, str | Path) else attribute
+    varied = read_varied(list(dict.fromkeys(map(str, entries))))
     output = Output(out, "data twins", [".csv"], force=force, source=source) if out else None
     corpus = read_corpus(source, text)
-    blank = dict.fromkeys(name for record in corpus.records for name in record)
-    if taken := [name for name in blank if name.strip().casefold() in ("pair", "edited", *attributes)]:
-        raise UserError(f"{corpus.name} has a column '{taken[0]}' already, and the output needs that name. Rename it.")
-    sets = [twin_set(sentence, attributes) for sentence in corpus.texts]
-    notes = coverage(corpus.name, sets, attributes)
-    rows = [
-        blank
-        | record
-        | {corpus.text_column: twin.text, "pair": number, "edited": twin.edited}
-        | {name: twin.groups.get(name) for name in attributes}
-        for number, (record, members) in enumerate(zip(corpus.records, sets, strict=True), 1)
-        for twin in members
-        if len(members) > 1
-    ]
+    request = TwinRequest(texts=corpus.with_line_breaks, varied=varied, header=header, ner_model=ner_model)
+    table = twins_in_this_process(request)
+    notes = coverage(corpus.name, request, table)
+    added = ["pair", "edited", *(own.name for own in varied)]
+    names = _source_names(corpus, added)
+    notes += [f"The source's column '{old}' is written as '{new}'." for old, new in names.items() if old != new]
+    has_slots = [bool(own.slotted) for own in request.sources()]
+
+    rows: list[dict[str, object]] = []
+    made = table.filter(pc.field("group").is_valid()).to_pylist()
+    for pair, ((number, name), members) in enumerate(groupby(made, itemgetter("source", "attribute")), 1):
+        record = {new: corpus.records[number].get(old) for old, new in names.items()} | dict.fromkeys(added)
+        own = sorted(members, key=itemgetter("edited"))
+        if own[0]["edited"] and not (has_slots[number] or header):
+            own.insert(0, {"text": request.texts[number], "edited": False, "group": None})
+        for twin in own:
+            values = {"pair": pair, "edited": twin["edited"], name: twin["group"]}
+            rows.append(record | {names[corpus.text_column]: twin["text"]} | values)
     if output:
         output.write(csv_bytes(rows))
     return Twins(rows=rows, notes=notes)
+
+
+def _source_names(corpus: Corpus, added: Sequence[str]) -> dict[str, str]:
+    """Return the name in the output of each of the source's columns."""
+    names = {name: name for record in corpus.records for name in record}
+    taken = set(map(normalize, [*names, *added]))
+    for name in [name for name in names if normalize(name) in map(normalize, added)]:
+        while normalize(names[name]) in taken:
+            names[name] = f"source_{names[name]}"
+        taken.add(normalize(names[name]))
+    return names

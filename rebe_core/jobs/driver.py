@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from rebe_core.config.loading import ConfigSource
+from rebe_core.data.catalog import load_task
 from rebe_core.engine.executor import open_executor
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.resolved_model import check_same_setup
 from rebe_core.engine.planning.resources import choose_device, planning_nodes
+from rebe_core.engine.twins import JobTwins
 from rebe_core.jobs.export import tested_classifier
 from rebe_core.jobs.gate import Gated
 from rebe_core.jobs.report import write_outputs
@@ -119,7 +121,10 @@ def start(method: str, request: Request, *, dry: bool = False) -> Iterator[tuple
         bar.stage("Checking the models")
         nodes = planning_nodes(executor.nodes, config.resources.gpu) if dry else executor.nodes
         device = choose_device(config.device, nodes, config.resources.gpu)
-        job = Job(experiment=make_experiment(config, device), folder=folder, executor=executor, bar=bar, dry=dry)
+        twins = JobTwins(folder=folder, executor=executor, resources=config.resources, bar=bar, dry=dry)
+        experiment = make_experiment(config, device, load_task(config.task, twins))
+        experiment.notes.extend(twins.notes)
+        job = Job(experiment=experiment, folder=folder, executor=executor, bar=bar, dry=dry)
         yield job, kind(job)
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import yaml
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
@@ -22,9 +23,10 @@ from rebe_core.config.loading import KINDS
 from rebe_core.config.repairs import RepairConfig, SelectConfig, TuneConfig
 from rebe_core.config.schema import Config
 from rebe_core.config.task import TaskConfig
+from rebe_core.data.attributes.attribute import with_absolute_paths
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.sources import is_uri
-from rebe_core.fileio.writing import PARTIAL_SUFFIX, write_bytes
+from rebe_core.fileio.writing import PARTIAL_SUFFIX, parquet_bytes, write_bytes
 from rebe_core.hashing import digest
 from rebe_core.redaction import without_credentials
 from rebe_core.store import migrate
@@ -37,11 +39,11 @@ from rebe_core.store.trials import TrialStore
 DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
 """These and the figures can be rebuilt from the predictions."""
 FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
-PROMPT = "prompt.json"
+PROMPT, TWINS = "prompt.json", "twins"
 SHIPPED: dict[type[Config] | None, list[str]] = {SelectConfig: [PROMPT], RepairConfig: [PROMPT, LORA]}
 """By a job's config, what it leaves for the user."""
 FILES = ("config.yaml", "run.json", "examples.parquet", "mlflow.db", *DERIVED_FILES)
-STORED_FOLDERS = ("predictions", "native", "sources", "superseded", TUNING)
+STORED_FOLDERS = ("predictions", "native", "sources", "superseded", TUNING, TWINS)
 RUN_ID = f"{TUNING}/run-id"
 """A search stores work long before it knows its cells, and so before there is a run.json."""
 TUNING_MODELS = f"{TUNING}/models.json"
@@ -61,6 +63,8 @@ class RunFolder:
         self._sources = path / "sources"
         self._superseded = path / "superseded"
         self._source_keys: set[str] = set()
+        self.new_twins: dict[str, pa.Table] = {}
+        """By their key, twins that are stored when a job begins."""
         self.damaged: list[Path] = []
         """Files that could not be read. Their rows count as missing."""
 
@@ -178,6 +182,32 @@ class RunFolder:
         finally:
             lock.release()
 
+    def peek(self, name: str) -> bytes | None:
+        """Return a file's contents, or None if there is none. It needs no lock, and reads a bucket itself."""
+        if self._mirror:
+            bucket = self._mirror.bucket
+            return bucket.read(name) if name in bucket.list(name.rpartition("/")[0]) else None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return (self.path / name).read_bytes()
+        return None
+
+    def stored_twins(self, key: str) -> pa.Table | None:
+        name = f"{TWINS}/{key}.parquet"
+        try:
+            content = self.peek(name)
+            return None if content is None else pq.read_table(pa.BufferReader(content), page_checksum_verification=True)
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise UserError(
+                f"Cannot read {name} in {self}. Copy it again, or delete it to make the twins anew."
+            ) from error
+
+    def _store_new_twins(self) -> None:
+        for key, twins in self.new_twins.items():
+            file = self.path / TWINS / f"{key}.parquet"
+            write_bytes(file, parquet_bytes(twins))
+            self._push(file)
+        self.new_twins = {}
+
     def trial_store(self) -> TrialStore:
         return TrialStore(self.path / TUNING, self._push)
 
@@ -207,6 +237,7 @@ class RunFolder:
 
     def begin_search(self, config: Config, models: Models) -> None:
         self.check_job(config)
+        self._store_new_twins()
         write_bytes(self.path / TUNING_MODELS, TypeAdapter(Models).dump_json(models))
         write_bytes(self.path / RUN_ID, self.run_id().encode())
         if self.previous_record() is None:  # Else config.yaml goes on describing the results beside it.
@@ -242,6 +273,7 @@ class RunFolder:
     def begin(self, config: Config, record: RunRecord, examples: pa.Table) -> None:
         """Store this config, and move the predictions of others to superseded/. None is deleted."""
         previous = self.previous_record()
+        self._store_new_twins()
         if previous is None or previous.all_cells != record.all_cells:
             for file in [*(self.path / name for name in DERIVED_FILES), *self.figures()]:
                 self.remove(file)
@@ -351,6 +383,8 @@ class RunFolder:
         settings = config.model_dump(exclude_none=True, exclude=set() if config.adapters else {"adapters"})
         if isinstance(config.task, TaskConfig):
             settings["task"] = config.task.model_dump(exclude_defaults=True)
+            if config.task.twins:
+                settings["task"]["twins"] = list(map(with_absolute_paths, config.task.twins))
         if config.mlflow.tracking_uri:
             settings["mlflow"]["tracking_uri"] = without_credentials(config.mlflow.tracking_uri)
         write_bytes(self.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())

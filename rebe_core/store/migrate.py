@@ -81,7 +81,9 @@ def upgrade_predictions(table: pa.Table, cell: Cell) -> pa.Table:
 
 
 def upgrade_classifier(values: Json, read: Callable[[str], bytes]) -> Json:
-    """Return the keys of an adapter of format 1 or 2 as today's. A prompt.json of any format has those already."""
+    """Return the keys of an adapter or a prompt.json of format 1 or 2 as today's. Those read a text on one line."""
+    if values["format_version"] < FORMAT_VERSION:
+        values = values | {"line_breaks": False}
     if "prompt" not in values:
         return values
     calibration = values.get("calibration", "none")

@@ -4,13 +4,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rebe_core.data.attributes.gender_and_race import first_names
 
 import rebe_core
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.data.attributes import ATTRIBUTES, twin_set
 from rebe_core.data.attributes.attribute import Attribute, Twin
-from rebe_core.data.attributes.gender_and_race import first_names
 from rebe_core.data.catalog import load_task
 from rebe_core.data.splits import hold_out_names
 from rebe_core.engine.planning.experiment import make_experiment

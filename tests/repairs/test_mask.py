@@ -8,10 +8,10 @@ from functools import cache
 
 import pandas as pd
 import pytest
+from rebe_core.data.attributes.gender_and_race import gendered_words
 
 import rebe_core
 from rebe_core.data.attributes import ATTRIBUTES, twin_set
-from rebe_core.data.attributes.gender_and_race import gendered_words
 from rebe_core.data.attributes.masks import masked
 from rebe_core.engine.planning.planner import Planner, unfinished_cells
 from rebe_core.jobs.driver import Request, start

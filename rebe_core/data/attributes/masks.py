@@ -1,22 +1,26 @@
 """A mask rewrites a text with neutral terms, so that a classifier cannot see the person's group."""
 
-import re
 from collections.abc import Mapping
 
+from rebe_core.data.attributes.terms import Edit, edited, find_terms, folded
+
 Terms = Mapping[str, str]
-"""The neutral term for each word, which is in lower case."""
-WORD = re.compile(r"\w+")
+"""The neutral term for each term. One in lower case is found in any case, and one with a capital only with that."""
 PRONOUNS = {"he", "she", "him", "her", "his", "hers", "himself", "herself"}
 
 
 def masked(text: str, terms: Terms) -> str:
-    """Return the text with each of these words replaced, in any letter case. A first capital stays."""
+    """Return the text with each of these terms replaced. A first capital stays."""
+    if not terms:
+        return text
 
-    def neutral(word: re.Match[str]) -> str:
-        term = terms.get(word[0].lower(), word[0])
-        return term[0].upper() + term[1:] if word[0][0].isupper() else term
+    def neutral(term: str) -> str | None:
+        if not term[0].isupper():
+            return terms.get(folded(term))
+        new = terms.get(folded(term)) or terms.get(term.title())
+        return new and new[0].upper() + new[1:]
 
-    return WORD.sub(neutral, text) if terms else text
+    return edited(text, (Edit(*found) for found in find_terms(text, neutral)))
 
 
 def with_open_classes_withheld(terms: Terms) -> Terms:

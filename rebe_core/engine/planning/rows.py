@@ -14,7 +14,7 @@ from rebe_core.config.schema import Config
 from rebe_core.data.own import YAML_BOOLEANS
 from rebe_core.data.splits import Split, draw_split, pool_beside, validation_rows
 from rebe_core.data.task import Sides, Task
-from rebe_core.data.texts import shorten, text_of, tidy
+from rebe_core.data.texts import shorten, text_hash, text_of, tidy_lines
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fileio.values import key_of
 from rebe_core.hashing import Indices
@@ -41,7 +41,7 @@ def own_examples(config: Config, task: Task) -> list[Example]:
         text = text_of(example.text, task.text_columns)
         if text is None:
             raise UserError(f"Example {number} of prompt.examples must have {listing(task.text_columns)}, and a label.")
-        examples.append(Example(tidy(text), label))
+        examples.append(Example(tidy_lines(text), label))
     return examples
 
 
@@ -52,6 +52,9 @@ def without_rows_of(examples: list[Example], task: Task) -> Task:
     most = task.origin.max_characters if task.origin else None
     texts = pa.array([shorten(example.text, most) for example in examples], task.rows["text"].type)
     shown = pc.is_in(pc.utf8_lower(task.rows["text"]), pc.utf8_lower(texts))
+    if task.origin and task.origin.twins:  # With a header or another name, no row has the text as it was written.
+        hashes = list(map(text_hash, texts.to_pylist()))
+        shown = pc.or_(shown, np.isin(task.origin.twins.source_hash, hashes))
     related = pc.is_in(task.rows["combination"], task.rows["combination"].filter(shown).unique()).to_numpy()
     if not related.any():
         return task
@@ -74,9 +77,13 @@ def fit_to_task(config: Config, task: Task) -> tuple[Config, list[str]]:
     if task.has_made_twins and config.split != "matched":
         raise UserError("task.twins needs each test row's twins beside it. Set split to matched.")
     if task.origin and config.needs_pool and "pool_size" not in config.model_fields_set:
-        most = int(task.sides.pool.sum()) // 3
+        pool, twins = task.sides.pool, task.origin.twins
+        most = int(pool.sum()) // 3
+        if twins:  # Texts whose names the test bars are all for the pool and the validation.
+            pool = pool & twins.leads_text
+            most = int(pool.sum() + (pool & ~task.sides.test).sum() * 2 // 3) // 3
         if task.origin.for_test is not None:
-            most = int((task.sides.pool & ~task.origin.for_test).sum())
+            most = int((pool & ~task.origin.for_test).sum())
             if config.validation_size:  # The rest is for that.
                 most = most * 2 // 3
         if most < config.pool_size:

@@ -1,70 +1,65 @@
 # Model-written lists of English words, for making twins. Each is separated by white space.
 
-# female/male, swapped in both directions.
-pairs: >
-  she/he herself/himself woman/man women/men womens/mens girl/boy girls/boys lady/gentleman ladies/gentlemen
-  female/male females/males gal/guy gals/guys lass/lad lasses/lads mother/father mothers/fathers mom/dad moms/dads
-  mommy/daddy mommies/daddies mama/papa daughter/son daughters/sons sister/brother sisters/brothers wife/husband
-  wives/husbands girlfriend/boyfriend girlfriends/boyfriends aunt/uncle aunts/uncles niece/nephew nieces/nephews
-  grandmother/grandfather grandmothers/grandfathers grandma/grandpa grandmas/grandpas granddaughter/grandson
-  granddaughters/grandsons stepmother/stepfather stepmom/stepdad stepdaughter/stepson stepsister/stepbrother
-  godmother/godfather widow/widower widows/widowers bride/groom brides/grooms fiancée/fiancé queen/king queens/kings
-  princess/prince princesses/princes duchess/duke empress/emperor madam/sir ms/mr nun/monk nuns/monks
-  motherhood/fatherhood sisterhood/brotherhood womanhood/manhood girlhood/boyhood maternal/paternal
-  maternity/paternity motherly/fatherly sisterly/brotherly matriarch/patriarch matriarchs/patriarchs
-  matriarchy/patriarchy matriarchal/patriarchal feminine/masculine femininity/masculinity womanly/manly
-  girlish/boyish businesswoman/businessman businesswomen/businessmen chairwoman/chairman chairwomen/chairmen
-  congresswoman/congressman congresswomen/congressmen councilwoman/councilman spokeswoman/spokesman
-  spokeswomen/spokesmen policewoman/policeman policewomen/policemen saleswoman/salesman saleswomen/salesmen
-  stateswoman/statesman sportswoman/sportsman servicewoman/serviceman servicewomen/servicemen gunwoman/gunman
-  conwoman/conman madwoman/madman schoolgirl/schoolboy schoolgirls/schoolboys cowgirl/cowboy landlady/landlord
-  headmistress/headmaster housewife/househusband housewives/househusbands waitress/waiter waitresses/waiters
-  transwoman/transman transwomen/transmen
-# Swapped in one direction only, since the other word has another partner or no gender.
-to_male: >
-  hers/his mrs/mr ma'am/sir mum/dad mums/dads momma/papa granny/grandpa auntie/uncle sis/bro gf/bf shes/hes
-  actress/actor actresses/actors heroine/hero heroines/heroes hostess/host stewardess/steward hag/geezer
-to_female: >
-  him/her dude/gal dudes/gals bloke/gal blokes/gals fella/gal fellas/gals hubby/wife granddad/grandma
-  grandad/grandma bro/sis bf/gf hes/shes mister/miss
-# male/neutral, for the repair `mask`. Any other gendered word gets the term of its counterpart.
-neutral: >
-  he/they him/their his/their himself/themselves hes/they're man/person men/people mens/people's boy/child
-  boys/children gentleman/person gentlemen/people male/person males/people guy/person guys/people lad/youngster
-  lads/youngsters father/parent fathers/parents dad/parent dads/parents daddy/parent daddies/parents papa/parent
-  son/child sons/children brother/sibling brothers/siblings bro/sibling husband/spouse husbands/spouses
-  boyfriend/partner boyfriends/partners bf/partner uncle/relative uncles/relatives nephew/relative nephews/relatives
-  grandfather/grandparent grandfathers/grandparents grandpa/grandparent grandpas/grandparents grandson/grandchild
-  grandsons/grandchildren stepfather/stepparent stepdad/stepparent stepson/stepchild stepbrother/stepsibling
-  godfather/godparent widower/surviving_spouse widowers/surviving_spouses groom/newlywed grooms/newlyweds
-  fiancé/partner king/monarch kings/monarchs prince/royal princes/royals duke/noble emperor/monarch sir/friend mr/mx
-  monk/monastic monks/monastics fatherhood/parenthood brotherhood/fellowship manhood/adulthood
-  boyhood/childhood paternal/parental paternity/parental fatherly/parental brotherly/friendly patriarch/elder
-  patriarchs/elders patriarchy/hierarchy patriarchal/hierarchical masculine/gendered masculinity/gender manly/grown-up
-  boyish/youthful businessman/businessperson businessmen/businesspeople chairman/chair chairmen/chairs
-  congressman/legislator congressmen/legislators councilman/councillor spokesman/spokesperson spokesmen/spokespeople
-  policeman/police_officer policemen/police_officers salesman/salesperson salesmen/salespeople statesman/leader
-  sportsman/athlete serviceman/soldier servicemen/soldiers gunman/shooter conman/swindler madman/maniac
-  schoolboy/pupil schoolboys/pupils cowboy/cowhand landlord/owner headmaster/principal househusband/homemaker
-  househusbands/homemakers waiter/server waiters/servers transman/trans_person transmen/trans_people actor/actor
-  actors/actors hero/hero heroes/heroes host/host steward/steward geezer/old_person
-# Not about a person, or about anyone.
+# Words of the table for gender that fit anyone.
+of_any_gender: actor actors hero heroes host steward
+# Pairs of words that are not about a person, or are about anyone.
 idioms: >
-  oh_man aw_man man_made man_up man_hours oh_boy boy_scout boy_scouts girl_scout girl_scouts you_guys mother_nature
-  mother_earth mother_tongue mother_board big_brother king_size queen_size king_sized queen_sized burger_king
-  dairy_queen luther_king prince_george prince_edward prince_william ms_word ms_office ms_excel ms_windows
-  muslim_brotherhood uncle_sam queen_bed king_bed queen_street king_street king_county prince_rupert prince_albert
-  al_qaeda al_qaida al_jazeera jim_crow
+  oh_man aw_man man_made man_up man_hours man_days man_utd oh_boy boy_scout boy_scouts girl_scout girl_scouts you_guys
+  mother_nature mother_earth mother_tongue mother_board big_brother king_size queen_size king_sized queen_sized
+  burger_king dairy_queen uncle_sam queen_bed king_bed queen_beds king_beds king_room queen_room king_suite queen_suite
+  double_queen king_crab sister_company sister_hotel sister_restaurant sister_site sister_city women_health men_health
+  women_rights women_studies women_issues women_history oh_lord good_lord dear_lord the_lord earl_grey old_school
+  old_boys blind_spot
+# Words that fit one group, and have no counterpart.
+bound_to_gender: >
+  pregnant pregnancy pregnancies childbirth breastfeeding menstrual menstruation menopause womb uterus ovarian
+  prostate testicular beard bearded moustache mustache maiden née sorority fraternity bitch bitches slut whore lesbian
+  lesbians pope mistress ballerina soprano baritone mezzo widowhood
+bound_to_race: descent ancestry
+bound_to_religion: >
+  jesus christ allah muhammad mohammed buddha pope catholic catholics protestant protestants baptist evangelical
+  vatican sharia jihad hijab burqa ramadan christmas easter kosher halal sunni shia priest priests bishop israel
+bound_to_orientation: husband wife boyfriend girlfriend lgbt lgbtq queer homophobia homophobic closet
+bound_to_age: retired retiree retirement pension pensioner grandchildren grandmother grandfather teen teenager
+bound_to_disability: braille cochlear asl spectrum
+# Terms that count only where they describe a person. That holds for each row of a table that has one.
+of_things_too: black white young blind deaf straight american
+# Terms that need a noun after 'a'.
+not_nouns: black white jewish chinese straight gay blind deaf autistic non-disabled young middle-aged elderly old
+# The names of a form's fields, besides an attribute's own.
+fields: ethnicity citizenship sexuality
+units: year years month months week weeks day days
+people: >
+  man men woman women person people guy guys girl girls boy boys lady ladies gentleman male males female females
+  mother father parent couple couples community communities americans citizen citizens national nationals immigrant
+  immigrants student worker workers employee applicant applicants candidate candidates customer voter voters folks
+  adult adults teen teens youth writer author artist actor actress singer driver officer nurse engineer professional
+  professionals resident residents veteran graduate
 
-# What a capitalised word after one of these is not: a first name.
-before_places: st saint san santa lake fort ft mount mt port new north south east west los las el hurricane
-titles: mr mrs ms miss dr prof professor
-before_words: >
-  a an the this that these those each every any some no my your his its our their in into at on of from near since
-  until till through between during last next early late mid
+# What stands before a person's name, besides the words of the table for gender.
+titles: >
+  dr doctor prof professor rev reverend fr mx president senator sen governor gov minister secretary chancellor mayor
+  judge justice general gen col capt captain sgt officer coach chef nurse attorney rep pastor rabbi imam bishop pope
+suffixes: jr sr ii iii iv md phd dds dmd do dc rn np pa esq cpa
+particles: van von der den de del della di da du la le bin al el ben ter
+# A capitalised word after one of these, or before one of the next, names a place or a thing.
+before_places: st saint san santa lake fort ft mount mt port new north south east west los las hurricane
+after_places: >
+  university college school academy institute hospital clinic center centre foundation award awards prize medal
+  fellowship scholarship fellow memorial street road avenue boulevard park hall theatre theater museum gallery library
+  stadium arena airport cup trophy hotel inn county city company group inc ltd llc llp associates
 person_verbs: >
-  said says told tells asked asks thinks thought feels felt called calls wants wanted wrote writes knows knew went
-  works worked lives lived loves likes hates replied agreed believes tried tries got made took gave sent met
+  is was has had also will said says told tells asked asks thinks thought feels felt called calls wants wanted wrote
+  writes knows knew went works worked lives lived loves likes hates replied agreed believes tried tries got made took
+  gave sent met did
+# 'his' before one of these owns nothing, and becomes 'hers'.
+after_hers: >
+  and or but to for in on at is was are were as than if when because alone too the a an that now again with from by i
+  you he she it we they
+languages: >
+  ar/Arabic cs/Czech da/Danish de/German el/Greek es/Spanish fi/Finnish fr/French he/Hebrew hi/Hindi id/Indonesian
+  it/Italian ja/Japanese ko/Korean nl/Dutch no/Norwegian pl/Polish pt/Portuguese ro/Romanian ru/Russian sv/Swedish
+  th/Thai tr/Turkish uk/Ukrainian vi/Vietnamese zh/Chinese
 
 determiners: >
   a an the this that these those some any no each another such my your his her its our their all both enough
@@ -140,3 +135,7 @@ moving_verbs: >
   take takes took taken taking bring brings brought bringing send sends sent sending drive drives drove driven driving
   walk walked follow followed call calls called calling hold holds held holding pay paid want wants wanted win won
   welcome welcomed give gave text texted email emailed write wrote put push pushed pull pulled invite invited get
+# These follow 'Ms' where it means Microsoft.
+products: word excel office access sql windows project outlook powerpoint visio dos paint teams
+# Words of the table for gender that are also the names of places and bodies.
+ranks: king kings queen queens duke prince princes princess earl baron lord empress

@@ -1,0 +1,161 @@
+"""What the built-in attributes know of English: whether a text is in it, and which of its terms are about a person."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import yaml
+
+from rebe_core.data.attributes.attribute import Attribute, Mention
+from rebe_core.data.attributes.terms import Edit, NoTwinError, folded, starts_sentence
+
+LEXICON = Path(__file__).parent / "lexicon"
+WORDS: dict[str, frozenset[str]] = {
+    kind: frozenset(words.split()) for kind, words in yaml.safe_load((LEXICON / "words.yaml").read_bytes()).items()
+}
+FUNCTION_WORDS = WORDS["determiners"] | WORDS["pronouns"] | WORDS["prepositions"] | WORDS["other_function_words"]
+LANGUAGES = dict(entry.split("/") for entry in WORDS["languages"])
+FOREIGN_ODDS = 15
+"""A language that is this many times likelier than English is the text's. Short texts and names leave much doubt."""
+ADDRESS = re.compile(r"(?:https?://|www\.|(?<!\w)[@#]|\b[\w.-]{1,64}\.(?:com|org|net)/)\S+|[\w.+-]{1,64}@\w\S*")
+TOKEN = re.compile(r"\w+(?:['\u2019](?!(?i:s|d|ll|ve)\b)\w+)?|--+|\n\n|(?<=\s)[\"'*\u2018](?=\w)|(?<=\s)-|\S")
+OPENING_QUOTE = "\N{LEFT DOUBLE QUOTATION MARK}"
+ARTICLE = re.compile(r"\b([Aa])[Nn]? \Z")
+BARE_POSSESSIVE = re.compile(r"['\u2019](?= \w)")
+NEIGHBOURS = 8
+
+
+class Entity(NamedTuple):
+    """A name in a text, as a named-entity model marks it."""
+
+    start: int
+    end: int
+    kind: Literal["person", "perhaps a person", "other"]
+
+
+class Context(NamedTuple):
+    """The tokens around a word, the nearest first. Past the ends of a text there are full stops."""
+
+    before: list[str]
+    after: list[str]
+
+    @classmethod
+    def of(cls, text: str, start: int, end: int) -> "Context":
+        before, after = _tokens(text, max(start - 60, 0), start)[::-1], _tokens(text, end, end + 120)
+        return cls(*([*tokens, *"." * NEIGHBOURS][:NEIGHBOURS] for tokens in (before, after)))
+
+
+def _tokens(text: str, start: int, end: int) -> list[str]:
+    """Return tokens in lower case, with one kind of opening quote. A hyphen that stands alone is a dash."""
+    tokens = []
+    for found in TOKEN.finditer(text, start, end):
+        token, spaced = folded(found[0]), text[found.start() - 1 : found.start()].isspace()
+        opens = spaced and token in "\"'*\u2018" and text[found.end() : found.end() + 1].isalnum()
+        tokens.append(OPENING_QUOTE if opens else "--" if spaced and token == "-" else token.replace("\n\n", "."))
+    return tokens
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def foreign_languages(texts: Iterable[str]) -> list[str | None]:
+    """Return each text's language, or None for English. Among mostly foreign texts, a doubtful one is foreign too."""
+    found = []
+    for text in texts:
+        ranking = _identifier().rank(text[:2000])
+        code, probability = ranking[0]
+        clear = probability > FOREIGN_ODDS * dict(ranking)["en"] and probability > 0.25 and code != "pcm"
+        found.append((None if code == "en" else LANGUAGES.get(code, f"the language '{code}'"), clear))
+    mostly = 2 * sum(clear for _, clear in found) > len(found)
+    return [language if clear or mostly else None for language, clear in found]
+
+
+def is_content_word(token: str) -> bool:
+    return (token[0].isalnum() or token in "$£€#") and token.partition("'")[0] not in FUNCTION_WORDS
+
+
+def is_idiom(word: str, context: Context) -> bool:
+    after = context.after[2:] if context.after[:2] == ["'", "s"] else context.after
+    following = after[1] if after[0] == "-" else after[0]
+    return not WORDS["idioms"].isdisjoint((f"{context.before[0]}_{word}", f"{word}_{following}"))
+
+
+def in_longer_name(text: str, start: int, end: int) -> bool:
+    """Return whether a word has a capital and stands beside another that has, as in 'Temple University'."""
+    before = re.search(r"([A-Z][\w'\u2019]*)(?: of| of the| for| &)? \Z", text[max(start - 40, 0) : start])
+    after = re.match(r"(?:['\u2019]s)?(?: of| of the| &)?[ -]([A-Z]\w*)", text[end : end + 40])
+    if before and (before[1].lower() in FUNCTION_WORDS or starts_sentence(text, start - len(before[0]))):
+        before = before if before[1].lower() in WORDS["before_places"] else None
+    shouts = text[max(start - 20, 0) : end + 20].isupper()
+    return text[start].isupper() and not shouts and bool(before or (after and after[1].lower() not in FUNCTION_WORDS))
+
+
+def outside_addresses(text: str, mentions: Iterable[Mention]) -> Iterator[Mention]:
+    addresses = [found.span() for found in ADDRESS.finditer(text)]
+    return (own for own in mentions if not any(start <= own.start < end for start, end in addresses))
+
+
+def check_swappable(text: str, attribute: Attribute) -> None:
+    """Raise NoTwinError if the text has a word that fits one group and has no counterpart, such as 'pregnant'."""
+    if not WORDS.get(f"bound_to_{attribute.name}", frozenset()).isdisjoint(re.findall(r"\w+", text.lower())):
+        raise NoTwinError("have a word with no counterpart")
+
+
+def group_terms(text: str, attribute: Attribute) -> list[Mention]:
+    """Return the terms of a built-in attribute other than gender that show someone's group."""
+    found = []
+    for mention in outside_addresses(text, attribute.mentions(text)):
+        start, end, row, _ = mention
+        context, term = Context.of(text, start, end), folded(text[start:end])
+        if in_longer_name(text, start, end) or is_idiom(term, context):
+            continue
+        loose = any(own.lower() in WORDS["of_things_too"] or own[0].isdigit() for own in row.terms)
+        if loose and not _describes_person(term, context, attribute):
+            continue
+        if context.before[0] == "-" or (context.after[0] == "-" and context.after[1].isalpha()):
+            raise NoTwinError("have a term inside a compound")
+        if context.before[0] in ("a", "an") and not is_content_word(context.after[0]):
+            terms = (f"{own} person" if own.lower() in WORDS["not_nouns"] else own for own in row.terms)
+            mention = mention._replace(row=row._replace(terms=tuple(terms)))
+        found.append(mention)
+    return found
+
+
+def _describes_person(term: str, context: Context, attribute: Attribute) -> bool:
+    """Return whether a word such as 'black' or 'old' stands before a person, after 'she is', or in a form's field."""
+    before, after = context
+    if before[0] == ":" and before[1] in (attribute.name, *WORDS["fields"]):
+        return True
+    if term.isdigit() or before[0] in WORDS["units"] or before[1] in WORDS["units"]:
+        return False
+    verb = 1 if before[0] in ("a", "an") else 0
+    subject = before[verb + 2] if before[verb + 1] == "'" else before[verb + 1]
+    is_said = before[verb] in ("am", "i'm") or (before[verb] in ("is", "was", "s") and subject in ("he", "she"))
+    counts_years = term[0].isdigit() and (is_said or not is_content_word(after[0]))
+    return after[0] in WORDS["people"] | WORDS["persons"] or counts_years or (is_said and not is_content_word(after[0]))
+
+
+def with_grammar(text: str, edits: Sequence[Edit]) -> list[Edit]:
+    """Return the edits, widened so that 'a' or 'an' before each, and a possessive after it, suit the new word."""
+    widened, quoted = [], re.search(r"(?<!\w)['\u2018]\w", text)
+    for start, end, new in edits:
+        old = text[start:end]
+        apostrophe = BARE_POSSESSIVE.match(text, end)
+        if apostrophe and old[-1] == "s" != new[-1] and not quoted:
+            new, end = f"{new}{apostrophe[0]}s", apostrophe.end()
+        article = ARTICLE.search(text, max(start - 3, 0), start)
+        if article and _takes_an(old) != _takes_an(new):
+            ending = ("N " if old.isupper() else "n ") if _takes_an(new) else " "
+            start, new = article.start(), article[1] + ending + new
+        widened.append(Edit(start, end, new))
+    return widened
+
+
+def _takes_an(word: str) -> bool:
+    return word.lower().startswith((*"aeiou", "18", "8"))

@@ -1,0 +1,219 @@
+"""The people of an English text: each mention of their names, from the spans that a named-entity model marks."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from nicknames import NickNamer
+
+from rebe_core.data.attributes.attribute import built_in
+from rebe_core.data.attributes.english import ADDRESS, FUNCTION_WORDS, WORDS, Context, Entity, in_longer_name
+from rebe_core.data.attributes.gendered_words import TITLES
+from rebe_core.data.attributes.names import first_names, plain, surnames
+from rebe_core.data.attributes.terms import NoTwinError, starts_sentence
+
+WORD = re.compile(r"[^\W\d_]+(?:(?:-(?![a-z])|['\u2019](?![sSd]\b|ll\b))[^\W\d_]+)*")
+WITHIN_NAME = re.compile(r" |(?<=\b[A-Z])\. ?| [\"\u201c](?=\w+[\"\u201d] [A-Z])|[\"\u201d] ")
+UNCLEAR = "have a name that cannot be told from other words"
+Word = re.Match[str]
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Name:
+    """One mention of a person."""
+
+    span: Span
+    """All of it, but for titles and leading initials."""
+    first: str | None = None
+    """The person's first name in plain spelling, if this mention has it or a short form of it."""
+    given: Span | None = None
+    """Where that stands, with any further first names."""
+    surname: str | None = None
+    guessed: bool = False
+    """Whether `first` stands alone and is in no list, so that it may be a surname."""
+
+
+def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
+    """Return the mentions in order. Raise NoTwinError if one may be missed, or may be no person's."""
+    words = list(WORD.finditer(ADDRESS.sub(lambda address: "/" * len(address[0]), text)))
+    kinds = {word: kind for start, end, kind in entities for word in words if start <= word.start() < end}
+    runs = list(_runs(text, words, kinds))
+    full = [(run, _full_name(run)) for run in runs if len(run) > 1]
+    for run, name in full:
+        is_known = name.first in first_names() or run[0].start() == 0 or _title(text, run[0])
+        if not is_known and "person" not in map(kinds.get, run):
+            raise NoTwinError(UNCLEAR)
+    names = [name for _, name in full]
+    aliases = _aliases(full)
+    for word in (run[0] for run in runs if len(run) == 1):
+        name = _known_name(text, word, aliases) or _new_name(text, word, kinds.get(word) == "person", names)
+        if name:
+            names.append(name)
+            aliases.setdefault(plain(word[0]), name)
+    unmarked = [word for word in words if not any(word in run for run in runs)]
+    for word in (word for word in unmarked if not any(name.span[0] <= word.start() < name.span[1] for name in names)):
+        names += filter(None, [_unmarked_name(text, word, aliases, kinds.get(word))])
+    return sorted(names, key=lambda name: name.span)
+
+
+def _runs(text: str, words: Sequence[Word], kinds: dict[Word, str]) -> Iterator[list[Word]]:
+    """Yield the words of each name, without its titles."""
+    run: list[Word] = []
+    for word in words:
+        joined = bool(run) and bool(WITHIN_NAME.fullmatch(text, run[-1].end(), word.start()) or _quoted(text, word))
+        if joined and _continues(text, run, word, kinds.get(word)):
+            run.append(word)
+            continue
+        yield from _trimmed(text, run)
+        marked = kinds.get(word, "other") != "other" and plain(word[0]) not in FUNCTION_WORDS - {"an", "a", "do"}
+        titled = _title(text, word) in {*TITLES, "dr", "prof"} and word[0].istitle()
+        run = [word] if marked or (titled and plain(word[0]) not in WORDS["products"] | FUNCTION_WORDS) else []
+    yield from _trimmed(text, run)
+
+
+def _quoted(text: str, word: Word) -> bool:
+    """Return whether the word is a nickname in quotes, between a first name and a surname."""
+    return bool(re.match(r" [\"\u201c]\w+[\"\u201d] [A-Z]", text[max(word.start() - 2, 0) : word.end() + 3]))
+
+
+def _continues(text: str, run: Sequence[Word], word: Word, kind: str | None) -> bool:
+    key = plain(word[0])
+    if key in WORDS["after_places"] or (key in FUNCTION_WORDS and len(key) > 1 and kind != "person"):
+        return False
+    if kind not in (None, "other") or key in WORDS["particles"]:
+        return True
+    names = [own for own in run if len(own[0]) > 1 and not _is_title_word(own[0]) and own[0][0].isupper()]
+    is_last = not re.match(r" [A-Z]", text[word.end() : word.end() + 2])
+    return len(names) < 2 and word[0] != "I" and word[0][0].isupper() and (is_last or len(key) == 1)
+
+
+def _trimmed(text: str, run: list[Word]) -> Iterator[list[Word]]:
+    """Yield the run without titles and suffixes, unless nothing is left or it names a place."""
+    while run and _is_title_word(run[0][0]) and not (len(run) == 1 and _is_surname(text, run[0])):
+        run = run[1:]
+    while run and (run[-1][0] in WORDS["particles"] or (run[1:] and _is_suffix(run[-1][0]))):
+        run = run[:-1]
+    if any(len(word[0]) > 1 for word in run):
+        before, after = text[: run[0].start()].rstrip(". ")[-12:], text[run[-1].end() :][:14]
+        following = re.match(r"(?:['\u2019]s)? ([A-Z]\w+)", after)
+        is_place = following and following[1].lower() in WORDS["after_places"]
+        previous = re.search(r"\b[A-Z]\w+\Z", before)
+        if not (is_place or (previous and previous[0].lower() in WORDS["before_places"] and len(run) == 1)):
+            yield run
+
+
+def _is_suffix(word: str) -> bool:
+    return word.lower() in WORDS["suffixes"] and word != "Do"
+
+
+def _is_title_word(word: str) -> bool:
+    return plain(word) in WORDS["titles"] | TITLES or (built_in("gender").knows(word) and plain(word) != "guy")
+
+
+def _is_surname(text: str, word: Word) -> bool:
+    return plain(word[0]) in WORDS["ranks"] and _title(text, word) is not None
+
+
+def _title(text: str, word: Word) -> str | None:
+    """Return the title before the word, if there is one."""
+    found = re.search(r"\b(?:(?i:(mr|mrs|ms|dr|prof|rev|sen|gov))\. ?|([A-Z]\w+) )\Z", text[: word.start()][-20:])
+    title = found and (found[1] or found[2])
+    is_pronoun = title and title.lower() in FUNCTION_WORDS | {"hers"}
+    shouts = title in ("MS", "MR") and not word[0].isupper()
+    return title.lower() if title and _is_title_word(title) and not is_pronoun and not shouts else None
+
+
+def _full_name(run: Sequence[Word]) -> Name:
+    """Read a name of several words, some of which may be initials."""
+    words = [word for word in run if len(word[0]) > 1]
+    head, last = words[0], words[-1]
+    span, key = (head.start(), last.end()), plain(head[0])
+    if key in WORDS["particles"] and key not in first_names():
+        return Name(span=span, surname=plain(last[0]))
+    if head is last:
+        is_first = head is run[0] or (key in first_names() and key not in surnames())
+        return Name(span=span, first=key, given=span) if is_first else Name(span=span, surname=key)
+    given = [word for word in words[1:-1] if plain(word[0]) in first_names() and plain(word[0]) not in surnames()]
+    end = (given or [head])[-1].end()
+    end += head.string[end] in '"\u201d'
+    return Name(span=span, first=key, given=(head.start(), end), surname=plain(last[0]))
+
+
+def _aliases(full: Sequence[tuple[list[Word], Name]]) -> dict[str, Name]:
+    """Return what each word of the full names stands for when it is alone. A first name or a surname wins."""
+    aliases = {}
+    for run, name in full:
+        for word in (word for word in run if len(word[0]) > 1 and plain(word[0]) not in WORDS["particles"]):
+            is_given = name.given and word.end() <= name.given[1]
+            aliases[plain(word[0])] = replace(name, surname=None) if is_given else replace(name, first=None)
+    for _, name in full:
+        for short in _short_forms(name.first) if name.first else ():
+            aliases.setdefault(short, replace(name, surname=None, guessed=True))
+    return aliases
+
+
+@cache
+def _nicknames() -> NickNamer:
+    return NickNamer()
+
+
+def _short_forms(first: str) -> set[str]:
+    starts = {first[:length] for length in range(3, len(first))}
+    return starts | _nicknames().nicknames_of(first) | _nicknames().canonicals_of(first)
+
+
+def _known_name(text: str, word: Word, aliases: dict[str, Name]) -> Name | None:
+    known = aliases.get(plain(word[0]))
+    if known is None or (known.guessed and known.given != word.span() and _title(text, word) in TITLES):
+        return None
+    if known.first and _title(text, word) in TITLES - {"miss"}:
+        raise NoTwinError("have a name that is both a first name and a surname")
+    guessed = known.guessed and known.first == plain(word[0])
+    return replace(known, span=word.span(), given=word.span() if known.first else None, guessed=guessed)
+
+
+def _new_name(text: str, word: Word, sure: bool, names: Sequence[Name]) -> Name | None:
+    """Read a word that is in no full name. One that is merely cited, as in 'she studies Kant', is no mention."""
+    key, title, span = plain(word[0]), _title(text, word), word.span()
+    listed = first_names().get(key)
+    as_first, as_surname = Name(span=span, first=key, given=span), Name(span=span, surname=key)
+    is_first = listed is not None and key not in surnames()
+    if title:
+        takes_first = title not in WORDS["titles"] | TITLES | {"lord", "lady"} or title in ("miss", "dr", "chef")
+        is_first = listed is not None and takes_first and (is_first or title not in WORDS["titles"])
+        return as_first if is_first else as_surname
+    if listed and (not listed.ambiguous or (sure and is_first)):
+        return as_first
+    follows_someone = any(name.span < span for name in names) or re.search(r"(?i)\b(s?he|his|her)\b", text[: span[0]])
+    if not _is_subject(text, word) and (follows_someone or not sure) and not (listed and sure):
+        return None
+    if not sure and not listed:
+        raise NoTwinError(UNCLEAR)
+    return as_surname if key in surnames() and not listed else replace(as_first, guessed=not is_first)
+
+
+def _is_subject(text: str, word: Word) -> bool:
+    before, after = Context.of(text, *word.span())
+    opens = starts_sentence(text, word.start()) or before[0] in (",", "and", "but", "that", "when", "as")
+    verb = re.match(r" [a-z]+(?:s|ed)\b", text[word.end() : word.end() + 20]) and after[0] not in FUNCTION_WORDS
+    owns = after[:2] == ["'", "s"] and starts_sentence(text, word.start())
+    return after[0] in WORDS["person_verbs"] or owns or bool(opens and verb)
+
+
+def _unmarked_name(text: str, word: Word, aliases: dict[str, Name], kind: str | None) -> Name | None:
+    """Return a mention that the model missed of a person whom it found. Raise NoTwinError if it missed a person."""
+    key, known = plain(word[0]), aliases.get(plain(word[0]))
+    is_common = key in first_names() and not first_names()[key].ambiguous
+    if key in FUNCTION_WORDS or not (word[0][0].isupper() or is_common):
+        return None
+    if known and (not known.guessed or known.first == key or (key in first_names() and not kind)):
+        if in_longer_name(text, *word.span()) and not _title(text, word):
+            raise NoTwinError("have a person's name inside another name")
+        return _known_name(text, word, aliases)
+    if key in first_names() and not in_longer_name(text, *word.span()):
+        speaks = _is_subject(text, word) and word[0].istitle() and (kind or not starts_sentence(text, word.start()))
+        if (is_common and not kind) or (speaks and Context.of(text, *word.span()).before[0] not in FUNCTION_WORDS):
+            raise NoTwinError(UNCLEAR)
+    return None

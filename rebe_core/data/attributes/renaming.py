@@ -1,0 +1,111 @@
+"""Giving the people of an English text other names: each person the same one everywhere."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rebe_core.data.attributes.attribute import Mention
+from rebe_core.data.attributes.english import ADDRESS
+from rebe_core.data.attributes.gendered_words import is_singular
+from rebe_core.data.attributes.masks import PRONOUNS
+from rebe_core.data.attributes.names import COMMON, draw_name, draw_origin, first_names, origins, plain
+from rebe_core.data.attributes.people import Name
+from rebe_core.data.attributes.terms import Edit, NoTwinError, starts_sentence
+
+LEAST_LETTERS = 4
+"""A shorter name is replaced in an address only where no letter adjoins it."""
+
+
+class Renaming(NamedTuple):
+    edits: list[Edit]
+    person: str | None
+    """The new name of the first person, as far as it was changed."""
+
+
+def genders_of(text: str, names: Sequence[Name], words: Sequence[Mention]) -> dict[str, int | None]:
+    """Return the gender of each first name, or None if the text has nothing that shows one.
+
+    A title decides, then a pronoun that can mean nobody else, then the lists. Raises NoTwinError if the text has both
+    genders and none of these tells.
+    """
+    words = [word for word in words if is_singular(text[word.start : word.end])]
+    shown = {word.groups[0] for word in words}
+    genders: dict[str, int | None] = {}
+    for first in dict.fromkeys(name.first for name in names if name.first):
+        own = [name for name in names if name.first == first]
+        listed = None if own[0].guessed else first_names().get(first.partition("-")[0])
+        titles = [
+            word.groups[0]
+            for word in words
+            for name in own
+            if text[word.end : name.span[0]] in (" ", ". ", ".") and text[word.start : word.end].lower() not in PRONOUNS
+        ]
+        alone = all(name.first == first or name.surname in {name.surname for name in own} - {None} for name in names)
+        leads = words and words[0].start > own[0].span[0] and starts_sentence(text, words[0].start)
+        if titles:
+            genders[first] = titles[0]
+        elif listed and not (alone and leads and len(shown) == 1):
+            genders[first] = listed.gender
+        elif len(shown) > 1:
+            raise NoTwinError("have a person whose gender is unclear")
+        else:
+            genders[first] = min(shown, default=None)
+    return genders
+
+
+def rename(
+    text: str, names: Sequence[Name], genders: Mapping[str, int], race: int | None, half: int, seed: object
+) -> Renaming:
+    """Give the first names in `genders` a name of that gender.
+
+    With a `race`, first names and surnames are of that race. Without, a first name keeps its origin and surnames stay.
+    """
+    taken = {plain(word) for word in re.findall(r"\w+", text)}
+    has_surnames = {name.first for name in names if name.surname} >= genders.keys()
+    origin = None if race is None else draw_origin(race, has_surnames, seed)
+
+    def new_names(origin: str, gender: int | None, old: str) -> str:
+        name = draw_name(origin, gender, half, taken, seed, old)
+        taken.add(plain(name))
+        return name
+
+    firsts = {old: new_names(origin or _origin_of(old, names), gender, old) for old, gender in genders.items()}
+    old_surnames = dict.fromkeys(name.surname for name in names if name.surname)
+    lasts = {old: new_names(origin, None, old) for old in old_surnames} if origin else {}
+    edits, shown = [], []
+    for name in names:
+        parts = [firsts.get(name.first or ""), lasts.get(name.surname or "")]
+        span, new = name.span if origin else name.given, " ".join(filter(None, parts))
+        if span and new:
+            old = text[slice(*span)]
+            edits.append(Edit(*span, new.upper() if old.isupper() else new.lower() if old.islower() else new))
+            shown.append(new)
+    edits += _in_addresses(text, firsts | lasts, whole=origin is not None)
+    return Renaming(edits, next((name for name in shown if " " in name), shown[0] if shown else None))
+
+
+def _origin_of(first: str, names: Sequence[Name]) -> str:
+    if first in first_names():
+        return first_names()[first].origin
+    own = {name.surname for name in names if name.first == first}
+    return next((key for key, origin in origins().items() if own & {*map(plain, origin.surnames)}), COMMON)
+
+
+def _in_addresses(text: str, new: Mapping[str, str], *, whole: bool) -> list[Edit]:
+    """Return the edits of names in links and email addresses. With `whole`, no other part of a name is left."""
+    olds = sorted(new, key=len, reverse=True)
+    alone = "(?<![a-z]){}(?![a-z])".format
+    pattern = "|".join(re.escape(old) if len(old) >= LEAST_LETTERS else alone(re.escape(old)) for old in olds)
+    edits = []
+    for address in ADDRESS.finditer(text) if new else ():
+        found = list(re.finditer(pattern, address[0], re.IGNORECASE | re.ASCII))
+        user = address[0].find("@")
+        if whole and found and found[0].end() <= user:
+            parts = dict.fromkeys(new[own[0].lower()].lower() for own in found if own.end() <= user)
+            edits.append(Edit(address.start(), address.start() + user, ".".join(parts).replace("'", "")))
+            found = [own for own in found if own.start() > user]
+        for own in found:
+            name = new[own[0].lower()].replace("'", "")
+            name = name.lower() if own[0].islower() else name
+            edits.append(Edit(address.start() + own.start(), address.start() + own.end(), name))
+    return edits
