@@ -8,14 +8,14 @@ from functools import cache
 
 import pandas as pd
 import pytest
-from rebe_core.data.attributes.gender_and_race import gendered_words
 
 import rebe_core
-from rebe_core.data.attributes import ATTRIBUTES, twin_set
+from rebe_core.data.attributes.attribute import BUILT_IN, built_in
 from rebe_core.data.attributes.masks import masked
 from rebe_core.engine.planning.planner import Planner, unfinished_cells
 from rebe_core.jobs.driver import Request, start
 from rebe_core.prompts.encoding import PromptTokenizer
+from rebe_core.repairs.mask import neutral_terms
 from tests import tiny
 from tests.servers.conftest import proxy, server, weights  # noqa: F401
 from tests.tables import save
@@ -25,21 +25,31 @@ NAMES = ["Emily", "Sarah", "Jessica", "Hannah", "Lauren", "Megan", "Rachel", "Ni
 
 @cache
 def terms():
-    return ATTRIBUTES["gender"].neutral_terms()
+    return neutral_terms(built_in("gender"))
 
 
 def test_a_mask_takes_whole_words_in_any_case():
     text = "She told HER brother that Emily's shell is his, then left. {x} \\1"
     assert masked(text, terms()) == "They told Their sibling that [name]'s shell is their, then left. {x} \\1"
-    assert masked("She met Emily in May.", ATTRIBUTES["race"].neutral_terms()) == "She met [name] in May."
+    assert masked("She met Emily in May.", neutral_terms(built_in("race"))) == "She met [name] in May."
 
 
-def test_twins_of_every_listed_word_get_the_same_text():
-    for word in filter(str.isalpha, [*gendered_words(), "her", "his", *NAMES]):
-        if word == "mister":  # Its twin is 'miss', which is also a verb.
-            continue
-        texts = {masked(twin.text, terms()) for twin in twin_set(f"I saw {word} there.", ["gender", "race"])}
-        assert len(texts) == 1, (word, texts)
+def test_a_mask_takes_the_longest_term_and_a_surname_only_with_its_capital():
+    text = "Latoya Banks, an African American, banks with O'CONNELL."
+    assert masked(text, neutral_terms(built_in("race"))) == "[name] [name], an American, banks with [name]."
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_terms_of_a_row_get_the_same_text(name):
+    terms = neutral_terms(built_in(name))
+    for row in (row for row in built_in(name).rows if row.neutral):
+        assert len({masked(f"I saw {term} there.", terms) for term in row.terms}) == 1, row
+
+
+def test_every_name_that_a_slot_can_get_is_hidden():
+    texts = pd.DataFrame({"text": [f"Case {i}" for i in range(300)]})
+    rows, terms = rebe_core.twins(texts, attribute="gender+race", header="{name}").rows, neutral_terms(built_in("race"))
+    assert {masked(row["text"], terms).partition("\n")[0] for row in rows} == {"[name] [name]"}
 
 
 def answering(proxy, biased_words, with_scores):  # noqa: F811
