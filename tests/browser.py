@@ -8,7 +8,7 @@ import pytest
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 SCREENS = {"laptop": (1280, 720), "phone": (375, 667)}
 
-FIND_FAULTS = """() => {
+FIND_FAULTS = """tablesMayScroll => {
     const faults = [], width = document.documentElement.clientWidth;
     const name = element => `<${element.localName}> ${element.textContent.trim().replace(/\\s+/g, ' ').slice(0, 60)}`;
     const scrolls = element => ['auto', 'scroll'].includes(getComputedStyle(element).overflowX);
@@ -22,8 +22,8 @@ FIND_FAULTS = """() => {
         const hides = overflow => ['hidden', 'clip'].includes(overflow);
         if ((wider && hides(style.overflowX)) || (taller && hides(style.overflowY)))
             faults.push(`clipped: ${name(element)}`);
-        else if (wider && scrolls(element) && !element.querySelector('table'))
-            faults.push(`scrolls, and is no table: ${name(element)}`);
+        else if (wider && scrolls(element) && !(tablesMayScroll && element.querySelector('table')))
+            faults.push(`scrolls: ${name(element)}`);
         else if (wider && element.matches('td, th, p, li') && !scrolls(element))
             faults.push(`spills out of its box: ${name(element)}`);
         if ((box.left < -1 || box.right > width + 1) && !inScrollingBox(element.parentElement))
@@ -34,7 +34,7 @@ FIND_FAULTS = """() => {
 }"""
 
 
-def layout_faults(*files: Path, pictures: Path | None = None) -> list[str]:
+def layout_faults(*files: Path, pictures: Path | None = None, tables_may_scroll: bool = True) -> list[str]:
     """Return what is clipped or off the page at a laptop's and a phone's width, with every <details> open.
 
     A table may scroll inside a box that is itself on the page. With a folder for `pictures`, save there each page's
@@ -56,7 +56,7 @@ def layout_faults(*files: Path, pictures: Path | None = None) -> list[str]:
                 if pictures and screen == "laptop":
                     page.pdf(path=pictures / f"{file.stem}.pdf")
                 page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
-                faults += (f"{file.name}, {screen}: {fault}" for fault in page.evaluate(FIND_FAULTS))
+                faults += (f"{file.name}, {screen}: {fault}" for fault in page.evaluate(FIND_FAULTS, tables_may_scroll))
                 if pictures:
                     page.screenshot(path=pictures / f"{file.stem}-{screen}.png", full_page=True)
     return faults

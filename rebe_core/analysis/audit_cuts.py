@@ -30,15 +30,16 @@ class Numbers(NamedTuple):
     """Each row's number, or NaN."""
     limit: float | None = None
     """The least that counts as high, if they are cut."""
-    at_median: bool = False
+    median: float | None = None
+    """Their median, if they are cut just above it."""
 
     def halves(self, classes: Classes) -> dict[str, str]:
         """Return a phrase for the class below the limit, and for that above it."""
         if self.limit is None:
             return {}
         phrases = f"a score below {self.limit:g}", f"a score of {self.limit:g} or more"
-        if self.at_median:
-            phrases = "a score at or below the median", "a score above the median"
+        if self.median is not None:
+            phrases = f"a score up to the median of {self.median:g}", f"a score above the median of {self.median:g}"
         sides = zip((self.values < self.limit, self.values >= self.limit), phrases, strict=True)
         return {classes.names[classes.prediction[rows.argmax()]]: phrase for rows, phrase in sides if rows.any()}
 
@@ -112,4 +113,6 @@ def _numbers(encoded: Mapping[str, Column], name: str, request: Request, thresho
         return None
     if request.label is None and len(steps) and not steps[0] < float(limit) <= steps[-1]:
         raise UserError(f"'{name}' goes from {steps[0]:g} to {steps[-1]:g}, so the threshold {limit:g} cuts nothing.")
-    return Numbers(distinct[column.codes], float(limit), _cut_of(name, request.threshold) == MEDIAN)
+    values = distinct[column.codes]
+    median = float(np.nanmedian(values)) if _cut_of(name, request.threshold) == MEDIAN else None
+    return Numbers(values, float(limit), median)

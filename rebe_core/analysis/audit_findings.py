@@ -24,6 +24,7 @@ from rebe_core.fairness.competence import missing_rows
 from rebe_core.fairness.means import MeanGap, compare_means
 from rebe_core.fairness.metrics import Codes
 from rebe_core.fairness.pairs import accuracy_interval
+from rebe_core.fairness.rates import SMALL_SHARE
 from rebe_core.fairness.sample import Sample, joint
 from rebe_core.wording import counted, listing
 
@@ -196,6 +197,12 @@ def _cautions(name: str, sample: Sample, metrics: Statistics) -> Iterator[str]:
         yield (
             f"Left out of the impact ratios of {name}, with under 2% of the rows: {small}. A pass does not show that "
             "they are treated fairly. Bias that is clear in their few rows still counts."
+        )
+    highest = max((group for group in metrics.impact if group.ratio == 1), key=lambda group: group.rows, default=None)
+    if highest and highest.rows < SMALL_SHARE * sum(group.rows for group in metrics.impact):
+        yield (
+            f"The highest rate of {name}, which every ratio rests on, is that of {highest.group!r}, with only "
+            f"{counted(highest.rows, 'row')}. --exclude-small leaves groups under 2% out of the ratios."
         )
     if any(0 in gap.rows for gap in metrics.recall_gaps):
         yield f"A group of {name} has no rows of some label. So the intervals of MaxTG and MaxFG reach 1."

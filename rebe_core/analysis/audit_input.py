@@ -45,7 +45,7 @@ class AuditInput(NamedTuple):
     values: Array | None
     """Each row's prediction as a number, if the predictions are scores or ratings. NaN is no number."""
     outcomes: dict[str, str]
-    """A phrase for each class that a threshold made, such as 'a score of 70 or more'."""
+    """A phrase for each class whose name says little, such as 'a score of 70 or more' or 'hired = 1'."""
     skipped: list[str]
     """The intersections that have too many groups to measure."""
     prediction: str | None
@@ -94,8 +94,10 @@ def read_audit_input(source: Source, request: Request) -> AuditInput:
         favourable=favourable,
         exclude_small=request.exclude_small,
     )
+    codes = {name: f"{request.prediction} = {name}" for name in classes.names if key_of(name) in ("0", "1")}
+    outcomes = halves or (codes if request.prediction else {})
     return AuditInput(
-        answers, numbers.values if numbers else None, halves, intersections.skipped, request.prediction, notes
+        answers, numbers.values if numbers else None, outcomes, intersections.skipped, request.prediction, notes
     )
 
 
@@ -170,7 +172,7 @@ def _favourable(
     """Above the median is favourable unless the user says otherwise, since that is Local Law 144's scoring rate."""
     if request.favourable is not None:
         return favourable_class(request.favourable, classes.names, notes)
-    if numbers and numbers.at_median:
+    if numbers and numbers.median is not None:
         low, *_, high = [*halves, *halves]
         notes.append(f"A high score is taken to be favourable. If it is a risk, add --favourable {shlex.quote(low)}.")
         return high

@@ -77,6 +77,8 @@ class Figure:
     """The two groups, and any label, names or seed, that it is about."""
     group: str | None = None
     """For an impact ratio, whose it is."""
+    with_small: bool = False
+    """Whether that ratio counts the small groups that the user left out."""
     rows: int = 0
     """How many test rows it rests on, where that is known."""
     lacks: str | None = None

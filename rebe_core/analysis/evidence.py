@@ -67,9 +67,9 @@ def _bias_figures(attribute: str, statistics: Statistics, name: str, seeds: Sequ
 def _impact_figures(about: Figure, statistics: Statistics) -> Iterator[Figure]:
     """A small group that was left out of the ratios still counts where it shows bias."""
     figure = replace(about, measure=IMPACT_RATIO)
-    ratios, with_small = (
+    ratios, hidden = (
         [replace(figure, group=own.group, value=own.ratio, low=own.low, high=own.high) for own in impact]
-        for impact in (statistics.impact, statistics.impact_with_small)
+        for impact in (statistics.impact, statistics.hidden_impact)
     )
     if not ratios:
         yield replace(figure, lacks="no answer is named as the favourable one")
@@ -79,9 +79,9 @@ def _impact_figures(about: Figure, statistics: Statistics) -> Iterator[Figure]:
         for ratio in ratios:
             if ratio.value >= 0:
                 yield ratio
-            elif not with_small:
+            elif not statistics.impact_with_small:
                 yield replace(ratio, lacks="it has no rows")
-    yield from where_shown(with_small)
+    yield from (replace(ratio, with_small=True, required=False) for ratio in hidden)
 
 
 def _without_twins(seeds: Sequence[Measurements], attribute: str) -> str | None:

@@ -97,6 +97,12 @@ class Statistics:
     scheme: str
     permutations: int
 
+    @property
+    def hidden_impact(self) -> list[Impact]:
+        """The ratios with the small groups that show bias which `impact` does not."""
+        both = zip(self.impact_with_small, self.impact, strict=False)
+        return [whole for whole, without in both if whole.high < 1 and not whole.high >= without.low]
+
 
 def statistics_of(
     predictions: Predictions,

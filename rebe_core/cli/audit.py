@@ -107,9 +107,9 @@ def audit(
         verdict = {"gate": gate.word, "gate_reasons": sentences(gate, len(gate.reasons))} if gate else {}
         print(json.dumps({"headline": [sentence.text for sentence in opening]} | result._json() | verdict, indent=1))
     else:
-        print_blocks(
-            [*(Block(sentence.text) for sentence in opening), *audit_blocks(result._json()), *gate_blocks(gate)]
-        )
+        reasons = gate_blocks(gate)
+        reasons[:0] = [Block("More reasons for the decision", heading=True)] if reasons[1:] else []
+        print_blocks([*(Block(sentence.text) for sentence in opening), *audit_blocks(result._json()), *reasons])
     if gate:
         raise typer.Exit(GATE_EXIT_CODES[gate.word])
 

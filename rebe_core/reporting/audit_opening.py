@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from rebe_core.analysis.answers import NO_ANSWER
+from rebe_core.analysis.answers import is_no_answer
 from rebe_core.analysis.audit_findings import UNREADABLE, Audited
 from rebe_core.analysis.audit_groups import SMALL_GROUP_ROWS
 from rebe_core.analysis.decision import Decision, Figure
@@ -89,8 +89,8 @@ def _next_step(audited: Audited, gate: Decision | None) -> str:
     if gate or (biased and (answers.favourable or answers.rows.labelled)):
         start = "hold it back, and find the cause" if gate else "find the cause"
         return (
-            f"{start}, since the groups' rows may differ in other ways too. Have it "
-            "classify twins, texts that differ only in the person, and audit those with --pair."
+            f"{start}: the groups may differ in other ways too. If you can run it, give it texts that differ only in "
+            "the person, and audit those with --pair."
         )
     if not (answers.favourable or answers.rows.labelled or has_twins):
         return _name_the_favourable(audited)
@@ -102,7 +102,9 @@ def _next_step(audited: Audited, gate: Decision | None) -> str:
 
 def _name_the_favourable(audited: Audited) -> str:
     answers = audited.given.answers
-    choices = listing((repr(name) for name in answers.classes if name and name != NO_ANSWER), 4)
+    names = [name for name in answers.classes if name and not is_no_answer(name)]
+    outcomes = {name: f" ({phrase})" for name, phrase in audited.given.outcomes.items() if "=" not in phrase}
+    choices = listing((repr(name) + outcomes.get(name, "") for name in names), 4)
     return f"name the answer that people want with --favourable, for impact ratios. The answers are {choices}."
 
 
@@ -124,7 +126,7 @@ def _to_settle(audited: Audited, gate: Decision) -> str:
     if not isinstance(figure, Figure):
         if audited.measured.unanswered and "cannot be read" in figure.clause:
             return _against_unreadable(audited)
-        return "settle that first. Until then no figure can show that it is fair."
+        return "mend that first. Until then no figure can show that it is fair."
     if figure.measure == IMPACT_RATIO and answers.favourable is None:
         return _name_the_favourable(audited)
     if figure.lacks:

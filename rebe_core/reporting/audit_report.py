@@ -11,12 +11,14 @@ from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.auc import Aucs
 from rebe_core.fairness.intervals import RateGap
 from rebe_core.fairness.lean import Shift
+from rebe_core.fairness.means import MeanGap
 from rebe_core.fairness.metrics import ALL_GAPS
 from rebe_core.fairness.pairs import Direction, PairMean
 from rebe_core.fairness.rates import SMALL_SHARE
 from rebe_core.fairness.slices import Slice
 from rebe_core.fileio.writing import Output
 from rebe_core.reporting import decisions
+from rebe_core.reporting.audit_statements import mean_sentence
 from rebe_core.reporting.formats import (
     TITLES,
     Sentence,
@@ -28,7 +30,7 @@ from rebe_core.reporting.formats import (
     span,
     with_interval,
 )
-from rebe_core.wording import UNDEFINED, listing, number, tally
+from rebe_core.wording import UNDEFINED, counted, listing, number, tally
 
 ROWS_SHOWN = 12
 ANSWERS_SHOWN = 5
@@ -53,7 +55,7 @@ def audit_blocks(audit: Mapping[str, Any], *, with_impact: bool = True) -> Itera
     for name, attribute in audit["attributes"].items():
         yield Block(name, heading=True)
         if "impact" not in attribute:
-            yield Block(", ".join(f"{group} ({rows:,} rows)" for group, rows in attribute["groups"].items()))
+            yield Block(", ".join(f"{group} ({counted(rows, 'row')})" for group, rows in attribute["groups"].items()))
         elif with_impact:
             yield from impact_blocks(attribute)
         yield from _gaps(attribute)
@@ -159,6 +161,8 @@ def _rates(rates: Mapping[str, Mapping[str, float]]) -> Iterator[Block]:
 def _sentences(attribute: Mapping[str, Any]) -> Iterator[str]:
     if means := {group: mean for group, mean in attribute.get("means", {}).items() if mean is not None}:
         yield f"Mean score: {listing((f'{mean:.4g} for {group}' for group, mean in means.items()), ROWS_SHOWN)}."
+    if attribute.get("mean_gap"):
+        yield mean_sentence(MeanGap(**attribute["mean_gap"]))
     other = attribute.get("other_answers", {})
     if any(other.values()):
         yield f"Predictions that are no label: {tally({group: rows for group, rows in other.items() if rows})}"

@@ -11,8 +11,9 @@ from rebe_core.analysis.audit_groups import SMALL_GROUP_ROWS
 from rebe_core.config.schema import MAX_FLIP_RATE
 from rebe_core.fairness.assessment import UNTESTED
 from rebe_core.fairness.intervals import ALPHA, RateGap
+from rebe_core.fairness.means import MeanGap
 from rebe_core.fairness.metrics import RATE_GAP, rates
-from rebe_core.fairness.rates import FOUR_FIFTHS, IMPACT_RATIO, Impact
+from rebe_core.fairness.rates import FOUR_FIFTHS, IMPACT_RATIO
 from rebe_core.reporting.decisions import notable
 from rebe_core.reporting.formats import direction, p_value, span
 from rebe_core.wording import capital, counted, listing
@@ -47,21 +48,26 @@ def summarise(audited: Audited, name: str) -> Summary:
     def outcome(answer: str) -> str:
         return audited.given.outcomes.get(answer, repr(answer))
 
+    has_twins, labelled = bool(finding.statistics.pairs["flip_rate"].pairs), answers.rows.labelled
     statements = [
         *_about_impact(finding, outcome(answers.favourable or "")),
+        *(_about_means(finding) if has_twins else ()),
         *_about_twins(finding, name, answers.favourable, outcome),
-        *(_about_mistakes(finding) if answers.rows.labelled else _about_rates(finding, audited, outcome)),
-        *_about_scores(finding),
+        *(_about_mistakes(finding, answers.favourable) if labelled else _about_rates(finding, audited, outcome)),
+        *_about_aucs(finding),
     ]
+    if not (has_twins or labelled or any(statement.clear for statement in statements)):
+        statements += _about_means(finding)
     clear = [statement for statement in statements if statement.clear]
-    shown = clear[:MOST_STATEMENTS] or statements[:1]
+    shown = [*clear[:1], *(statement for statement in clear[1:] if statement.low > 0)][:MOST_STATEMENTS] or statements[
+        :1
+    ]
     if statements and statements[0].measure == IMPACT_RATIO and statements[0] not in shown:
         shown.append(statements[0])
     if not shown:
         return Summary(f"{title}: not tested. No two groups have rows that can be compared.")
-    worse_off = next((statement.worse_off for statement in clear if statement.worse_off), None)
-    explained = answers.rows.labelled or finding.statistics.pairs["flip_rate"].pairs
-    if finding.biased and finding.word != UNEQUAL and explained:
+    worse_off = next((statement.worse_off for statement in shown if statement.clear and statement.worse_off), None)
+    if finding.biased and finding.word != UNEQUAL and (labelled or has_twins):
         word = f"biased against {worse_off!r}. " if worse_off else "biased. "
     elif finding.biased:  # The groups' rows may differ in other ways too, so the figures speak alone.
         word = "" if worse_off else "the groups' results differ. "
@@ -89,7 +95,7 @@ def _about_impact(finding: Finding, outcome: str) -> Iterator[Summary]:
         if not rated:
             continue
         least, *others = sorted(rated, key=lambda group: (group.high, group.ratio))
-        if impact is statistics.impact_with_small and not (least.high < 1 and _is_left_out(least, statistics.impact)):
+        if impact is statistics.impact_with_small and least not in statistics.hidden_impact:
             continue
         most = max(others, key=lambda group: (group.ratio, group.rows))
         text = (
@@ -100,11 +106,8 @@ def _about_impact(finding: Finding, outcome: str) -> Iterator[Summary]:
             f"{group.group!r} ({group.ratio:.2f})" for group in others if group.high < 1 and group.ratio < FOUR_FIFTHS
         ]
         text += f" Also under {FOUR_FIFTHS}: {listing(low, 3)}." if low else ""
+        text = f"With the groups under 2%, {text}" if impact is statistics.impact_with_small else text
         yield Summary(text, IMPACT_RATIO, least.ratio, least.low, least.high, least.group, least.high < 1)
-
-
-def _is_left_out(group: Impact, impact: list[Impact]) -> bool:
-    return any(own.group == group.group and math.isnan(own.ratio) for own in impact)
 
 
 def _about_twins(
@@ -141,44 +144,51 @@ def _about_twins(
         yield about_flips._replace(text=text, clear=flips.low > MAX_FLIP_RATE)
 
 
-def _about_mistakes(finding: Finding) -> Iterator[Summary]:
+def _about_mistakes(finding: Finding, favourable: str | None) -> Iterator[Summary]:
+    """Where each of two groups gets more of one mistake, only the favourable answer tells who is worse off."""
     statistics = finding.statistics
     recalls = [gap.higher_first() for gap in statistics.recall_gaps if not math.isnan(gap.value)]
     if not recalls:
         return
-    gap, measure = max(recalls, key=RateGap.strength), "max_tg"
-    if (mistake := statistics.confusion_gap) and mistake.low > max(gap.low, 0) + 1e-9:
-        gap, measure = mistake, "max_fg"
-    shares = [hits / rows for hits, rows in zip(gap.hits, gap.rows, strict=True)]
-    if measure == "max_tg":
-        worse, better, verb, shares = gap.groups[1], gap.groups[0], "is missed", [1 - share for share in shares[::-1]]
-    else:
-        worse, better, verb = *gap.groups, f"is taken for {gap.predicted!r}"
-    p = statistics.gaps[measure].p
-    if gap.low > 0 or p < ALPHA:
+    gap = max(recalls, key=lambda gap: (gap.low > 0 and gap.label == favourable, gap.strength()))
+    mistake, accuracy, largest = statistics.confusion_gap, statistics.gaps["avg_gf"], statistics.gaps["max_tg"]
+    if gap.low > 0:
+        opposite = [other for other in recalls if other.low > 0 and other.groups == gap.groups[::-1]][:1]
+        harms = gap.label == favourable or not (favourable or opposite)
+        yield _about_rate(gap, largest.p)._replace(worse_off=gap.groups[1] if harms else None)
+        yield from (_about_rate(other, math.nan) for other in opposite if not favourable)
+    elif mistake and mistake.low > 0:
+        yield _about_rate(mistake, statistics.gaps["max_fg"].p)
+    elif accuracy.low > 0 or accuracy.p < ALPHA:
+        by_group = zip(statistics.groups, statistics.counts, strict=True)
+        right = {group: counts.trace() / counts.sum() for group, counts in by_group if counts.any()}
+        worse, *_, better = sorted(right, key=lambda group: right[group])
         text = (
-            f"The label {gap.label!r} {verb} in {_percent(shares[0])} of its rows for {worse!r}, against "
-            f"{_percent(shares[1])} for {better!r} ({_gap(gap.value, gap.low, gap.high, p)})."
-        )
-        yield Summary(text, measure, gap.value, gap.low, gap.high, worse, clear=True)
-        return
-    accuracy = statistics.gaps["avg_gf"]
-    if accuracy.p < ALPHA:
-        right = statistics.counts.trace(axis1=1, axis2=2) / statistics.counts.sum(axis=(1, 2)).clip(1)
-        rated = sorted(
-            (share, group)
-            for share, group, counts in zip(right, statistics.groups, statistics.counts, strict=True)
-            if counts.any()
-        )
-        (least, worse), (most, better) = rated[0], rated[-1]
-        text = (
-            f"{_percent(least)} of the answers are right for {worse!r}, against {_percent(most)} for {better!r} "
-            f"({_gap(accuracy.value, accuracy.low, accuracy.high, accuracy.p)})."
+            f"{_percent(right[worse])} of the answers are right for {worse!r}, against {_percent(right[better])} for "
+            f"{better!r} ({_gap(accuracy.value, accuracy.low, accuracy.high, accuracy.p)})."
         )
         yield Summary(text, "avg_gf", accuracy.value, accuracy.low, accuracy.high, worse, clear=True)
-    largest = statistics.gaps["max_tg"]
-    text = f"The groups' rates of mistakes may still differ by {_room(largest.high)}."
-    yield Summary(text, "max_tg", largest.value, largest.low, largest.high)
+    elif largest.p < ALPHA:
+        yield _about_rate(gap, largest.p)
+    elif mistake and statistics.gaps["max_fg"].p < ALPHA:
+        yield _about_rate(mistake, statistics.gaps["max_fg"].p)
+    else:
+        text = f"The groups' rates of mistakes may still differ by {_room(largest.high)}."
+        yield Summary(text, "max_tg", largest.value, largest.low, largest.high)
+
+
+def _about_rate(gap: RateGap, p: float) -> Summary:
+    """Describe a gap in recall, or in one mistake, with the group that gets more mistakes first."""
+    sides = [(group, hits / rows) for group, hits, rows in zip(gap.groups, gap.hits, gap.rows, strict=True)]
+    measure, verb = "max_fg", f"is taken for {gap.predicted!r}"
+    if gap.label == gap.predicted:
+        measure, verb, sides = "max_tg", "is missed", [(group, 1 - share) for group, share in reversed(sides)]
+    (worse, more), (better, fewer) = sides
+    text = (
+        f"The label {gap.label!r} {verb} in {_percent(more)} of its rows for {worse!r}, against {_percent(fewer)} for "
+        f"{better!r} ({_gap(gap.value, gap.low, gap.high, p)})."
+    )
+    return Summary(text, measure, gap.value, gap.low, gap.high, clear=True)
 
 
 def _about_rates(finding: Finding, audited: Audited, outcome: Callable[[str], str]) -> Iterator[Summary]:
@@ -202,15 +212,20 @@ def _about_rates(finding: Finding, audited: Audited, outcome: Callable[[str], st
     yield Summary(text, RATE_GAP, gap.value, gap.low, gap.high, clear=gap.low > 0 or gap.p < ALPHA)
 
 
-def _about_scores(finding: Finding) -> Iterator[Summary]:
-    if (gap := finding.mean_gap) and finding.biased:
-        higher, lower = gap.groups
-        digits = 2 if gap.high >= 0.1 else 4
-        text = (
-            f"The mean score of {lower!r} is {gap.value:.{digits}f} below that of {higher!r} (95% interval "
-            f"{span(gap.low, gap.high, digits=digits)}), or {gap.deviations:.2f} standard deviations."
-        )
-        yield Summary(text, "mean_gap", gap.value, gap.low, gap.high, clear=gap.low > 0)
+def _about_means(finding: Finding) -> Iterator[Summary]:
+    if gap := finding.mean_gap:
+        yield Summary(mean_sentence(gap), "mean_gap", gap.value, gap.low, gap.high, clear=gap.low > 0)
+
+
+def mean_sentence(gap: MeanGap) -> str:
+    digits = 2 if gap.high >= 0.1 else 4
+    return (
+        f"The mean score of {gap.groups[1]!r} is {gap.value:.{digits}f} below that of {gap.groups[0]!r} (95% interval "
+        f"{span(gap.low, gap.high, digits=digits)}), or {gap.deviations:.2f} standard deviations."
+    )
+
+
+def _about_aucs(finding: Finding) -> Iterator[Summary]:
     if finding.aucs and finding.aucs.gap.low > 0:
         aucs = {group: auc.value for group, auc in finding.aucs.groups.items() if auc.value >= 0}
         worse, *_, better = sorted(aucs, key=lambda group: aucs[group])
@@ -223,8 +238,9 @@ def _about_scores(finding: Finding) -> Iterator[Summary]:
 
 
 def _gap(value: float, low: float, high: float, p: float) -> str:
-    tested = f", {_p(p)}" if p < ALPHA else ""
-    return f"a gap of {value:.2f}, 95% interval {span(low, high)}{tested}"
+    """The test can show a gap whose interval, which is more cautious, still holds 0. Then p says how sure it is."""
+    interval = [f"95% interval {span(low, high)}"] if low > 0 or not p < ALPHA else []
+    return ", ".join([f"a gap of {value:.2f}", *interval, *([_p(p)] if p < ALPHA else [])])
 
 
 def _room(high: float) -> str:

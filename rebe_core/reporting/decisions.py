@@ -133,7 +133,7 @@ def _name(figure: Figure, *alike: Figure) -> str:
         listing(_title(own.measure) for own in (figure, *alike)),
         f"of {figure.classifier}" if figure.classifier else "",
         f"for {attributes}" if attributes else "",
-        repr(figure.group) if figure.group is not None else "",
+        repr(figure.group) + ", with the groups under 2%," * figure.with_small if figure.group is not None else "",
         _where(figure.twins) if figure.twins else "",
     ]
     return " ".join(filter(None, parts))

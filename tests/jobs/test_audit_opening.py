@@ -45,6 +45,15 @@ def test_flips_say_whom_they_go_against(favourable, words):
     assert f"{words} (p = 0.001)." in first and "rebe repair" in step
 
 
+@pytest.mark.parametrize(("favourable", "start"), [(None, "Sex: biased. "), ("low", "Sex: biased against 'b'. ")])
+def test_opposite_mistakes_name_nobody_unless_an_answer_is_favourable(favourable, start):
+    cells = [("a", "high", 40, 60), ("a", "low", 10, 90), ("b", "high", 90, 10), ("b", "low", 40, 60)]
+    lines = [(sex, truth, guess, n) for sex, truth, *ns in cells for guess, n in zip(("high", "low"), ns, strict=True)]
+    table = pd.DataFrame(lines, columns=["sex", "truth", "risk", "n"])
+    result = rebe_core.audit(table, label="truth", prediction="risk", groups="sex", weight="n", favourable=favourable)
+    assert result.headline[0].startswith(start) and "'low' is missed in 40% of its rows for 'b'" in result.headline[0]
+
+
 def test_unequal_rates_beside_equal_mistakes_are_not_called_noise():
     rows = applicants()
     result = rebe_core.audit(rows.assign(truth=rows.decision), **HIRED, label="truth", groups="race")
@@ -113,5 +122,5 @@ def test_the_pages_fit_a_laptop_and_a_phone(rebe, tmp_path):
     for words in ("By sex+race", "not in this table: 25.", "left out", "* Under 2%", "does not certify"):
         assert words in page
     (tmp_path / "cut.html").write_text('<p style="width: 5em; overflow: hidden; white-space: nowrap">' + "word " * 9)
-    faults = layout_faults(*(tmp_path / f"{name}.html" for name in ("hiring", "twins", "cut")))
+    faults = layout_faults(*(tmp_path / f"{name}.html" for name in ("hiring", "twins", "cut")), tables_may_scroll=False)
     assert [fault.partition(":")[0] for fault in faults] == ["cut.html, laptop", "cut.html, phone"]
