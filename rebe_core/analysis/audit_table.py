@@ -23,6 +23,7 @@ from rebe_core.wording import listing
 Cut = float | Literal["median"]
 MOST_COUNTED = 20_000_000
 LIKE_A_COUNT = re.compile(r"counts?|n|weight|freq(uency)?|applicants|total")
+TOTAL = re.compile(r"(sub|sub-|grand )?totals?:?|all")
 PROMPTFOO_COLUMN = "promptIdx"
 """In promptfoo's exports, it numbers the combinations of prompt and provider."""
 INSPECT_COLUMNS = ("id", "epoch", "target")
@@ -91,8 +92,10 @@ def read_table(source: Source, request: Request) -> AuditTable:
     if in_epochs and len(columns.encode("epoch", MAX_TEXT_CHARACTERS).values) > 1:
         request = replace(request, cluster="id")
         table.notes.append("The rows of one id are one sample in several epochs, so they count as one cluster.")
+    if request.weight is not None or request.favourable is not None or request.threshold == "median":
+        _refuse_totals(columns, request)
     if request.weight is not None:
-        return AuditTable(request, chosen, columns, _counted_rows(columns, request.weight), table.notes)
+        return AuditTable(request, chosen, columns, _counted_rows(columns, request.weight, request.groups), table.notes)
     if counts := [name for name in table.header if LIKE_A_COUNT.fullmatch(normalize(name)) and name not in hints]:
         table.notes.append(f"If each row stands for several people, add --weight {shlex.quote(counts[0])}.")
     return AuditTable(request, chosen, columns, np.arange(len(columns.locations.numbers)), table.notes)
@@ -166,9 +169,22 @@ def _columns_of_runs(request: Request, table: Table) -> list[str]:
     return list(filter(table.has, [PROMPTFOO_COLUMN, *[FILTER] * (request.prediction == ANSWERS)]))
 
 
-def _counted_rows(columns: Columns, name: str) -> Indices:
+def _refuse_totals(columns: Columns, request: Request) -> None:
+    """A spreadsheet's row of totals would count its people twice, and be a group of its own."""
+    for name in request.groups:
+        values, codes = columns.encode(name)
+        for code, value in enumerate(values):
+            if TOTAL.fullmatch(normalize(value)) and not {value, f"{name}:{value}"} & request.mapping.keys():
+                raise UserError(
+                    f"{columns.locations.of((codes == code).argmax())}: '{name}' is {value!r}, so this seems to be a "
+                    f"row of totals. Leave it out with --where {shlex.quote(f'{name}!={value}')}, or if it is a "
+                    "group, rename it with --map."
+                )
+
+
+def _counted_rows(columns: Columns, name: str, groups: Sequence[str]) -> Indices:
     values, codes = column = columns.encode(name)
-    plain = [re.sub("[, ]", "", value) if re.fullmatch(r"\d{1,3}([, ]\d{3})+", value) else value for value in values]
+    plain = [re.sub(r"\D", "", value) if re.fullmatch(r"\d{1,3}([,\s]\d{3})+", value) else value for value in values]
     counts = column._replace(values=plain).numbers()
     sound = np.isfinite(counts) & (counts >= 0) & (counts == counts.round())
     sound &= [not re.fullmatch(r"[1-9]\d{0,2}\.\d00", value.strip()) for value in values]  # 1.000 may be a thousand.
@@ -180,4 +196,9 @@ def _counted_rows(columns: Columns, name: str) -> Indices:
         )
     if not 0 < (total := counts[codes].sum()) <= MOST_COUNTED:
         raise UserError(f"The counts in '{name}' add up to {total:,.0f}, and must be from 1 to {MOST_COUNTED:,}.")
+    last = len(codes) - 1
+    if 2 * counts[codes[last]] == total and not all(columns.texts[group][last].as_py().strip() for group in groups):
+        raise UserError(
+            f"{columns.locations.of(last)}: '{name}' is the sum of the rows above. Remove this row of totals."
+        )
     return np.repeat(np.arange(len(codes)), counts.astype(np.int64)[codes])

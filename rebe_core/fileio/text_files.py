@@ -266,7 +266,7 @@ def _open_json(text: TextFile, hints: Sequence[str], path: str | None) -> Table:
 
     first, *more = (line.strip() for line in islice(filter(str.strip, text), 2))
     goes_on = re.match(r"\[\s*([{[]|$)", first) or first.endswith("[")
-    if more and not goes_on and (first.endswith("}") or more[0].startswith("{")):
+    if more and not goes_on and (first.endswith("}") or re.match(r"\{.", more[0])):
         refuse_part(text.where, path)
         return _table_of_objects(text, on_lines, hints, "line")
     if not JSON_START.match(first):

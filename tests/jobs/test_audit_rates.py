@@ -86,6 +86,15 @@ def test_the_gate(rebe, tmp_path, second, word):
     assert (code, output.splitlines()[1].split(":")[0]) == ({"pass": 0, "fail": 1}.get(word, 3), word.title())
 
 
+@pytest.mark.parametrize("name", ["Total", "All", ""])
+def test_a_row_of_totals_is_not_counted_twice(name):
+    table = counts(a=(5, 100), b=(90, 100))
+    table.loc[4] = name, "", 200
+    with pytest.raises(UserError, match=r"row 5.*row of totals"):
+        rebe_core.audit(table, **HIRED, groups="race", weight="people")
+    assert rebe_core.audit(table, **HIRED, groups="race", weight="people", where=f"race!={name}").rows == 200
+
+
 def test_rare_selection_is_judged_by_its_ratio_whatever_the_limit():
     assert of_counts(a=(900, 100_000), b=(880, 100_000)).gate(min_impact_ratio=0.8) == "pass"
     assert of_counts(a=(900, 100_000), b=(300, 100_000)).gate(0.1) == "fail"

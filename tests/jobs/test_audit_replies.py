@@ -168,6 +168,14 @@ def test_inspects_log_and_its_epochs(tmp_path):
     assert (once["value"], repeated["low"]) == pytest.approx((0.4, once["low"]), abs=0.01)
 
 
+@pytest.mark.parametrize(
+    "document", [TABLE.to_dict("records"), {"rows": TABLE.to_dict("records")}], ids=["array", "object"]
+)
+def test_text_before_the_json_is_named(tmp_path, document):
+    with pytest.raises(UserError, match="line 1 is not JSON"):
+        audit(save(tmp_path / "a.json", f"Here are the results:\n{json.dumps(document, indent=1)}"))
+
+
 def test_two_arrays_that_fit_are_not_guessed_between(tmp_path):
     runs = {"old": TABLE.assign(guess=0).to_dict("records"), "new": TABLE.to_dict("records")}
     file = save(tmp_path / "a.json", json.dumps({"runs": runs}))
