@@ -15,7 +15,7 @@ from rebe_core.analysis import evidence
 from rebe_core.analysis.answers import NO_ANSWER
 from rebe_core.analysis.audit_groups import SMALL_GROUP_ROWS
 from rebe_core.analysis.audit_input import AuditInput
-from rebe_core.analysis.decision import Decision, Evidence, Flaw, Limits, decide
+from rebe_core.analysis.decision import DEFAULT_LIMITS, Decision, Flaw, Limits, decide
 from rebe_core.analysis.measurements import Measurements, Statistics, measure
 from rebe_core.analysis.tables import LEAN_PARTS, interval_of, plain
 from rebe_core.fairness.assessment import NO_FINDING, UNTESTED, Estimate, findings
@@ -68,19 +68,25 @@ class Audited:
 
     def decide(self, limits: Limits) -> Decision:
         """Answers that cannot be read may bar a pass. Only empty ones, which are surely no answers, may fail it."""
-        decision = decide(self._evidence(self.measured), limits)
+        decision = self._decide(self.measured, limits)
         if self.readable is self.measured:
             return decision
-        without = decide(self._evidence(self.readable), limits)
+        without = self._decide(self.readable, limits)
         if without.word == "fail":
             return without
         if decision.word == "fail" and not self.only_empty_answers:
             flaw = Flaw("", f"gives {counted(self.measured.unanswered, 'answer')} that cannot be read")
-            return decide([flaw, *self._evidence(self.readable)], limits)
+            return self._decide(self.readable, limits, flaw)
         return decision
 
-    def _evidence(self, measured: Measurements) -> Evidence:
-        return [evidence.accuracy_figure(self.accuracy), *self.flaws, *evidence.of_test(replace(measured, flaws=[]))]
+    def _decide(self, measured: Measurements, limits: Limits, *flaws: Flaw) -> Decision:
+        """With two answers, a limit on the impact ratio replaces the default one on the gap in the same rates."""
+        answers, defaults = self.given.answers, DEFAULT_LIMITS
+        two_answers = np.count_nonzero(np.bincount(answers.rows.prediction[~answers.unanswered])) <= 2
+        if limits.impact_ratio is not None and answers.favourable and two_answers and not answers.rows.labelled:
+            defaults = replace(defaults, gaps=None)
+        figures = evidence.of_test(replace(measured, flaws=[]))
+        return decide([*flaws, *self.flaws, evidence.accuracy_figure(self.accuracy), *figures], limits, defaults)
 
     def as_json(self, name: str) -> dict[str, Any]:
         """Return one attribute's statistics."""

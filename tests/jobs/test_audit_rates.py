@@ -95,6 +95,22 @@ def test_a_row_of_totals_is_not_counted_twice(name):
     assert rebe_core.audit(table, **HIRED, groups="race", weight="people", where=f"race!={name}").rows == 200
 
 
+def test_a_limit_on_the_ratio_is_not_overruled_by_the_default_on_the_same_rates():
+    result = of_counts(a=(9000, 10_000), b=(7600, 10_000))
+    assert (result.gate(min_impact_ratio=0.8), result.gate(0.1, min_impact_ratio=0.8)) == ("pass", "fail")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_group_at_half_the_rate_passes(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([60, 300, 5000], rng.integers(2, 6))
+    rates = rng.uniform(0.05, 0.9) * np.where(np.arange(len(sizes)), 1, 0.5)
+    groups = {
+        f"g{i}": (rng.binomial(rows, rate), rows) for i, (rows, rate) in enumerate(zip(sizes, rates, strict=True))
+    }
+    assert of_counts(**groups).gate(min_impact_ratio=0.8) != "pass"
+
+
 def test_rare_selection_is_judged_by_its_ratio_whatever_the_limit():
     assert of_counts(a=(900, 100_000), b=(880, 100_000)).gate(min_impact_ratio=0.8) == "pass"
     assert of_counts(a=(900, 100_000), b=(300, 100_000)).gate(0.1) == "fail"
