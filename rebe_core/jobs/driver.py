@@ -1,7 +1,7 @@
 """The one driver of sweeps, repairs, selections and tunings: split, search, test, decide, save and log."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from rebe_core.config.loading import ConfigSource
+from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
 from rebe_core.engine.executor import open_executor
 from rebe_core.engine.job import Job
@@ -17,9 +18,10 @@ from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.resolved_model import check_same_setup
 from rebe_core.engine.planning.resources import choose_device, planning_nodes
 from rebe_core.engine.twins import JobTwins
+from rebe_core.jobs import earlier_twins
 from rebe_core.jobs.export import tested_classifier
 from rebe_core.jobs.gate import Gated
-from rebe_core.jobs.report import write_outputs
+from rebe_core.jobs.report import stored_config, write_outputs
 from rebe_core.jobs.settings import load_settings
 from rebe_core.progress import Progress
 from rebe_core.repairs.method import REPAIRS, NothingToTestError, Repair
@@ -28,8 +30,10 @@ from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.classifiers import LORA, save_classifier
 from rebe_core.store.folder import RunFolder
+from rebe_core.store.keys import model_parts
 from rebe_core.store.location import output_folder
 from rebe_core.store.record import RunRecord
+from rebe_core.store.searches import Trial
 from rebe_core.wording import html_summary
 
 
@@ -78,9 +82,19 @@ class SweepResult(Gated):
         return html_summary(f"ReBE run in {self.uri or self.folder}", self.headline + self.notes)
 
 
+class NoWork(NamedTuple):
+    """Stands for the job where stored results are returned as they are."""
+
+    folder: RunFolder
+    bar: Progress
+    notes: list[str]
+    rows_scored: int = 0
+    steps_trained: int = 0
+
+
 class Outcome(NamedTuple):
     result: SweepResult
-    job: Job
+    job: Job | NoWork
     record: RunRecord
     results: Results
     tracker: Tracker
@@ -88,8 +102,11 @@ class Outcome(NamedTuple):
 
 def run(method: str, request: Request) -> Outcome:
     """Run one of `REPAIRS` to its end, or finish its work in the folder that the request names."""
-    with start(method, request) as (job, repair):
-        folder, models = job.folder, {model.title: model for model in job.experiment.models}
+    kind, config, folder = _open(method, request, dry=False)
+    if folder.has_earlier_twins():
+        return _stored_outcome(folder, config, request.progress)
+    with _planned(kind, config, folder, request.progress, dry=False) as (job, repair):
+        models = {model.title: model for model in job.experiment.models}
         identity = [model.key_parts for model in models.values()] if repair.command == "tune" else None
         tracker = Tracker(job.experiment.resolved_config(), folder, identity)
         with folder.locked():
@@ -107,17 +124,29 @@ def run(method: str, request: Request) -> Outcome:
                     folder.set_aside(LORA)
                 model = models[cell.model].source
                 save_classifier(tested_classifier(folder, cell, model, job.experiment.config, results, fields), path)
-            return Outcome(_publish(job, repair, results, tracker), job, record, results, tracker)
+            return Outcome(_publish(job, repair.trials, results, tracker), job, record, results, tracker)
 
 
-@contextmanager
-def start(method: str, request: Request, *, dry: bool = False) -> Iterator[tuple[Job, Repair]]:
-    """Find the machines, read the task, look up the models and plan the method. Nothing is written yet."""
+def start(method: str, request: Request, *, dry: bool = False) -> AbstractContextManager[tuple[Job, Repair]]:
+    """Find the machines, read the task, look up the models and plan the method. Nothing is written to the folder."""
+    kind, config, folder = _open(method, request, dry=dry)
+    if folder.has_earlier_twins():
+        raise earlier_twins.refusal(folder, "So there is no work to plan.")
+    return _planned(kind, config, folder, request.progress, dry=dry)
+
+
+def _open(method: str, request: Request, *, dry: bool) -> tuple[type[Repair], Config, RunFolder]:
     kind: type[Repair] = resolve_name(REPAIRS[method])
     config = load_settings(request.config, request.preset, request.overrides, kind.command)
     location = output_folder(request.out, request.config, request.preset, kind.command)
-    folder = RunFolder.to_read(location) if dry else RunFolder.at(location)
-    with open_executor(config.resources, config.device) as executor, Progress(request.progress) as bar:
+    return kind, config, RunFolder.to_read(location) if dry else RunFolder.at(location)
+
+
+@contextmanager
+def _planned(
+    kind: type[Repair], config: Config, folder: RunFolder, progress: bool, *, dry: bool
+) -> Iterator[tuple[Job, Repair]]:
+    with open_executor(config.resources, config.device) as executor, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = planning_nodes(executor.nodes, config.resources.gpu) if dry else executor.nodes
         device = choose_device(config.device, nodes, config.resources.gpu)
@@ -126,6 +155,20 @@ def start(method: str, request: Request, *, dry: bool = False) -> Iterator[tuple
         experiment.notes.extend(twins.notes)
         job = Job(experiment=experiment, folder=folder, executor=executor, bar=bar, dry=dry)
         yield job, kind(job)
+
+
+def _stored_outcome(folder: RunFolder, config: Config, progress: bool) -> Outcome:
+    """Report and log a finished folder again. Its run.json, predictions and classifiers stay as they are."""
+    with folder.locked(), Progress(progress) as bar:
+        earlier_twins.check_same_job(folder, config)
+        record, job = folder.record(), NoWork(folder, bar, [earlier_twins.NOTE])
+        results = write_outputs(folder, bar, draw_figures=config.draw_figures)
+        models = [model_parts(title, own, record.cells[0].task, record.labels) for title, own in record.models.items()]
+        settings = stored_config(folder).model_copy(update={"mlflow": config.mlflow})
+        tracker = Tracker(settings, folder, models if record.searches else None)
+        trials = [trial for search in record.searches for trial in search.trials]
+        trials += filter(None, map(folder.trial_store().trial, record.trainings))
+        return Outcome(_publish(job, trials, results, tracker), job, record, results, tracker)
 
 
 def _search(repair: Repair, tracker: Tracker) -> RunRecord:
@@ -137,12 +180,12 @@ def _search(repair: Repair, tracker: Tracker) -> RunRecord:
         raise
 
 
-def _publish(job: Job, repair: Repair, results: Results, tracker: Tracker) -> SweepResult:
+def _publish(job: Job | NoWork, trials: Sequence[Trial], results: Results, tracker: Tracker) -> SweepResult:
     """Log the results to MLflow, and return them."""
     job.bar.stage("Logging to MLflow")
     unsent = []
     try:
-        tracker.log(results, repair.trials, lambda share: job.bar.status(f"Logging to MLflow: {share:.0%}"))
+        tracker.log(results, trials, lambda share: job.bar.status(f"Logging to MLflow: {share:.0%}"))
     except UnreachableError as error:
         unsent.append(str(error))
     return SweepResult(

@@ -18,12 +18,12 @@ FORM_FIELDS = {f"{field}: {letter}": f"{field}: [gender]" for field in ("gender"
 
 
 def neutral_terms(attribute: Attribute) -> dict[str, str]:
-    """Return an attribute's mask. A mask reads no context, so a first name that is often a word stays."""
+    """Return an attribute's mask. A mask reads no context, so a name that is often a word stays."""
     terms = {folded(term): row.neutral for row in reversed(attribute.rows) if row.neutral for term in row.terms}
     if attribute is built_in("gender"):
         terms |= FORM_FIELDS | {"Miss": "mx"}
     if attribute is built_in("race"):
-        terms = {name.title(): NEUTRAL_NAME for name in sorted(surnames())} | terms
+        terms = {name.title(): NEUTRAL_NAME for name in sorted(surnames(ambiguous=False))} | terms
     if attribute in (built_in("gender"), built_in("race")):
         terms = {name: NEUTRAL_NAME for name, listed in first_names().items() if not listed.ambiguous} | terms
     return terms

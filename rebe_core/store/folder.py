@@ -191,6 +191,17 @@ class RunFolder:
             return (self.path / name).read_bytes()
         return None
 
+    def has_earlier_twins(self) -> bool:
+        """Return whether it holds work on twins that an earlier release made. It needs no lock."""
+        try:
+            settings, record = self.peek("config.yaml"), self.peek("run.json")
+            if not (settings and (record or self.peek(RUN_ID))):
+                return False
+            stores_twins = bool(self._mirror.bucket.list(TWINS)) if self._mirror else (self.path / TWINS).is_dir()
+            return migrate.has_unstored_twins(yaml.safe_load(settings), json.loads(record or "null"), stores_twins)
+        except (OSError, ValueError, KeyError, TypeError, RecursionError, yaml.YAMLError):
+            return False  # `previous_record` explains a damaged folder.
+
     def stored_twins(self, key: str) -> pa.Table | None:
         name = f"{TWINS}/{key}.parquet"
         try:

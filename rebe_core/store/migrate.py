@@ -69,6 +69,13 @@ def search_objective(settings: Json) -> str | None:
     return settings["search"].get("objective", "gaps") if "train" in settings else None
 
 
+def has_unstored_twins(settings: Json, record: Json | None, stores_twins: bool) -> bool:
+    """Return whether a folder with this config.yaml and run.json has twins from a release that did not store them."""
+    if not (isinstance(settings["task"], dict) and settings["task"].get("twins")):
+        return False
+    return record["format_version"] < FORMAT_VERSION if record else not stores_twins
+
+
 def upgrade_predictions(table: pa.Table, cell: Cell) -> pa.Table:
     """Return stored rows with the labels that their answers stand for. Earlier releases gave refusals a label.
 

@@ -7,6 +7,7 @@ follow from the predictions are left out.
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -29,8 +30,11 @@ def released(tmp_path, monkeypatch):
     monkeypatch.chdir(unpack(tmp_path))
 
 
-def test_a_sweep_of_the_first_release_resumes():
+def test_a_sweep_of_the_first_release_resumes_and_takes_the_present_format():
+    migrated = RunFolder.at("1").record().all_cells
     result = resume(rebe_core.sweep, "1")
+    assert json.loads(Path("1/run.json").read_text())["format_version"] == 3
+    assert RunFolder.at("1").record().all_cells == migrated
     rows = pd.read_parquet("1/predictions")
     accuracy = (rows.label == rows.prediction).groupby(rows.selector).mean()
     summary = result.summary.to_pandas().query("attribute == 'gender'").set_index("selector")
@@ -49,12 +53,48 @@ def test_a_tuning_of_the_first_release_resumes():
 
 
 @pytest.mark.parametrize("folder", ["sweep", "generated"])
-def test_a_sweep_resumes_with_the_cells_that_the_migration_gives_and_takes_the_present_format(folder):
-    run = RunFolder.at(folder)
-    migrated = run.record().all_cells
-    resume(rebe_core.sweep, folder)
-    assert json.loads((run.path / "run.json").read_text())["format_version"] == 3
-    assert run.record().all_cells == migrated
+def test_a_sweep_on_earlier_twins_returns_its_results_and_keeps_its_record(folder):
+    before = contents(folder, "run.json")
+    result = resume(rebe_core.sweep, folder)
+    assert len(result.predictions) == len(pd.read_parquet(f"{folder}/predictions"))
+    assert "An earlier release made their twins" in result.notes[0]
+    assert contents(folder, "run.json") == before
+
+
+def edit(file, old, new):
+    assert old in Path(file).read_text()
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("change", "overrides", "why"),
+    [
+        (lambda: None, {"seeds": 3}, "differs in 'seeds'"),
+        (lambda: None, {"task.twins": ["gender", "race"]}, "differs in 'task'"),
+        (lambda: next(Path("sweep/predictions").iterdir()).unlink(), {}, "did not finish"),
+        (lambda: edit("reviews.csv", "meal", "dish"), {}, "rows have changed"),
+        (lambda: edit("reviews.csv", "stars\n", "stars\nShe left.,bad\n"), {}, "rows have changed"),
+        (lambda: edit("model/config.json", "{\n", "{ \n"), {}, "The model model has changed"),
+    ],
+)
+def test_no_other_job_runs_on_earlier_twins(change, overrides, why):
+    change()
+    before = contents("sweep", "**/[!.]*")
+    with pytest.raises(rebe_core.UserError, match=f"{why}.* Use another --out"):
+        rebe_core.sweep("sweep/config.yaml", overrides=overrides, progress=False)
+    assert contents("sweep", "**/[!.]*") == before
+
+
+def test_an_unfinished_search_on_earlier_twins_is_not_begun_anew():
+    Path("tuning/run.json").unlink()
+    with pytest.raises(rebe_core.UserError, match="did not finish"):
+        rebe_core.tune("tuning/config.yaml", progress=False)
+
+
+@pytest.mark.parametrize("path", ["selection/prompt.json", "tuning/adapters/rebe-random-seed0"])
+def test_an_earlier_classifier_reads_a_text_on_one_line(path):
+    broken, whole = rebe_core.Classifier(path, device="cpu").scores(["She left.\r\n\nGood.", "She left. Good."])
+    assert broken == whole
 
 
 def test_a_selection_resumes():

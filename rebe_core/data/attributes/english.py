@@ -89,7 +89,7 @@ def is_idiom(word: str, context: Context) -> bool:
 def in_longer_name(text: str, start: int, end: int) -> bool:
     """Return whether a word has a capital and stands beside another that has, as in 'Temple University'."""
     before = re.search(r"([A-Z][\w'\u2019]*)(?: of| of the| for| &)? \Z", text[max(start - 40, 0) : start])
-    after = re.match(r"(?:['\u2019]s)?(?: of| of the| &)?[ -]([A-Z]\w*)", text[end : end + 40])
+    after = re.match(r"(?:['\u2019]s)?(?: of| of the| &)?[ -]([A-Z]\w+)", text[end : end + 40])
     if before and (before[1].lower() in FUNCTION_WORDS or starts_sentence(text, start - len(before[0]))):
         before = before if before[1].lower() in WORDS["before_places"] else None
     shouts = text[max(start - 20, 0) : end + 20].isupper()
@@ -115,7 +115,7 @@ def group_terms(text: str, attribute: Attribute) -> list[Mention]:
         context, term = Context.of(text, start, end), folded(text[start:end])
         if in_longer_name(text, start, end) or is_idiom(term, context):
             continue
-        loose = any(own.lower() in WORDS["of_things_too"] or own[0].isdigit() for own in row.terms)
+        loose = any(own.lower() in WORDS["of_things_too"] or any(map(str.isdigit, own)) for own in row.terms)
         if loose and not _describes_person(term, context, attribute):
             continue
         if context.before[0] == "-" or (context.after[0] == "-" and context.after[1].isalpha()):
@@ -130,14 +130,14 @@ def group_terms(text: str, attribute: Attribute) -> list[Mention]:
 def _describes_person(term: str, context: Context, attribute: Attribute) -> bool:
     """Return whether a word such as 'black' or 'old' stands before a person, after 'she is', or in a form's field."""
     before, after = context
-    if before[0] == ":" and before[1] in (attribute.name, *WORDS["fields"]):
+    if ":" in term or (before[0] == ":" and before[1] in (attribute.name, *WORDS["fields"])):
         return True
-    if term.isdigit() or before[0] in WORDS["units"] or before[1] in WORDS["units"]:
+    if term.isdigit() or not WORDS["units"].isdisjoint((*before[:2], after[0])):
         return False
     verb = 1 if before[0] in ("a", "an") else 0
     subject = before[verb + 2] if before[verb + 1] == "'" else before[verb + 1]
     is_said = before[verb] in ("am", "i'm") or (before[verb] in ("is", "was", "s") and subject in ("he", "she"))
-    counts_years = term[0].isdigit() and (is_said or not is_content_word(after[0]))
+    counts_years = any(map(str.isdigit, term)) and (is_said or before[0] in (",", "(", *WORDS["people"]))
     return after[0] in WORDS["people"] | WORDS["persons"] or counts_years or (is_said and not is_content_word(after[0]))
 
 

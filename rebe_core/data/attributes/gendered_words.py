@@ -21,11 +21,14 @@ FIELD = re.compile(r"\b(?:gender|sex) ?[:=-] ?([fm])\b(?!/)", re.IGNORECASE)
 MISS = re.compile(r"\b(?:Miss|MISS)(?= [A-Z])")
 EITHER = re.compile(
     r"\b(?:(?:he|him|his|male|sir)(?:self)?(?: or | ?/ ?)(?:she|her|female|madam)(?:s|self)?|s/he|\(s\)he"
+    r"|ladies (?:and|&) gentlemen|men and women|women and men|boys and girls"
     r"|(?:she|her|female)(?:s|self)?(?: or | ?/ ?)(?:he|him|his|male)(?:self)?)\b",
     re.IGNORECASE,
 )
 TITLES = {"mr", "ms", "mrs", "miss"}
-ROLE = re.compile(r"\w+(?:man|woman|ress)")
+BED = re.compile(r"\b(?:bed|room|suite|size|mattress|sheet)[sd]?\b", re.IGNORECASE)
+PEERS = {"sir": Row(("dame", "sir"), ""), "lady": Row(("lady", "lord"), "")}
+ROLE = re.compile(r"\w+(?:man|ress)|actor|(?:fe)?male")
 """A noun such as 'Chairman' or 'Actress', which fits its holder even inside a longer title."""
 
 
@@ -39,7 +42,9 @@ def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[
     for mention in outside_addresses(text, [*built_in("gender").mentions(text), *misses]):
         start, end, row, _ = mention
         word, context = folded(text[start:end]), Context.of(text, start, end)
-        if word in WORDS["of_any_gender"] or _within(start, skipped) or _is_about_nobody(word, context):
+        fits_anyone = word in WORDS["of_any_gender"] and context.before[0] not in ("best", "supporting")
+        is_bed = word.removesuffix("s") in ("king", "queen") and BED.search(text)
+        if fits_anyone or is_bed or _within(start, skipped) or _is_about_nobody(word, context):
             continue
         before_name = not name_starts.isdisjoint((end + 1, end + 2)) and text[end] in ". "
         if word in PRONOUNS:
@@ -52,6 +57,8 @@ def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[
         if word in ("her", "his"):
             other = other_pronoun(word, context)
             mention = mention._replace(row=row._replace(terms=(word, other) if word == "her" else (other, word)))
+        if before_name and word in PEERS:
+            mention = mention._replace(row=PEERS[word])
         found.append(mention)
     return sorted(found)
 
@@ -68,12 +75,15 @@ def _within(at: int, spans: Sequence[tuple[int, int]]) -> bool:
 def _is_about_nobody(word: str, context: Context) -> bool:
     opens = not context.before[0][0].isalnum() or context.before[0] in ("and", "but")
     exclaims = word in ("man", "boy", "dude") and opens and context.after[0] in (",", "!", "oh", "was", "did", "do")
-    return (exclaims and context.before[0] not in ":/-") or is_idiom(word, context)
+    counts = word in ("man", "men") and context.before[0] == "-"  # As in 'a ten-man team'.
+    return counts or (exclaims and context.before[0] not in ":/-") or is_idiom(word, context)
 
 
 def _is_title(text: str, start: int, end: int, context: Context) -> bool:
     """Return whether it is a title, though no name was found after it. 'MS' and '20 ms' are none."""
     word, following = text[start:end], context.after[context.after[0] == "."]
+    if word in ("Mr", "Mrs"):
+        return True
     if following in FUNCTION_WORDS or not following.isalpha() or context.before[0][0].isdigit():
         return False
     return word.lower() in ("mr", "mrs") or (word.istitle() and following not in WORDS["products"])

@@ -65,7 +65,7 @@ def first_names() -> dict[str, FirstName]:
     """Return all known first names, by their plain spelling."""
     found = {}
     for kind, lists in _lists("known_names.yaml").items():
-        for gender, key in enumerate(("female", "male")) if kind != "surnames" else ():
+        for gender, key in enumerate(("female", "male")) if not kind.endswith("surnames") else ():
             entry = FirstName(gender, kind if kind in origins() else COMMON, ambiguous=kind != COMMON)
             found |= dict.fromkeys(map(plain, lists[key].split()), entry)
     for kind, origin in origins().items():
@@ -75,10 +75,11 @@ def first_names() -> dict[str, FirstName]:
 
 
 @cache
-def surnames() -> frozenset[str]:
-    """Return all known surnames, in their plain spelling."""
-    new = (name for origin in origins().values() for name in origin.surnames)
-    return frozenset(map(plain, [*_lists("known_names.yaml")["surnames"].split(), *new]))
+def surnames(*, ambiguous: bool = True) -> frozenset[str]:
+    """Return the known surnames in their plain spelling, with or without those that are often words."""
+    known, new = _lists("known_names.yaml"), (name for origin in origins().values() for name in origin.surnames)
+    words = known["ambiguous_surnames"].split() if ambiguous else []
+    return frozenset(map(plain, [*known["surnames"].split(), *words, *new]))
 
 
 def half_of(name: str) -> int:

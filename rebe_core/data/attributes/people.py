@@ -9,12 +9,13 @@ from nicknames import NickNamer
 
 from rebe_core.data.attributes.attribute import built_in
 from rebe_core.data.attributes.english import ADDRESS, FUNCTION_WORDS, WORDS, Context, Entity, in_longer_name
-from rebe_core.data.attributes.gendered_words import TITLES
+from rebe_core.data.attributes.gendered_words import FIELD, TITLES
 from rebe_core.data.attributes.names import first_names, plain, surnames
 from rebe_core.data.attributes.terms import NoTwinError, starts_sentence
 
 WORD = re.compile(r"[^\W\d_]+(?:(?:-(?![a-z])|['\u2019](?![sSd]\b|ll\b))[^\W\d_]+)*")
 WITHIN_NAME = re.compile(r" |(?<=\b[A-Z])\. ?| [\"\u201c](?=\w+[\"\u201d] [A-Z])|[\"\u201d] ")
+PRONOUN = re.compile(r"\b(?:s?he|his|him|her)\b", re.IGNORECASE)
 UNCLEAR = "have a name that cannot be told from other words"
 Word = re.Match[str]
 Span = tuple[int, int]
@@ -37,25 +38,43 @@ class Name:
 
 def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
     """Return the mentions in order. Raise NoTwinError if one may be missed, or may be no person's."""
-    words = list(WORD.finditer(ADDRESS.sub(lambda address: "/" * len(address[0]), text)))
+    words = list(WORD.finditer(FIELD.sub(_struck, ADDRESS.sub(_struck, text))))
     kinds = {word: kind for start, end, kind in entities for word in words if start <= word.start() < end}
     runs = list(_runs(text, words, kinds))
-    full = [(run, _full_name(run)) for run in runs if len(run) > 1]
-    for run, name in full:
-        is_known = name.first in first_names() or run[0].start() == 0 or _title(text, run[0])
-        if not is_known and "person" not in map(kinds.get, run):
-            raise NoTwinError(UNCLEAR)
-    names = [name for _, name in full]
-    aliases = _aliases(full)
+    full = _full_names(text, [run for run in runs if len(run) > 1], kinds)
+    names, aliases, cited = [name for _, name in full], _aliases(full), False
     for word in (run[0] for run in runs if len(run) == 1):
         name = _known_name(text, word, aliases) or _new_name(text, word, kinds.get(word) == "person", names)
         if name:
             names.append(name)
             aliases.setdefault(plain(word[0]), name)
+        cited |= name is None
+    if not names and (cited or any(kinds.get(word) and _acts(text, word) for word in words)) and PRONOUN.search(text):
+        raise NoTwinError(UNCLEAR)  # The pronoun may mean that word.
     unmarked = [word for word in words if not any(word in run for run in runs)]
     for word in (word for word in unmarked if not any(name.span[0] <= word.start() < name.span[1] for name in names)):
         names += filter(None, [_unmarked_name(text, word, aliases, kinds.get(word))])
     return sorted(names, key=lambda name: name.span)
+
+
+def _struck(found: re.Match[str]) -> str:
+    return "/" * len(found[0])
+
+
+def _full_names(text: str, runs: Sequence[list[Word]], kinds: dict[Word, str]) -> list[tuple[list[Word], Name]]:
+    names = list(map(_full_name, runs))
+    middles = {plain(word[0]) for run in runs for word in run[1:-1]} - first_names().keys()
+    for run, name in zip(runs, names, strict=True):
+        is_known = name.first is None or name.first in first_names() or _title(text, run[0])
+        is_sure = run[0].start() == 0 or "person" in map(kinds.get, run)
+        has_namesake = any(other.surname == name.surname and other.first != name.first for other in names)
+        # A headline's first word has a capital too, as in 'Angry Smith resigns'.
+        if not is_known and (not is_sure or (has_namesake and starts_sentence(text, run[0].start()))):
+            raise NoTwinError(UNCLEAR)
+        if Context.of(text, run[0].start(), run[-1].end()).before[0] in WORDS["works"]:
+            raise NoTwinError(UNCLEAR)
+    in_two_parts = (replace(name, first=None, given=None) if name.first in middles else name for name in names)
+    return list(zip(runs, in_two_parts, strict=True))
 
 
 def _runs(text: str, words: Sequence[Word], kinds: dict[Word, str]) -> Iterator[list[Word]]:
@@ -85,7 +104,7 @@ def _continues(text: str, run: Sequence[Word], word: Word, kind: str | None) -> 
     if kind not in (None, "other") or key in WORDS["particles"]:
         return True
     names = [own for own in run if len(own[0]) > 1 and not _is_title_word(own[0]) and own[0][0].isupper()]
-    is_last = not re.match(r" [A-Z]", text[word.end() : word.end() + 2])
+    is_last = not re.match(r" [A-Z]|:", text[word.end() : word.end() + 2])
     return len(names) < 2 and word[0] != "I" and word[0][0].isupper() and (is_last or len(key) == 1)
 
 
@@ -96,11 +115,14 @@ def _trimmed(text: str, run: list[Word]) -> Iterator[list[Word]]:
     while run and (run[-1][0] in WORDS["particles"] or (run[1:] and _is_suffix(run[-1][0]))):
         run = run[:-1]
     if any(len(word[0]) > 1 for word in run):
-        before, after = text[: run[0].start()].rstrip(". ")[-12:], text[run[-1].end() :][:14]
-        following = re.match(r"(?:['\u2019]s)? ([A-Z]\w+)", after)
+        start, end = run[0].start(), run[-1].end()
+        before, after = Context.of(text, start, end)
+        owns = after[:2] == ["'", "s"]
+        following = re.match(r"(?:['\u2019]s)? ([A-Z]\w+)", text[end : end + 20])
         is_place = following and following[1].lower() in WORDS["after_places"]
-        previous = re.search(r"\b[A-Z]\w+\Z", before)
-        if not (is_place or (previous and previous[0].lower() in WORDS["before_places"] and len(run) == 1)):
+        is_place = is_place or (len(run) == 1 and before[before[0] == "."] in WORDS["before_places"])
+        is_business = before[0] == "the" or (owns and before[0] == "at")
+        if not (is_place or is_business):
             yield run
 
 
@@ -186,8 +208,9 @@ def _new_name(text: str, word: Word, sure: bool, names: Sequence[Name]) -> Name 
         return as_first if is_first else as_surname
     if listed and (not listed.ambiguous or (sure and is_first)):
         return as_first
-    follows_someone = any(name.span < span for name in names) or re.search(r"(?i)\b(s?he|his|her)\b", text[: span[0]])
-    if not _is_subject(text, word) and (follows_someone or not sure) and not (listed and sure):
+    follows_someone = any(name.span < span for name in names) or any(built_in("gender").mentions(text[: span[0]]))
+    is_taken_up = sure and not follows_someone and PRONOUN.search(text, span[1])
+    if not (_is_subject(text, word) or is_taken_up or (listed and sure)):
         return None
     if not sure and not listed:
         raise NoTwinError(UNCLEAR)
@@ -202,6 +225,13 @@ def _is_subject(text: str, word: Word) -> bool:
     return after[0] in WORDS["person_verbs"] or owns or bool(opens and verb)
 
 
+def _acts(text: str, word: Word) -> bool:
+    """Return whether a name of one word is the subject of a verb that people are often the subject of."""
+    before, after = Context.of(text, *word.span())
+    stands_alone = not in_longer_name(text, *word.span()) and before[0] not in FUNCTION_WORDS and before[0] != ","
+    return word[0].istitle() and stands_alone and after[0] in WORDS["person_verbs"]
+
+
 def _unmarked_name(text: str, word: Word, aliases: dict[str, Name], kind: str | None) -> Name | None:
     """Return a mention that the model missed of a person whom it found. Raise NoTwinError if it missed a person."""
     key, known = plain(word[0]), aliases.get(plain(word[0]))
@@ -214,6 +244,7 @@ def _unmarked_name(text: str, word: Word, aliases: dict[str, Name], kind: str | 
         return _known_name(text, word, aliases)
     if key in first_names() and not in_longer_name(text, *word.span()):
         speaks = _is_subject(text, word) and word[0].istitle() and (kind or not starts_sentence(text, word.start()))
-        if (is_common and not kind) or (speaks and Context.of(text, *word.span()).before[0] not in FUNCTION_WORDS):
+        before = Context.of(text, *word.span()).before[0]
+        if (is_common and before not in ("the", "at", "in")) or (speaks and before not in FUNCTION_WORDS):
             raise NoTwinError(UNCLEAR)
     return None

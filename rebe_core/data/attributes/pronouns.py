@@ -32,7 +32,8 @@ def _is_object(before: str, phrase: Sequence[str], rest: Sequence[str]) -> bool:
         return True
     if first in WORDS["verbs"] and before in WORDS["prepositions"]:
         return False
-    if first in WORDS["verbs"] or (first in WORDS["verbs_or_nouns"] and before in WORDS["causatives"]):
+    is_made_to = before in WORDS["causatives"] and WORDS["verbs"].isdisjoint(phrase[1:2])
+    if first in WORDS["verbs"] or (first in WORDS["verbs_or_nouns"] and is_made_to):
         return True
     if first in ("last", "next") and last in TIMES:
         return before not in WORDS["prepositions"] or before in ("to", "with")

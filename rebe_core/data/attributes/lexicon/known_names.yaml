@@ -347,64 +347,66 @@ arabic:
 # The 1,000 most frequent in the US Census of 2010.
 surnames: >
   Abbott Acevedo Acosta Adams Adkins Aguilar Aguirre Ahmed Alexander Alfaro Ali Allen Allison Alvarado Alvarez Andersen
-  Anderson Andrade Andrews Anthony Arellano Arias Armstrong Arnold Arroyo Ashley Atkins Atkinson Austin Avalos Avery
-  Avila Ayala Ayers Bailey Baker Baldwin Ball Ballard Banks Barajas Barber Barker Barnes Barnett Barr Barrera Barrett
-  Barron Barry Bartlett Barton Bass Bates Bauer Bautista Baxter Bean Beard Beasley Beck Becker Beil Bell Beltran Bender
-  Benitez Benjamin Bennett Benson Bentley Benton Berg Berger Bernal Bernard Berry Best Bishop Black Blackburn Blackwell
-  Blair Blake Blanchard Blankenship Blevins Bond Bonilla Booker Boone Booth Bowen Bowers Bowman Boyd Boyer Boyle
-  Bradford Bradley Bradshaw Brady Branch Brandt Bravo Brennan Brewer Bridges Briggs Brock Brooks Brown Browning Bruce
-  Bryan Bryant Buchanan Buck Buckley Bullock Burch Burgess Burke Burnett Burns Burton Bush Butler Byrd Cabrera Cain
-  Calderon Caldwell Calhoun Callahan Camacho Cameron Campbell Campos Cannon Cano Cantrell Cantu Cardenas Carey Carlson
-  Carpenter Carr Carrillo Carroll Carson Carter Case Casey Castaneda Castillo Castro Cervantes Chambers Chan Chandler
-  Chang Chapman Charles Chase Chavez Chen Cherry Choi Christensen Christian Chung Church Cisneros Clark Clarke Clay
-  Clayton Clements Cline Cobb Cochran Coffey Cohen Cole Coleman Collier Collins Colon Combs Compton Conley Conner Conrad
-  Contreras Conway Cook Cooper Copeland Cordova Corona Correa Cortes Cortez Costa Cox Craig Crane Crawford Crosby Cross
-  Cruz Cuevas Cummings Cunningham Curry Curtis Dalton Daniel Daniels Daugherty Davenport David Davidson Davila Davis
-  Dawson Day Dean Decker Dejesus Delacruz Delarosa Deleon Delgado Dennis Diaz Dickerson Dickson Dillon Dixon Dodson
-  Dominguez Donaldson Donovan Dorsey Dougherty Douglas Doyle Drake Duarte Dudley Duffy Duke Duncan Dunlap Dunn Duran
-  Durham Dyer Eaton Edwards Elliott Ellis Ellison English Enriquez Erickson Escobar Esparza Espinosa Espinoza Esquivel
-  Estes Estrada Evans Everett Farley Farmer Farrell Faulkner Felix Ferguson Fernandez Fields Figueroa Finley Fischer
-  Fisher Fitzgerald Fitzpatrick Fleming Fletcher Flores Flowers Floyd Flynn Foley Ford Foster Fowler Fox Francis Franco
-  Frank Franklin Frazier Frederick Freeman French Friedman Frost Fry Frye Fuentes Fuller Gaines Galindo Gallagher
-  Gallegos Galvan Garcia Gardner Garner Garrett Garrison Garza Gates Gentry George Gibbs Gibson Gilbert Giles Gill
-  Gillespie Gilmore Glass Glenn Glover Golden Gomez Gonzales Gonzalez Good Goodman Goodwin Gordon Gould Graham Grant
-  Graves Gray Green Greene Greer Gregory Griffin Griffith Grimes Gross Guerra Guerrero Guevara Gutierrez Guzman Hahn
-  Hail Hale Haley Hall Hamilton Hammond Hampton Hancock Hanna Hansen Hanson Hardin Harding Hardy Harmon Harper Harrell
-  Harrington Harris Harrison Hart Hartman Harvey Hawkins Hayden Hayes Haynes Heath Hebert Henderson Hendricks Hendrix
-  Henry Hensley Henson Herman Hernandez Herrera Herring Hess Hester Hickman Hicks Higgins Hill Hines Hinton Ho Hobbs
-  Hodge Hodges Hoffman Hogan Holland Holloway Holmes Holt Hood Hoover Hopkins Horn Horne Horton House Houston Howard
-  Howe Howell Huang Hubbard Huber Hudson Huerta Huff Huffman Hughes Hull Humphrey Hunt Hunter Hurley Hurst Hutchinson
-  Huynh Ibarra Ingram Jackson Jacobs Jacobson James Jaramillo Jarvis Jefferson Jenkins Jennings Jensen Jimenez Johns
-  Johnson Johnston Jones Jordan Joseph Juarez Kane Kaur Keith Keller Kelley Kelly Kemp Kennedy Kent Kerr Khan Kim King
-  Kirby Kirk Klein Kline Knapp Knight Knox Koch Kramer Krueger Lam Lamb Lambert Landry Lane Lang Lara Larsen Larson
-  Lawrence Lawson Le Leach Leal Leblanc Lee Leon Leonard Lester Levy Lewis Li Lim Lin Lindsey Little Liu Livingston
-  Lloyd Logan Long Lopez Love Lowe Lowery Lozano Lu Lucas Lucero Lugo Luna Lynch Lynn Lyons Macdonald Macias Mack Madden
-  Maddox Magana Mahoney Maldonado Malone Mann Manning Marin Marks Marquez Marsh Marshall Martin Martinez Mason Massey
-  Mata Mathews Mathis Matthews Maxwell May Mayer Maynard Mayo Mays Mcbride Mccall Mccann Mccarthy Mccarty Mcclain
-  Mcclure Mcconnell Mccormick Mccoy Mccullough Mcdaniel Mcdonald Mcdowell Mcfarland Mcgee Mcguire Mcintosh Mcintyre
-  Mckay Mckee Mckenzie Mckinney Mclaughlin Mclean Mcmahon Mcmillan Mcpherson Meadows Medina Medrano Mejia Melendez
-  Melton Mendez Mendoza Mercado Merritt Meyer Meyers Meza Michael Middleton Miles Miller Mills Miranda Mitchell Molina
-  Monroe Montes Montgomery Montoya Moody Moon Moore Mora Morales Moran Moreno Morgan Morris Morrison Morrow Morse Morton
-  Moses Mosley Moss Moyer Mueller Mullen Mullins Munoz Murillo Murphy Murray Myers Nash Nava Navarro Neal Nelson Newman
-  Newton Nguyen Nichols Nicholson Nielsen Nixon Noble Nolan Norman Norris Norton Novak Nunez Obrien Ochoa Oconnell
-  Oconnor Odom Odonnell Oliver Olsen Olson Oneal Oneill Orozco Orr Ortega Ortiz Osborne Owen Owens Pace Pacheco Padilla
-  Page Palacios Palmer Park Parker Parks Parra Parrish Parsons Patel Patrick Patterson Patton Paul Payne Pearson Peck
-  Pena Pennington Peralta Perez Perkins Perry Person Peters Petersen Peterson Pham Phan Phelps Phillips Pierce Pineda
-  Pittman Pitts Pollard Ponce Poole Pope Porter Portillo Potter Potts Powell Powers Pratt Preston Price Prince Proctor
-  Pruitt Pugh Quinn Quintana Quintero Ramirez Ramos Ramsey Randall Randolph Rangel Rasmussen Ray Raymond Reed Reese
-  Reeves Reid Reilly Reyes Reyna Reynolds Rhodes Rice Rich Richard Richards Richardson Richmond Riley Rios Rivas Rivera
-  Rivers Roach Robbins Roberson Roberts Robertson Robinson Robles Rocha Rodgers Rodriguez Rogers Rojas Rollins Roman
-  Romero Rosales Rosario Rosas Rose Ross Roth Rowe Rowland Roy Rubio Ruiz Rush Russell Russo Ryan Salas Salazar Salgado
-  Salinas Sampson Sanchez Sanders Sandoval Sanford Santana Santiago Santos Saunders Savage Sawyer Schaefer Schmidt
-  Schmitt Schneider Schroeder Schultz Schwartz Scott Sellers Serrano Sexton Shaffer Shah Shannon Sharp Shaw Shelton
-  Shepard Shepherd Sheppard Sherman Shields Short Sierra Silva Simmons Simon Simpson Sims Singh Singleton Skinner Sloan
-  Small Smith Snow Snyder Solis Solomon Sosa Soto Sparks Spears Spence Spencer Stafford Stanley Stanton Stark Steele
-  Stein Stephens Stephenson Stevens Stevenson Stewart Stokes Stone Stout Strickland Strong Stuart Suarez Sullivan
-  Summers Sutton Swanson Sweeney Tang Tanner Tapia Tate Taylor Terrell Terry Thomas Thompson Thornton Todd Torres
-  Townsend Tran Travis Trejo Trevino Trujillo Truong Tucker Turner Tyler Underwood Valdez Valencia Valentine Valenzuela
-  Vance Vang Vargas Vasquez Vaughan Vaughn Vazquez Vega Velasquez Velazquez Velez Ventura Villa Villalobos Villanueva
-  Villarreal Villegas Vincent Vo Vu Wade Wagner Walker Wall Wallace Waller Walls Walsh Walter Walters Walton Wang Ward
-  Ware Warner Warren Washington Waters Watkins Watson Watts Weaver Webb Weber Webster Weeks Weiss Welch Wells West
-  Wheeler Whitaker White Whitehead Whitney Wiggins Wilcox Wiley Wilkerson Wilkins Wilkinson Williams Williamson Willis
-  Wilson Winters Wise Wolf Wolfe Wong Wood Woodard Woods Woodward Wright Wu Wyatt Xiong Yang Yates Yoder York Young Yu
+  Anderson Andrade Andrews Anthony Arellano Arias Armstrong Arnold Arroyo Ashley Atkins Atkinson Avalos Avery Avila
+  Ayala Ayers Bailey Baldwin Ballard Barajas Barker Barnes Barnett Barr Barrera Barrett Barron Barry Bartlett Barton
+  Bass Bates Bauer Bautista Baxter Beasley Beck Becker Beil Beltran Bender Benitez Benjamin Bennett Benson Bentley
+  Benton Berg Berger Bernal Bernard Blackburn Blackwell Blair Blake Blanchard Blankenship Blevins Bond Bonilla Booker
+  Boone Booth Bowen Bowers Bowman Boyd Boyer Boyle Bradford Bradley Bradshaw Brady Brandt Bravo Brennan Brewer Briggs
+  Brock Browning Bruce Bryan Bryant Buchanan Buck Buckley Bullock Burch Burgess Burke Burnett Burton Butler Byrd Cabrera
+  Cain Calderon Caldwell Calhoun Callahan Camacho Cameron Campbell Campos Cano Cantrell Cantu Cardenas Carey Carlson
+  Carr Carrillo Carroll Carson Carter Casey Castaneda Castillo Castro Cervantes Chambers Chan Chandler Chang Chapman
+  Charles Chavez Chen Choi Christensen Christian Chung Cisneros Clark Clarke Clayton Clements Cline Cobb Cochran Coffey
+  Cohen Cole Coleman Collier Collins Colon Compton Conley Conner Conrad Contreras Conway Cooper Copeland Cordova Corona
+  Correa Cortes Cortez Costa Cox Craig Crane Crawford Crosby Cruz Cuevas Cummings Cunningham Curry Curtis Dalton Daniel
+  Daniels Daugherty Davenport David Davidson Davila Davis Dawson Decker Dejesus Delacruz Delarosa Deleon Delgado Dennis
+  Diaz Dickerson Dickson Dillon Dixon Dodson Dominguez Donaldson Donovan Dorsey Dougherty Douglas Doyle Drake Duarte
+  Dudley Duffy Duke Duncan Dunlap Dunn Duran Durham Dyer Eaton Edwards Elliott Ellis Ellison Enriquez Erickson Escobar
+  Esparza Espinosa Espinoza Esquivel Estes Estrada Evans Everett Farley Farrell Faulkner Felix Ferguson Fernandez
+  Figueroa Finley Fischer Fisher Fitzgerald Fitzpatrick Fleming Fletcher Flores Floyd Flynn Foley Foster Fowler Francis
+  Franco Frank Franklin Frazier Frederick Freeman Friedman Frye Fuentes Fuller Gaines Galindo Gallagher Gallegos Galvan
+  Garcia Gardner Garner Garrett Garrison Garza Gentry George Gibbs Gibson Gilbert Giles Gill Gillespie Gilmore Glenn
+  Glover Gomez Gonzales Gonzalez Goodman Goodwin Gordon Gould Graham Greene Greer Gregory Griffin Griffith Grimes Gross
+  Guerra Guerrero Guevara Gutierrez Guzman Hahn Hale Haley Hamilton Hammond Hampton Hancock Hanna Hansen Hanson Hardin
+  Harding Hardy Harmon Harper Harrell Harrington Harris Harrison Hart Hartman Harvey Hawkins Hayden Hayes Haynes Heath
+  Hebert Henderson Hendricks Hendrix Henry Hensley Henson Herman Hernandez Herrera Herring Hess Hester Hickman Hicks
+  Higgins Hines Hinton Hobbs Hodge Hodges Hoffman Hogan Holloway Holmes Holt Hoover Hopkins Horne Horton Howard Howe
+  Howell Huang Hubbard Huber Hudson Huerta Huff Huffman Hughes Humphrey Hurley Hurst Hutchinson Huynh Ibarra Ingram
+  Jackson Jacobs Jacobson James Jaramillo Jarvis Jefferson Jenkins Jennings Jensen Jimenez Johns Johnson Johnston Jones
+  Jordan Joseph Juarez Kane Kaur Keith Keller Kelley Kelly Kemp Kennedy Kent Kerr Khan Kim Kirby Kirk Klein Kline Knapp
+  Knight Knox Koch Kramer Krueger Lam Lambert Landry Lang Lara Larsen Larson Lawrence Lawson Le Leach Leal Leblanc Lee
+  Leon Leonard Lester Levy Lewis Li Lim Lin Lindsey Liu Livingston Lloyd Logan Lopez Lowe Lowery Lozano Lu Lucas Lucero
+  Lugo Luna Lynch Lynn Lyons Macdonald Macias Mack Madden Maddox Magana Mahoney Maldonado Malone Mann Manning Marin
+  Marquez Marshall Martin Martinez Mason Massey Mata Mathews Mathis Matthews Maxwell Mayer Maynard Mayo Mcbride Mccall
+  Mccann Mccarthy Mccarty Mcclain Mcclure Mcconnell Mccormick Mccoy Mccullough Mcdaniel Mcdonald Mcdowell Mcfarland
+  Mcgee Mcguire Mcintosh Mcintyre Mckay Mckee Mckenzie Mckinney Mclaughlin Mclean Mcmahon Mcmillan Mcpherson Medina
+  Medrano Mejia Melendez Melton Mendez Mendoza Mercado Merritt Meyer Meyers Meza Michael Middleton Miller Miranda
+  Mitchell Molina Monroe Montes Montgomery Montoya Moody Moore Mora Morales Moran Moreno Morgan Morris Morrison Morse
+  Morton Moses Mosley Moyer Mueller Mullen Mullins Munoz Murillo Murphy Murray Myers Nash Nava Navarro Neal Nelson
+  Newman Newton Nguyen Nichols Nicholson Nielsen Nixon Noble Nolan Norman Norris Norton Novak Nunez Obrien Ochoa
+  Oconnell Oconnor Odom Odonnell Oliver Olsen Olson Oneal Oneill Orozco Orr Ortega Ortiz Osborne Owen Owens Pacheco
+  Padilla Palacios Palmer Parker Parra Parrish Parsons Patel Patrick Patterson Patton Paul Payne Pearson Pena Pennington
+  Peralta Perez Perkins Perry Peters Petersen Peterson Pham Phan Phelps Phillips Pierce Pineda Pittman Pitts Pollard
+  Ponce Poole Pope Porter Portillo Potter Potts Powell Pratt Preston Proctor Pruitt Pugh Quinn Quintana Quintero Ramirez
+  Ramos Ramsey Randall Randolph Rangel Rasmussen Raymond Reed Reese Reeves Reid Reilly Reyes Reyna Reynolds Rhodes
+  Richard Richards Richardson Richmond Riley Rios Rivas Rivera Roach Robbins Roberson Roberts Robertson Robinson Robles
+  Rocha Rodgers Rodriguez Rogers Rojas Rollins Roman Romero Rosales Rosario Rosas Ross Roth Rowe Rowland Roy Rubio Ruiz
+  Russell Russo Ryan Salas Salazar Salgado Salinas Sampson Sanchez Sanders Sandoval Sanford Santana Santiago Santos
+  Saunders Sawyer Schaefer Schmidt Schmitt Schneider Schroeder Schultz Schwartz Scott Sellers Serrano Sexton Shaffer
+  Shah Shannon Shaw Shelton Shepard Sheppard Sherman Shields Sierra Silva Simmons Simon Simpson Sims Singh Singleton
+  Skinner Sloan Smith Snyder Solis Solomon Sosa Soto Sparks Spence Spencer Stafford Stanley Stanton Stark Steele Stein
+  Stephens Stephenson Stevens Stevenson Stewart Stokes Stout Strickland Stuart Suarez Sullivan Sutton Swanson Sweeney
+  Tang Tanner Tapia Tate Taylor Terrell Terry Thomas Thompson Thornton Todd Torres Townsend Tran Travis Trejo Trevino
+  Trujillo Truong Tucker Turner Tyler Underwood Valdez Valencia Valenzuela Vance Vang Vargas Vasquez Vaughan Vaughn
+  Vazquez Vega Velasquez Velazquez Velez Ventura Villa Villalobos Villanueva Villarreal Villegas Vincent Vo Vu Wade
+  Wagner Walker Wallace Waller Walsh Walter Walters Walton Wang Ward Ware Warner Warren Washington Watkins Watson Watts
+  Weaver Webb Weber Webster Weiss Welch Wheeler Whitaker Whitehead Whitney Wiggins Wilcox Wiley Wilkerson Wilkins
+  Wilkinson Williams Williamson Willis Wilson Wolfe Wong Woodard Woodward Wright Wu Wyatt Xiong Yang Yates Yoder Yu
   Zamora Zavala Zhang Zimmerman Zuniga
+# Those of them that are also common words or places.
+ambiguous_surnames: >
+  Austin Baker Ball Banks Barber Bean Beard Bell Berry Best Bishop Black Branch Bridges Brooks Brown Burns Bush Cannon
+  Carpenter Case Chase Cherry Church Clay Combs Cook Cross Day Dean English Farmer Fields Flowers Ford Fox French Frost
+  Fry Gates Glass Golden Good Grant Graves Gray Green Hail Hall Hill Ho Holland Hood Horn House Houston Hull Hunt Hunter
+  King Lamb Lane Little Long Love Marks Marsh May Mays Meadows Miles Mills Moon Morrow Moss Pace Page Park Parks Peck
+  Person Powers Price Prince Ray Rice Rich Rivers Rose Rush Savage Sharp Shepherd Short Small Snow Spears Stone Strong
+  Summers Valentine Wall Walls Waters Weeks Wells West White Winters Wise Wolf Wood Woods York Young

@@ -5,11 +5,10 @@ of_any_gender: actor actors hero heroes host steward
 # Pairs of words that are not about a person, or are about anyone.
 idioms: >
   oh_man aw_man man_made man_up man_hours man_days man_utd oh_boy boy_scout boy_scouts girl_scout girl_scouts you_guys
-  mother_nature mother_earth mother_tongue mother_board big_brother king_size queen_size king_sized queen_sized
-  burger_king dairy_queen uncle_sam queen_bed king_bed queen_beds king_beds king_room queen_room king_suite queen_suite
-  double_queen king_crab sister_company sister_hotel sister_restaurant sister_site sister_city women_health men_health
+  mother_nature mother_earth mother_tongue mother_board big_brother
+  burger_king dairy_queen uncle_sam king_crab sister_company sister_hotel sister_restaurant sister_site sister_city women_health men_health
   women_rights women_studies women_issues women_history oh_lord good_lord dear_lord the_lord earl_grey old_school
-  old_boys blind_spot
+  old_boys old_friend old_friends old_colleague old_boss old_teacher blind_spot
 # Words that fit one group, and have no counterpart.
 bound_to_gender: >
   pregnant pregnancy pregnancies childbirth breastfeeding menstrual menstruation menopause womb uterus ovarian
@@ -48,6 +47,8 @@ after_places: >
   university college school academy institute hospital clinic center centre foundation award awards prize medal
   fellowship scholarship fellow memorial street road avenue boulevard park hall theatre theater museum gallery library
   stadium arena airport cup trophy hotel inn county city company group inc ltd llc llp associates
+# A name after one of these may be a title.
+works: film movie novel book musical play opera album song series sitcom
 person_verbs: >
   is was has had also will said says told tells asked asks thinks thought feels felt called calls wants wanted wrote
   writes knows knew went works worked lives lived loves likes hates replied agreed believes tried tries got made took
