@@ -16,6 +16,7 @@ from rebe_core.data.attributes.terms import NoTwinError, starts_sentence
 WORD = re.compile(r"[^\W\d_]+(?:(?:-(?![a-z])|['\u2019](?![sSd]\b|ll\b))[^\W\d_]+)*")
 WITHIN_NAME = re.compile(r" |(?<=\b[A-Z])\. ?| [\"\u201c](?=\w+[\"\u201d] [A-Z])|[\"\u201d] ")
 PRONOUN = re.compile(r"\b(?:s?he|his|him|her)\b", re.IGNORECASE)
+IN_TITLE = re.compile(r"(?:\b[A-Z]\w+ of |& ?)\Z")
 UNCLEAR = "have a name that cannot be told from other words"
 Word = re.Match[str]
 Span = tuple[int, int]
@@ -33,7 +34,7 @@ class Name:
     """Where that stands, with any further first names."""
     surname: str | None = None
     guessed: bool = False
-    """Whether `first` stands alone and is in no list, so that it may be a surname."""
+    """Whether `first` stands alone, and may be a surname."""
 
 
 def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
@@ -43,18 +44,20 @@ def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
     runs = list(_runs(text, words, kinds))
     full = _full_names(text, [run for run in runs if len(run) > 1], kinds)
     names, aliases, cited = [name for _, name in full], _aliases(full), False
-    for word in (run[0] for run in runs if len(run) == 1):
+    for word in sorted((run[0] for run in runs if len(run) == 1), key=lambda word: not _title(text, word)):
         name = _known_name(text, word, aliases) or _new_name(text, word, kinds.get(word) == "person", names)
         if name:
             names.append(name)
             aliases.setdefault(plain(word[0]), name)
-        cited |= name is None
-    if not names and (cited or any(kinds.get(word) and _acts(text, word) for word in words)) and PRONOUN.search(text):
+        cited |= name is None and kinds.get(word) == "person"
+    lone = {name.first for name in names} - {name.first for _, name in full} - {None}
+    if len(lone) > 1 and any(name.guessed for name in names):
+        raise NoTwinError(UNCLEAR)  # The two may be one person's first name and surname.
+    if not names and PRONOUN.search(text) and (cited or _has_other_subject(text, kinds)):
         raise NoTwinError(UNCLEAR)  # The pronoun may mean that word.
-    unmarked = [word for word in words if not any(word in run for run in runs)]
-    for word in (word for word in unmarked if not any(name.span[0] <= word.start() < name.span[1] for name in names)):
-        names += filter(None, [_unmarked_name(text, word, aliases, kinds.get(word))])
-    return sorted(names, key=lambda name: name.span)
+    read = {word for run in runs for word in run}
+    missed = (_unmarked_name(text, word, aliases, kinds.get(word)) for word in words if word not in read)
+    return sorted([*names, *filter(None, missed)], key=lambda name: name.span)
 
 
 def _struck(found: re.Match[str]) -> str:
@@ -62,19 +65,33 @@ def _struck(found: re.Match[str]) -> str:
 
 
 def _full_names(text: str, runs: Sequence[list[Word]], kinds: dict[Word, str]) -> list[tuple[list[Word], Name]]:
-    names = list(map(_full_name, runs))
+    """Return the names of several words that are people's."""
+    names, found = list(map(_full_name, runs)), list[tuple[list[Word], Name]]()
     middles = {plain(word[0]) for run in runs for word in run[1:-1]} - first_names().keys()
     for run, name in zip(runs, names, strict=True):
-        is_known = name.first is None or name.first in first_names() or _title(text, run[0])
-        is_sure = run[0].start() == 0 or "person" in map(kinds.get, run)
-        has_namesake = any(other.surname == name.surname and other.first != name.first for other in names)
-        # A headline's first word has a capital too, as in 'Angry Smith resigns'.
-        if not is_known and (not is_sure or (has_namesake and starts_sentence(text, run[0].start()))):
+        start, end = run[0].start(), run[-1].end()
+        before, after = Context.of(text, start, end)
+        in_title = IN_TITLE.search(text, max(start - 30, 0), start) or before[0] in WORDS["works"]
+        is_doubtful = in_title or after[0] in WORDS["of_works"] or _is_listed_with_things(text, start, end, kinds)
+        is_known = name.first in (None, *middles, *(own.first for _, own in found)) or name.first in first_names()
+        if not (is_known or _title(text, run[0])):
+            # A model takes many unknown words for names, and a headline's first too, as in 'Angry Smith resigns'.
+            if any(other.surname == name.surname and other.first != name.first for other in names):
+                raise NoTwinError(UNCLEAR)
+            marks = [kinds.get(word) == "person" and not word[0].isupper() for word in run if len(word[0]) > 1]
+            is_doubtful = is_doubtful or not (start == 0 or all(marks))
+        if is_doubtful and (not found or PRONOUN.search(text) or name.first in (own.first for _, own in found)):
             raise NoTwinError(UNCLEAR)
-        if Context.of(text, run[0].start(), run[-1].end()).before[0] in WORDS["works"]:
-            raise NoTwinError(UNCLEAR)
-    in_two_parts = (replace(name, first=None, given=None) if name.first in middles else name for name in names)
-    return list(zip(runs, in_two_parts, strict=True))
+        if not is_doubtful:
+            found.append((run, replace(name, first=None, given=None) if name.first in middles else name))
+    return found
+
+
+def _is_listed_with_things(text: str, start: int, end: int, kinds: dict[Word, str]) -> bool:
+    """Return whether a name stands between two names of things, as a brand does in a list of clients."""
+    things = [word for word, kind in kinds.items() if kind == "other"]
+    follows = text[start - 2 : start] == ", " and any(word.end() == start - 2 for word in things)
+    return follows and any(text[end : word.start()] in (", ", " and ", ", and ") for word in things)
 
 
 def _runs(text: str, words: Sequence[Word], kinds: dict[Word, str]) -> Iterator[list[Word]]:
@@ -87,7 +104,7 @@ def _runs(text: str, words: Sequence[Word], kinds: dict[Word, str]) -> Iterator[
             continue
         yield from _trimmed(text, run)
         marked = kinds.get(word, "other") != "other" and plain(word[0]) not in FUNCTION_WORDS - {"an", "a", "do"}
-        titled = _title(text, word) in {*TITLES, "dr", "prof"} and word[0].istitle()
+        titled = word[0].istitle() and _title(text, word) in {*TITLES, "dr", "prof"}
         run = [word] if marked or (titled and plain(word[0]) not in WORDS["products"] | FUNCTION_WORDS) else []
     yield from _trimmed(text, run)
 
@@ -140,7 +157,9 @@ def _is_surname(text: str, word: Word) -> bool:
 
 def _title(text: str, word: Word) -> str | None:
     """Return the title before the word, if there is one."""
-    found = re.search(r"\b(?:(?i:(mr|mrs|ms|dr|prof|rev|sen|gov))\. ?|([A-Z]\w+) )\Z", text[: word.start()][-20:])
+    found = re.search(
+        r"\b(?:(?i:(mr|mrs|ms|dr|prof|rev|sen|gov))\. ?|([A-Z]\w+) )\Z", text[max(word.start() - 20, 0) : word.start()]
+    )
     title = found and (found[1] or found[2])
     is_pronoun = title and title.lower() in FUNCTION_WORDS | {"hers"}
     shouts = title in ("MS", "MR") and not word[0].isupper()
@@ -213,8 +232,10 @@ def _new_name(text: str, word: Word, sure: bool, names: Sequence[Name]) -> Name 
     if not (_is_subject(text, word) or is_taken_up or (listed and sure)):
         return None
     if not sure and not listed:
-        raise NoTwinError(UNCLEAR)
-    return as_surname if key in surnames() and not listed else replace(as_first, guessed=not is_first)
+        if PRONOUN.search(text) or not names:
+            raise NoTwinError(UNCLEAR)
+        return None
+    return replace(as_first, guessed=not is_first)
 
 
 def _is_subject(text: str, word: Word) -> bool:
@@ -225,11 +246,15 @@ def _is_subject(text: str, word: Word) -> bool:
     return after[0] in WORDS["person_verbs"] or owns or bool(opens and verb)
 
 
-def _acts(text: str, word: Word) -> bool:
-    """Return whether a name of one word is the subject of a verb that people are often the subject of."""
-    before, after = Context.of(text, *word.span())
-    stands_alone = not in_longer_name(text, *word.span()) and before[0] not in FUNCTION_WORDS and before[0] != ","
-    return word[0].istitle() and stands_alone and after[0] in WORDS["person_verbs"]
+def _has_other_subject(text: str, kinds: dict[Word, str]) -> bool:
+    """Return whether a name that the model took for a thing's stands where a person's would."""
+    if any(word.start() == 0 for word in kinds) and re.match(r"[^.]*\.\s+(?:S?[Hh]e|His|Her)\b", text):
+        return True
+    for word in (word for word in kinds if word[0].istitle() and not in_longer_name(text, *word.span())):
+        before, after = Context.of(text, *word.span())
+        if before[0] not in FUNCTION_WORDS | {","} and after[0] in WORDS["person_verbs"]:
+            return True
+    return False
 
 
 def _unmarked_name(text: str, word: Word, aliases: dict[str, Name], kind: str | None) -> Name | None:
@@ -238,6 +263,8 @@ def _unmarked_name(text: str, word: Word, aliases: dict[str, Name], kind: str | 
     is_common = key in first_names() and not first_names()[key].ambiguous
     if key in FUNCTION_WORDS or not (word[0][0].isupper() or is_common):
         return None
+    if key.removesuffix("s") in aliases and not known:  # As in 'the Smiths'.
+        raise NoTwinError("have a person's name inside another name")
     if known and (not known.guessed or known.first == key or (key in first_names() and not kind)):
         if in_longer_name(text, *word.span()) and not _title(text, word):
             raise NoTwinError("have a person's name inside another name")
@@ -245,6 +272,7 @@ def _unmarked_name(text: str, word: Word, aliases: dict[str, Name], kind: str | 
     if key in first_names() and not in_longer_name(text, *word.span()):
         speaks = _is_subject(text, word) and word[0].istitle() and (kind or not starts_sentence(text, word.start()))
         before = Context.of(text, *word.span()).before[0]
-        if (is_common and before not in ("the", "at", "in")) or (speaks and before not in FUNCTION_WORDS):
+        is_thing = before in ("the", "a", "at", "in") or before.isdigit()
+        if (is_common and not is_thing) or (speaks and before not in FUNCTION_WORDS):
             raise NoTwinError(UNCLEAR)
     return None

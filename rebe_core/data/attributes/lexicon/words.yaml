@@ -47,8 +47,9 @@ after_places: >
   university college school academy institute hospital clinic center centre foundation award awards prize medal
   fellowship scholarship fellow memorial street road avenue boulevard park hall theatre theater museum gallery library
   stadium arena airport cup trophy hotel inn county city company group inc ltd llc llp associates
-# A name after one of these may be a title.
+# A name after one of these, or before one of the next, may be a work's title.
 works: film movie novel book musical play opera album song series sitcom
+of_works: star stars author creator sequel film films movie movies musical book books series
 person_verbs: >
   is was has had also will said says told tells asked asks thinks thought feels felt called calls wants wanted wrote
   writes knows knew went works worked lives lived loves likes hates replied agreed believes tried tries got made took
