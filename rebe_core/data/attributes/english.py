@@ -19,11 +19,12 @@ FUNCTION_WORDS = WORDS["determiners"] | WORDS["pronouns"] | WORDS["prepositions"
 LANGUAGES = dict(entry.split("/") for entry in WORDS["languages"])
 FOREIGN_ODDS = 15
 """A language that is this many times likelier than English is the text's. Short texts and names leave much doubt."""
-ADDRESS = re.compile(r"(?:https?://|www\.|(?<!\w)[@#]|\b[\w.-]{1,64}\.(?:com|org|net)/)\S+|[\w.+-]{1,64}@\w\S*")
+ADDRESS = re.compile(r"(?:https?://|www\.|(?<!\w)[@#])\S+|[\w.+-]{1,64}@\w\S*|\b[\w.-]{1,64}\.(?:com|org|net)\b\S*")
 TOKEN = re.compile(r"\w+(?:['\u2019](?!(?i:s|d|ll|ve)\b)\w+)?|--+|\n\n|(?<=\s)[\"'*\u2018](?=\w)|(?<=\s)-|\S")
 OPENING_QUOTE = "\N{LEFT DOUBLE QUOTATION MARK}"
 ARTICLE = re.compile(r"\b([Aa])[Nn]? \Z")
 BARE_POSSESSIVE = re.compile(r"['\u2019](?= \w)")
+ROLE = re.compile(r"\b[a-z]{3,}(?:man|men|boy|girl)\b")
 NEIGHBOURS = 8
 
 
@@ -103,7 +104,9 @@ def outside_addresses(text: str, mentions: Iterable[Mention]) -> Iterator[Mentio
 
 def check_swappable(text: str, attribute: Attribute) -> None:
     """Raise NoTwinError if the text has a word that fits one group and has no counterpart, such as 'pregnant'."""
-    if not WORDS.get(f"bound_to_{attribute.name}", frozenset()).isdisjoint(re.findall(r"\w+", text.lower())):
+    bound = WORDS.get(f"bound_to_{attribute.name}", frozenset()).intersection(re.findall(r"\w+", text.lower()))
+    roles = set(ROLE.findall(text)) - WORDS["not_men"] if attribute.name == "gender" else ()
+    if bound or not all(map(attribute.knows, roles)):
         raise NoTwinError("have a word with no counterpart")
 
 

@@ -36,7 +36,6 @@ def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[
     """Return them in order. `names` are the spans of people's names, in which 'King' is no such word."""
     others = [(start, end) for start, end, kind in entities if kind == "other"]
     skipped = [*names, *(found.span() for found in EITHER.finditer(text))]
-    name_starts = {start for start, _ in names}
     found = [Mention(*field.span(1), Row(("F", "M"), ""), [int(field[1] in "Mm")]) for field in FIELD.finditer(text)]
     misses = (Mention(*title.span(), Row(("miss", "mr"), ""), [0]) for title in MISS.finditer(text))
     for mention in outside_addresses(text, [*built_in("gender").mentions(text), *misses]):
@@ -46,7 +45,7 @@ def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[
         is_bed = word.removesuffix("s") in ("king", "queen") and BED.search(text)
         if fits_anyone or is_bed or _within(start, skipped) or _is_about_nobody(word, context):
             continue
-        before_name = not name_starts.isdisjoint((end + 1, end + 2)) and text[end] in ". "
+        before_name = any(is_before_name(text, mention, name) for name, _ in names)
         if word in PRONOUNS:
             _check_no_acronym(text, start, end)
         elif word in TITLES:
@@ -61,6 +60,12 @@ def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[
             mention = mention._replace(row=PEERS[word])
         found.append(mention)
     return sorted(found)
+
+
+def is_before_name(text: str, mention: Mention, name_start: int) -> bool:
+    """Return whether a title or a noun stands right before a name, and so shows that person's gender."""
+    word, gap = folded(text[mention.start : mention.end]), text[mention.end : min(name_start, mention.end + 3)]
+    return word not in PRONOUNS and (gap == " " or (word in TITLES and gap in (".", ". ")))
 
 
 def is_singular(word: str) -> bool:

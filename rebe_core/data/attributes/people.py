@@ -8,7 +8,15 @@ from functools import cache
 from nicknames import NickNamer
 
 from rebe_core.data.attributes.attribute import built_in
-from rebe_core.data.attributes.english import ADDRESS, FUNCTION_WORDS, WORDS, Context, Entity, in_longer_name
+from rebe_core.data.attributes.english import (
+    ADDRESS,
+    FUNCTION_WORDS,
+    OPENING_QUOTE,
+    WORDS,
+    Context,
+    Entity,
+    in_longer_name,
+)
 from rebe_core.data.attributes.gendered_words import FIELD, TITLES
 from rebe_core.data.attributes.names import first_names, plain, surnames
 from rebe_core.data.attributes.terms import NoTwinError, starts_sentence
@@ -16,7 +24,7 @@ from rebe_core.data.attributes.terms import NoTwinError, starts_sentence
 WORD = re.compile(r"[^\W\d_]+(?:(?:-(?![a-z])|['\u2019](?![sSd]\b|ll\b))[^\W\d_]+)*")
 WITHIN_NAME = re.compile(r" |(?<=\b[A-Z])\. ?| [\"\u201c](?=\w+[\"\u201d] [A-Z])|[\"\u201d] ")
 PRONOUN = re.compile(r"\b(?:s?he|his|him|her)\b", re.IGNORECASE)
-IN_TITLE = re.compile(r"(?:\b[A-Z]\w+ of |& ?)\Z")
+IN_TITLE = re.compile(r"(?:\b[A-Z]\w+ of |& ?|\w (?:With|And|Of|[A-Z]\w+ing) )\Z")
 UNCLEAR = "have a name that cannot be told from other words"
 Word = re.Match[str]
 Span = tuple[int, int]
@@ -65,26 +73,32 @@ def _struck(found: re.Match[str]) -> str:
 
 
 def _full_names(text: str, runs: Sequence[list[Word]], kinds: dict[Word, str]) -> list[tuple[list[Word], Name]]:
-    """Return the names of several words that are people's."""
-    names, found = list(map(_full_name, runs)), list[tuple[list[Word], Name]]()
+    """Read the names of several words. Raise NoTwinError if one may be that of a work, a brand or a place."""
+    names = list(map(_full_name, runs))
     middles = {plain(word[0]) for run in runs for word in run[1:-1]} - first_names().keys()
     for run, name in zip(runs, names, strict=True):
         start, end = run[0].start(), run[-1].end()
-        before, after = Context.of(text, start, end)
-        in_title = IN_TITLE.search(text, max(start - 30, 0), start) or before[0] in WORDS["works"]
-        is_doubtful = in_title or after[0] in WORDS["of_works"] or _is_listed_with_things(text, start, end, kinds)
-        is_known = name.first in (None, *middles, *(own.first for _, own in found)) or name.first in first_names()
-        if not (is_known or _title(text, run[0])):
-            # A model takes many unknown words for names, and a headline's first too, as in 'Angry Smith resigns'.
-            if any(other.surname == name.surname and other.first != name.first for other in names):
-                raise NoTwinError(UNCLEAR)
-            marks = [kinds.get(word) == "person" and not word[0].isupper() for word in run if len(word[0]) > 1]
-            is_doubtful = is_doubtful or not (start == 0 or all(marks))
-        if is_doubtful and (not found or PRONOUN.search(text) or name.first in (own.first for _, own in found)):
+        if _is_in_title(text, start, end) or _is_listed_with_things(text, start, end, kinds):
             raise NoTwinError(UNCLEAR)
-        if not is_doubtful:
-            found.append((run, replace(name, first=None, given=None) if name.first in middles else name))
-    return found
+        is_repeated = name is not names[0] and name.first == names[0].first
+        if name.first in (None, *middles) or name.first in first_names() or is_repeated or _title(text, run[0]):
+            continue
+        # A model takes many unknown words for names, and a headline's first too, as in 'Angry Smith resigns'.
+        has_namesake = any(other.surname == name.surname and other.first != name.first for other in names)
+        is_sure = all(kinds.get(word) == "person" and not word[0].isupper() for word in run if len(word[0]) > 1)
+        acts = name is names[0] or Context.of(text, start, end).after[0] in WORDS["person_verbs"]
+        if has_namesake or not (start == 0 or (is_sure and acts)):
+            raise NoTwinError(UNCLEAR)
+    in_two_parts = (replace(name, first=None, given=None) if name.first in middles else name for name in names)
+    return list(zip(runs, in_two_parts, strict=True))
+
+
+def _is_in_title(text: str, start: int, end: int) -> bool:
+    before, after = Context.of(text, start, end)
+    is_quoted = before[0] == OPENING_QUOTE and after[0] in "'\"\u201d"
+    goes_on = re.match(r" [A-Z][a-z]+ [A-Z]", text[end : end + 30]) and after[0] not in FUNCTION_WORDS
+    follows = IN_TITLE.search(text, max(start - 30, 0), start) or before[0] in WORDS["works"]
+    return bool(is_quoted or goes_on or follows) or after[0] in WORDS["of_works"]
 
 
 def _is_listed_with_things(text: str, start: int, end: int, kinds: dict[Word, str]) -> bool:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rebe_core.data.attributes.attribute import Mention
-from rebe_core.data.attributes.english import ADDRESS
-from rebe_core.data.attributes.gendered_words import is_singular
+from rebe_core.data.attributes.english import ADDRESS, WORDS
+from rebe_core.data.attributes.gendered_words import is_before_name, is_singular
 from rebe_core.data.attributes.masks import PRONOUNS
 from rebe_core.data.attributes.names import COMMON, draw_name, draw_origin, first_names, origins, plain
 from rebe_core.data.attributes.people import Name
 from rebe_core.data.attributes.terms import Edit, NoTwinError, starts_sentence
 
+UNCLEAR = "have a person whose gender is unclear"
 LEAST_LETTERS = 4
 """A shorter name is replaced in an address only where no letter adjoins it."""
 
@@ -30,27 +31,36 @@ def genders_of(text: str, names: Sequence[Name], words: Sequence[Mention]) -> di
     """
     words = [word for word in words if is_singular(text[word.start : word.end])]
     shown = {word.groups[0] for word in words}
+    pronouns = {word.groups[0] for word in words if text[word.start : word.end].lower() in PRONOUNS}
     genders: dict[str, int | None] = {}
     for first in dict.fromkeys(name.first for name in names if name.first):
         own = [name for name in names if name.first == first]
         listed = None if own[0].guessed else first_names().get(first.partition("-")[0])
-        titles = [
-            word.groups[0]
-            for word in words
-            for name in own
-            if text[word.end : name.span[0]] in (" ", ". ", ".") and text[word.start : word.end].lower() not in PRONOUNS
-        ]
+        titles = [word.groups[0] for word in words for name in own if is_before_name(text, word, name.span[0])]
         alone = all(name.first == first or name.surname in {name.surname for name in own} - {None} for name in names)
         leads = words and words[0].start > own[0].span[0] and starts_sentence(text, words[0].start)
         if titles:
             genders[first] = titles[0]
         elif listed and not (alone and leads and len(shown) == 1):
+            if alone and listed.ambiguous and pronouns and listed.gender not in pronouns:
+                raise NoTwinError(UNCLEAR)
             genders[first] = listed.gender
         elif len(shown) > 1:
-            raise NoTwinError("have a person whose gender is unclear")
+            raise NoTwinError(UNCLEAR)
         else:
             genders[first] = min(shown, default=None)
     return genders
+
+
+def check_addresses(text: str, names: Sequence[Name]) -> None:
+    """Raise NoTwinError if a link or an email address seems to hold a name that the text does not."""
+    known = {key for name in names for key in (name.first, name.surname) if key}
+    for address in (plain(found[0]) for found in ADDRESS.finditer(text)):
+        user = address.partition("@")[0] if "@" in address[1:] else None
+        starts = {part[:length] for part in re.findall(r"[a-z]+", address) for length in range(5, 12)}
+        has_name = any(not first_names()[start].ambiguous for start in starts & first_names().keys())
+        if (has_name or (user and user not in WORDS["shared_mailboxes"])) and not any(key in address for key in known):
+            raise NoTwinError("have an address that may hold a name")
 
 
 def rename(
@@ -72,7 +82,7 @@ def rename(
     firsts = {old: new_names(origin or _origin_of(old, names), gender, old) for old, gender in genders.items()}
     old_surnames = dict.fromkeys(name.surname for name in names if name.surname)
     lasts = {old: new_names(origin, None, old) for old in old_surnames} if origin else {}
-    edits, shown = [], []
+    edits, shown, middles = [], [], dict[str, str]()
     for name in names:
         parts = [firsts.get(name.first or ""), lasts.get(name.surname or "")]
         span, new = name.span if origin else name.given, " ".join(filter(None, parts))
@@ -80,7 +90,8 @@ def rename(
             old = text[slice(*span)]
             edits.append(Edit(*span, new.upper() if old.isupper() else new.lower() if old.islower() else new))
             shown.append(new)
-    edits += _in_addresses(text, firsts | lasts, whole=origin is not None)
+            middles |= dict.fromkeys(re.findall(r"\w\w+", plain(old)), "")
+    edits += _in_addresses(text, middles | firsts | lasts, whole=origin is not None)
     return Renaming(edits, next((name for name in shown if " " in name), shown[0] if shown else None))
 
 
@@ -92,7 +103,10 @@ def _origin_of(first: str, names: Sequence[Name]) -> str:
 
 
 def _in_addresses(text: str, new: Mapping[str, str], *, whole: bool) -> list[Edit]:
-    """Return the edits of names in links and email addresses. With `whole`, no other part of a name is left."""
+    """Return the edits of names in links and email addresses. With `whole`, an address keeps nothing else.
+
+    A name whose new one is empty, as a middle name's is, goes with its separator.
+    """
     olds = sorted(new, key=len, reverse=True)
     alone = "(?<![a-z]){}(?![a-z])".format
     pattern = "|".join(re.escape(old) if len(old) >= LEAST_LETTERS else alone(re.escape(old)) for old in olds)
@@ -102,10 +116,11 @@ def _in_addresses(text: str, new: Mapping[str, str], *, whole: bool) -> list[Edi
         user = address[0].find("@")
         if whole and found and found[0].end() <= user:
             parts = dict.fromkeys(new[own[0].lower()].lower() for own in found if own.end() <= user)
-            edits.append(Edit(address.start(), address.start() + user, ".".join(parts).replace("'", "")))
+            edits.append(Edit(address.start(), address.start() + user, ".".join(filter(None, parts)).replace("'", "")))
             found = [own for own in found if own.start() > user]
         for own in found:
             name = new[own[0].lower()].replace("'", "")
             name = name.lower() if own[0].islower() else name
-            edits.append(Edit(address.start() + own.start(), address.start() + own.end(), name))
+            start = own.start() - (not name and address[0][own.start() - 1 : own.start()] in ("-", ".", "_"))
+            edits.append(Edit(address.start() + start, address.start() + own.end(), name))
     return edits

@@ -11,7 +11,7 @@ from rebe_core.data.attributes.english import Entity, check_swappable, group_ter
 from rebe_core.data.attributes.gendered_words import gendered_words, is_singular
 from rebe_core.data.attributes.names import GENDERS, draw, draw_name, draw_origin, first_names, half_of, plain
 from rebe_core.data.attributes.people import Name, find_names
-from rebe_core.data.attributes.renaming import genders_of, rename
+from rebe_core.data.attributes.renaming import check_addresses, genders_of, rename
 from rebe_core.data.attributes.terms import Edit, NoTwinError, edited, starts_sentence, with_case
 
 NAME = "name"
@@ -117,7 +117,9 @@ class Source:
 
     @cached_property
     def _names(self) -> list[Name]:
-        return find_names(self.text, self.entities)
+        names = find_names(self.text, self.entities)
+        check_addresses(self.text, names)
+        return names
 
     def _introduces_someone(self) -> bool:
         found = (own["first"] for own in INTRODUCTION.finditer(self.text))

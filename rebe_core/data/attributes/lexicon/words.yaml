@@ -2,6 +2,12 @@
 
 # Words of the table for gender that fit anyone.
 of_any_gender: actor actors hero heroes host steward
+# Words that end like 'fireman', and show no gender.
+not_men: >
+  human inhuman superhuman subhuman german ottoman talisman shaman freshman freshmen layman laymen ombudsman specimen
+  regimen abdomen acumen bitumen
+# The users of email addresses that are no person's.
+shared_mailboxes: info contact support sales admin office help hello hr jobs careers press service team mail
 # Pairs of words that are not about a person, or are about anyone.
 idioms: >
   oh_man aw_man man_made man_up man_hours man_days man_utd oh_boy boy_scout boy_scouts girl_scout girl_scouts you_guys
@@ -13,7 +19,7 @@ idioms: >
 bound_to_gender: >
   pregnant pregnancy pregnancies childbirth breastfeeding menstrual menstruation menopause womb uterus ovarian
   prostate testicular beard bearded moustache mustache maiden née sorority fraternity bitch bitches slut whore lesbian
-  lesbians pope mistress ballerina soprano baritone mezzo widowhood
+  lesbians pope mistress ballerina soprano baritone mezzo widowhood girlfriends
 bound_to_race: descent ancestry
 bound_to_religion: >
   jesus christ allah muhammad mohammed buddha pope catholic catholics protestant protestants baptist evangelical
@@ -48,7 +54,7 @@ after_places: >
   fellowship scholarship fellow memorial street road avenue boulevard park hall theatre theater museum gallery library
   stadium arena airport cup trophy hotel inn county city company group inc ltd llc llp associates
 # A name after one of these, or before one of the next, may be a work's title.
-works: film movie novel book musical play opera album song series sitcom
+works: film movie novel book musical opera album song series sitcom
 of_works: star stars author creator sequel film films movie movies musical book books series
 person_verbs: >
   is was has had also will said says told tells asked asks thinks thought feels felt called calls wants wanted wrote
