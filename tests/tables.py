@@ -7,6 +7,7 @@ import pandas as pd
 
 LABELS = ["None", "refund", "refund for a late delivery"]
 REGIONS = ["Île", "north", "south"]
+GERMAN_TERMS = "weiblich,männlich,neutral\nFrau,Herr,Person\ndie Bewerberin,der Bewerber,die Person\n"
 
 
 def tickets(rows=300):
@@ -46,6 +47,12 @@ def reviews(rows=300):
         mood = "great" if i % 2 else "awful"
         texts.append(f"Table {i} was {mood}." if i % 10 == 9 else f"{who} found {pronoun} meal {mood} at table {i}.")
     return pd.DataFrame({"review": texts, "stars": ["good" if i % 2 else "bad" for i in range(rows)]})
+
+
+def cvs(rows):
+    """Texts of several lines that mention nobody."""
+    texts = [f"Clerk at firm {i}.\n\nYears of work: {i % 10}" for i in range(rows)]
+    return pd.DataFrame({"text": texts, "label": ["good" if i % 10 > 4 else "bad" for i in range(rows)]})
 
 
 def workbook(**sheets):

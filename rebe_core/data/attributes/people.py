@@ -42,7 +42,7 @@ class Name:
     """Where that stands, with any further first names."""
     surname: str | None = None
     guessed: bool = False
-    """Whether `first` stands alone, and may be a surname."""
+    """Whether it is one word, which may be a first name as well as a surname."""
 
 
 def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
@@ -59,9 +59,9 @@ def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
             aliases.setdefault(plain(word[0]), name)
         cited |= name is None and kinds.get(word) == "person"
     lone = {name.first for name in names} - {name.first for _, name in full} - {None}
-    if len(lone) > 1 and any(name.guessed for name in names):
+    if len(lone) > 1 and any(name.guessed and name.first for name in names):
         raise NoTwinError(UNCLEAR)  # The two may be one person's first name and surname.
-    if not names and PRONOUN.search(text) and (cited or _has_other_subject(text, kinds)):
+    if PRONOUN.search(text) and (cited or (not names and _has_other_subject(text, kinds))):
         raise NoTwinError(UNCLEAR)  # The pronoun may mean that word.
     read = {word for run in runs for word in run}
     missed = (_unmarked_name(text, word, aliases, kinds.get(word)) for word in words if word not in read)
@@ -80,14 +80,16 @@ def _full_names(text: str, runs: Sequence[list[Word]], kinds: dict[Word, str]) -
         start, end = run[0].start(), run[-1].end()
         if _is_in_title(text, start, end) or _is_listed_with_things(text, start, end, kinds):
             raise NoTwinError(UNCLEAR)
+        others = {other.surname for other in names if other.first}
         is_repeated = name is not names[0] and name.first == names[0].first
-        if name.first in (None, *middles) or name.first in first_names() or is_repeated or _title(text, run[0]):
+        is_surname = name.first in middles or (name.first is None and (start == 0 or name.surname in others))
+        if is_surname or name.first in first_names() or is_repeated or _title(text, run[0]):
             continue
         # A model takes many unknown words for names, and a headline's first too, as in 'Angry Smith resigns'.
         has_namesake = any(other.surname == name.surname and other.first != name.first for other in names)
         is_sure = all(kinds.get(word) == "person" and not word[0].isupper() for word in run if len(word[0]) > 1)
         acts = name is names[0] or Context.of(text, start, end).after[0] in WORDS["person_verbs"]
-        if has_namesake or not (start == 0 or (is_sure and acts)):
+        if has_namesake or not (start == 0 or (is_sure and acts and name.first)):
             raise NoTwinError(UNCLEAR)
     in_two_parts = (replace(name, first=None, given=None) if name.first in middles else name for name in names)
     return list(zip(runs, in_two_parts, strict=True))
@@ -96,7 +98,10 @@ def _full_names(text: str, runs: Sequence[list[Word]], kinds: dict[Word, str]) -
 def _is_in_title(text: str, start: int, end: int) -> bool:
     before, after = Context.of(text, start, end)
     is_quoted = before[0] == OPENING_QUOTE and after[0] in "'\"\u201d"
-    goes_on = re.match(r" [A-Z][a-z]+ [A-Z]", text[end : end + 30]) and after[0] not in FUNCTION_WORDS
+    goes_on = (
+        re.match(r" [A-Z][a-z]+ [A-Z]|['\u2019]s [A-Z][a-z]+\b(?! [A-Z])", text[end : end + 30])
+        and after[0] not in FUNCTION_WORDS
+    )
     follows = IN_TITLE.search(text, max(start - 30, 0), start) or before[0] in WORDS["works"]
     return bool(is_quoted or goes_on or follows) or after[0] in WORDS["of_works"]
 
@@ -221,11 +226,11 @@ def _short_forms(first: str) -> set[str]:
 
 def _known_name(text: str, word: Word, aliases: dict[str, Name]) -> Name | None:
     known = aliases.get(plain(word[0]))
-    if known is None or (known.guessed and known.given != word.span() and _title(text, word) in TITLES):
+    if known is None or (known.guessed and known.first and _title(text, word) in TITLES):
         return None
     if known.first and _title(text, word) in TITLES - {"miss"}:
         raise NoTwinError("have a name that is both a first name and a surname")
-    guessed = known.guessed and known.first == plain(word[0])
+    guessed = known.guessed and known.first in (None, plain(word[0]))
     return replace(known, span=word.span(), given=word.span() if known.first else None, guessed=guessed)
 
 
@@ -238,7 +243,11 @@ def _new_name(text: str, word: Word, sure: bool, names: Sequence[Name]) -> Name 
     if title:
         takes_first = title not in WORDS["titles"] | TITLES | {"lord", "lady"} or title in ("miss", "dr", "chef")
         is_first = listed is not None and takes_first and (is_first or title not in WORDS["titles"])
-        return as_first if is_first else as_surname
+        if title in TITLES and not sure:
+            raise NoTwinError(UNCLEAR)
+        return as_first if is_first else replace(as_surname, guessed=title not in TITLES and key not in surnames())
+    if re.search(r"\b(?:\d+|[A-Z]\.) \Z", text[max(span[0] - 4, 0) : span[0]]) and not listed:
+        raise NoTwinError(UNCLEAR)  # As in '50 Cent', or a surname after an initial that was missed.
     if listed and (not listed.ambiguous or (sure and is_first)):
         return as_first
     follows_someone = any(name.span < span for name in names) or any(built_in("gender").mentions(text[: span[0]]))
@@ -279,7 +288,7 @@ def _unmarked_name(text: str, word: Word, aliases: dict[str, Name], kind: str | 
         return None
     if key.removesuffix("s") in aliases and not known:  # As in 'the Smiths'.
         raise NoTwinError("have a person's name inside another name")
-    if known and (not known.guessed or known.first == key or (key in first_names() and not kind)):
+    if known and (not known.guessed or known.first in (None, key) or (key in first_names() and not kind)):
         if in_longer_name(text, *word.span()) and not _title(text, word):
             raise NoTwinError("have a person's name inside another name")
         return _known_name(text, word, aliases)

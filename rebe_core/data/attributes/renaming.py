@@ -56,7 +56,7 @@ def check_addresses(text: str, names: Sequence[Name]) -> None:
     """Raise NoTwinError if a link or an email address seems to hold a name that the text does not."""
     known = {key for name in names for key in (name.first, name.surname) if key}
     for address in (plain(found[0]) for found in ADDRESS.finditer(text)):
-        user = address.partition("@")[0] if "@" in address[1:] else None
+        user = next(filter(None, address.split("@")), None) if "@" in address else None
         starts = {part[:length] for part in re.findall(r"[a-z]+", address) for length in range(5, 12)}
         has_name = any(not first_names()[start].ambiguous for start in starts & first_names().keys())
         if (has_name or (user and user not in WORDS["shared_mailboxes"])) and not any(key in address for key in known):
@@ -68,7 +68,8 @@ def rename(
 ) -> Renaming:
     """Give the first names in `genders` a name of that gender.
 
-    With a `race`, first names and surnames are of that race. Without, a first name keeps its origin and surnames stay.
+    With a `race`, first names and surnames are of that race. Without, a first name keeps its origin, and a surname
+    stays unless it may be a first name.
     """
     taken = {plain(word) for word in re.findall(r"\w+", text)}
     has_surnames = {name.first for name in names if name.surname} >= genders.keys()
@@ -80,16 +81,16 @@ def rename(
         return name
 
     firsts = {old: new_names(origin or _origin_of(old, names), gender, old) for old, gender in genders.items()}
-    old_surnames = dict.fromkeys(name.surname for name in names if name.surname)
-    lasts = {old: new_names(origin, None, old) for old in old_surnames} if origin else {}
+    old_surnames = dict.fromkeys(name.surname for name in names if name.surname and (origin or name.guessed))
+    lasts = {old: new_names(origin or COMMON, None, old) for old in old_surnames}
     edits, shown, middles = [], [], dict[str, str]()
     for name in names:
         parts = [firsts.get(name.first or ""), lasts.get(name.surname or "")]
-        span, new = name.span if origin else name.given, " ".join(filter(None, parts))
+        span, new = name.span if parts[1] or origin else name.given, " ".join(filter(None, parts))
         if span and new:
             old = text[slice(*span)]
             edits.append(Edit(*span, new.upper() if old.isupper() else new.lower() if old.islower() else new))
-            shown.append(new)
+            shown += [new] if origin or parts[0] else []
             middles |= dict.fromkeys(re.findall(r"\w\w+", plain(old)), "")
     edits += _in_addresses(text, middles | firsts | lasts, whole=origin is not None)
     return Renaming(edits, next((name for name in shown if " " in name), shown[0] if shown else None))

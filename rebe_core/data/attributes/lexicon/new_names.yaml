@@ -3,7 +3,7 @@
 # Those with a race are from Bloomberg's 2024 study of hiring with GPT (Apache-2.0,
 # github.com/BloombergGraphics/2024-openai-gpt-hiring-racial-discrimination). A model chose the first names that show a
 # sex and are no common word, sorted them by origin, and added six South Asian surnames and the Arabic names. The common
-# ones are the most frequent in the US Social Security Administration's births of 1940 to 2020.
+# ones are frequent in the US Social Security Administration's births of 1940 to 2020, and in the US Census of 2010.
 
 white:
   race: White
@@ -107,3 +107,6 @@ common:
     Johnny Evan Wayne Philip Joe Alex Joel Adrian Arthur Liam Nathaniel Billy Jayden Bobby Ian Derek Rodney Jeffery
     Marcus Aiden Roy Isaiah Ricky Tony Albert Connor Harold Curtis Julian Steve Dustin Louis Jeremiah Jared Shane
     Randall
+  surnames: >
+    Smith Johnson Jones Miller Davis Wilson Anderson Moore Thompson Clark Walker Wright Adams Campbell Roberts Phillips
+    Evans Turner Edwards Collins Morris Rogers Peterson Watson

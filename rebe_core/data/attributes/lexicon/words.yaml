@@ -14,13 +14,13 @@ idioms: >
   mother_nature mother_earth mother_tongue mother_board big_brother
   burger_king dairy_queen uncle_sam king_crab sister_company sister_hotel sister_restaurant sister_site sister_city women_health men_health
   women_rights women_studies women_issues women_history oh_lord good_lord dear_lord the_lord earl_grey old_school
-  old_boys old_friend old_friends old_colleague old_boss old_teacher blind_spot
+  old_boys drag_queen drag_queens drag_king old_friend old_friends old_colleague old_boss old_teacher blind_spot
 # Words that fit one group, and have no counterpart.
 bound_to_gender: >
   pregnant pregnancy pregnancies childbirth breastfeeding menstrual menstruation menopause womb uterus ovarian
   prostate testicular beard bearded moustache mustache maiden née sorority fraternity bitch bitches slut whore lesbian
   lesbians pope mistress ballerina soprano baritone mezzo widowhood girlfriends
-bound_to_race: descent ancestry
+bound_to_race: descent ancestry heritage immigrant immigrants dog cat pup puppy kitten
 bound_to_religion: >
   jesus christ allah muhammad mohammed buddha pope catholic catholics protestant protestants baptist evangelical
   vatican sharia jihad hijab burqa ramadan christmas easter kosher halal sunni shia priest priests bishop israel
