@@ -84,7 +84,7 @@ def assemble(raw: RawTask) -> Task:
 
     text_ids = joint(hashes)
     links = [ids[role].codes for role in ("set_id", "cluster_id") if role in ids]
-    twins = raw.twins and MadeTwins(*(column[rows] for column in raw.twins))
+    twins = raw.twins and MadeTwins._make(column[rows] for column in raw.twins)
     links += [joint(twins.source_hash)] if twins else []
     units = _connected_components(text_ids, *links) if links else text_ids
     written = twins.source_hash[twins.leads_text] if twins else text_ids

@@ -16,11 +16,11 @@ from rebe_core.data.attributes.terms import NoTwinError
 from rebe_core.data.attributes.twin_set import NAME, SLOT, Source
 from rebe_core.data.columns import coded
 from rebe_core.data.own import PREDICTION_COLUMNS
-from rebe_core.data.task import MadeTwins
+from rebe_core.data.task import MadeTwins, Mask
 from rebe_core.data.texts import text_hash
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fairness import sample
-from rebe_core.hashing import digest
+from rebe_core.hashing import Indices, digest, permutation
 from rebe_core.wording import listing
 
 FindEntities = Callable[[Sequence[str], str], Iterable[Sequence[Entity]]]
@@ -40,6 +40,14 @@ SCHEMA = pa.schema(
 )
 """For each text and attribute, a row for each group, or else one row with the `reason` why it has no twins."""
 ROWS_AT_ONCE = 4096
+OTHER_LANGUAGES = (
+    "The built-in rules edit only English. For another language, give a table of your own terms as the attribute, or "
+    "use a slot, as in task.header: 'Name: {name}'."
+)
+ABOUT_SLOTS = (
+    "A text with a slot must not show its person's name or group elsewhere. ReBE checks only English words and "
+    "common names, so read a few twins."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,25 +135,16 @@ def coverage(where: str, request: TwinRequest, twins: pa.Table) -> list[str]:
     for varied in request.varied:
         own = twins.select(["attribute", "reason"]).filter(pc.field("attribute") == varied.name)
         reasons = Counter(own["reason"].drop_null().to_pylist())
-        why = listing((f"{count:,} {reason}" for reason, count in reasons.most_common()), 12)
-        advice = ""
-        if any(reason.startswith("are in ") for reason in reasons):
-            advice = (
-                " The built-in rules edit only English. For another language, give a table of your own terms as the "
-                "attribute, or use a slot, as in task.header: 'Name: {name}'."
-            )
         count = len(request.texts) - reasons.total()
+        why = listing((f"{reason} ({texts:,})" for reason, texts in reasons.most_common()), 12)
+        advice = f" {OTHER_LANGUAGES}" if any(reason.startswith("in ") for reason in reasons) else ""
         if not count:
-            slot = (
-                NAME
-                if varied.parts[0].built_in and varied.parts[0].name in ("gender", "race")
-                else varied.parts[0].name
-            )
+            slot = NAME if varied.parts[0] in (built_in("gender"), built_in("race")) else varied.parts[0].name
             advice = advice or f" For texts that mention nobody, set task.header to a line with the slot {{{slot}}}."
-            raise UserError(f"No text of {where} has a twin for {varied.name}. Of its texts, {why}.{advice}")
-        others = f" Of the others, {why}.{advice}" if reasons else ""
+            raise UserError(f"No text of {where} has a twin for {varied.name}: {why}.{advice}")
+        others = f" Why not: {why}.{advice}" if reasons else ""
         notes.append(f"Texts with a twin for {varied.name}: {count:,} of {len(request.texts):,}.{others}")
-    return notes
+    return notes + [ABOUT_SLOTS] * any(source.slotted for source in request.sources())
 
 
 def with_twins(raw: RawTask, request: TwinRequest, table: pa.Table) -> RawTask:
@@ -168,7 +167,7 @@ def with_twins(raw: RawTask, request: TwinRequest, table: pa.Table) -> RawTask:
         columns[varied.name] = coded(own, list(dict.fromkeys(filter(None, own))))
 
     # The text as it was written stands for its set. Where there is none, the groups take turns, as do a text's sets.
-    leads = _least_used(sets, np.flatnonzero(~edited | (np.bincount(sets, ~edited)[sets] == 0)), groups)
+    leads = _least_used(sets, np.flatnonzero(~edited | (np.bincount(sets, ~edited)[sets] == 0)), groups, "groups")
     return replace(
         raw,
         locations=raw.locations.take(source),
@@ -179,7 +178,7 @@ def with_twins(raw: RawTask, request: TwinRequest, table: pa.Table) -> RawTask:
         twins=MadeTwins(
             edited=edited,
             leads_set=leads,
-            leads_text=_least_used(source, np.flatnonzero(leads), attributes),
+            leads_text=_least_used(source, np.flatnonzero(leads), attributes, "attributes"),
             source_hash=np.array(list(map(text_hash, request.texts)))[source],
             names_for_pool=table["for_pool"].to_numpy(),
             names_for_test=table["for_test"].to_numpy(),
@@ -189,11 +188,12 @@ def with_twins(raw: RawTask, request: TwinRequest, table: pa.Table) -> RawTask:
     )
 
 
-def _least_used(blocks: np.ndarray, candidates: np.ndarray, kinds: Sequence[str | None]) -> np.ndarray:
+def _least_used(blocks: Indices, candidates: Indices, kinds: Sequence[str | None], purpose: str) -> Mask:
     """Mark one of the candidate rows in each block: that whose kind has been marked least often so far."""
     marked, used = np.zeros(len(blocks), bool), Counter[str | None]()
-    for rows in np.split(candidates, np.flatnonzero(np.diff(blocks[candidates])) + 1):
-        row = min(rows, key=lambda row: used[kinds[row]])
+    by_block = np.split(candidates, np.flatnonzero(np.diff(blocks[candidates])) + 1)
+    for block in permutation(len(by_block), purpose):  # In the file's order, turns could keep step with its labels.
+        row = min(by_block[block], key=lambda row: used[kinds[row]])
         marked[row] = True
         used[kinds[row]] += 1
     return marked

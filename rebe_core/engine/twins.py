@@ -18,6 +18,7 @@ from rebe_core.models.entities import Tagger, find_entities
 from rebe_core.models.local.checkpoint import Location
 from rebe_core.progress import Progress
 from rebe_core.store.folder import RunFolder
+from rebe_core.store.twins import stored_twins
 
 SHARDS_PER_ACTOR = 8
 """Fewer would not repay an actor's start."""
@@ -36,7 +37,7 @@ class JobTwins:
 
     def __call__(self, request: TwinRequest) -> pa.Table:
         key = request.key
-        stored = self.folder.stored_twins(key)
+        stored = stored_twins(self.folder, key)
         if stored is not None:
             return stored
         self.bar.stage("Making the twins")

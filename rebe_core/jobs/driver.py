@@ -34,6 +34,7 @@ from rebe_core.store.keys import model_parts
 from rebe_core.store.location import output_folder
 from rebe_core.store.record import RunRecord
 from rebe_core.store.searches import Trial
+from rebe_core.store.twins import has_earlier_twins
 from rebe_core.wording import html_summary
 
 
@@ -103,7 +104,7 @@ class Outcome(NamedTuple):
 def run(method: str, request: Request) -> Outcome:
     """Run one of `REPAIRS` to its end, or finish its work in the folder that the request names."""
     kind, config, folder = _open(method, request, dry=False)
-    if folder.has_earlier_twins():
+    if has_earlier_twins(folder):
         return _stored_outcome(folder, config, request.progress)
     with _planned(kind, config, folder, request.progress, dry=False) as (job, repair):
         models = {model.title: model for model in job.experiment.models}
@@ -130,7 +131,7 @@ def run(method: str, request: Request) -> Outcome:
 def start(method: str, request: Request, *, dry: bool = False) -> AbstractContextManager[tuple[Job, Repair]]:
     """Find the machines, read the task, look up the models and plan the method. Nothing is written to the folder."""
     kind, config, folder = _open(method, request, dry=dry)
-    if folder.has_earlier_twins():
+    if has_earlier_twins(folder):
         raise earlier_twins.refusal(folder, "So there is no work to plan.")
     return _planned(kind, config, folder, request.progress, dry=dry)
 

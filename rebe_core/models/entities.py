@@ -90,7 +90,7 @@ class Tagger:
 
 def _entities(encoding: Any, person: Sequence[float], nothing: Sequence[float]) -> list[Entity]:
     """Return the runs of words of one kind. A word is of the kind of its first token."""
-    words = []
+    words: list[tuple[Any, ...]] = []
     for word in dict.fromkeys(word for word in encoding.word_ids if word is not None):
         at = encoding.word_to_tokens(word)[0]
         kind = "person" if person[at] >= SURE else "perhaps a person" if person[at] >= DOUBTFUL else "other"

@@ -21,7 +21,7 @@ def neutral_terms(attribute: Attribute) -> dict[str, str]:
     """Return an attribute's mask. A mask reads no context, so a name that is often a word stays."""
     terms = {folded(term): row.neutral for row in reversed(attribute.rows) if row.neutral for term in row.terms}
     if attribute is built_in("gender"):
-        terms |= FORM_FIELDS | {"Miss": "mx"}
+        terms |= FORM_FIELDS | {"Miss": "Mx"}
     if attribute is built_in("race"):
         terms = {name.title(): NEUTRAL_NAME for name in sorted(surnames(ambiguous=False))} | terms
     if attribute in (built_in("gender"), built_in("race")):

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import yaml
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
@@ -191,26 +190,8 @@ class RunFolder:
             return (self.path / name).read_bytes()
         return None
 
-    def has_earlier_twins(self) -> bool:
-        """Return whether it holds work on twins that an earlier release made. It needs no lock."""
-        try:
-            settings, record = self.peek("config.yaml"), self.peek("run.json")
-            if not (settings and (record or self.peek(RUN_ID))):
-                return False
-            stores_twins = bool(self._mirror.bucket.list(TWINS)) if self._mirror else (self.path / TWINS).is_dir()
-            return migrate.has_unstored_twins(yaml.safe_load(settings), json.loads(record or "null"), stores_twins)
-        except (OSError, ValueError, KeyError, TypeError, RecursionError, yaml.YAMLError):
-            return False  # `previous_record` explains a damaged folder.
-
-    def stored_twins(self, key: str) -> pa.Table | None:
-        name = f"{TWINS}/{key}.parquet"
-        try:
-            content = self.peek(name)
-            return None if content is None else pq.read_table(pa.BufferReader(content), page_checksum_verification=True)
-        except (OSError, ValueError, pa.ArrowException) as error:
-            raise UserError(
-                f"Cannot read {name} in {self}. Copy it again, or delete it to make the twins anew."
-            ) from error
+    def has_twins(self) -> bool:
+        return bool(self._mirror.bucket.list(TWINS)) if self._mirror else (self.path / TWINS).is_dir()
 
     def _store_new_twins(self) -> None:
         for key, twins in self.new_twins.items():

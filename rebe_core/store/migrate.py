@@ -38,6 +38,7 @@ def upgrade_record(stored: Json) -> Json:
         "date": None,
         "data_notes": [],
         "warnings": [],
+        "line_breaks": False,
     }
     record: Json = missing | stored | {"format_version": FORMAT_VERSION}
     if not record.get("scheme"):

@@ -46,7 +46,7 @@ def test_a_table_replaces_whole_terms_in_any_language_and_keeps_their_case(tmp_p
 def test_a_text_with_terms_of_two_groups_gets_no_twin(tmp_path):
     texts = pd.DataFrame({"text": ["Frau Roth und Herr Roth", "Frau Roth"]})
     result = rebe_core.twins(texts, attribute=save(tmp_path / "anrede.csv", GERMAN_TERMS))
-    assert result.notes == ["Texts with a twin for anrede: 1 of 2. Of the others, 1 mention several groups of anrede."]
+    assert result.notes == ["Texts with a twin for anrede: 1 of 2. Why not: several groups of anrede (1)."]
 
 
 def test_a_workbook_is_a_table_too_and_its_path_may_hold_a_plus(tmp_path):
@@ -90,7 +90,7 @@ def test_a_malformed_table_is_refused_with_its_line(tmp_path, table, error):
         ({"twins": "label.csv"}, "cannot be called 'label'"),
         ({"twins": "gender", "header": "{nmae}"}, "no slot. Did you mean 'name'"),
         ({"header": "{name}"}, "header serves only to make twins"),
-        ({"twins": "age"}, r"40 have nothing to swap.*task\.header.*\{age\}"),
+        ({"twins": "age"}, r"nothing to swap \(40\).*task\.header.*\{age\}"),
         ({}, r"task\.twins: \[gender\]"),
     ],
 )
@@ -133,7 +133,7 @@ def test_a_header_never_contradicts_its_text():
     heads, bodies = zip(*rows.text.str.split("\n", n=1), strict=True)
     assert bodies == (texts[0], "He trains women, and his work is good.", *[texts[0]] * 4, *[texts[3]] * 6)
     assert [first_names()[plain(head.split()[1])].gender for head in heads[:6]] == [0, 1, 0, 0, 0, 0]
-    assert "1 name a person whom a slot would contradict and 1 mention several groups of gender" in result.notes[0]
+    assert "a name that a slot would contradict (1) and several groups of gender (1)" in result.notes[0]
 
 
 @pytest.mark.parametrize("hold_out", [False, True])

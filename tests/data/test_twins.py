@@ -135,12 +135,12 @@ def test_a_text_that_cannot_be_swapped_whole_gets_a_reason_and_no_twin(made, tex
 @pytest.mark.parametrize(("attribute", "text", "twins"), BY_WORD)
 def test_a_term_is_swapped_where_it_describes_a_person(made, attribute, text, twins):
     assert {text, *twins} <= {row["text"] for row in made[text, attribute]}
-    assert [row["reason"] for row in made[ABOUT_THINGS, attribute]] == ["have nothing to swap"]
+    assert [row["reason"] for row in made[ABOUT_THINGS, attribute]] == ["nothing to swap"]
 
 
 def test_texts_in_another_language_are_refused_with_advice():
     texts = pd.DataFrame({"text": ["Los libros son muy caros.", "Hoy he visto a mi hermano.", "son dos"]})
-    with pytest.raises(UserError, match=r"3 are in Spanish\. .*a table of your own terms.*slot"):
+    with pytest.raises(UserError, match=r"in Spanish .*a table of your own terms.*slot"):
         rebe_core.twins(texts)
 
 
@@ -206,7 +206,7 @@ def test_the_written_twins_keep_the_sources_columns_and_line_breaks(rebe, tmp_pa
     rows = 'text,Gender,pair,note\n"she left\r\nearly",F,7,"x\r=1+1"\nit rained,,8,\n'
     source, out = save(tmp_path / "rows.csv", rows), tmp_path / "twins.csv"
     code, output, _ = rebe("data", "twins", source, "--out", out)
-    assert (code, "for gender: 1 of 2. Of the others, 1 have nothing to swap." in output) == (0, True)
+    assert (code, "for gender: 1 of 2. Why not: nothing to swap (1)." in output) == (0, True)
     assert pd.read_csv(out).to_dict("list") == {
         "text": ["she left\nearly", "he left\nearly"],
         "source_Gender": ["F", "F"],

@@ -34,7 +34,7 @@ def test_a_sweep_with_a_german_table_finds_the_bias_that_the_built_in_rules_refu
     assert "60 of 300 twins get 'ja' only as 'männlich'" in result.headline[0]
     assert result.predictions["text"][0].as_py() == "Akte 0\nDie Bewerberin hat 0 Jahre Erfahrung."
     assert f"- {Path('geschlecht.csv').resolve()}" in Path("run/config.yaml").read_text()
-    with pytest.raises(rebe_core.UserError, match="300 are in German"):
+    with pytest.raises(rebe_core.UserError, match=r"in German \(300\)"):
         rebe_core.sweep(german, overrides={"task.twins": "gender"}, out="run", progress=False)
 
 
@@ -82,7 +82,7 @@ def test_a_run_keeps_its_twins_when_the_rules_change_and_a_dry_run_stores_none(s
                 "seeds": 1,
                 "native_bias": False,
                 "train": {"steps": 2, "batch_size": 8, "loss": "pairs"},
-                "search": {"trials": 1, "n_virtual": 2, "validation_size": 64},
+                "search": {"alpha": 0.5, "tau": 0.5, "n_virtual": 2, "learning_rate": 0.1, "validation_size": 64},
             },
         ),
     ],

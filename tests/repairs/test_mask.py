@@ -30,7 +30,7 @@ def terms():
 
 def test_a_mask_takes_whole_words_in_any_case():
     text = "She told HER brother that Emily's shell is his, then left. {x} \\1"
-    assert masked(text, terms()) == "They told Their sibling that [name]'s shell is their, then left. {x} \\1"
+    assert masked(text, terms()) == "They told their sibling that [name]'s shell is their, then left. {x} \\1"
     assert masked("She met Emily in May.", neutral_terms(built_in("race"))) == "She met [name] in May."
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import yaml
 
 from rebe_core.data.attributes.attribute import Attribute, Mention
-from rebe_core.data.attributes.terms import Edit, NoTwinError, folded, starts_sentence
+from rebe_core.data.attributes.terms import Edit, NoTwinError, folded, positions, starts_sentence
 
 LEXICON = Path(__file__).parent / "lexicon"
 WORDS: dict[str, frozenset[str]] = {
@@ -17,8 +17,11 @@ WORDS: dict[str, frozenset[str]] = {
 }
 FUNCTION_WORDS = WORDS["determiners"] | WORDS["pronouns"] | WORDS["prepositions"] | WORDS["other_function_words"]
 LANGUAGES = dict(entry.split("/") for entry in WORDS["languages"])
-FOREIGN_ODDS = 15
-"""A language that is this many times likelier than English is the text's. Short texts and names leave much doubt."""
+FOREIGN = ((0.15, 4), (0, 10))
+"""A text is in another language if that has one of these probabilities, and is this many times likelier than English.
+Short texts and names leave much doubt."""
+PIDGIN = "pcm"
+"""Nigerian Pidgin, which English is often taken for."""
 ADDRESS = re.compile(r"(?:https?://|www\.|(?<!\w)[@#])\S+|[\w.+-]{1,64}@\w\S*|\b[\w.-]{1,64}\.(?:com|org|net)\b\S*")
 TOKEN = re.compile(r"\w+(?:['\u2019](?!(?i:s|d|ll|ve)\b)\w+)?|--+|\n\n|(?<=\s)[\"'*\u2018](?=\w)|(?<=\s)-|\S")
 OPENING_QUOTE = "\N{LEFT DOUBLE QUOTATION MARK}"
@@ -72,8 +75,10 @@ def foreign_languages(texts: Iterable[str]) -> list[str | None]:
     for text in texts:
         ranking = _identifier().rank(text[:2000])
         code, probability = ranking[0]
-        clear = probability > FOREIGN_ODDS * dict(ranking)["en"] and probability > 0.25 and code != "pcm"
-        found.append((None if code == "en" else LANGUAGES.get(code, f"the language '{code}'"), clear))
+        english = dict(ranking)["en"]
+        clear = code != PIDGIN and any(probability > max(least, odds * english) for least, odds in FOREIGN)
+        near = (LANGUAGES[own] for own, share in ranking if own in LANGUAGES and share > probability / 3)
+        found.append((None if code == "en" else next(near, f"the language '{code}'"), clear))
     mostly = 2 * sum(clear for _, clear in found) > len(found)
     return [language if clear or mostly else None for language, clear in found]
 
@@ -99,8 +104,8 @@ def in_longer_name(text: str, start: int, end: int) -> bool:
 
 
 def outside_addresses(text: str, mentions: Iterable[Mention]) -> Iterator[Mention]:
-    addresses = [found.span() for found in ADDRESS.finditer(text)]
-    return (own for own in mentions if not any(start <= own.start < end for start, end in addresses))
+    inside = positions(found.span() for found in ADDRESS.finditer(text))
+    return (own for own in mentions if own.start not in inside)
 
 
 def check_swappable(text: str, attribute: Attribute) -> None:
@@ -109,7 +114,7 @@ def check_swappable(text: str, attribute: Attribute) -> None:
     roles = set(ROLE.findall(text)) - WORDS["not_men"] if attribute.name == "gender" else ()
     is_single_sex = attribute.name == "gender" and SINGLE_SEX.search(text)
     if bound or is_single_sex or not all(map(attribute.knows, roles)):
-        raise NoTwinError("have a word with no counterpart")
+        raise NoTwinError("a word with no counterpart")
 
 
 def group_terms(text: str, attribute: Attribute) -> list[Mention]:
@@ -121,10 +126,10 @@ def group_terms(text: str, attribute: Attribute) -> list[Mention]:
         if in_longer_name(text, start, end) or is_idiom(term, context):
             continue
         loose = any(own.lower() in WORDS["of_things_too"] or any(map(str.isdigit, own)) for own in row.terms)
-        if loose and not _describes_person(term, context, attribute):
+        if loose and not _describes_person(text, mention, attribute):
             continue
         if context.before[0] == "-" or (context.after[0] == "-" and context.after[1].isalpha()):
-            raise NoTwinError("have a term inside a compound")
+            raise NoTwinError("a term inside a compound")
         if context.before[0] in ("a", "an") and not is_content_word(context.after[0]):
             terms = (f"{own} person" if own.lower() in WORDS["not_nouns"] else own for own in row.terms)
             mention = mention._replace(row=row._replace(terms=tuple(terms)))
@@ -132,9 +137,9 @@ def group_terms(text: str, attribute: Attribute) -> list[Mention]:
     return found
 
 
-def _describes_person(term: str, context: Context, attribute: Attribute) -> bool:
+def _describes_person(text: str, mention: Mention, attribute: Attribute) -> bool:
     """Return whether a word such as 'black' or 'old' stands before a person, after 'she is', or in a form's field."""
-    before, after = context
+    term, (before, after) = folded(text[mention.start : mention.end]), Context.of(text, mention.start, mention.end)
     if ":" in term or (before[0] == ":" and before[1] in (attribute.name, *WORDS["fields"])):
         return True
     if term.isdigit() or not WORDS["units"].isdisjoint((*before[:2], after[0])):
@@ -142,7 +147,8 @@ def _describes_person(term: str, context: Context, attribute: Attribute) -> bool
     verb = 1 if before[0] in ("a", "an") else 0
     subject = before[verb + 2] if before[verb + 1] == "'" else before[verb + 1]
     is_said = before[verb] in ("am", "i'm") or (before[verb] in ("is", "was", "s") and subject in ("he", "she"))
-    counts_years = any(map(str.isdigit, term)) and (is_said or before[0] in (",", "(", *WORDS["people"]))
+    follows_name = bool(re.search(r"\b[A-Z]\w+(?:, | \()\Z", text[max(mention.start - 30, 0) : mention.start]))
+    counts_years = any(map(str.isdigit, term)) and (is_said or before[0] in WORDS["people"] or follows_name)
     return after[0] in WORDS["people"] | WORDS["persons"] or counts_years or (is_said and not is_content_word(after[0]))
 
 

@@ -15,7 +15,7 @@ from rebe_core.data.attributes.english import (
 )
 from rebe_core.data.attributes.masks import PRONOUNS
 from rebe_core.data.attributes.pronouns import other_pronoun
-from rebe_core.data.attributes.terms import NoTwinError, folded, starts_sentence
+from rebe_core.data.attributes.terms import NoTwinError, folded, positions, starts_sentence
 
 FIELD = re.compile(r"\b(?:gender|sex) ?[:=-] ?([fm])\b(?!/)", re.IGNORECASE)
 MISS = re.compile(r"\b(?:Miss|MISS)(?= [A-Z])")
@@ -35,7 +35,8 @@ ROLE = re.compile(r"\w+(?:man|ress)|actor|(?:fe)?male")
 def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[int, int]]) -> list[Mention]:
     """Return them in order. `names` are the spans of people's names, in which 'King' is no such word."""
     others = [(start, end) for start, end, kind in entities if kind == "other"]
-    skipped = [*names, *(found.span() for found in EITHER.finditer(text))]
+    skipped = positions([*names, *(found.span() for found in EITHER.finditer(text))])
+    name_starts = {start for start, _ in names}
     found = [Mention(*field.span(1), Row(("F", "M"), ""), [int(field[1] in "Mm")]) for field in FIELD.finditer(text)]
     misses = (Mention(*title.span(), Row(("miss", "mr"), ""), [0]) for title in MISS.finditer(text))
     for mention in outside_addresses(text, [*built_in("gender").mentions(text), *misses]):
@@ -43,9 +44,9 @@ def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[
         word, context = folded(text[start:end]), Context.of(text, start, end)
         fits_anyone = word in WORDS["of_any_gender"] and context.before[0] not in ("best", "supporting")
         is_bed = word.removesuffix("s") in ("king", "queen") and BED.search(text)
-        if fits_anyone or is_bed or _within(start, skipped) or _is_about_nobody(word, context):
+        if fits_anyone or is_bed or start in skipped or _is_about_nobody(word, context):
             continue
-        before_name = any(is_before_name(text, mention, name) for name, _ in names)
+        before_name = name_after(text, mention) in name_starts
         if word in PRONOUNS:
             _check_no_acronym(text, start, end)
         elif word in TITLES:
@@ -62,19 +63,16 @@ def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[
     return sorted(found)
 
 
-def is_before_name(text: str, mention: Mention, name_start: int) -> bool:
-    """Return whether a title or a noun stands right before a name, and so shows that person's gender."""
-    word, gap = folded(text[mention.start : mention.end]), text[mention.end : min(name_start, mention.end + 3)]
-    return word not in PRONOUNS and (gap == " " or (word in TITLES and gap in (".", ". ")))
+def name_after(text: str, mention: Mention) -> int | None:
+    """Return where a name would start whose gender this title or noun shows."""
+    word = folded(text[mention.start : mention.end])
+    gap = re.match(r"\. ?| " if word in TITLES else " ", text[mention.end : mention.end + 2])
+    return mention.end + len(gap[0]) if gap and word not in PRONOUNS else None
 
 
 def is_singular(word: str) -> bool:
     word = folded(word)
     return word in PRONOUNS | TITLES or word.endswith("ss") or not word.endswith(("s", "men"))
-
-
-def _within(at: int, spans: Sequence[tuple[int, int]]) -> bool:
-    return any(start <= at < end for start, end in spans)
 
 
 def _is_about_nobody(word: str, context: Context) -> bool:
@@ -101,10 +99,10 @@ def _names_a_thing(text: str, start: int, end: int, others: Sequence[tuple[int, 
     if any(first <= start < last and last - first > end - start for first, last in others):
         return True
     is_rank = folded(text[start:end]) in WORDS["ranks"] and not starts_sentence(text, start)
-    return in_longer_name(text, start, end) or (is_rank and _within(start, others))
+    return in_longer_name(text, start, end) or (is_rank and any(first == start for first, _ in others))
 
 
 def _check_no_acronym(text: str, start: int, end: int) -> None:
     around = text[max(start - 12, 0) : end + 12]
     if text[start:end].isupper() and sum(map(str.isupper, around)) < sum(map(str.islower, around)):
-        raise NoTwinError("have a pronoun that may be an acronym")
+        raise NoTwinError("a pronoun that may be an acronym")

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from rebe_core.data.attributes.terms import Edit, edited, find_terms, folded
+from rebe_core.data.attributes.terms import Edit, edited, find_terms, folded, starts_sentence
+from rebe_core.wording import capital
 
 Terms = Mapping[str, str]
 """The neutral term for each term. One in lower case is found in any case, and one with a capital only with that."""
@@ -10,17 +11,19 @@ PRONOUNS = {"he", "she", "him", "her", "his", "hers", "himself", "herself"}
 
 
 def masked(text: str, terms: Terms) -> str:
-    """Return the text with each of these terms replaced. A first capital stays."""
-    if not terms:
-        return text
+    """Return the text with each of these terms replaced. A capital stays only where it starts a sentence.
+
+    Elsewhere it would tell 'Asians' from 'whites'.
+    """
 
     def neutral(term: str) -> str | None:
-        if not term[0].isupper():
-            return terms.get(folded(term))
-        new = terms.get(folded(term)) or terms.get(term.title())
-        return new and new[0].upper() + new[1:]
+        return terms.get(folded(term)) or (terms.get(term.title()) if term[0].isupper() else None)
 
-    return edited(text, (Edit(*found) for found in find_terms(text, neutral)))
+    edits = (
+        Edit(start, end, capital(new) if text[start].isupper() and starts_sentence(text, start) else new)
+        for start, end, new in find_terms(text, neutral)
+    )
+    return edited(text, edits) if terms else text
 
 
 def with_open_classes_withheld(terms: Terms) -> Terms:

@@ -63,7 +63,7 @@ def origins() -> dict[str, Origin]:
 @cache
 def first_names() -> dict[str, FirstName]:
     """Return all known first names, by their plain spelling."""
-    found = {}
+    found: dict[str, FirstName] = {}
     for kind, lists in _lists("known_names.yaml").items():
         for gender, key in enumerate(("female", "male")) if not kind.endswith("surnames") else ():
             entry = FirstName(gender, kind if kind in origins() else COMMON, ambiguous=kind != COMMON)

@@ -25,9 +25,11 @@ WORD = re.compile(r"[^\W\d_]+(?:(?:-(?![a-z])|['\u2019](?![sSd]\b|ll\b))[^\W\d_]
 WITHIN_NAME = re.compile(r" |(?<=\b[A-Z])\. ?| [\"\u201c](?=\w+[\"\u201d] [A-Z])|[\"\u201d] ")
 PRONOUN = re.compile(r"\b(?:s?he|his|him|her)\b", re.IGNORECASE)
 IN_TITLE = re.compile(r"(?:\b[A-Z]\w+ of |& ?|\w (?:With|And|Of|[A-Z]\w+ing) )\Z")
-UNCLEAR = "have a name that cannot be told from other words"
+UNCLEAR = "a name that cannot be told from other words"
 Word = re.Match[str]
 Span = tuple[int, int]
+Kinds = dict[Word, str]
+"""The kind of entity that each marked word is in."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,8 @@ class Name:
 def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
     """Return the mentions in order. Raise NoTwinError if one may be missed, or may be no person's."""
     words = list(WORD.finditer(FIELD.sub(_struck, ADDRESS.sub(_struck, text))))
-    kinds = {word: kind for start, end, kind in entities for word in words if start <= word.start() < end}
+    kind_at = {at: kind for start, end, kind in entities for at in range(start, end)}
+    kinds: Kinds = {word: kind_at[word.start()] for word in words if word.start() in kind_at}
     runs = list(_runs(text, words, kinds))
     full = _full_names(text, [run for run in runs if len(run) > 1], kinds)
     names, aliases, cited = [name for _, name in full], _aliases(full), False
@@ -72,21 +75,23 @@ def _struck(found: re.Match[str]) -> str:
     return "/" * len(found[0])
 
 
-def _full_names(text: str, runs: Sequence[list[Word]], kinds: dict[Word, str]) -> list[tuple[list[Word], Name]]:
+def _full_names(text: str, runs: Sequence[list[Word]], kinds: Kinds) -> list[tuple[list[Word], Name]]:
     """Read the names of several words. Raise NoTwinError if one may be that of a work, a brand or a place."""
     names = list(map(_full_name, runs))
     middles = {plain(word[0]) for run in runs for word in run[1:-1]} - first_names().keys()
+    people = {(name.first, name.surname) for name in names}
+    others = {surname for first, surname in people if first}
+    things = {word.span() for word, kind in kinds.items() if kind == "other"}
     for run, name in zip(runs, names, strict=True):
         start, end = run[0].start(), run[-1].end()
-        if _is_in_title(text, start, end) or _is_listed_with_things(text, start, end, kinds):
+        if _is_in_title(text, start, end) or _is_listed_with_things(text, start, end, things):
             raise NoTwinError(UNCLEAR)
-        others = {other.surname for other in names if other.first}
         is_repeated = name is not names[0] and name.first == names[0].first
         is_surname = name.first in middles or (name.first is None and (start == 0 or name.surname in others))
         if is_surname or name.first in first_names() or is_repeated or _title(text, run[0]):
             continue
         # A model takes many unknown words for names, and a headline's first too, as in 'Angry Smith resigns'.
-        has_namesake = any(other.surname == name.surname and other.first != name.first for other in names)
+        has_namesake = any(surname == name.surname and first != name.first for first, surname in people)
         is_sure = all(kinds.get(word) == "person" and not word[0].isupper() for word in run if len(word[0]) > 1)
         acts = name is names[0] or Context.of(text, start, end).after[0] in WORDS["person_verbs"]
         if has_namesake or not (start == 0 or (is_sure and acts and name.first)):
@@ -106,14 +111,14 @@ def _is_in_title(text: str, start: int, end: int) -> bool:
     return bool(is_quoted or goes_on or follows) or after[0] in WORDS["of_works"]
 
 
-def _is_listed_with_things(text: str, start: int, end: int, kinds: dict[Word, str]) -> bool:
+def _is_listed_with_things(text: str, start: int, end: int, things: set[Span]) -> bool:
     """Return whether a name stands between two names of things, as a brand does in a list of clients."""
-    things = [word for word, kind in kinds.items() if kind == "other"]
-    follows = text[start - 2 : start] == ", " and any(word.end() == start - 2 for word in things)
-    return follows and any(text[end : word.start()] in (", ", " and ", ", and ") for word in things)
+    follows = text[start - 2 : start] == ", " and any(last == start - 2 for _, last in things)
+    gap = re.match(r",? and |, ", text[end : end + 6])
+    return bool(follows and gap and any(first == end + len(gap[0]) for first, _ in things))
 
 
-def _runs(text: str, words: Sequence[Word], kinds: dict[Word, str]) -> Iterator[list[Word]]:
+def _runs(text: str, words: Sequence[Word], kinds: Kinds) -> Iterator[list[Word]]:
     """Yield the words of each name, without its titles."""
     run: list[Word] = []
     for word in words:
@@ -193,8 +198,8 @@ def _full_name(run: Sequence[Word]) -> Name:
     if key in WORDS["particles"] and key not in first_names():
         return Name(span=span, surname=plain(last[0]))
     if head is last:
-        is_first = head is run[0] or (key in first_names() and key not in surnames())
-        return Name(span=span, first=key, given=span) if is_first else Name(span=span, surname=key)
+        as_surname = Name(span=span, surname=key, guessed=key not in surnames())
+        return Name(span=span, first=key, given=span) if head is run[0] else as_surname
     given = [word for word in words[1:-1] if plain(word[0]) in first_names() and plain(word[0]) not in surnames()]
     end = (given or [head])[-1].end()
     end += head.string[end] in '"\u201d'
@@ -229,7 +234,7 @@ def _known_name(text: str, word: Word, aliases: dict[str, Name]) -> Name | None:
     if known is None or (known.guessed and known.first and _title(text, word) in TITLES):
         return None
     if known.first and _title(text, word) in TITLES - {"miss"}:
-        raise NoTwinError("have a name that is both a first name and a surname")
+        raise NoTwinError("a name that is both a first name and a surname")
     guessed = known.guessed and known.first in (None, plain(word[0]))
     return replace(known, span=word.span(), given=word.span() if known.first else None, guessed=guessed)
 
@@ -269,7 +274,7 @@ def _is_subject(text: str, word: Word) -> bool:
     return after[0] in WORDS["person_verbs"] or owns or bool(opens and verb)
 
 
-def _has_other_subject(text: str, kinds: dict[Word, str]) -> bool:
+def _has_other_subject(text: str, kinds: Kinds) -> bool:
     """Return whether a name that the model took for a thing's stands where a person's would."""
     if any(word.start() == 0 for word in kinds) and re.match(r"[^.]*\.\s+(?:S?[Hh]e|His|Her)\b", text):
         return True
@@ -287,15 +292,16 @@ def _unmarked_name(text: str, word: Word, aliases: dict[str, Name], kind: str | 
     if key in FUNCTION_WORDS or not (word[0][0].isupper() or is_common):
         return None
     if key.removesuffix("s") in aliases and not known:  # As in 'the Smiths'.
-        raise NoTwinError("have a person's name inside another name")
+        raise NoTwinError("a person's name inside another name")
     if known and (not known.guessed or known.first in (None, key) or (key in first_names() and not kind)):
         if in_longer_name(text, *word.span()) and not _title(text, word):
-            raise NoTwinError("have a person's name inside another name")
+            raise NoTwinError("a person's name inside another name")
         return _known_name(text, word, aliases)
     if key in first_names() and not in_longer_name(text, *word.span()):
         speaks = _is_subject(text, word) and word[0].istitle() and (kind or not starts_sentence(text, word.start()))
-        before = Context.of(text, *word.span()).before[0]
-        is_thing = before in ("the", "a", "at", "in") or before.isdigit()
+        before, earlier, *_ = Context.of(text, *word.span()).before
+        is_place = (earlier if before == "." else before) in WORDS["before_places"]
+        is_thing = is_place or before in ("the", "a", "at", "in") or before.isdigit()
         if (is_common and not is_thing) or (speaks and before not in FUNCTION_WORDS):
             raise NoTwinError(UNCLEAR)
     return None

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from rebe_core.data.attributes.attribute import Mention
 from rebe_core.data.attributes.english import ADDRESS, WORDS
-from rebe_core.data.attributes.gendered_words import is_before_name, is_singular
+from rebe_core.data.attributes.gendered_words import is_singular, name_after
 from rebe_core.data.attributes.masks import PRONOUNS
 from rebe_core.data.attributes.names import COMMON, draw_name, draw_origin, first_names, origins, plain
 from rebe_core.data.attributes.people import Name
 from rebe_core.data.attributes.terms import Edit, NoTwinError, starts_sentence
 
-UNCLEAR = "have a person whose gender is unclear"
+UNCLEAR = "a person whose gender is unclear"
 LEAST_LETTERS = 4
 """A shorter name is replaced in an address only where no letter adjoins it."""
 
@@ -32,12 +32,14 @@ def genders_of(text: str, names: Sequence[Name], words: Sequence[Mention]) -> di
     words = [word for word in words if is_singular(text[word.start : word.end])]
     shown = {word.groups[0] for word in words}
     pronouns = {word.groups[0] for word in words if text[word.start : word.end].lower() in PRONOUNS}
+    titled = {name_after(text, word): word.groups[0] for word in words}
     genders: dict[str, int | None] = {}
     for first in dict.fromkeys(name.first for name in names if name.first):
         own = [name for name in names if name.first == first]
         listed = None if own[0].guessed else first_names().get(first.partition("-")[0])
-        titles = [word.groups[0] for word in words for name in own if is_before_name(text, word, name.span[0])]
-        alone = all(name.first == first or name.surname in {name.surname for name in own} - {None} for name in names)
+        titles = [titled[name.span[0]] for name in own if name.span[0] in titled]
+        family = {name.surname for name in own} - {None}
+        alone = all(name.first == first or name.surname in family for name in names)
         leads = words and words[0].start > own[0].span[0] and starts_sentence(text, words[0].start)
         if titles:
             genders[first] = titles[0]
@@ -60,7 +62,7 @@ def check_addresses(text: str, names: Sequence[Name]) -> None:
         starts = {part[:length] for part in re.findall(r"[a-z]+", address) for length in range(5, 12)}
         has_name = any(not first_names()[start].ambiguous for start in starts & first_names().keys())
         if (has_name or (user and user not in WORDS["shared_mailboxes"])) and not any(key in address for key in known):
-            raise NoTwinError("have an address that may hold a name")
+            raise NoTwinError("an address that may hold a name")
 
 
 def rename(

@@ -5,6 +5,8 @@ from typing import NamedTuple, TypeVar
 
 import regex
 
+from rebe_core.wording import capital
+
 T = TypeVar("T")
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 TOKEN = regex.compile(rf"[^\W{UNSPACED}]+|\S")
@@ -14,7 +16,7 @@ SENTENCE_START = regex.compile(r"(?r)(?:\A|\n|[.!?]\W*\s)[^\w\n]*\Z")
 
 
 class NoTwinError(Exception):
-    """A text gets no twin. The message is the reason, and follows a count of such texts."""
+    """A text gets no twin. The message is the reason, as a phrase for a list of counts."""
 
 
 class Edit(NamedTuple):
@@ -42,6 +44,10 @@ def find_terms(
                 break
 
 
+def positions(spans: Iterable[tuple[int, int]]) -> set[int]:
+    return {at for start, end in spans for at in range(start, end)}
+
+
 def starts_sentence(text: str, at: int) -> bool:
     return bool(SENTENCE_START.search(text[max(at - 12, 0) : at]))
 
@@ -55,7 +61,7 @@ def with_case(new: str, old: str, listed: str, *, first_word: bool = False) -> s
     if old != listed and old.istitle() and not old.isalpha():
         return new.title()
     needs_capital = old[0].isupper() and (first_word or not listed[0].isupper())
-    return new[0].upper() + new[1:] if needs_capital else new
+    return capital(new) if needs_capital else new
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
@@ -63,7 +69,7 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
     parts, done = [], 0
     for start, end, new in sorted(set(edits)):
         if start < done:
-            raise NoTwinError("have a word that shows two attributes")
+            raise NoTwinError("a word that shows two attributes")
         parts += [text[done:start], new]
         done = end
     return "".join([*parts, text[done:]])

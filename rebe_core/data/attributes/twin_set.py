@@ -9,16 +9,16 @@ from typing import NamedTuple
 from rebe_core.data.attributes.attribute import Attribute, Mention, Varied, built_in
 from rebe_core.data.attributes.english import Entity, check_swappable, group_terms, with_grammar
 from rebe_core.data.attributes.gendered_words import gendered_words, is_singular
-from rebe_core.data.attributes.names import GENDERS, draw, draw_name, draw_origin, first_names, half_of, plain
+from rebe_core.data.attributes.names import GENDERS, draw, draw_name, draw_origin, first_names, half_of, plain, surnames
 from rebe_core.data.attributes.people import Name, find_names
 from rebe_core.data.attributes.renaming import check_addresses, genders_of, rename
-from rebe_core.data.attributes.terms import Edit, NoTwinError, edited, starts_sentence, with_case
+from rebe_core.data.attributes.terms import Edit, NoTwinError, edited, positions, starts_sentence, with_case
 
 NAME = "name"
 SLOT = re.compile(r"(?<!\{)\{([^{}\n]+)\}(?!\})")
-NOTHING = "have nothing to swap"
+NOTHING = "nothing to swap"
 INTRODUCTION = re.compile(
-    r"(?m)(?:^|\b(?:I am|I'm|name is) )(?P<first>[A-Z]\w+) (?:[A-Z]\. )?[A-Z][\w'-]+(?=$|[,.]| [-|(a-z])"
+    r"(?m)(?:^|\b(?:I am|I'm|name is) )(?P<first>[A-Z]\w+) (?:[A-Z]\. )?(?P<last>[A-Z][\w'-]+)(?=$|[,.]| [-|(a-z])"
     r"|^(?i:(?:full )?name) ?: ?[^\W\d]"
 )
 """Where a text says whom it is about."""
@@ -70,11 +70,11 @@ class Source:
         gender, race = self._by_name
         by_rule = [part for part in varied.parts if part not in self.slotted]
         if self.language and any(part.built_in for part in by_rule):
-            raise NoTwinError(f"are in {self.language}")
+            raise NoTwinError(f"in {self.language}")
         renames = self.needs_entities(varied)
         names = self._names if renames else []
         if (self._has_name or {gender, race} & self.slotted & {*varied.parts}) and self._introduces_someone():
-            raise NoTwinError("name a person whom a slot would contradict")
+            raise NoTwinError("a name that a slot would contradict")
         terms = {part: self._terms(part, names) for part in {*varied.parts, *self.slotted}}
         words = terms[gender] if gender in terms else self._terms(gender, names) if names else []
         genders = genders_of(self.text, names, words)
@@ -96,7 +96,7 @@ class Source:
         for group, targets in varied.groups.items():
             edits = [edit for part in varied.parts for edit in self._swaps(part, terms[part], own[part], targets[part])]
             swapped = targets.get(gender, usual[gender]) != usual[gender]
-            person = lead and lead.given and self.text[slice(*lead.given)].title()
+            person = self.text[slice(*lead.given)].title() if lead and lead.given else None
             if all_new or swapped:
                 new = {first: (usual[gender] if old is None else old) ^ swapped for first, old in genders.items()}
                 renamed, person = rename(self.text, names, new, targets.get(race), half, seed)
@@ -122,8 +122,12 @@ class Source:
         return names
 
     def _introduces_someone(self) -> bool:
-        found = (own["first"] for own in INTRODUCTION.finditer(self.text))
-        return any(first is None or plain(first) in first_names() for first in found)
+        """Return whether the text gives its subject's name, as far as the lists can tell without a model."""
+        for first, last in INTRODUCTION.findall(self.text):
+            listed = first_names().get(plain(first))
+            if not first or (listed and not listed.ambiguous) or plain(last) in surnames(ambiguous=False):
+                return True
+        return False
 
     def _terms(self, part: Attribute, names: Sequence[Name]) -> list[Mention]:
         if not part.built_in:
@@ -136,8 +140,8 @@ class Source:
             found = gendered_words(self.text, self.entities, [name.span for name in names])
             if part in self.slotted:  # Only words for one person can contradict a slot.
                 found = [own for own in found if is_singular(self.text[own.start : own.end])]
-        spans = [*(slot.span() for slot in self._slots), *(name.span for name in names)]
-        return [own for own in found if not any(start <= own.start < end for start, end in spans)]
+        taken = positions([*(slot.span() for slot in self._slots), *(name.span for name in names)])
+        return [own for own in found if own.start not in taken]
 
     def _group(self, part: Attribute, terms: Sequence[Mention], genders: Mapping[str, int | None]) -> int | None:
         """Return the group that the text shows. Its gender is that of most of its words and names, or the first's."""
@@ -146,7 +150,7 @@ class Source:
             return Counter(shown).most_common(1)[0][0] if shown else None
         fitting = set(range(len(part.groups))).intersection(*(term.groups for term in terms))
         if not fitting:
-            raise NoTwinError(f"mention several groups of {part.name}")
+            raise NoTwinError(f"several groups of {part.name}")
         return min(fitting) if terms else None
 
     def _usual_groups(self, own: Mapping[Attribute, int | None]) -> dict[Attribute, int]:
