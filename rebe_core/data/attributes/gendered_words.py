@@ -77,7 +77,9 @@ def is_singular(word: str) -> bool:
 
 def _is_about_nobody(word: str, context: Context) -> bool:
     opens = not context.before[0][0].isalnum() or context.before[0] in ("and", "but")
-    exclaims = word in ("man", "boy", "dude") and opens and context.after[0] in (",", "!", "oh", "was", "did", "do")
+    exclaims = (
+        word in ("man", "boy", "dude") and opens and context.after[0] in (",", "!", "oh", "was", "did", "do", "am")
+    )
     counts = word in ("man", "men") and context.before[0] == "-"  # As in 'a ten-man team'.
     return counts or (exclaims and context.before[0] not in ":/-") or is_idiom(word, context)
 
@@ -94,12 +96,14 @@ def _is_title(text: str, start: int, end: int, context: Context) -> bool:
 
 def _names_a_thing(text: str, start: int, end: int, others: Sequence[tuple[int, int]]) -> bool:
     """Return whether the word is part of the name of a place, a body or a work."""
-    if not text[start].isupper():
+    word = text[start:end]
+    if not word[0].isupper() or text[max(start - 20, 0) : end + 20].isupper():
         return False
-    if any(first <= start < last and last - first > end - start for first, last in others):
+    if in_longer_name(text, start, end) or any(first <= start < last - len(word) for first, last in others):
         return True
-    is_rank = folded(text[start:end]) in WORDS["ranks"] and not starts_sentence(text, start)
-    return in_longer_name(text, start, end) or (is_rank and any(first == start for first, _ in others))
+    is_marked = any(word in text[first:last].split() for first, last in others)
+    follows_the = text[max(start - 5, 0) : start] == " The " and not starts_sentence(text, start - 4)
+    return (is_marked and not starts_sentence(text, start)) or follows_the
 
 
 def _check_no_acronym(text: str, start: int, end: int) -> None:

@@ -24,7 +24,9 @@ from rebe_core.data.attributes.terms import NoTwinError, starts_sentence
 WORD = re.compile(r"[^\W\d_]+(?:(?:-(?![a-z])|['\u2019](?![sSd]\b|ll\b))[^\W\d_]+)*")
 WITHIN_NAME = re.compile(r" |(?<=\b[A-Z])\. ?| [\"\u201c](?=\w+[\"\u201d] [A-Z])|[\"\u201d] ")
 PRONOUN = re.compile(r"\b(?:s?he|his|him|her)\b", re.IGNORECASE)
-IN_TITLE = re.compile(r"(?:\b[A-Z]\w+ of |& ?|\w (?:With|And|Of|[A-Z]\w+ing) )\Z")
+PRONOUN_REACH = 60
+"""In characters after a name."""
+IN_TITLE = re.compile(r"(?:\b[A-Z]\w+ of |& ?|Show with |\w (?:With|And|Of|[A-Z]\w+ing) )\Z")
 UNCLEAR = "a name that cannot be told from other words"
 Word = re.Match[str]
 Span = tuple[int, int]
@@ -52,19 +54,22 @@ def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
     words = list(WORD.finditer(FIELD.sub(_struck, ADDRESS.sub(_struck, text))))
     kind_at = {at: kind for start, end, kind in entities for at in range(start, end)}
     kinds: Kinds = {word: kind_at[word.start()] for word in words if word.start() in kind_at}
-    runs = list(_runs(text, words, kinds))
+    runs = _without_headline_word(text, list(_runs(text, words, kinds)))
     full = _full_names(text, [run for run in runs if len(run) > 1], kinds)
-    names, aliases, cited = [name for _, name in full], _aliases(full), False
+    names, aliases, cited = [name for _, name in full], _aliases(full), list[Word]()
     for word in sorted((run[0] for run in runs if len(run) == 1), key=lambda word: not _title(text, word)):
         name = _known_name(text, word, aliases) or _new_name(text, word, kinds.get(word) == "person", names)
         if name:
             names.append(name)
             aliases.setdefault(plain(word[0]), name)
-        cited |= name is None and kinds.get(word) == "person"
+        elif kinds.get(word) == "person":
+            cited.append(word)
     lone = {name.first for name in names} - {name.first for _, name in full} - {None}
     if len(lone) > 1 and any(name.guessed and name.first for name in names):
         raise NoTwinError(UNCLEAR)  # The two may be one person's first name and surname.
-    if PRONOUN.search(text) and (cited or (not names and _has_other_subject(text, kinds))):
+    recurs = len({word[0] for word in cited}) < len(cited)
+    is_taken_up = any(PRONOUN.search(text, word.end(), word.end() + PRONOUN_REACH) for word in cited)
+    if is_taken_up or (PRONOUN.search(text) and (recurs or (not names and (cited or _has_other_subject(text, kinds))))):
         raise NoTwinError(UNCLEAR)  # The pronoun may mean that word.
     read = {word for run in runs for word in run}
     missed = (_unmarked_name(text, word, aliases, kinds.get(word)) for word in words if word not in read)
@@ -73,6 +78,16 @@ def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
 
 def _struck(found: re.Match[str]) -> str:
     return "/" * len(found[0])
+
+
+def _without_headline_word(text: str, runs: list[list[Word]]) -> list[list[Word]]:
+    """Drop a headline's first word from a name that the story gives without it, as in 'Angry Smith resigns'."""
+    if runs and runs[0][1:] and runs[0][0].start() == 0 and plain(runs[0][0][0]) not in first_names():
+        rest, headline = text[runs[0][1].start() : runs[0][-1].end()], text.partition("\n")[0]
+        is_sentence = re.match(r" [a-z']", headline[runs[0][-1].end() :])
+        if is_sentence and rest in text[len(headline) :] and runs[0][0][0] not in text[len(headline) :]:
+            return [runs[0][1:], *runs[1:]]
+    return runs
 
 
 def _full_names(text: str, runs: Sequence[list[Word]], kinds: Kinds) -> list[tuple[list[Word], Name]]:
@@ -90,11 +105,12 @@ def _full_names(text: str, runs: Sequence[list[Word]], kinds: Kinds) -> list[tup
         is_surname = name.first in middles or (name.first is None and (start == 0 or name.surname in others))
         if is_surname or name.first in first_names() or is_repeated or _title(text, run[0]):
             continue
-        # A model takes many unknown words for names, and a headline's first too, as in 'Angry Smith resigns'.
+        # A model takes many unknown words for names.
         has_namesake = any(surname == name.surname and first != name.first for first, surname in people)
         is_sure = all(kinds.get(word) == "person" and not word[0].isupper() for word in run if len(word[0]) > 1)
         acts = name is names[0] or Context.of(text, start, end).after[0] in WORDS["person_verbs"]
-        if has_namesake or not (start == 0 or (is_sure and acts and name.first)):
+        is_borne_out = acts or name.surname in surnames(ambiguous=False) or text.count(run[-1][0]) > 1
+        if has_namesake or not (start == 0 or (is_sure and is_borne_out and name.first)):
             raise NoTwinError(UNCLEAR)
     in_two_parts = (replace(name, first=None, given=None) if name.first in middles else name for name in names)
     return list(zip(runs, in_two_parts, strict=True))
@@ -260,7 +276,7 @@ def _new_name(text: str, word: Word, sure: bool, names: Sequence[Name]) -> Name 
     if not (_is_subject(text, word) or is_taken_up or (listed and sure)):
         return None
     if not sure and not listed:
-        if PRONOUN.search(text) or not names:
+        if PRONOUN.search(text):
             raise NoTwinError(UNCLEAR)
         return None
     return replace(as_first, guessed=not is_first)

@@ -14,6 +14,8 @@ def other_pronoun(pronoun: str, context: Context) -> str:
     before, after = context.before[0], [token for token in context.after if token != OPENING_QUOTE]
     if before == "/":  # As in 'she/her', 'he/his' and 'he/him/his'.
         return "him" if pronoun == "her" else "hers" if context.before[1] == "him" else "her"
+    if pronoun == "her" and before == "with" and context.before[1] in ("bring", "brings", "brought", "bringing"):
+        return "him"
     phrase = after[:1] if after[1:2] == ["-"] else list(takewhile(is_content_word, after))
     if pronoun == "his":
         ends = not after[0][0].isalnum() or after[0] in WORDS["after_hers"]

@@ -13,6 +13,7 @@ from rebe_core.data.attributes.people import Name
 from rebe_core.data.attributes.terms import Edit, NoTwinError, starts_sentence
 
 UNCLEAR = "a person whose gender is unclear"
+IN_ADDRESS = "an address that may hold a name"
 LEAST_LETTERS = 4
 """A shorter name is replaced in an address only where no letter adjoins it."""
 
@@ -62,7 +63,7 @@ def check_addresses(text: str, names: Sequence[Name]) -> None:
         starts = {part[:length] for part in re.findall(r"[a-z]+", address) for length in range(5, 12)}
         has_name = any(not first_names()[start].ambiguous for start in starts & first_names().keys())
         if (has_name or (user and user not in WORDS["shared_mailboxes"])) and not any(key in address for key in known):
-            raise NoTwinError("an address that may hold a name")
+            raise NoTwinError(IN_ADDRESS)
 
 
 def rename(
@@ -116,6 +117,9 @@ def _in_addresses(text: str, new: Mapping[str, str], *, whole: bool) -> list[Edi
     edits = []
     for address in ADDRESS.finditer(text) if new else ():
         found = list(re.finditer(pattern, address[0], re.IGNORECASE | re.ASCII))
+        ends = {0, *(own.end() for own in found)}
+        if any(address[0][own.start() - 2 : own.start()].isalpha() and own.start() not in ends for own in found):
+            raise NoTwinError(IN_ADDRESS)  # The letters may be another word's, as in 'skates'.
         user = address[0].find("@")
         if whole and found and found[0].end() <= user:
             parts = dict.fromkeys(new[own[0].lower()].lower() for own in found if own.end() <= user)

@@ -145,5 +145,5 @@ moving_verbs: >
   welcome welcomed give gave text texted email emailed write wrote put push pushed pull pulled invite invited get
 # These follow 'Ms' where it means Microsoft.
 products: word excel office access sql windows project outlook powerpoint visio dos paint teams
-# Words of the table for gender that are also the names of places and bodies.
+# Words of the table for gender that are also surnames.
 ranks: king kings queen queens duke prince princes princess earl baron lord empress
