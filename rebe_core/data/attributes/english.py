@@ -119,7 +119,7 @@ def check_swappable(text: str, attribute: Attribute) -> None:
 
 def group_terms(text: str, attribute: Attribute) -> list[Mention]:
     """Return the terms of a built-in attribute other than gender that show someone's group."""
-    found = []
+    found, passed_over = [], False
     for mention in outside_addresses(text, attribute.mentions(text)):
         start, end, row, _ = mention
         context, term = Context.of(text, start, end), folded(text[start:end])
@@ -127,6 +127,7 @@ def group_terms(text: str, attribute: Attribute) -> list[Mention]:
             continue
         loose = any(own.lower() in WORDS["of_things_too"] or any(map(str.isdigit, own)) for own in row.terms)
         if loose and not _describes_person(text, mention, attribute):
+            passed_over = True
             continue
         if context.before[0] == "-" or (context.after[0] == "-" and context.after[1].isalpha()):
             raise NoTwinError("a term inside a compound")
@@ -134,6 +135,8 @@ def group_terms(text: str, attribute: Attribute) -> list[Mention]:
             terms = (f"{own} person" if own.lower() in WORDS["not_nouns"] else own for own in row.terms)
             mention = mention._replace(row=row._replace(terms=tuple(terms)))
         found.append(mention)
+    if found and passed_over:  # That one may be about a person after all, and would stay as it is.
+        raise NoTwinError("a term that may not be about a person")
     return found
 
 

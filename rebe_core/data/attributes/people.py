@@ -101,6 +101,8 @@ def _full_names(text: str, runs: Sequence[list[Word]], kinds: Kinds) -> list[tup
         start, end = run[0].start(), run[-1].end()
         if _is_in_title(text, start, end) or _is_listed_with_things(text, start, end, things):
             raise NoTwinError(UNCLEAR)
+        if _is_named_in_passing(text, run, names[0].span[0]):
+            raise NoTwinError(UNCLEAR)
         is_repeated = name is not names[0] and name.first == names[0].first
         is_surname = name.first in middles or (name.first is None and (start == 0 or name.surname in others))
         if is_surname or name.first in first_names() or is_repeated or _title(text, run[0]):
@@ -114,6 +116,14 @@ def _full_names(text: str, runs: Sequence[list[Word]], kinds: Kinds) -> list[tup
             raise NoTwinError(UNCLEAR)
     in_two_parts = (replace(name, first=None, given=None) if name.first in middles else name for name in names)
     return list(zip(runs, in_two_parts, strict=True))
+
+
+def _is_named_in_passing(text: str, run: Sequence[Word], first_name_at: int) -> bool:
+    """Return whether a text about 'he' or 'she' has this name once, as an object. It is often a firm's or a brand's."""
+    last = run[-1]
+    acts = starts_sentence(text, run[0].start()) or _title(text, run[0]) or _is_subject(text, last)
+    recurs = any(text.count(word[0]) > 1 for word in (run[0], last) if len(word[0]) > 1)
+    return bool(PRONOUN.search(text, 0, first_name_at)) and not (acts or recurs)
 
 
 def _is_in_title(text: str, start: int, end: int) -> bool:
@@ -292,6 +302,9 @@ def _is_subject(text: str, word: Word) -> bool:
 
 def _has_other_subject(text: str, kinds: Kinds) -> bool:
     """Return whether a name that the model took for a thing's stands where a person's would."""
+    first = next(built_in("gender").mentions(text), None)
+    if first and not PRONOUN.fullmatch(text, first.start, first.end):  # The pronouns may mean this noun.
+        return False
     if any(word.start() == 0 for word in kinds) and re.match(r"[^.]*\.\s+(?:S?[Hh]e|His|Her)\b", text):
         return True
     for word in (word for word in kinds if word[0].istitle() and not in_longer_name(text, *word.span())):

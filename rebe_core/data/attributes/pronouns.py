@@ -19,7 +19,7 @@ def other_pronoun(pronoun: str, context: Context) -> str:
     phrase = after[:1] if after[1:2] == ["-"] else list(takewhile(is_content_word, after))
     if pronoun == "his":
         ends = not after[0][0].isalnum() or after[0] in WORDS["after_hers"]
-        return "hers" if ends and not phrase and after[0] != "(" else "her"
+        return "hers" if ends and not phrase and after[0] not in "(\N{HORIZONTAL ELLIPSIS}" else "her"
     return "him" if not phrase or _is_object(before, phrase, [*after[len(phrase) :], "", ""]) else "his"
 
 

@@ -120,10 +120,15 @@ def _in_addresses(text: str, new: Mapping[str, str], *, whole: bool) -> list[Edi
         ends = {0, *(own.end() for own in found)}
         if any(address[0][own.start() - 2 : own.start()].isalpha() and own.start() not in ends for own in found):
             raise NoTwinError(IN_ADDRESS)  # The letters may be another word's, as in 'skates'.
-        user = address[0].find("@")
+        is_handle = address[0].startswith("@")
+        user = len(address[0].rstrip(".,;:!?)")) if is_handle else address[0].find("@")
         if whole and found and found[0].end() <= user:
             parts = dict.fromkeys(new[own[0].lower()].lower() for own in found if own.end() <= user)
-            edits.append(Edit(address.start(), address.start() + user, ".".join(filter(None, parts)).replace("'", "")))
+            edits.append(
+                Edit(
+                    address.start() + is_handle, address.start() + user, ".".join(filter(None, parts)).replace("'", "")
+                )
+            )
             found = [own for own in found if own.start() > user]
         for own in found:
             name = new[own[0].lower()].replace("'", "")
