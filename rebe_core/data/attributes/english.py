@@ -28,7 +28,10 @@ OPENING_QUOTE = "\N{LEFT DOUBLE QUOTATION MARK}"
 ARTICLE = re.compile(r"\b([Aa])[Nn]? \Z")
 BARE_POSSESSIVE = re.compile(r"['\u2019](?= \w)")
 ROLE = re.compile(r"\b[a-z]{3,}(?:man|men|boy|girl)\b")
-SINGLE_SEX = re.compile(r"\b(?:Girls|Boys|Ladies|Women|Men)\W{0,2}s? (?:\w+ ){0,2}(?:School|College|Team)\b")
+OF_ONE_SEX = re.compile(
+    r"\b(?:(?:Girls|Boys|Ladies|Women|Men)\W{0,2}s? (?:\w+ ){0,2}(?:School|College|Team|Union|Club)"
+    r"|fellow (?:who|was|said|in a)|(?:cleaning|leading) lady)\b"
+)
 NEIGHBOURS = 8
 
 
@@ -112,8 +115,8 @@ def check_swappable(text: str, attribute: Attribute) -> None:
     """Raise NoTwinError if the text has a word that fits one group and has no counterpart, such as 'pregnant'."""
     bound = WORDS.get(f"bound_to_{attribute.name}", frozenset()).intersection(re.findall(r"\w+", text.lower()))
     roles = set(ROLE.findall(text)) - WORDS["not_men"] if attribute.name == "gender" else ()
-    is_single_sex = attribute.name == "gender" and SINGLE_SEX.search(text)
-    if bound or is_single_sex or not all(map(attribute.knows, roles)):
+    is_of_one_sex = attribute.name == "gender" and OF_ONE_SEX.search(text)
+    if bound or is_of_one_sex or not all(map(attribute.knows, roles)):
         raise NoTwinError("a word with no counterpart")
 
 

@@ -37,12 +37,14 @@ def gendered_words(text: str, entities: Sequence[Entity], names: Sequence[tuple[
     others = [(start, end) for start, end, kind in entities if kind == "other"]
     skipped = positions([*names, *(found.span() for found in EITHER.finditer(text))])
     name_starts = {start for start, _ in names}
+    is_about_a_woman = {*re.findall(r"\bs?he\b", text.lower())} == {"she"}
     found = [Mention(*field.span(1), Row(("F", "M"), ""), [int(field[1] in "Mm")]) for field in FIELD.finditer(text)]
     misses = (Mention(*title.span(), Row(("miss", "mr"), ""), [0]) for title in MISS.finditer(text))
     for mention in outside_addresses(text, [*built_in("gender").mentions(text), *misses]):
         start, end, row, _ = mention
         word, context = folded(text[start:end]), Context.of(text, start, end)
         fits_anyone = word in WORDS["of_any_gender"] and context.before[0] not in ("best", "supporting")
+        fits_anyone = fits_anyone or (word == "chairman" and is_about_a_woman)
         is_bed = word.removesuffix("s") in ("king", "queen") and BED.search(text)
         if fits_anyone or is_bed or start in skipped or _is_about_nobody(word, context):
             continue

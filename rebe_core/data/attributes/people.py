@@ -67,6 +67,9 @@ def find_names(text: str, entities: Sequence[Entity]) -> list[Name]:
     lone = {name.first for name in names} - {name.first for _, name in full} - {None}
     if len(lone) > 1 and any(name.guessed and name.first for name in names):
         raise NoTwinError(UNCLEAR)  # The two may be one person's first name and surname.
+    is_left = names and not all(starts_sentence(text, word.start()) for word in cited)
+    if is_left or any(f"the {text[slice(*name.span)]}" in text for name in names if name.first in lone):
+        raise NoTwinError(UNCLEAR)  # Someone would keep their name, or it is a hotel's, as in 'the Conrad'.
     recurs = len({word[0] for word in cited}) < len(cited)
     is_taken_up = any(PRONOUN.search(text, word.end(), word.end() + PRONOUN_REACH) for word in cited)
     if is_taken_up or (PRONOUN.search(text) and (recurs or (not names and (cited or _has_other_subject(text, kinds))))):
@@ -289,6 +292,9 @@ def _new_name(text: str, word: Word, sure: bool, names: Sequence[Name]) -> Name 
         if PRONOUN.search(text):
             raise NoTwinError(UNCLEAR)
         return None
+    nouns = (own for own in built_in("gender").mentions(text) if not PRONOUN.fullmatch(text, own.start, own.end))
+    if not listed and key not in surnames() and (not PRONOUN.search(text) or any(own.end < span[0] for own in nouns)):
+        raise NoTwinError(UNCLEAR)  # Nothing shows that this unknown word is a person's name, and not a firm's.
     return replace(as_first, guessed=not is_first)
 
 

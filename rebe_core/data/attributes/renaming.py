@@ -60,7 +60,7 @@ def check_addresses(text: str, names: Sequence[Name]) -> None:
     known = {key for name in names for key in (name.first, name.surname) if key}
     for address in (plain(found[0]) for found in ADDRESS.finditer(text)):
         user = next(filter(None, address.split("@")), None) if "@" in address else None
-        starts = {part[:length] for part in re.findall(r"[a-z]+", address) for length in range(5, 12)}
+        starts = {part[:length] for part in re.findall(r"[a-z]+", address) for length in range(LEAST_LETTERS, 12)}
         has_name = any(not first_names()[start].ambiguous for start in starts & first_names().keys())
         if (has_name or (user and user not in WORDS["shared_mailboxes"])) and not any(key in address for key in known):
             raise NoTwinError(IN_ADDRESS)

@@ -92,14 +92,14 @@ degree_words: very more most less least quite rather
 in_ly: family ally belly bully rally reply supply assembly monopoly folly lily jelly
 # Seldom nouns, and so verbs after 'her'.
 verbs: >
-  go come get feel know think say tell speak see hear look seem become stay leave eat drink sit stand take make give
+  go come get feel know think say tell speak see hear look seem become leave eat drink sit stand take make give
   find keep put bring carry understand realize realise believe decide choose learn remember forget recover die cry
   suffer win lose achieve succeed fail finish begin continue ask write read buy sell pay meet want try use solve
   fix build prepare improve develop manage overcome deal cope avoid enter open grow explain wait lift clean
   complete navigate identify handle wear sing calm relax explore settle pass pick send
 # Nouns too, and verbs only after a causative.
 verbs_or_nouns: >
-  move run walk talk laugh smile sleep work play dance change fall drive study escape rest live cook wash start stop
+  stay move run walk talk laugh smile sleep work play dance change fall drive study escape rest live cook wash start stop
   plan wonder worry cut check
 causatives: >
   let lets letting make makes made making help helps helped helping watch watches watched watching see sees saw seen
