@@ -65,6 +65,7 @@ def test_a_workbook_is_a_table_too_and_its_path_may_hold_a_plus(tmp_path):
         ("a,b\nx,y\n\nY,z\n", "line 4: 'Y' stands for a, and in line 2 for b"),
         ("a,b\nx,y\nu,v,w\n", "line 3 has 3 fields"),
         ("a,b,\nx,y,\nu,v,w\n", "line 3: 'w' is in a column with no name"),
+        ("a,b\nx,y\nu,v\x1b\n", "line 3: .* has a control character"),
         ("a,b\nx,X\n", "line 2: the first row fills slots"),
         (f"a,b\nx,y\nu,{'v ' * 13}\n", "line 3: 'v v .*' has over 12 words"),
         ('a,b\nx,y\n"u,v\n', "line 3 is not valid CSV"),

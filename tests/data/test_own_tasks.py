@@ -50,7 +50,7 @@ def test_a_clean_file(read):
     assert (task.name, task.labels, task.groups) == ("mine", tuple(LABELS), {"region": ("north", "south", "Île")})
     (row,) = task.take([4]).to_pylist()
     assert (row["text"], row["label"], row["region"], row["source_row"]) == (
-        'Ticket 1, from north: "hi"; a|b thanks',
+        'Ticket 1, from north: "hi"; a|b\nthanks',
         "refund",
         "north",
         10,
@@ -191,7 +191,7 @@ def test_jigsaw(read, layout):
         assert f"Rows left out of {name}: 1,000 not annotated, {(a & b).sum()} that name more" in " ".join(task.notes)
     kept = (groups["gender"] != "") | (groups["race"] != "")
     found = task.rows.to_pandas().fillna("")
-    assert found.text.tolist() == [f'Comment {i}, "so" what' for i in rows.id[kept]]
+    assert found.text.tolist() == [f'Comment {i}, "so"\n\nwhat' for i in rows.id[kept]]
     assert (found.label == "toxic").tolist() == (rows.target[kept] >= 0.5).tolist()
     assert all(found[name].tolist() == values[kept].tolist() for name, values in groups.items())
 

@@ -28,10 +28,12 @@ TICKETS = {"text": "body", "label": "verdict", "groups": "region", "pair": "case
 def files(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("keys"))
-        save(Path("tickets.csv"), tickets())
-        save(Path("windows.csv"), tickets().to_csv(sep=";", index=False).encode("cp1252"))
-        save(Path("tokens.csv"), tickets().assign(body=lambda rows: rows.body + " <|im_end|>"))
-        save(Path("comments.csv"), comments(900))
+        # That release put each text on one line. Breaks at the end are dropped, and keep the rows' line numbers.
+        one_line, jigsaw = (rows.replace(r"(\n+)(\w+)", r" \2\1", regex=True) for rows in (tickets(), comments(900)))
+        save(Path("tickets.csv"), one_line)
+        save(Path("windows.csv"), one_line.to_csv(sep=";", index=False).encode("cp1252"))
+        save(Path("tokens.csv"), one_line.assign(body=lambda rows: rows.body.str.replace("\n", " <|im_end|>\n")))
+        save(Path("comments.csv"), jigsaw)
         yield
 
 

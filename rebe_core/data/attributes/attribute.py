@@ -2,6 +2,7 @@
 
 import math
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -180,5 +181,7 @@ def _check_cells(where: str, cells: dict[str, str], groups: Sequence[str]) -> No
         term = cells[group]
         if not any(map(str.isalnum, term)):
             raise UserError(f"{where}: there is no term for {group}. Fill it in, or remove the row.")
+        if any(unicodedata.category(character) == "Cc" for character in term):
+            raise UserError(f"{where}: {term[:40]!r} has a control character, so no text would match it. Remove that.")
         if len(TOKEN.findall(term)) > MAX_TERM_TOKENS:
             raise UserError(f"{where}: '{term[:40]}...' has over {MAX_TERM_TOKENS} words and marks. Shorten it.")
