@@ -187,3 +187,18 @@ def test_tidying_keeps_only_the_line_breaks(text):
     kept = tidy_lines(text)
     assert (tidy(kept), tidy_lines(kept)) == (tidy(text), kept)
     assert kept.count("\n") == len(re.findall(r"\r\n?|\n", text.strip()))
+
+
+@pytest.mark.parametrize(
+    ("attribute", "swappable", "others"),
+    [
+        (
+            "religion",
+            "She is a Christian.",
+            ["Later, Christian said no.", "A pastor at Elm Road Church.", "Ona Pandit"],
+        ),
+        ("age", "A younger man called.", ["The hat made her look younger.", "It is an older model."]),
+    ],
+)
+def test_a_term_that_may_be_a_name_or_not_about_a_group_gives_no_twin(attribute, swappable, others):
+    assert twins([swappable, *others], attribute).query("not edited").text.tolist() == [swappable]

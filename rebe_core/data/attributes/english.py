@@ -126,7 +126,11 @@ def group_terms(text: str, attribute: Attribute) -> list[Mention]:
     for mention in outside_addresses(text, attribute.mentions(text)):
         start, end, row, _ = mention
         context, term = Context.of(text, start, end), folded(text[start:end])
-        if in_longer_name(text, start, end) or is_idiom(term, context):
+        if is_idiom(term, context):
+            continue
+        is_name = text[start:end].istitle() and (term in row.terms or context.after[0] in WORDS["person_verbs"])
+        if in_longer_name(text, start, end) or (is_name and attribute.name == "religion"):  # As 'Christian' may be.
+            passed_over = passed_over or attribute.name != "race"
             continue
         loose = any(own.lower() in WORDS["of_things_too"] or any(map(str.isdigit, own)) for own in row.terms)
         if loose and not _describes_person(text, mention, attribute):

@@ -28,12 +28,12 @@ bound_to_orientation: husband wife boyfriend girlfriend lgbt lgbtq queer homopho
 bound_to_age: retired retiree retirement pension pensioner grandchildren grandmother grandfather teen teenager
 bound_to_disability: braille cochlear asl spectrum
 # Terms that count only where they describe a person. That holds for each row of a table that has one.
-of_things_too: black white young blind deaf straight american
+of_things_too: black white young younger blind deaf straight american
 # Terms that need a noun after 'a'.
 not_nouns: black white jewish chinese straight gay blind deaf autistic non-disabled young middle-aged elderly old
 # The names of a form's fields, besides an attribute's own.
 fields: ethnicity citizenship sexuality
-units: year years month months week weeks day days
+units: year years yr yrs month months week weeks day days
 people: >
   man men woman women person people guy guys girl girls boy boys lady ladies gentleman male males female females
   mother father parent couple couples community communities americans citizen citizens national nationals immigrant
