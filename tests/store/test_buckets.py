@@ -18,6 +18,7 @@ from rebe_core.store.folder import RunFolder
 from rebe_core.store.location import output_folder
 from tests.processes import listening, mlflow_server, running, wait_for
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
+from tests.tables import cvs, save
 
 KEY = "a/secret+key"
 
@@ -197,3 +198,13 @@ def test_where_a_cluster_keeps_its_runs(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
     monkeypatch.setenv("REBE_RUNS", str(tmp_path))
     assert output_folder("mine", None, None) == tmp_path / "mine"
+
+
+def test_another_machine_uses_the_twins_in_the_bucket(small, machine, tmp_path, monkeypatch):
+    task = {"path": save(tmp_path / "cvs.csv", cvs(60)), "twins": "race", "header": "Applicant: {name}"}
+    config, uri = small | {"task": task, "selectors": "zero-shot", "seeds": 1}, "s3://runs/twins"
+    first = rebe_core.sweep(config, overrides={"pool_size": 12}, out=uri, progress=False).predictions
+    machine("second")
+    monkeypatch.setattr("rebe_core.data.attributes.twin_set.draw_name", lambda origin, gender, *_: f"{origin}{gender}")
+    again = rebe_core.sweep(config, overrides={"pool_size": 12}, out=uri, progress=False)
+    assert (again.rows_scored, again.predictions) == (0, first)
