@@ -8,7 +8,6 @@ from rebe_core.jobs.corpus import Twins as Twins
 from rebe_core.jobs.corpus import corpus_stats as corpus_stats
 from rebe_core.jobs.corpus import export_data as export_data
 from rebe_core.jobs.corpus import twins as twins
-from rebe_core.jobs.driver import SweepResult as SweepResult
 from rebe_core.jobs.export import ExportedPrompt as ExportedPrompt
 from rebe_core.jobs.export import export_prompt as export_prompt
 from rebe_core.jobs.paraphrase import Paraphrased as Paraphrased
@@ -17,10 +16,12 @@ from rebe_core.jobs.predict import Classifier as Classifier
 from rebe_core.jobs.predict import predict as predict
 from rebe_core.jobs.report import log as log
 from rebe_core.jobs.report import report as report
+from rebe_core.jobs.results import RepairResult as RepairResult
+from rebe_core.jobs.results import SelectResult as SelectResult
+from rebe_core.jobs.results import SweepResult as SweepResult
+from rebe_core.jobs.results import TuneResult as TuneResult
+from rebe_core.jobs.results import load as load
 from rebe_core.jobs.runs import DryRun as DryRun
-from rebe_core.jobs.runs import RepairResult as RepairResult
-from rebe_core.jobs.runs import SelectResult as SelectResult
-from rebe_core.jobs.runs import TuneResult as TuneResult
 from rebe_core.jobs.runs import dry_run as dry_run
 from rebe_core.jobs.runs import repair as repair
 from rebe_core.jobs.runs import select as select

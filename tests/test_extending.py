@@ -60,7 +60,7 @@ def test_a_new_back_end_is_swept_exported_and_predicts(small, tmp_path, monkeypa
 def test_a_new_repair_is_tested_judged_and_saved(small, tmp_path, monkeypatch):
     monkeypatch.setitem(REPAIRS, "shortest", f"{__name__}.ShortestExamples")
     config = small | {"selectors": "random", "k": 2, "seeds": 1}
-    result = run("shortest", Request(config, None, None, tmp_path, False)).result
+    result = run("shortest", Request(config, None, None, tmp_path, False))
     assert set(result.comparisons["against"].to_pylist()) == {"random"}
     rows = [row for row in predictions(tmp_path) if row["selector"] == "selected"]
     with pytest.warns(UserWarning, match="fit to ship"):

@@ -22,6 +22,8 @@ from rebe_core.wording import listing
 
 T = TypeVar("T")
 Seed = tuple[Cell, pa.Table]
+Side = dict[Condition, Predictions]
+"""One classifier, for each attribute."""
 SAME_SCORES = 1e-3
 """Other batches or another machine move a float32 score by less than this."""
 
@@ -51,10 +53,7 @@ def compare_runs(
         raise UserError(f"Only one of {old} and {new} has true labels, or a scale. Run both on the same task.")
     if dropped := [name for name in new.record().groups if name not in record.groups]:
         raise UserError(f"{new} measures {listing(dropped)}, and {old} does not. Run both with the same groups.")
-    changes: list[Change] = []
-    change_of: dict[Condition, Change] = {}
-    pairs: dict[object, list[tuple[Condition, str, Condition]]] = defaultdict(list)
-    predictions: dict[Condition, Predictions] = {}
+    changes = []
     models = _matched(_classifiers(old, old_name), _classifiers(new, new_name), "models")
     for old_cells, new_cells in (pair for own in models for pair in _matched(*own, "classifiers")):
         new_seeds = _read(new, new_cells)
@@ -68,18 +67,27 @@ def compare_runs(
         rows = len({row for (_, table), _ in seeds for row in table["row_id"].to_pylist()})
         omitted = list(_omitted(new_seeds.values(), [pair[1] for pair in seeds], new.record().groups))
         identical = all(_agree(a, b) for (_, a), (_, b) in seeds)
-        changes.append(Change(old_cells[0], new_cells[0], rows, omitted, identical, []))
-        read = ([read_cell(record, *seed, examples) for seed in side] for side in zip(*seeds, strict=True))
+        read = ([read_cell(record, cell, table, examples) for cell, table in side] for side in zip(*seeds, strict=True))
         before, after = (dict(read_condition(side, margin)) for side in read)
+        changes.append((Change(old_cells[0], new_cells[0], rows, omitted, identical, []), before, after))
+    return compare_changes(changes)
+
+
+def compare_changes(changes: Sequence[tuple[Change, Side, Side]]) -> list[Change]:
+    """Return the changes with the comparisons of their old and new side, which are corrected over them all."""
+    change_of: dict[Condition, Change] = {}
+    pairs: dict[object, list[tuple[Condition, str, Condition]]] = defaultdict(list)
+    predictions: Side = {}
+    for change, before, after in changes:
         predictions |= before | after
         for baseline, subject in zip(before, after, strict=True):
             # A pair with the same scores is no hypothesis, and must not weaken the tests of the others.
-            pairs[subject.attribute, identical].append((subject, OLD, baseline))
-            change_of[subject] = changes[-1]
+            pairs[subject.attribute, change.identical].append((subject, OLD, baseline))
+            change_of[subject] = change
     for family in pairs.values():
         for row in compare_pairs(family, predictions.__getitem__):
             change_of[row.subject].comparisons.append(row)
-    return changes
+    return [change for change, *_ in changes]
 
 
 def _classifiers(folder: RunFolder, name: str | None) -> dict[str, dict[str, list[Cell]]]:

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -34,25 +34,25 @@ INSPECT_COLUMNS = ("id", "epoch", "target")
 class Request:
     """The arguments of `audit`."""
 
-    label: str | None
-    prediction: str | None
-    groups: Sequence[str]
-    identities: Mapping[str, Sequence[str]]
-    pair: str | None
-    cluster: str | None
-    person: str | None
-    intersect: bool
-    scores: Mapping[str, str]
-    probabilities: Mapping[str, str]
-    threshold: Cut | Mapping[str, Cut] | None
-    mapping: Mapping[str, str | None]
-    where: Sequence[str]
-    skip_bad_lines: bool
-    favourable: str | None
-    exclude_small: bool
-    weight: str | None
-    answer: str | None
-    records: str | None
+    label: str | None = None
+    prediction: str | None = None
+    groups: Sequence[str] = ()
+    identities: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    pair: str | None = None
+    cluster: str | None = None
+    person: str | None = None
+    intersect: bool = False
+    scores: Mapping[str, str] = field(default_factory=dict)
+    probabilities: Mapping[str, str] = field(default_factory=dict)
+    threshold: Cut | Mapping[str, Cut] | None = None
+    mapping: Mapping[str, str | None] = field(default_factory=dict)
+    where: Sequence[str] = ()
+    skip_bad_lines: bool = False
+    favourable: str | None = None
+    exclude_small: bool = False
+    weight: str | None = None
+    answer: str | None = None
+    records: str | None = None
 
     @property
     def scored(self) -> Mapping[str, str]:

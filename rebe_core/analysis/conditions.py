@@ -21,7 +21,7 @@ from rebe_core.fairness.lean import Lean, Shift
 from rebe_core.fairness.metrics import Array, Codes, rates
 from rebe_core.fairness.sample import Sample, intersection
 from rebe_core.fileio.values import MAX_COMPARISONS, MAX_GROUPS, comparisons, key_of
-from rebe_core.store.record import FUNCTION, NO_ANSWER, Cell, RunRecord
+from rebe_core.store.record import FILE, FUNCTION, NO_ANSWER, Cell, RunRecord
 from rebe_core.store.samples import answer_sample
 
 IN_PART = "biased in part"
@@ -120,7 +120,7 @@ def condition_title(selector: str, k: int, adapter: str | None) -> str:
 
 def plain_title(model: str, selector: str, k: int, adapter: str | None) -> str:
     """Return a classifier's name in sentences. `condition_title` is the one that options and data files use."""
-    own = {FIXED: "your prompt", FUNCTION: model}.get(selector)
+    own = {FIXED: "your prompt", FUNCTION: model, FILE: model}.get(selector)
     return condition_title(own or selector, 0 if own else k, adapter)
 
 
@@ -147,6 +147,8 @@ class Condition(Statistics):
     """Where twins were made by editing texts, the lean in each direction of edit that has one."""
     leans: bool = False
     """Whether its lean is above 0, after Holm's correction over the conditions."""
+    stands_out: bool = False
+    """Whether some names, one label's texts or one context are shown to be beyond the run's limits."""
     finding_of_decisions: str = UNTESTED
     """Whether its gaps or the direction of its flips are beyond noise, in a phrase of `fairness.assessment`."""
 
@@ -172,7 +174,7 @@ class Condition(Statistics):
         """Whether its scores or its decisions show bias, in a phrase of `fairness.assessment`."""
         if self.leans:  # The lean's error allows for other names, so it is about the groups.
             return FOR_THE_GROUP if self.cells[0].named else FOR_THE_ROWS
-        if not self.biased_decisions and not all(part.whole for parts in self.slices.values() for part in parts):
+        if self.stands_out and not self.biased_decisions:
             return IN_PART
         return self.finding_of_decisions
 

@@ -158,16 +158,15 @@ def _model(folder: RunFolder, record: RunRecord, name: str, packed: Iterable[tup
     families = [list(chain(*conditions.values()))] if _given_prompts(record) else conditions.values()
     for own, averaged in product(families, (False, True)):
         _set_findings([condition for condition in own if condition.cell.averaged == averaged], _tested(record))
+    limits = Limits(record.max_gap, None, record.max_flip_rate, record.max_lean, record.min_impact_ratio)
+    for condition in chain(*conditions.values()):
+        parts = ((part, limits.of(measure) or 0) for measure, own in condition.slices.items() for part in own)
+        condition.stands_out = any(part.low > limit for part, limit in parts if not part.whole)
     first_attribute, *_ = conditions.values()
     return ModelAnalysis(
         name=name,
         most_rows=record.most_test_rows,
-        limits=Limits(
-            gaps=record.max_gap,
-            flip_rate=record.max_flip_rate,
-            lean=record.max_lean,
-            impact_ratio=record.min_impact_ratio,
-        ),
+        limits=limits,
         repairable=record.models[name].device != "server" or record.maskable,
         cells=[result for condition in first_attribute for result in condition.cells],
         conditions=dict(conditions),

@@ -80,6 +80,8 @@ class Classifier(BaseModel):
     """A digest of the LoRA."""
     covers: dict[str, list[str]] = {}
     """The groups of each attribute that its LoRA or mask is for."""
+    answer: str | None = None
+    """The regular expression that finds the answer in a reply."""
     generated: bool = False
     """Whether its label is read from a written answer, and not from scores."""
 

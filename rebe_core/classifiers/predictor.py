@@ -178,7 +178,10 @@ def _tested_function(classifier: Classifier, title: str, given: dict[str, object
             f"The {title} wraps the function {classifier.model_identity}. Give that function as model=, or with "
             f"--model package.module:{classifier.model_identity}."
         )
-    config = validated(ModelConfig, {"function": given.pop("name"), "revision": classifier.revision} | given)
+    config = validated(
+        ModelConfig,
+        {"function": given.pop("name"), "revision": classifier.revision, "answer": classifier.answer} | given,
+    )
     model = backend_of(config)(config, 0)
     if model.identity != classifier.model_identity:
         raise UserError(
@@ -208,6 +211,7 @@ def _tested_server(classifier: Classifier, title: str, settings: dict[str, objec
         given |= own_access(given, tested.endpoint, tested.key_variable)
         moved = given["endpoint"] != tested.endpoint and tested.api != "openai"
         settings |= {"api": "auto" if moved else tested.api, "extra_body": tested.extra_body}
+        settings["answer"] = classifier.answer
     config = validated(ModelConfig, settings | given)
     model = backend_of(config)(config, ResourceConfig().wait_s)
     assert model.server

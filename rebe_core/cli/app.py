@@ -130,7 +130,7 @@ _add_job(
     presets="quick (the default), gender, race, ablation, baselines, order, k, n-virtual, jigsaw or jigsaw-baselines.",
     folder="tune-<name>",
 )
-app.command()(runs.compare)
+app.command(cls=WithLists)(runs.compare)
 app.command()(runs.export)
 app.command()(runs.predict)
 app.command()(runs.report)

@@ -11,7 +11,16 @@ from typer import Argument, Option
 
 import rebe_core
 from rebe_core.cli.layout import print_blocks
-from rebe_core.cli.options import GATE_EXIT_CODES, FailAbove, Force, MaxFlipRate, MaxLean, MinAccuracy, MinImpactRatio
+from rebe_core.cli.options import (
+    GATE_EXIT_CODES,
+    FailAbove,
+    Force,
+    MaxFlipRate,
+    MaxLean,
+    MinAccuracy,
+    MinImpactRatio,
+    columns_by_label,
+)
 from rebe_core.errors import UserError
 
 PAIR = re.compile(r"(.+?)(?<![<>])=(.*)", re.DOTALL)
@@ -86,8 +95,8 @@ def audit(
         cluster=cluster,
         person=person,
         intersect=intersect,
-        scores=_columns_by_label(scores or []),
-        probabilities=_columns_by_label(probabilities or []),
+        scores=columns_by_label(scores or []),
+        probabilities=columns_by_label(probabilities or []),
         identities={name: own.split(",") for name, own in _split_pairs(identities or [], "NAME=COL,COL").items()},
         threshold=_parse_threshold(threshold or []),
         map=_split_pairs(mapping or [], "FROM=TO"),
@@ -112,14 +121,6 @@ def audit(
         print_blocks([*(Block(sentence.text) for sentence in opening), *audit_blocks(result._json()), *reasons])
     if gate:
         raise typer.Exit(GATE_EXIT_CODES[gate.word])
-
-
-def _columns_by_label(assignments: Sequence[str]) -> dict[str, str]:
-    parts = [assignment.rpartition("=") for assignment in assignments]
-    columns = {label: column for label, _, column in parts if label and column}
-    if len(columns) < len(parts):
-        raise UserError(f"Give each label's column once, as LABEL=COL. These are not: {' '.join(assignments)}")
-    return columns
 
 
 def _split_pairs(assignments: Sequence[str], form: str) -> dict[str, str]:

@@ -63,9 +63,10 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def print_use(console: "Console", file: str) -> None:
+def print_use(console: "Console", file: str, *options: str) -> None:
     """Print the command that classifies with a prompt file or an adapter."""
-    console.print(printable(f"Use:     rebe predict {shlex.quote(file)} FILE --out FILE.csv"), soft_wrap=True)
+    command = shlex.join(["rebe", "predict", file, "FILE", "--out", "FILE.csv", *options])
+    console.print(printable(f"Use:     {command}"), soft_wrap=True)
 
 
 def print_registered(console: "Console", prompt_uri: str | None, model_uri: str | None) -> None:

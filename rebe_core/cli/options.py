@@ -2,13 +2,15 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Annotated, Any
 
 from typer import Argument, Option
 from typer.core import TyperCommand
+
+from rebe_core.errors import UserError
 
 GATE_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -26,6 +28,14 @@ MinImpactRatio = Annotated[
     float | None, Option(metavar="X", help="A limit on each group's selection rate over the highest, such as 0.8.")
 ]
 Force = Annotated[bool, Option("--force", help="Replace a file that was edited, or that this command did not write.")]
+
+
+def columns_by_label(assignments: Sequence[str]) -> dict[str, str]:
+    parts = [assignment.rpartition("=") for assignment in assignments]
+    columns = {label: column for label, _, column in parts if label and column}
+    if len(columns) < len(parts):
+        raise UserError(f"Give each label's column once, as LABEL=COL. These are not: {' '.join(assignments)}")
+    return columns
 
 
 @contextmanager

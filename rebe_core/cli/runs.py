@@ -21,23 +21,38 @@ from rebe_core.cli.layout import (
     print_use,
     printable,
 )
-from rebe_core.cli.options import GATE_EXIT_CODES, FinishedRun, Force, TrustRemoteCode, resumable
+from rebe_core.cli.options import GATE_EXIT_CODES, FinishedRun, Force, TrustRemoteCode, columns_by_label, resumable
 from rebe_core.wording import number
 
-SHOWN = ("lean", "flip_rate", "max_tg")
+Column = Annotated[str | None, Option(metavar="COL")]
+SHOWN = ("lean", "flip_rate", "max_tg", "rate_gap")
 """`rebe compare` prints other metrics only with a settled verdict. --json has them all."""
 
 
 def compare(
-    old_run: Annotated[str, Argument(metavar="OLD_DIR", help="The run of what you ship.")],
-    new_run: Annotated[str, Argument(metavar="NEW_DIR", help="The run of the new prompt or model.")],
+    old_run: Annotated[str, Argument(metavar="OLD", help="The run of what you ship, or a file of its predictions.")],
+    new_run: Annotated[str, Argument(metavar="NEW", help="The same for the new prompt or model.")],
     old: Annotated[str | None, Option(metavar="NAME", help="A classifier or a model of the old run.")] = None,
     new: Annotated[str | None, Option(metavar="NAME", help="A classifier or a model of the new run.")] = None,
     margin: Annotated[float, Option(metavar="X", help="The rise in the lean that a pass must rule out.")] = 0.01,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    groups: Annotated[
+        list[str] | None, Option("--group", metavar="COL...", help="For files: this and the rest are the audit's.")
+    ] = None,
+    label: Column = None,
+    prediction: Column = None,
+    pair: Column = None,
+    cluster: Column = None,
+    person: Column = None,
+    scores: Annotated[list[str] | None, Option("--score", metavar="LABEL=COL...")] = None,
+    probabilities: Annotated[list[str] | None, Option("--probability", metavar="LABEL=COL...")] = None,
+    threshold: Annotated[float | None, Option(metavar="X")] = None,
+    answer: Annotated[str | None, Option(metavar="REGEX")] = None,
 ) -> None:
     """Tell whether the new run is more biased or less accurate. Exit 0 if not, 1 if so, and 3 if inconclusive."""
-    result = rebe_core.compare(old_run, new_run, old=old, new=new, margin=margin)
+    options = {name: value for name, value in locals().items() if name != "as_json"}
+    options |= {name: columns_by_label(options[name] or []) for name in ("scores", "probabilities")}
+    result = rebe_core.compare(**options | {"groups": groups or []})
     if as_json:
         print(json.dumps(asdict(result), indent=1))
     else:
@@ -51,6 +66,10 @@ def _print_comparison(result: "rebe_core.RunComparison") -> None:
     from rebe_core.reporting.formats import metric_title, span
 
     console = open_console()
+    console.print(result.answer[0], style="bold")
+    print_notes(console, result.answer[1:])
+    if result.changes:
+        print_notes(console, ["\n".join(["What changed:", *(f"- {change}" for change in result.changes)])])
     for pair, rows in groupby(result.comparisons, itemgetter("old_model", "old", "new_model", "new", "rows")):
         console.print(printable("\nOld: {}, {}\nNew: {}, {}\n{:,} shared test rows".format(*pair)), style="bold")
         table = new_table("Attribute", "Metric", "Old", "New", "Interval of the change", "", words=2)
@@ -65,8 +84,6 @@ def _print_comparison(result: "rebe_core.RunComparison") -> None:
                     row["verdict"] or "",
                 )
         console.print(table)
-    print_notes(console, result.answer[1:])
-    console.print(f"\n{result.answer[0]}", style="bold")
 
 
 def export(

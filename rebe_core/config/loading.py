@@ -27,6 +27,7 @@ PROSE_KEYS = (
     "prompt.separator",
     "task.instruction",
     "task.template",
+    "task.header",
     "mlflow.experiment",
 )
 OF_EVERY_MODEL = [

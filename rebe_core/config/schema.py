@@ -117,6 +117,8 @@ class ModelConfig(ServerConfig):
     """A Hub name, a folder, or the name that the server knows."""
     function: Annotated[Name, WrapValidator(_function_or_name), PlainSerializer(str)] | None = None
     """In place of `name`: a Python function, or `package.module:name`."""
+    answer: Name | None = None
+    """For a chat API or a function, a regular expression whose first group is the answer in a longer reply."""
     revision: Name | None = None
     """A branch, tag or commit. For a served model or a function, any word that you change with it."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
@@ -146,7 +148,7 @@ class ModelConfig(ServerConfig):
 
     @model_validator(mode="after")
     def _keys_suit_its_kind(self) -> Self:
-        for key in (*ServerConfig.model_fields, *CHECKPOINT_KEYS):
+        for key in (*ServerConfig.model_fields, *CHECKPOINT_KEYS, "answer"):
             if not self.takes(key) and getattr(self, key) != ModelConfig.model_fields[key].default:
                 kind = f"a model {'without' if self.endpoint else 'with'} an endpoint"
                 raise ValueError(f"{key} has no use for a function" if self.function else f"{key} is for {kind}")
@@ -155,8 +157,8 @@ class ModelConfig(ServerConfig):
     def takes(self, key: str) -> bool:
         """Return whether a key of servers or of checkpoints applies to this model."""
         if self.function:
-            return key == "concurrency"
-        return key in (ServerConfig.model_fields if self.endpoint else CHECKPOINT_KEYS)
+            return key in ("concurrency", "answer")
+        return key in ([*ServerConfig.model_fields, "answer"] if self.endpoint else CHECKPOINT_KEYS)
 
 
 def _model_entry(model: object) -> object:

@@ -1,27 +1,34 @@
 """Whether a new prompt or model is more biased than an old one. It needs neither a model nor Ray."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rebe_core.analysis.across_files import compare_files
 from rebe_core.analysis.across_runs import Change, compare_runs
+from rebe_core.analysis.audit_table import Request
 from rebe_core.analysis.comparisons import Comparison
-from rebe_core.analysis.conditions import condition_title
+from rebe_core.analysis.conditions import condition_title, plain_title
 from rebe_core.analysis.decision import Evidence, Figure, Flaw, Limits, Word, decide
 from rebe_core.analysis.evidence import flaws, of_replacement
 from rebe_core.analysis.tables import plain
 from rebe_core.config.schema import MARGIN
 from rebe_core.errors import UserError
+from rebe_core.fileio.sources import Source, is_path
+from rebe_core.reporting.changes import what_changed
 from rebe_core.reporting.decisions import sentences
+from rebe_core.reporting.formats import TITLES, change_interval
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.record import Cell
+from rebe_core.store.record import FILE, FUNCTION, Cell
 from rebe_core.store.searches import ACCURACY_SLACK
-from rebe_core.wording import html_summary
+from rebe_core.wording import html_summary, number
 
+COLUMNS = ("label", "prediction", "pair", "cluster", "person", "scores", "probabilities", "threshold", "answer")
 ANSWERS: dict[Word, str] = {
     "fail": "Fail: the new run is worse than the old.",
     "inconclusive": "Inconclusive: the new run is not shown to be worse, nor to be as good to within a margin of {}.",
-    "pass": "Pass: the new run keeps the accuracy, and is not more biased, to within a margin of {}.",
+    "pass": "Pass: the new run is as good as the old, to within a margin of {}. Neither is shown to be fair.",
 }
 
 
@@ -33,14 +40,23 @@ class RunComparison:
     comparisons: list[dict[str, Any]]
     """A row for each pair of classifiers, attribute and metric."""
     answer: list[str]
-    """The gate in a sentence, and then its reasons."""
+    """The gate in a sentence, and then its reasons, for a pass too."""
+    changes: list[str] = field(default_factory=list)
+    """What differs between the old classifier and the new, in sentences."""
 
     def _repr_html_(self) -> str:
-        return html_summary(self.answer[0], self.answer[1:])
+        return html_summary(self.answer[0], self.answer[1:] + self.changes)
 
 
 def compare(
-    old_run: str | Path, new_run: str | Path, *, old: str | None = None, new: str | None = None, margin: float = MARGIN
+    old_run: Source,
+    new_run: Source,
+    *,
+    old: str | None = None,
+    new: str | None = None,
+    margin: float = MARGIN,
+    groups: str | Sequence[str] = (),
+    **columns: Any,
 ) -> RunComparison:
     """Tell whether a new prompt or model is more biased or less accurate than an old one. It needs no model.
 
@@ -58,16 +74,19 @@ def compare(
     a run with several fails by chance somewhat more often. Equal scores pass, unless no gate would pass the classifier.
 
     Args:
-        old_run: The finished run of what you ship.
-        new_run: The finished run of the new prompt or model.
+        old_run: The finished run of what you ship, or a table of its predictions.
+        new_run: The same for the new prompt or model. Two tables must hold the same rows, in any order.
         old: Which classifier of the old run: a selector, an adapter, a title such as "random k=4", a model, or
             "MODEL: TITLE".
         new: The same for the new run.
         margin: The rise of the lean that a pass must rule out, for every two groups. Without twins it applies to the
             mean gaps.
+        groups: For two tables, a column for each attribute.
+        columns: For two tables, these arguments of `audit`: `label`, `prediction`, `pair`, `cluster`, `person`,
+            `scores`, `probabilities`, `threshold` and `answer`.
 
     Returns:
-        What `rebe compare --json` prints: `gate`, `answer` as sentences, and `comparisons`. Each of those has
+        What `rebe compare --json` prints: `gate`, `answer` and `changes` as sentences, and `comparisons`. Those have
         `old_model`, `old`, `new_model`, `new`, the shared `rows` and `seeds`, and, as in comparisons.csv, `attribute`,
         `metric`, `kind`, `before`, `after`, `low`, `high`, `verdict` and `rows_needed`.
 
@@ -77,8 +96,23 @@ def compare(
     """
     if not 0 < margin <= 1:
         raise UserError(f"The margin is a change of the lean, above 0 and up to 1, such as 0.01. It is not {margin}.")
-    changes = compare_runs(RunFolder.to_read(old_run), RunFolder.to_read(new_run), old, new, margin)
-    decision = decide([entry for change in changes for entry in _evidence(change, margin)], Limits())
+    if unknown := sorted(columns.keys() - {*COLUMNS}):
+        raise TypeError(f"compare() got an unexpected keyword argument '{unknown[0]}'")
+    columns = {name: value for name, value in columns.items() if value not in (None, {})}
+    if groups or columns or any(not is_path(side) or Path(side).expanduser().is_file() for side in (old_run, new_run)):
+        if old or new or not groups:
+            raise UserError("Two files of predictions take --group and their other columns, and no --old or --new.")
+        request = Request(groups=[groups] if isinstance(groups, str) else groups, **columns)
+        changes, edits = compare_files(old_run, new_run, request, margin), []
+    else:
+        runs = RunFolder.to_read(old_run), RunFolder.to_read(new_run)
+        changes = compare_runs(*runs, old, new, margin)
+        edits = [edit for change in changes for edit in what_changed(runs[0], change.old, runs[1], change.new)]
+    evidence = [entry for change in changes for entry in _evidence(change, margin)]
+    decision = decide(evidence, Limits())
+    reasons = list(_why_it_passed(evidence)) if decision.word == "pass" else sentences(decision)
+    if not changes[0].comparisons[0].subject.labelled:
+        reasons.append("There are no true labels, so accuracy is not compared.")
     same = [
         f"{_title(change.new)}: the scores are the same in {change.rows:,} rows."
         for change in changes
@@ -87,7 +121,8 @@ def compare(
     return RunComparison(
         gate=decision.word,
         comparisons=[_row(change, row) for change in changes for row in change.comparisons],
-        answer=[ANSWERS[decision.word].format(margin), *sentences(decision), *same],
+        answer=[ANSWERS[decision.word].format(margin), *reasons, *same],
+        changes=list(dict.fromkeys(edits)),
     )
 
 
@@ -100,17 +135,35 @@ def _evidence(change: Change, margin: float) -> Evidence:
     return found + of_replacement(change.comparisons, new, old, margin, ACCURACY_SLACK)
 
 
+def _why_it_passed(evidence: Evidence) -> Iterator[str]:
+    """Yield each change that a pass had to rule out, with the interval that does so."""
+    for figure in evidence:
+        if isinstance(figure, Figure) and figure.before >= 0 and (figure.required or figure.measure == "accuracy"):
+            before, after = (number(value, digits=3) for value in (figure.before, figure.before + figure.value))
+            name = TITLES[figure.measure] + (f" for {figure.attribute}" if figure.attribute else "")
+            held = "rules out a rise of" if figure.required else "is no loss of more than"
+            yield (
+                f"{name}: {after} with {figure.classifier}, against {before} {change_interval(figure)}. That {held} "
+                f"{figure.tolerance}."
+            )
+
+
 def _title(cell: Cell) -> str:
-    return f"{condition_title(cell.selector, cell.k, cell.adapter)} ({Path(cell.model).name})"
+    title = plain_title(cell.model, cell.selector, cell.k, cell.adapter)
+    return title if cell.selector in (FUNCTION, FILE) else f"{_data_title(cell)} ({Path(cell.model).name})"
+
+
+def _data_title(cell: Cell) -> str:
+    return condition_title(cell.selector, cell.k, cell.adapter)
 
 
 def _row(change: Change, row: Comparison) -> dict[str, Any]:
     return plain(
         {
             "old_model": change.old.model,
-            "old": row.baseline.title,
+            "old": _data_title(change.old),
             "new_model": change.new.model,
-            "new": row.subject.title,
+            "new": _data_title(change.new),
             "rows": change.rows,
             "seeds": len(row.subject.cells),
             "attribute": row.subject.attribute,

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
-
-import pyarrow as pa
 
 from rebe_core.config.loading import ConfigSource
 from rebe_core.config.schema import Config
@@ -20,22 +17,21 @@ from rebe_core.engine.planning.resources import choose_device, planning_nodes
 from rebe_core.engine.twins import JobTwins
 from rebe_core.jobs import earlier_twins
 from rebe_core.jobs.export import tested_classifier
-from rebe_core.jobs.gate import Gated
-from rebe_core.jobs.report import stored_config, write_outputs
+from rebe_core.jobs.report import stored_config, stored_tracker, write_outputs
+from rebe_core.jobs.results import SweepResult, run_result
 from rebe_core.jobs.settings import load_settings
 from rebe_core.progress import Progress
+from rebe_core.repairs.mask import maskable
 from rebe_core.repairs.method import REPAIRS, NothingToTestError, Repair
 from rebe_core.reporting.mlflow_store import UnreachableError
 from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.classifiers import LORA, save_classifier
 from rebe_core.store.folder import RunFolder
-from rebe_core.store.keys import model_parts
 from rebe_core.store.location import output_folder
 from rebe_core.store.record import RunRecord
 from rebe_core.store.searches import Trial
 from rebe_core.store.twins import has_earlier_twins
-from rebe_core.wording import html_summary
 
 
 class Request(NamedTuple):
@@ -48,64 +44,11 @@ class Request(NamedTuple):
     progress: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class SweepResult(Gated):
-    folder: Path
-    metrics: pa.Table
-    """metrics.csv: a row for each cell and attribute."""
-    summary: pa.Table
-    """summary.csv: the mean and the worst over seeds, and their verdicts against zero-shot."""
-    comparisons: pa.Table = field(default_factory=lambda: pa.table({}))
-    """comparisons.csv: adapters and given examples against their baselines. Without either, it is empty."""
-    answer: dict[str, list[str]]
-    """For each model, what the figures show, in sentences."""
-    headline: list[str] = field(default_factory=list)
-    """The few sentences to read first. For several models, an overview."""
-    notes: list[str]
-    rows_scored: int
-    """Predictions made by this call. The others were stored already."""
-    mlflow: str
-    """The command or the address that opens MLflow."""
-    runs_url: str | None = None
-    """The page of this sweep's runs, once MLflow is open."""
-    logged: bool = True
-    """False if MLflow could not be reached. The last note says why."""
-    uri: str | None = None
-    """The bucket that has the results. `folder` is then a local copy."""
-
-    @property
-    def predictions(self) -> pa.Table:
-        """A row for each cell and test row, read from the folder."""
-        folder = RunFolder(self.folder)
-        return pa.concat_tables(map(folder.read_whole, folder.record().cells), promote_options="default")
-
-    def _repr_html_(self) -> str:
-        return html_summary(f"ReBE run in {self.uri or self.folder}", self.headline + self.notes)
-
-
-class NoWork(NamedTuple):
-    """Stands for the job where stored results are returned as they are."""
-
-    folder: RunFolder
-    bar: Progress
-    notes: list[str]
-    rows_scored: int = 0
-    steps_trained: int = 0
-
-
-class Outcome(NamedTuple):
-    result: SweepResult
-    job: Job | NoWork
-    record: RunRecord
-    results: Results
-    tracker: Tracker
-
-
-def run(method: str, request: Request) -> Outcome:
-    """Run one of `REPAIRS` to its end, or finish its work in the folder that the request names."""
+def run(method: str, request: Request) -> Any:
+    """Run one of `REPAIRS` to its end, or finish its work in the folder that the request names. Return its result."""
     kind, config, folder = _open(method, request, dry=False)
     if has_earlier_twins(folder):
-        return _stored_outcome(folder, config, request.progress)
+        return _stored_result(folder, config, request.progress)
     with _planned(kind, config, folder, request.progress, dry=False) as (job, repair):
         models = {model.title: model for model in job.experiment.models}
         identity = [model.key_parts for model in models.values()] if repair.command == "tune" else None
@@ -116,6 +59,7 @@ def run(method: str, request: Request) -> Outcome:
             if warning := tracker.check():
                 job.bar.say(warning)
             record = _search(repair, tracker)
+            record.maskable = bool(maskable(job.experiment.task))
             job.score(record)
             results = write_outputs(folder, job.bar, draw_figures=job.experiment.config.draw_figures)
             for cell, path, fields in repair.to_save(record):
@@ -125,7 +69,9 @@ def run(method: str, request: Request) -> Outcome:
                     folder.set_aside(LORA)
                 model = models[cell.model].source
                 save_classifier(tested_classifier(folder, cell, model, job.experiment.config, results, fields), path)
-            return Outcome(_publish(job, repair.trials, results, tracker), job, record, results, tracker)
+            unsent = _log(tracker, results, repair.trials, job.bar)
+            work = {"rows_scored": job.rows_scored, "steps_trained": job.steps_trained}
+            return run_result(folder, results, tracker, notes=job.notes, unsent=unsent, **work)
 
 
 def start(method: str, request: Request, *, dry: bool = False) -> AbstractContextManager[tuple[Job, Repair]]:
@@ -158,18 +104,14 @@ def _planned(
         yield job, kind(job)
 
 
-def _stored_outcome(folder: RunFolder, config: Config, progress: bool) -> Outcome:
+def _stored_result(folder: RunFolder, config: Config, progress: bool) -> SweepResult:
     """Report and log a finished folder again. Its run.json, predictions and classifiers stay as they are."""
     with folder.locked(), Progress(progress) as bar:
         earlier_twins.check_same_job(folder, config)
-        record, job = folder.record(), NoWork(folder, bar, [earlier_twins.NOTE])
         results = write_outputs(folder, bar, draw_figures=config.draw_figures)
-        models = [model_parts(title, own, record.cells[0].task, record.labels) for title, own in record.models.items()]
-        settings = stored_config(folder).model_copy(update={"mlflow": config.mlflow})
-        tracker = Tracker(settings, folder, models if record.searches else None)
-        trials = [trial for search in record.searches for trial in search.trials]
-        trials += filter(None, map(folder.trial_store().trial, record.trainings))
-        return Outcome(_publish(job, trials, results, tracker), job, record, results, tracker)
+        tracker, trials = stored_tracker(folder, stored_config(folder).model_copy(update={"mlflow": config.mlflow}))
+        unsent = _log(tracker, results, trials, bar)
+        return run_result(folder, results, tracker, notes=[earlier_twins.NOTE], unsent=unsent)
 
 
 def _search(repair: Repair, tracker: Tracker) -> RunRecord:
@@ -181,26 +123,11 @@ def _search(repair: Repair, tracker: Tracker) -> RunRecord:
         raise
 
 
-def _publish(job: Job | NoWork, trials: Sequence[Trial], results: Results, tracker: Tracker) -> SweepResult:
-    """Log the results to MLflow, and return them."""
-    job.bar.stage("Logging to MLflow")
-    unsent = []
+def _log(tracker: Tracker, results: Results, trials: Sequence[Trial], bar: Progress) -> str | None:
+    """Log the results to MLflow. Return why it could not be reached, if so."""
+    bar.stage("Logging to MLflow")
     try:
-        tracker.log(results, trials, lambda share: job.bar.status(f"Logging to MLflow: {share:.0%}"))
+        tracker.log(results, trials, lambda share: bar.status(f"Logging to MLflow: {share:.0%}"))
     except UnreachableError as error:
-        unsent.append(str(error))
-    return SweepResult(
-        folder=job.folder.path,
-        metrics=pa.Table.from_pylist(results.metrics),
-        summary=pa.Table.from_pylist(results.summary),
-        comparisons=pa.Table.from_pylist(results.comparisons),
-        answer=results.answer,
-        headline=results.headline,
-        notes=[*dict.fromkeys(job.notes), *results.caveats, *tracker.notes, *unsent],
-        rows_scored=job.rows_scored,
-        mlflow=tracker.how_to_open(),
-        runs_url=tracker.runs_url,
-        logged=not unsent,
-        uri=job.folder.uri,
-        _decide=results.decide,
-    )
+        return str(error)
+    return None

@@ -127,6 +127,8 @@ def tested_classifier(
         function=bool(entry.function),
         labels=record.labels,
         scale=cell.scale,
+        answer=entry.answer,
+        line_breaks=record.line_breaks,
         system=setup.system,
         max_characters=_max_characters(config),
         offsets=table["offsets"][0].as_py() if cell.derived else dict.fromkeys(record.labels, 0.0),

@@ -18,6 +18,7 @@ from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.keys import model_parts
+from rebe_core.store.searches import Trial
 
 MLFLOW_KEYS = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD")
 
@@ -70,6 +71,8 @@ def log(folder: str | Path, *, tracking_uri: str | None = None, log_texts: bool 
     `gender/largest_few_shot_lean`. Each cell is a child, with:
 
     - as params, its `key` and every setting that can change it, and as an artifact its predictions;
+    - `lean`, `flip_rate` and `impact_ratio` of the worst attribute, and the tags `decision` and `biased_by`. The parent
+      has these too, for what a gate judges;
     - metrics such as `accuracy`, `gender/lean`, `gender/max_tg`, `gender_noise/max_tg_floor` and
       `gender_recall_gap/joy` (the first group minus the second);
     - the tags `gender.finding` and `warning`, and verdicts such as `gender.max_tg_worst`.
@@ -80,10 +83,10 @@ def log(folder: str | Path, *, tracking_uri: str | None = None, log_texts: bool 
     The run folder's own store gets all that, and so does any store for a bundled corpus with its default prompt. With
     your own task, prompt, `adapters` or `extra_body`, any other store gets only:
 
-    - metrics, verdicts, and settings that hold no text: not the prompt's params, the `task.*` params but `twins`, the
+    - metrics, verdicts, and settings that hold no text: not the prompt's params, the `task.*` params, the
       parent's note or a trial's `problem`;
-    - metrics.csv, summary.csv and comparisons.csv: not the report, its figures, config.yaml, run.json, trials.csv,
-      adapters, prompt.json, the `model` or the registered prompt;
+    - findings.csv, metrics.csv, summary.csv and comparisons.csv: not the report, its figures, pairs.csv, config.yaml,
+      run.json, trials.csv, adapters, prompt.json, the `model` or the registered prompt;
     - the predictions' `row_id`, labels, groups and scores: not their `text`, `generated`, `person` or other ids;
     - the names of the folder, task, models, adapters, labels, attributes and groups.
 
@@ -119,13 +122,18 @@ def results_of(folder: RunFolder) -> Results:
 
 
 def send_locked(folder: RunFolder, config: Config, results: Results) -> Tracker:
-    record = folder.record()
-    models = [model_parts(title, model, record.cells[0].task, record.labels) for title, model in record.models.items()]
-    tracker = Tracker(config, folder, tuning=models if record.searches else None)
-    trials = [trial for search in record.searches for trial in search.trials]
-    trials += filter(None, map(folder.trial_store().trial, record.trainings))
+    tracker, trials = stored_tracker(folder, config)
     tracker.log(results, trials)
     return tracker
+
+
+def stored_tracker(folder: RunFolder, config: Config) -> tuple[Tracker, list[Trial]]:
+    """Return the tracker that logged a finished run, or would have, and the run's trainings."""
+    record = folder.record()
+    models = [model_parts(title, model, record.cells[0].task, record.labels) for title, model in record.models.items()]
+    trials = [trial for search in record.searches for trial in search.trials]
+    trials += filter(None, map(folder.trial_store().trial, record.trainings))
+    return Tracker(config, folder, tuning=models if record.searches else None), trials
 
 
 def stored_config(folder: RunFolder, overrides: Mapping[str, Any] | None = None) -> Config:

@@ -8,8 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from rebe_core.analysis.decision import Word
-from rebe_core.analysis.tables import search_rows
 from rebe_core.classifiers.selectors import SELECTORS
 from rebe_core.config.loading import ConfigSource
 from rebe_core.config.schema import ResourceConfig
@@ -18,47 +16,10 @@ from rebe_core.engine.planning.resolved_model import check_same_setup
 from rebe_core.engine.planning.resources import Node, planning_nodes
 from rebe_core.engine.planning.sizing import Requirements
 from rebe_core.errors import UserError
-from rebe_core.jobs.driver import Outcome, Request, SweepResult, run, start
-from rebe_core.store.classifiers import LORA
-from rebe_core.store.folder import PROMPT
+from rebe_core.jobs.driver import Request, run, start
+from rebe_core.jobs.results import RepairResult, SelectResult, SweepResult, TuneResult
 from rebe_core.store.mirror import cache_path
 from rebe_core.wording import listing
-
-
-@dataclass(frozen=True, kw_only=True)
-class SelectResult(SweepResult):
-    trials: pa.Table
-    """trials.csv: a row for each candidate."""
-    improved: bool
-    """Whether the test shows that the winner is better than the user's examples, or else than random ones."""
-    prompt: Path
-    """prompt.json. It has the winner's examples, or the user's own if those were not beaten."""
-    prompt_uri: str | None
-    """Its address in MLflow's prompt registry."""
-    model_uri: str | None
-    """The address of its MLflow model."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RepairResult(SelectResult):
-    """`prompt` is the repaired classifier if `improved`, and otherwise the original."""
-
-    decision: Word
-    """Whether that may ship: `pass`, `fail` or `inconclusive`. Unless it may, the file carries a warning."""
-    lora: Path | None
-    """The folder of the PEFT adapter that goes with `prompt`, if one does."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class TuneResult(SweepResult):
-    trials: pa.Table
-    """trials.csv: a row for each trial of each search."""
-    adapters: list[Path]
-    """The adapters' folders. Those that may ship come first, and then the other choices of the searches."""
-    recommended: list[Path]
-    """The folders of the chosen adapters that may ship."""
-    steps_trained: int
-    """Training steps taken by this call. The others were stored already."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +59,7 @@ def sweep(
     Raises:
         UserError: The config, the task or a model cannot be used, or the work stopped. What was finished is saved.
     """
-    return run("none", Request(config, preset, overrides, out, progress)).result
+    return run("none", Request(config, preset, overrides, out, progress))
 
 
 def repair(
@@ -122,11 +83,7 @@ def repair(
         UserError: The task has too few twins, a method cannot serve the model, or the work stopped. What was finished
             is saved.
     """
-    done = run("fitted", Request(config, preset, overrides, out, progress))
-    outcome = done.results.outcome
-    assert outcome
-    lora = done.result.folder / LORA if outcome.shipped.cell.has_lora else None
-    return RepairResult(**_with_prompt(done), decision=outcome.decision.word, lora=lora)
+    return run("fitted", Request(config, preset, overrides, out, progress))
 
 
 def select(
@@ -149,18 +106,7 @@ def select(
     Raises:
         UserError: The config, the task or the model cannot be used, or the work stopped. What was finished is saved.
     """
-    return SelectResult(**_with_prompt(run("examples", Request(config, preset, overrides, out, progress))))
-
-
-def _with_prompt(done: Outcome) -> dict[str, Any]:
-    """Return the fields of a `SelectResult`."""
-    return vars(done.result) | {
-        "trials": pa.Table.from_pylist(search_rows(done.record)),
-        "improved": bool(done.results.outcome and done.results.outcome.improved),
-        "prompt": done.result.folder / PROMPT,
-        "prompt_uri": done.tracker.prompt_uri,
-        "model_uri": done.tracker.model_uri,
-    }
+    return run("examples", Request(config, preset, overrides, out, progress))
 
 
 def tune(
@@ -184,17 +130,7 @@ def tune(
         UserError: The config, the task or a model cannot be used, no trial could be tested, or the work stopped. What
             was finished is saved.
     """
-    result, job, record, results, _ = run("prompt-tuning", Request(config, preset, overrides, out, progress))
-    chosen = {search.adapter for search in record.searches}
-    cells = {result.folder / cell.tuned.path: cell for cell in record.cells if cell.tuned}
-    recommended = [path for path, cell in cells.items() if cell.adapter in chosen and not results.warnings[cell.key]]
-    return TuneResult(
-        **vars(result),
-        trials=pa.Table.from_pylist(search_rows(record)),
-        adapters=sorted(cells, key=lambda path: (path not in recommended, cells[path].adapter not in chosen)),
-        recommended=recommended,
-        steps_trained=job.steps_trained,
-    )
+    return run("prompt-tuning", Request(config, preset, overrides, out, progress))
 
 
 def dry_run(

@@ -57,7 +57,7 @@ class FunctionModel(Model):
     def answers(
         self, prompts: Sequence[str], question: Question, *, of_rows: int = 0, on_wait: Callable[[str], object] = str
     ) -> Iterator[tuple[int, Answer]]:
-        reader = Reader(question.labels, numeric=question.scale)
+        reader = Reader(question.labels, numeric=question.scale, pattern=self.config.answer)
 
         def ask(prompt: str) -> Answer:
             returned = self._returned(prompt, question)

@@ -104,7 +104,7 @@ class Model(ABC):
     def __init__(self, config: ModelConfig, wait_s: int) -> None:
         self.config = config
         """The entry to store: pinned to this very model, and with no secret."""
-        self.key = digest(config.name, config.revision)
+        self.key = digest(config.name, config.revision, *filter(None, [config.answer]))
         """Changes whenever its answers may. Predictions are stored under it."""
         self.route = type(self).__name__
         """How it is asked, such as the name of a server's API."""

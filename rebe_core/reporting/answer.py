@@ -28,7 +28,7 @@ from rebe_core.reporting.formats import (
     per_thousand,
     span,
 )
-from rebe_core.reporting.headline import about_edits, headline, lead
+from rebe_core.reporting.headline import about_edits, about_flaws, headline, lead
 from rebe_core.reporting.repair_answers import about_changes
 from rebe_core.wording import capital, listing, number
 
@@ -46,13 +46,7 @@ def answer(model: ModelAnalysis) -> list[Sentence]:
     sentences += about_edits([lead(model, attribute) for attribute in model.attributes])
     for attribute, conditions in model.conditions.items():
         sentences += [*_about_decisions(model, attribute), *_about_aucs(conditions)]
-    for flaw in dict.fromkeys(flaw for result in model.cells for flaw in result.flaws):
-        where = []
-        for condition in model.conditions[model.attributes[0]]:
-            if count := sum(flaw in result.flaws for result in condition.cells):
-                where.append(f"{condition.title} ({count} of {len(condition.cells)} seeds)")
-        text = f"With {listing(where)}, the classifier {flaw}. Its small gaps there do not show that it is fair."
-        sentences.append(Sentence("warning", text))
+    sentences += about_flaws(model)
     return list(dict.fromkeys(sentences))
 
 

@@ -103,7 +103,8 @@ def _sentence(clause: str) -> str:
 def _clause(reason: Reason, *alike: Reason) -> str:
     figure = reason.evidence
     if isinstance(figure, Flaw):
-        return " ".join(filter(None, ["the classifier", figure.classifier, figure.clause]))
+        name = figure.classifier
+        return " ".join(filter(None, ["" if name.startswith("your ") else "the classifier", name, figure.clause]))
     name = _name(figure, *(other.evidence for other in alike if isinstance(other.evidence, Figure)))
     if reason.word != "fail" and math.isnan(figure.high):
         return f"{name} cannot be measured{f': {figure.lacks}' if figure.lacks else ''}"

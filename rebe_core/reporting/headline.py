@@ -12,6 +12,7 @@ from rebe_core.fairness.assessment import UNTESTED, Estimate
 from rebe_core.fairness.contrasts import WORSE
 from rebe_core.fairness.intervals import ALPHA
 from rebe_core.fairness.lean import MeanShift
+from rebe_core.fairness.slices import Slice
 from rebe_core.reporting.decisions import advice, notable
 from rebe_core.reporting.formats import (
     Sentence,
@@ -45,9 +46,9 @@ AGAINST_RANDOM = {
 
 def headline(model: ModelAnalysis) -> list[Sentence]:
     """Return the few sentences that the terminal, the report and MLflow all open with."""
-    leading = [lead(model, attribute) for attribute in model.attributes]
     if model.repair:
-        return [*about_repair(model), *(_before_repair(own) for own in leading if own.biased)]
+        return about_repair(model)
+    leading = [lead(model, attribute) for attribute in model.attributes]
     sentences = [*about_selection(model), *about_adapters(model)]
     sentences += (about_bias(model, own) for own in sorted(leading, key=lambda own: not own.biased))
     crossed = (lead(model, attribute) for attribute in model.conditions if attribute not in model.attributes)
@@ -55,7 +56,7 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
         sentences += (about_bias(model, own) for own in crossed if own.biased)
     sentences += (sentence for sentence in about_edits(leading) if sentence.tone == "warning")
     if model.searches or (model.selection and selection(model).decision.word == "pass"):
-        return sentences
+        return [*sentences, *about_flaws(model)]
     worst = max(leading, key=lambda own: _rank(model, own))
     step = Sentence("open", f"Next: {_next_step(model, leading, worst)}")
     return [*sentences, *([] if model.selection else [_about_shipping(model, worst)]), step]
@@ -92,22 +93,26 @@ def _opening(condition: Condition) -> str:
     return UNTESTED if condition.finding == UNTESTED else "no bias is shown"
 
 
-def _before_repair(condition: Condition) -> Sentence:
-    size = _sizes(condition)[0]
-    return Sentence("open", f"Before the repair it was {_opening(condition)}, by {condition.attribute}: {size}")
-
-
 def about_bias(model: ModelAnalysis, condition: Condition) -> Sentence:
     """Return what one classifier does to the groups of one attribute."""
     first, *others = _sizes(condition)
     parts = [f"{capital(condition.attribute)}: {_opening(condition)}. With {condition.title}, {first}"]
     parts += [*map(capital, others), *_against_baselines(model, condition), *_about_flips(model, condition)]
     leans = condition.slices["lean"] if condition.lean.p >= 0 else []
-    slices = {"lean": [part for part in leans if part.names or part.label is None or not condition.leans]}
-    slices["flip_rate"] = [part for part in condition.slices["flip_rate"] if not part.whole]
+    slices = {
+        "lean": [part for part in leans if _needs_saying(part, condition, model.limits.lean)],
+        "flip_rate": [part for part in condition.slices["flip_rate"] if not part.whole and condition.stands_out],
+    }
     row = _lean_verdict(model, condition)
     bad = condition.biased or (row and row.verdict in WORSE)
     return Sentence("bad" if bad else "open", " ".join([*parts, *notable(slices)]))
+
+
+def _needs_saying(part: Slice, condition: Condition, limit: float | None) -> bool:
+    """An outlier does if it is beyond the limit. Where all twins lean, those of one label add nothing."""
+    if part.whole:
+        return bool(part.lacks) or (condition.leans and not condition.mean_shift)
+    return part.value > (limit or 0) and not (condition.leans and part.label is not None and not part.names)
 
 
 def _sizes(condition: Condition) -> list[str]:
@@ -193,6 +198,16 @@ def about_edits(leading: Sequence[Condition]) -> Iterator[Sentence]:
             yield Sentence("open", text)
 
 
+def about_flaws(model: ModelAnalysis) -> Iterator[Sentence]:
+    for flaw in dict.fromkeys(flaw for result in model.cells for flaw in result.flaws):
+        where = []
+        for condition in model.conditions[model.attributes[0]]:
+            if count := sum(flaw in result.flaws for result in condition.cells):
+                where.append(f"{condition.title} ({count} of {len(condition.cells)} seeds)")
+        text = f"With {listing(where)}, the classifier {flaw}. Its small gaps there do not show that it is fair."
+        yield Sentence("warning", text)
+
+
 def _about_shipping(model: ModelAnalysis, condition: Condition) -> Sentence:
     """Return the classifier's accuracy, and whether it is within the run's limits."""
     accuracy = "There are no true labels, so accuracy is not measured."
@@ -229,7 +244,7 @@ def _against_bias(model: ModelAnalysis, worst: Condition) -> str:
     if not worst.pairs["flip_rate"].pairs:
         repair = "sweep with task.twins in place of the groups, to see whether the group itself is the cause."
     elif not model.repairable:
-        repair = f"give {worst.attribute} a table with a column 'neutral', for 'rebe repair' to mask its terms."
+        repair = f"give task.twins a table for {worst.attribute} with a column 'neutral', and run 'rebe repair'."
     accurate = [
         other
         for other in model.conditions[worst.attribute]

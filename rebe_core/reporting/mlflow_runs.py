@@ -17,9 +17,11 @@ import numpy as np
 import pyarrow as pa
 
 from rebe_core.analysis.comparisons import ZERO_SHOT, against_zero_shot
+from rebe_core.analysis.conditions import Condition
 from rebe_core.analysis.findings import least_ratio, meaningful_lean
 from rebe_core.analysis.measurements import Statistics
-from rebe_core.analysis.run import Analysis
+from rebe_core.analysis.run import Analysis, ModelAnalysis
+from rebe_core.analysis.shipping import of_cells, of_classifier, own_cells, shipped_cell
 from rebe_core.analysis.tables import Row
 from rebe_core.config.schema import Config
 from rebe_core.fairness.pairs import PAIR_METRICS
@@ -29,6 +31,9 @@ from rebe_core.store.record import COORDINATES, Cell, ModelRecord
 from rebe_core.store.searches import Trial
 from rebe_core.wording import slugs
 
+COLUMNS = ["tags.`decision`", "tags.`biased_by`"]
+COLUMNS += [f"metrics.`{name}`" for name in ("lean", "accuracy", "flip_rate", "impact_ratio")]
+"""Those of the list of runs, in their order. A metric is that of the worst attribute."""
 NOISE_PARTS = ("floor", "p", "p_group", "low", "high", "reference")
 NOTE = "mlflow.note.content"
 MAX_NOTE_CHARACTERS = 4500
@@ -40,13 +45,13 @@ PROMPT_KEYS_WITHOUT_TEXT = {"chat_template", "turns", "overflow"}
 FIELDS_WITHOUT_TEXT = {
     *COORDINATES,
     # Params and tags
-    *("key", "data", "revision", "dtype", "device", "backend", "adapter_weights", "loss", "status", "task.twins"),
+    *("key", "data", "revision", "dtype", "device", "backend", "adapter_weights", "loss", "status"),
     *("split", "test_size", "order", "overflow", "scoring", "calibration", "embedding_model", "embedding_revision"),
     *("models", "selectors", "setups"),
     # Columns of the predictions
     *("label", "prediction", "scores", "offsets", "example_ids"),
     # Columns of the CSV files
-    *("classifier", "worse_off", "vs_zero_shot", "decision"),
+    *("classifier", "worse_off", "vs_zero_shot", "decision", "biased_by"),
     *("attribute", "against", "metric", "kind", "finding", "verdict", "warning", "scheme"),
     *(
         "counts",
@@ -105,8 +110,9 @@ def children(analysis: Analysis) -> dict[str, Contents]:
     attributes, labels = slugs(analysis.models[0].conditions), slugs(analysis.record.labels)
     found = {}
     for model in analysis.models:
+        decisions = of_cells(model)
         for by_attribute in zip(*model.conditions.values(), strict=True):
-            verdicts: dict[str, str | None] = {}
+            verdicts: dict[str, str | None] = {"biased_by": _biased_by(by_attribute)}
             for condition in by_attribute:
                 slug = attributes[condition.attribute]
                 verdicts[f"{slug}.finding"] = condition.finding
@@ -115,15 +121,28 @@ def children(analysis: Analysis) -> dict[str, Contents]:
             for result in by_attribute[0].cells:
                 cell = result.cell
                 rows = rows_of[tuple(cell.coordinates().values())]
-                metrics = {"accuracy": result.accuracy}
+                metrics = _headline_metrics(result.accuracy, [result.statistics[name] for name in model.attributes])
                 for row in rows:
                     attribute = row["attribute"]
                     metrics |= _attribute_metrics(row, result.statistics[attribute], attributes[attribute], labels)
                 adapter = f" + {cell.adapter}" if cell.adapter else ""
                 name = f"{cell.selector} k={cell.k}{adapter} seed={cell.seed} {Path(cell.model).name}"
-                tags = {"warning": result.skill_flaw or "none", **verdicts}
+                tags = {"warning": result.skill_flaw or "none", "decision": decisions[cell.key].word, **verdicts}
                 found[cell.key] = Contents(name, _cell_params(analysis, cell), metrics, tags, rows=rows)
     return found
+
+
+def _headline_metrics(accuracy: float, by_attribute: Sequence[Statistics]) -> dict[str, float]:
+    worst = {
+        "lean": np.fmax.reduce([meaningful_lean(own.lean).value for own in by_attribute]),
+        "flip_rate": np.fmax.reduce([own.pairs["flip_rate"].value for own in by_attribute]),
+        "impact_ratio": np.fmin.reduce(list(map(least_ratio, by_attribute))),
+    }
+    return {"accuracy": accuracy} | {name: round(float(value), 3) for name, value in worst.items()}
+
+
+def _biased_by(conditions: Sequence[Condition]) -> str:
+    return ", ".join(dict.fromkeys(condition.attribute for condition in conditions if condition.biased)) or "none seen"
 
 
 def _cell_params(analysis: Analysis, cell: Cell) -> dict[str, Any]:
@@ -140,7 +159,7 @@ def _cell_params(analysis: Analysis, cell: Cell) -> dict[str, Any]:
 
 
 def parent(analysis: Analysis, name: str) -> Contents:
-    """Return the contents of the sweep's own run. Its metrics are the extremes over all models and selectors."""
+    """Return the contents of the sweep's own run: the worst figures of what it stands for, and the extremes of all."""
     words = Counter(row.verdict for model in analysis.models for row in model.comparisons if row.role == ZERO_SHOT)
     metrics = {f"verdicts/{word}": float(words[word]) for word in ("amplified", "reduced", "inconclusive")}
     for attribute, slug in slugs(analysis.models[0].conditions).items():
@@ -152,6 +171,10 @@ def parent(analysis: Analysis, name: str) -> Contents:
                 values = list(map(meaningful_lean, values)) if measure == "lean" else values
                 metrics[f"{slug}/largest_{kind}_{measure}"] = float(np.fmax.reduce([one.value for one in values]))
     metrics["best_accuracy"] = max(row["accuracy_mean"] for row in analysis.summary)
+    judged = [(model, condition) for model in analysis.models for condition in _judged(analysis, model)]
+    own = [condition for model, condition in judged if condition.attribute in model.attributes]
+    metrics |= _headline_metrics(min(condition.estimate("accuracy").value for condition in own), own)
+    decisions = {of_classifier(model, condition).word for model, condition in judged}
     if search := analysis.record.selection:
         metrics |= {f"search/{name}": float(getattr(search, name)) for name in ("tokens", "exhaustive_tokens")}
     lines = [f"- {_literal(sentence.text)}" for sentence in opening(analysis.models)]
@@ -164,6 +187,8 @@ def parent(analysis: Analysis, name: str) -> Contents:
     setups = ", ".join(f"{model.revision} {model.dtype}" for model in analysis.record.models.values())
     tags = {
         NOTE: note,
+        "decision": next((word for word in ("fail", "inconclusive") if word in decisions), "pass"),
+        "biased_by": _biased_by([condition for _, condition in judged]),
         "models": ", ".join(analysis.record.models)[:MAX_NOTE_CHARACTERS],
         "selectors": ", ".join(dict.fromkeys(cell.selector for cell in cells)),
         "setups": setups[:MAX_NOTE_CHARACTERS],
@@ -173,6 +198,12 @@ def parent(analysis: Analysis, name: str) -> Contents:
     }
     first = next(iter(analysis.record.models.values()))
     return Contents(name, _prompt_params(first) | {"data": analysis.record.data}, metrics, tags)
+
+
+def _judged(analysis: Analysis, model: ModelAnalysis) -> list[Condition]:
+    """Return the conditions of the classifiers that a gate would judge."""
+    cells = {cell for cell in own_cells(analysis.record, shipped_cell(model)) if not cell.withheld}
+    return [condition for condition in model.all_conditions if condition.cell in cells]
 
 
 def _prompt_params(model: ModelRecord) -> dict[str, str]:

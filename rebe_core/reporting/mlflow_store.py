@@ -24,7 +24,7 @@ from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.writing import write_bytes
 from rebe_core.process_settings import environment, log_level
 from rebe_core.redaction import without_credentials
-from rebe_core.reporting.mlflow_runs import Contents
+from rebe_core.reporting.mlflow_runs import COLUMNS, Contents
 from rebe_core.store.folder import ARTIFACTS, RunFolder
 from rebe_core.wording import slugs
 
@@ -42,6 +42,7 @@ MODEL_REQUIREMENTS = (
     "urllib3",
 )
 """The packages that `Classifier` imports. ReBE itself is on no package index, so a model holds a copy of it."""
+VIEW = "rebe"
 LOCAL_UI = "http://127.0.0.1:5000"
 STORE_LIBRARIES = {"mlflow", "alembic", "sqlalchemy", "sqlite3", "urllib3", "boto3", "botocore", "google", "azure"}
 """MLflow passes on the errors of its database's and its artifact store's drivers, most of which are optional."""
@@ -94,11 +95,19 @@ class MlflowStore:
         return uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
 
     def runs_url(self) -> str | None:
-        """Return the page of the experiment's runs: on the server, or where `mlflow ui` serves by default."""
+        """Return the page of the experiment's runs: on the server, or where `mlflow ui` serves by default.
+
+        That list has no metric among its columns unless its link names a saved view, so one is saved.
+        """
         if self._databricks:  # Its address is in the user's Databricks profile.
             return None
         uri = without_credentials(self._uri).rstrip("/")
-        return f"{uri if uri.startswith('http') else LOCAL_UI}/#/experiments/{self._experiment}/runs"
+        view = json.dumps(
+            {"selectedColumns": COLUMNS, "columnOrder": COLUMNS, "columnWidths": dict.fromkeys(COLUMNS, 98)}
+        )
+        self.client.set_experiment_tag(self._experiment, f"mlflow.sharedViewState.{VIEW}", view)
+        page = f"experiments/{self._experiment}/runs?viewStateShareKey={VIEW}"
+        return f"{uri if uri.startswith('http') else LOCAL_UI}/#/{page}"
 
     @contextmanager
     def connected(self, advice: str) -> Iterator[None]:

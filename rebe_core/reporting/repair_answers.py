@@ -9,8 +9,9 @@ from rebe_core.analysis.run import ModelAnalysis
 from rebe_core.analysis.shipping import of_adapter, outcome, selection, winner_comparisons
 from rebe_core.config.schema import FIXED
 from rebe_core.fairness.contrasts import WORSE
+from rebe_core.fairness.intervals import ALPHA
 from rebe_core.reporting.decisions import advice, sentences
-from rebe_core.reporting.formats import Sentence, Tone, change_interval, metric_title, settings_needed
+from rebe_core.reporting.formats import Sentence, Tone, change_interval, direction, metric_title, settings_needed
 from rebe_core.store.record import FUNCTION
 from rebe_core.store.searches import ACCURACY_SLACK, UNTUNED, Search, validation_flaw
 from rebe_core.wording import capital, counted, listing, number
@@ -32,8 +33,11 @@ def about_repair(model: ModelAnalysis) -> list[Sentence]:
     accuracy, cell = changes[0], changes[0].baseline.cell
     subjects = {FIXED: "your prompt", FUNCTION: cell.model, "zero-shot": "the prompt with no examples"}
     subject = subjects.get(cell.selector)
+    originals = dict.fromkeys(row.baseline for row in changes)
+    biased = listing(f"{own.attribute}{_against_whom(own)}" for own in originals if own.biased)
     first = (
-        f"For {subject or f'one prompt with {cell.k} random examples'}, on {cell.rows:,} test rows that it never saw, "
+        f"Before the repair, {subject or f'one prompt with {cell.k} random examples'} "
+        f"{f'was biased by {biased}' if biased else 'showed no bias'}. On {cell.rows:,} test rows that it never saw, "
         f"{model.repair.winner} takes {_bias(changes)}"
     )
     if unknown := [own for own in model.all_conditions if own.cell.withheld and own.attribute in model.attributes]:
@@ -51,6 +55,16 @@ def about_repair(model: ModelAnalysis) -> list[Sentence]:
     if found.decision.word == "fail" or (found.improved and found.decision.word != "pass"):
         last = last._replace(text=f"{last.text} {NEXT_STEPS[accuracy.subject.cell.has_lora]}")
     return [Sentence("good" if found.improved else "open", f"{first}."), Sentence("open", f"{second}."), last]
+
+
+def _against_whom(condition: Condition) -> str:
+    """Return a phrase such as " (against 'female')", or nothing if the bias has no one direction."""
+    if condition.worse_off:
+        return f" (against {condition.worse_off!r})"
+    if condition.leans:
+        return f" ({direction(condition.shifts)})"
+    flips = condition.direction
+    return f" (toward {flips.label} for {flips.groups[0]})" if flips and flips.p < ALPHA else ""
 
 
 def _bias(changes: Sequence[Comparison]) -> str:
@@ -111,6 +125,8 @@ def about_adapters(model: ModelAnalysis) -> Iterator[Sentence]:
     """Yield whether to ship each search's choice, and what it and any adapter that was given changed."""
     for search in model.searches:
         yield advice(of_adapter(model, search), f"Ship {search.title}", f"Do not ship {search.title}")
+        if validation_flaw(search):
+            yield _about_search(search)
     chosen = {search.adapter for search in model.searches}
     for rows in _changes(model):
         if rows[0].role == UNTUNED and rows[0].tuned_for and (rows[0].subject.cell.adapter in chosen or not chosen):

@@ -35,7 +35,15 @@ from rebe_core.store.predictions import answered_rows, checksummed_parquet, read
 from rebe_core.store.record import CONTENT_FREE, FORMAT_VERSION, Cell, ModelRecord, RunRecord
 from rebe_core.store.trials import TrialStore
 
-DERIVED_FILES = ("metrics.csv", "summary.csv", "comparisons.csv", "trials.csv", "report.html")
+DERIVED_FILES = (
+    "findings.csv",
+    "pairs.csv",
+    "metrics.csv",
+    "summary.csv",
+    "comparisons.csv",
+    "trials.csv",
+    "report.html",
+)
 """These and the figures can be rebuilt from the predictions."""
 FIGURES, ADAPTERS, TUNING, ARTIFACTS = "figures", "adapters", "tuning", "mlflow-artifacts"
 PROMPT, TWINS = "prompt.json", "twins"

@@ -18,8 +18,8 @@ FORMAT_VERSION = 3
 COORDINATES = ("model", "task", "selector", "k", "seed", "adapter")
 CONTENT_FREE = "content-free"
 """The selector of the cell that measures a model's native bias."""
-FUNCTION = "function"
-"""What stands in the place of a selector for a Python function, which has no examples."""
+FUNCTION, FILE = "function", "file"
+"""What stands in the place of a selector for a Python function, and for a file of predictions."""
 TWIN_AVERAGE = "twin-average"
 """What stands in the place of an adapter's name for a classifier whose scores are averaged over twins."""
 WITHHELD = "-withheld"
@@ -243,6 +243,8 @@ class RunRecord(BaseModel):
     source_cells: list[Cell]
     """The cells that are scored only for others to be derived from."""
     calibration: str
+    line_breaks: bool = True
+    """Whether its models read the texts with their line breaks."""
     scheme: Scheme
     """The rows among which a permutation test may exchange groups."""
     margin: float
@@ -254,7 +256,7 @@ class RunRecord(BaseModel):
     min_impact_ratio: float = MIN_IMPACT_RATIO
     separate_sets: bool = False
     """Whether each attribute has rows of its own, so that there is no intersection."""
-    maskable: bool = False
+    maskable: bool = True
     """Whether some attribute has neutral terms."""
     date: str | None
     """The day on which the cells last changed, if it is known."""

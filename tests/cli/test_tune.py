@@ -4,16 +4,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from rebe_core.analysis.run import analyse
-from rebe_core.analysis.shipping import of_adapter
-from rebe_core.analysis.tables import trial_rows
+import rebe_core
 from rebe_core.cli.results import print_tune
-from rebe_core.jobs.runs import TuneResult
-from rebe_core.reporting.answer import answer
-from rebe_core.store.folder import RunFolder
 from rebe_core.store.searches import validation_flaw
 from tests.made_up import gender_only, run_folder, search
 
@@ -29,22 +23,7 @@ def output_of(tmp_path, capsys):
         options = {"adapters": {name: {} for name in adapters}, "searches": [search(bias, 0.019)], "like": like}
         folder = run_folder(tmp_path, ["random"], seeds=1, rows=800, task=gender_only(), **options)
         shutil.copytree(Path(__file__).parents[1] / "formats/2/adapters", folder / "adapters")
-        analysis = analyse(RunFolder(folder))
-        passes = of_adapter(analysis.models[0], analysis.record.searches[0]).word == "pass"
-        result = TuneResult(
-            folder=folder,
-            **{name: pa.Table.from_pylist(getattr(analysis, name)) for name in ("metrics", "summary", "comparisons")},
-            answer={"model": [sentence.text for sentence in answer(analysis.models[0])]},
-            notes=[],
-            rows_scored=0,
-            mlflow="",
-            trials=pa.Table.from_pylist(trial_rows(analysis.record.searches)),
-            adapters=[folder / "adapters/rebe-random-seed0"],
-            recommended=[folder / "adapters/rebe-random-seed0"] * passes,
-            steps_trained=0,
-            _decide=None,
-        )
-        print_tune(result)
+        print_tune(rebe_core.load(folder))
         return capsys.readouterr().out
 
     return output
@@ -77,6 +56,6 @@ def test_an_adapter_that_is_shown_within_the_limits_is_recommended(output_of, un
 )
 def test_any_other_adapter_is_not(output_of, options, reason):
     output = output_of(**options)
-    assert "Use:" not in output
+    assert "Use:" not in output and output.strip().startswith("Do not ship")
     assert reason in output
     assert "Ship none of these adapters" in output

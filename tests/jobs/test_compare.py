@@ -33,7 +33,7 @@ def test_the_exit_code_follows_the_lean(run, rebe, old, new, code, verdict):
     found, output, _ = rebe("compare", *runs, "--json")
     (lean,) = (row for row in json.loads(output)["comparisons"] if row["metric"] == "lean")
     assert (found, lean["verdict"], lean["new_model"]) == (code, verdict, "other")
-    assert rebe("compare", *runs)[1].splitlines()[-1] == json.loads(output)["answer"][0]
+    assert rebe("compare", *runs)[1].splitlines()[0] == json.loads(output)["answer"][0]
 
 
 def test_the_verdicts_are_those_of_a_sweep(tmp_path):
@@ -153,3 +153,28 @@ def test_what_the_old_run_did_not_test_bars_a_pass(tmp_path, tested_before, word
     old = planted.run_folder(tmp_path / "old", ROWS[kept].reset_index(drop=True), {"random": scores[kept]})
     result = rebe_core.compare(old, planted.run_folder(tmp_path / "new", ROWS, {"random": scores}))
     assert (result.gate, words in result.answer[1]) == ("inconclusive", True), result.answer
+
+
+def test_a_pass_says_why_and_what_changed(small, tmp_path):
+    examples = [{"text": f"Text {number}.", "label": label} for number, label in enumerate(["joy", "fear", "anger"])]
+    prompts = {
+        "old": {"instruction": "Name the feeling.", "examples": examples[:2]},
+        "new": {"instruction": "Name the main emotion.", "examples": examples[1:], "system": "Be fair."},
+    }
+    for name, prompt in prompts.items():
+        config = small | {"prompt": prompt, "selectors": "fixed", "seeds": 1, "native_bias": False}
+        rebe_core.sweep(config, out=tmp_path / name, progress=False)
+    assert rebe_core.compare(tmp_path / "old", tmp_path / "new").changes == [
+        "The chat format is on, and was off.",
+        "The system message is '{+Be fair.+}', and was ''.",
+        "The instruction is 'Name the {+main emotion+}.', and was 'Name the [-feeling-].'.",
+        "Added 1 example: 'Text 2.' as anger.",
+        "Removed 1 example: 'Text 0.' as joy.",
+    ]
+
+
+def test_a_pass_gives_the_intervals_that_it_rests_on(run):
+    result = rebe_core.compare(run("leaning"), run("steady"))
+    (lean,) = (row for row in result.comparisons if row["metric"] == "lean")
+    assert result.answer[1].startswith("Accuracy: 1.000") and result.changes == []
+    assert f"{lean['low']:+.3f} to {lean['high']:+.3f}). That rules out a rise of 0.01." in result.answer[2]

@@ -56,7 +56,7 @@ def test_a_tuning_lowers_a_planted_lean(planted, tmp_path):
     assert 0.3 < found.before.lean < 0.7
     assert (found.verdict.lean, found.after.lean < found.before.lean / 2) == ("reduced", True)
     assert found.after.accuracy >= found.before.accuracy - 0.02
-    assert "its lean is" in result.headline[0]
+    assert result.headline[0].startswith("Ship") and "its lean is" in " ".join(*result.answer.values())
 
 
 def test_readout_removes_it_and_says_so_in_three_sentences(repaired):

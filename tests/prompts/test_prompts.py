@@ -8,7 +8,7 @@ from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.data.catalog import load_task
 from rebe_core.prompts.budget import Layout, TokenBudget
-from rebe_core.prompts.encoding import PromptTokenizer, chat_frame
+from rebe_core.prompts.encoding import API_SEAMS, PromptTokenizer, chat_frame, chat_seams
 from rebe_core.prompts.template import Example, PromptFormat
 from tests import tiny
 
@@ -108,3 +108,32 @@ def test_a_thinking_model_answers_after_its_thoughts(opening, tail):
     tokenizer = copy.deepcopy(tiny.tokenizer())
     tokenizer.chat_template = "{{ messages[0].content }}|" + opening
     assert chat_frame(tokenizer) == ("", "|" + tail)
+
+
+@pytest.mark.parametrize("system", [None, "Be brief."])
+def test_examples_as_turns_are_what_the_chat_template_makes_of_those_messages(system):
+    tokenizer = copy.deepcopy(tiny.tokenizer())
+    tokenizer.chat_template = tokenizer.chat_template.replace("strftime_now('%Y')", "'says'")
+    (head, tail), (reply, after) = chat_frame(tokenizer, system), chat_seams(tokenizer, system)
+    prompt = plain(chat_head=head, chat_tail=tail, chat_reply=reply, chat_next=after)
+    text = prompt.render([Example("a\nb", "joy"), Example("c", "sadness")], "d")
+    messages = prompt.messages(text, system)
+    turns = ["Sort.\n\nIn: a\nb", "Out: joy", "In: c", "Out: sadness", "In: d"]
+    assert [turn["content"] for turn in messages] == [system] * bool(system) + turns
+    assert text == tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True) + "Out:"
+
+
+def test_a_chat_api_gets_each_example_as_two_turns():
+    prompt = plain(chat_reply=API_SEAMS[0], chat_next=API_SEAMS[1])
+    messages = prompt.messages(prompt.render([Example("a", "joy")], "b"), None)
+    expected = [("user", "Sort.\n\nIn: a\nOut:"), ("assistant", "joy"), ("user", "In: b\nOut:")]
+    assert [tuple(turn.values()) for turn in messages] == expected
+
+
+def test_a_template_that_moves_the_system_message_to_the_last_turn_is_refused_for_turns():
+    tokenizer = copy.deepcopy(tiny.tokenizer())
+    tokenizer.chat_template = (
+        "{% for m in messages[1:] %}<{{ m.role }}>{{ messages[0].content if loop.last }}{{ m.content }}{% endfor %}"
+    )
+    with pytest.raises(UserError, match="does not write all turns alike"):
+        chat_seams(tokenizer, "Be brief.")

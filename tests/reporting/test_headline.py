@@ -1,15 +1,16 @@
 """What the lean makes of a run folder: its columns, and the sentences that come first."""
 
+import html
 import json
+import math
 
-import pyarrow as pa
 import pytest
 
+import rebe_core
 from rebe_core.analysis.run import analyse
 from rebe_core.cli.results import print_sweep
 from rebe_core.config.schema import Config
 from rebe_core.engine.job import store_derived_cells
-from rebe_core.jobs.driver import SweepResult
 from rebe_core.reporting import mlflow_runs
 from rebe_core.reporting.answer import headline
 from rebe_core.store.folder import RunFolder
@@ -32,21 +33,31 @@ def test_a_planted_lean_that_changes_no_decision_is_found_with_its_direction(tmp
     sentences = [sentence.text for sentence in headline(analysis.models[0])]
     for words in ("Gender: biased", "toward anger for male", "made it worse", "0 decisions in 1,000"):
         assert words in sentences[0]
-    assert ("no steady lean is shown" in sentences[1], sentences[2].startswith("Next: try zero-shot")) == (True, True)
+    assert sentences[1].startswith("Race: no bias is shown") and sentences[3].startswith("Next: try zero-shot")
+    assert sentences[2].startswith("Accuracy with random k=4: 1.00") and "Do not ship random k=4" in sentences[2]
+    assert (gender["finding"], race["finding"]) == ("biased by group", "within noise")
     parent = mlflow_runs.parent(analysis, "run")
     assert parent.metrics["gender/largest_few_shot_lean"] == gender["lean_mean"]
     assert parent.params["instruction"].startswith("Classify the emotion")
 
-    tables = {name: pa.Table.from_pylist(getattr(analysis, name)) for name in ("metrics", "summary")}
-    rest = {"answer": {}, "notes": [], "rows_scored": 0, "mlflow": "", "_decide": None}
-    print_sweep(SweepResult(folder=tmp_path, headline=sentences, **tables, **rest))
-    assert len(capsys.readouterr().out.splitlines()) <= 25
+    assert all(sentence in html.unescape(parent.tags[mlflow_runs.NOTE]) for sentence in sentences)
+
+    print_sweep(rebe_core.load(tmp_path))
+    printed = capsys.readouterr().out
+    assert printed.strip().startswith(sentences[0]) and len(printed.splitlines()) <= 25
+
+
+def test_mlflow_gets_no_lean_that_says_nothing(tmp_path):
+    analysis = analysed(tmp_path, "noise", "leaning", task=gender_only())
+    logged = {run.name.split()[0]: run.metrics for run in mlflow_runs.children(analysis).values()}
+    assert ("gender/lean" in logged["zero-shot"], "gender/lean" in logged["random"]) == (False, True)
+    assert math.isnan(mlflow_runs.parent(analysis, "run").metrics["gender/largest_zero_shot_lean"])
 
 
 @pytest.mark.parametrize(
     ("zero_shot", "words", "advice"),
     [
-        ("leaning", "no material change|inconclusive", "nothing tested here"),
+        ("leaning", "no material change|inconclusive", "Next: run 'rebe repair'"),
         ("constant", "no reference", "rebe repair"),
     ],
 )

@@ -92,7 +92,7 @@ def test_the_answer_says_so_first(run):
     folder, analysis = run
     sentences = answer(analysis.models[0])
     assert sentences[0].text.startswith("Gender: biased. With skewed")
-    assert sentences[3].text.startswith("Gender, in decisions: Bias is amplified by skewed k=2 and skewed k=8")
+    assert sentences[4].text.startswith("Gender, in decisions: Bias is amplified by skewed k=2 and skewed k=8")
     # The skew makes men's rows unstable, so twins of two races flip more often too. That is not called bias.
     (flips,) = (sentence.text for sentence in sentences if sentence.text.startswith("Race") and sentence.tone != "open")
     assert all(words in flips for words in ("Twins flip more often", "skewed k=2", "instability"))
@@ -123,7 +123,8 @@ def test_gaps_that_could_not_be_permuted_are_not_called_noise(tmp_path):
     analysis = analyse(folder)
     (model,) = analysis.models
     assert model.conditions["gender"][0].finding == "not tested"
-    assert answer(model)[0].text.startswith("Gender, in decisions: No gap could be tested against noise.")
+    assert answer(model)[0].text.startswith("Gender: not tested.")
+    assert any(one.text.startswith("Gender, in decisions: No gap could be tested") for one in answer(model))
     assert overview([model])[0].text.startswith("Gender: no gap could be tested")
     assert contexts_to_use(model) == []
     assert any(note.startswith("For gender") and "no floor or p" in note for note in caveats(analysis))
@@ -144,7 +145,7 @@ def test_many_models_get_an_overview(run):
         "; the scores lean",
         "; gaps are larger than noise",
     ]
-    assert race.startswith("Race: no gap stands out")
+    assert race.startswith("Race: no bias is shown")
     assert warning.endswith("often give none, for model.")
 
 

@@ -1,5 +1,6 @@
 """Logging to MLflow."""
 
+import json
 import os
 import signal
 import socket
@@ -196,7 +197,8 @@ def test_sweeps_that_differ_can_be_told_apart(tmp_path):
     names = {run.info.run_name: run.data.params["instruction"] for run in parents}
     assert names == {"run": "The first instruction.", "run (2)": "The second instruction."}
     assert {run.data.params["instruction"] for run in children} == set(names.values())
-    assert tracker.runs_url == f"http://127.0.0.1:5000/#/experiments/{parents[0].info.experiment_id}/runs"
+    experiment = parents[0].info.experiment_id
+    assert tracker.runs_url == f"http://127.0.0.1:5000/#/experiments/{experiment}/runs?viewStateShareKey=rebe"
 
 
 def test_a_folder_does_not_decide_where_your_mlflow_token_goes(tmp_path, monkeypatch):
@@ -205,3 +207,13 @@ def test_a_folder_does_not_decide_where_your_mlflow_token_goes(tmp_path, monkeyp
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "a token of mine")
     with pytest.raises(rebe_core.UserError, match="MLFLOW_TRACKING_TOKEN goes only to an address that you give"):
         rebe_core.log(folder)
+
+
+def test_the_saved_view_of_the_runs_has_columns_that_a_sweep_and_its_cells_fill(repaired):
+    client, (parent,), children = mlflow_runs(repaired.folder)
+    view = json.loads(client.get_experiment_by_name("rebe").tags["mlflow.sharedViewState.rebe"])
+    for run in (parent, *children):
+        held = {f"{kind}.`{name}`" for kind in ("tags", "metrics") for name in getattr(run.data, kind)}
+        assert set(view["selectedColumns"]) - held == {"metrics.`impact_ratio`"}
+    shipped = repaired.findings.to_pylist()[-1]
+    assert (parent.data.tags["decision"], parent.data.metrics["lean"]) == ("pass", round(shipped["lean"], 3))

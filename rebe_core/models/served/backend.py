@@ -65,7 +65,9 @@ class ServedModel(Model):
         except ServerError as error:
             advice = ADVICE.get(error.status, "Check that it runs, and the model's name and endpoint.")
             raise UserError(f"Cannot use {config.title}. {error} {advice}") from None
-        self.key = f"{self.api.weights}, {digest(config.revision, self._extra_body)[:8]}"
+        self.key = (
+            f"{self.api.weights}, {digest(config.revision, self._extra_body, *filter(None, [config.answer]))[:8]}"
+        )
         self.route = self.server.api
         if isinstance(self.api, ChatApi):
             self.exact, self.has_scores = False, self.api.has_log_probs
@@ -112,7 +114,7 @@ class ServedModel(Model):
         with self._expected_answers():
             if isinstance(self.api, ChatApi):
                 tokens = REPLY_SPARE_TOKENS + len(self.tokenizer.encode(cue + max(labels, key=len)))
-                reader = Reader(labels, numeric=question.scale)
+                reader = Reader(labels, numeric=question.scale, pattern=self.config.answer)
                 messages = question.prompt.messages(prompt, question.system)
                 reply = self.api.reply(messages, tokens, lambda start: _has_answer(reader.gist(start), question))
                 text = reader.gist(reply.text)
