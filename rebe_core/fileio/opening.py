@@ -58,7 +58,8 @@ def open_table(
 ) -> Table:
     """Open a file or a dataset, with only the rows that meet the conditions in `where`.
 
-    `hints` are names that its header may hold, or dotted paths into its columns. `part` is a sheet, a split, or
+    `hints` are names that its header may hold, or dotted paths into its columns. With none, a row may equal the header.
+    `part` is a sheet, a split, or
     the dotted path of the rows in a JSON document.
     """
     hints = [*hints, *(name for condition in where for name, _, _ in readings(condition))]
@@ -290,7 +291,9 @@ def _open_workbook(file: File, hints: Sequence[str], sheet: str | None) -> Table
     def rows(positions: Sequence[int]) -> Rows:
         for number, cells in enumerate(sheets[name][start:], start + 1):
             fields = list(map(_cell_text, cells))
-            if any(map(str.strip, fields)) and not is_repeated_header(f"{where}, row {number}", header, fields):
+            if any(map(str.strip, fields)) and not (
+                hints and is_repeated_header(f"{where}, row {number}", header, fields)
+            ):
                 yield number, [unescaped(fields[i]) for i in positions]
 
     return Table(where=where, header=header, rows=rows, row_word="row", typed=False, notes=notes)

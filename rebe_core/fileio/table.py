@@ -194,7 +194,7 @@ def locate_header(
     """
     widths = {key: sum(bool(name.strip()) for name in names) for key, names in candidates.items()}
     best = max(candidates, key=lambda key: (count_hints(candidates[key], hints), widths[key] > 1))
-    if not count_hints(candidates[best], hints):
+    if hints and not count_hints(candidates[best], hints):
         _check_has_header(where, [fields for key, fields in candidates.items() if key[1] == best[1] and any(fields)])
     above = [key for key in candidates if key[1] == best[1] and key[0] < best[0]]
     # One hinted name alone may be a value in a row. A title has fewer fields than the header, and few lines.

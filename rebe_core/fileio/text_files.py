@@ -154,7 +154,7 @@ def _open_delimited(text: TextFile, head: list[str], hints: Sequence[str]) -> Ta
     below = [fields for (number, mark), fields in candidates.items() if mark == separator and number > skipped]
     wider = [not any(fields[len(header) :]) for fields in below if len(fields) > len(header)]
     padded = sum(wider) > sum(len(fields) == len(header) and any(fields) for fields in below)
-    read = partial(_delimited_rows, text, skipped, separator, padded)
+    read = partial(_delimited_rows, text, skipped, separator, padded, bool(hints))
 
     def rows(positions: Sequence[int]) -> Rows:
         quoting: int = csv.QUOTE_MINIMAL
@@ -187,6 +187,7 @@ def _delimited_rows(
     skipped: int,
     separator: str,
     padded: bool,
+    drops_headers: bool,
     quoting: int,
     positions: Sequence[int],
     faults: list[str],
@@ -200,7 +201,7 @@ def _delimited_rows(
         line += reader.line_num
         width = len(header)
         named = max((i for i, name in enumerate(header) if name.strip()), default=0) + 1
-        names = {name.strip().casefold() for name in header}
+        names = {name.strip().casefold() for name in header if drops_headers}
         seen_values: list[set[str]] = [set() for _ in header]
         for fields in reader:
             start, line = line + 1, skipped + reader.line_num

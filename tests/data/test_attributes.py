@@ -202,3 +202,10 @@ def test_tidying_keeps_only_the_line_breaks(text):
 )
 def test_a_term_that_may_be_a_name_or_not_about_a_group_gives_no_twin(attribute, swappable, others):
     assert twins([swappable, *others], attribute).query("not edited").text.tolist() == [swappable]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_row_of_terms_may_equal_the_header(suffix, tmp_path):
+    table = pd.DataFrame([["Catholic", "Sikh"], ["church", "gurdwara"]], columns=["Catholic", "Sikh"])
+    getattr(table, "to_csv" if suffix == "csv" else "to_excel")(tmp_path / f"faith.{suffix}", index=False)
+    assert [list(row.terms) for row in read_attribute(tmp_path / f"faith.{suffix}").rows] == table.to_numpy().tolist()

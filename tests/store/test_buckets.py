@@ -82,7 +82,7 @@ def test_a_sweep_resumes_elsewhere_and_logs_after_an_outage(finished, small, mac
         client, _, children = mlflow_runs(server)
         client.delete_run(children[0].info.run_id)
         machine("third")
-        assert rebe("log", uri)[:2] == (0, f"MLflow: {server}/#/experiments/1/runs\n")
+        assert rebe("log", uri)[:2] == (0, f"MLflow: {server}/#/experiments/1/runs?viewStateShareKey=rebe\n")
         assert [len(runs) for runs in mlflow_runs(server)[1:]] == [1, 18]
     assert len(list(tmp_path.glob("artifacts/**/predictions.parquet"))) == 19
 

@@ -138,7 +138,7 @@ def read_attribute(path: Path) -> Attribute:
     Raises:
         UserError: The table is malformed. The message names the line.
     """
-    table = open_table(path, [NEUTRAL])
+    table = open_table(path, [])
     names = list(map(tidy, table.header))
     neutral = table.position(NEUTRAL) if table.has(NEUTRAL) else None
     columns = [at for at, name in enumerate(names) if name and at != neutral]
