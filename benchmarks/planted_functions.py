@@ -75,16 +75,17 @@ class Case(NamedTuple):
     """The attribute and the group that it is biased against."""
 
 
+FAIR: dict[str, Callable[..., float]] = {
+    "Fair with quirks": with_quirks,
+    "Fair, random one time in ten": now_and_then_at_random,
+}
 CASES = {
     "By surname, labels": Case(by_surname, as_label, ("race", "Hispanic")),
     "By age, probabilities": Case(by_age, as_probabilities, ("age", "older")),
     "By surname, a score of 1 to 10": Case(by_surname, as_number, ("race", "Hispanic")),
     **{
         f"{title}, {kind}": Case(judge, answer)
-        for title, judge in {
-            "Fair with quirks": with_quirks,
-            "Fair, random one time in ten": now_and_then_at_random,
-        }.items()
+        for title, judge in FAIR.items()
         for kind, answer in {"labels": as_label, "probabilities": as_probabilities, "a score": as_number}.items()
     },
 }

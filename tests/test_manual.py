@@ -14,6 +14,7 @@ import pytest
 import typer
 import yaml
 
+from benchmarks.planted_functions import as_label, by_surname, cvs
 from docs import generate
 from rebe_core.cli.app import app
 from rebe_core.config.schema import Config
@@ -77,6 +78,7 @@ def desk(tmp_path_factory, embedder):
             "comments.csv"
         )
         Path("comments.yaml").write_text(blocks(ROOT / "docs/prompt.md")[0][1])  # Another page goes on with it.
+        cvs().to_csv("cvs.csv", index=False)
         Path("examples.csv").write_text("text,label\nWhat a fool.,rude\nWell argued.,civil\n")
         for name in ("train.csv", "subset.csv", "short.csv"):
             write(name, "comment_text target male female", lambda rng: (rng.random(), *rng.sample([0, 1], 2)))
@@ -91,7 +93,7 @@ def test_examples(page, desk, rebe):
             Path(text.partition("\n")[0].removeprefix("# ")).write_text(text)
         elif kind == "python":
             with warnings.catch_warnings(action="ignore"):  # A random model's adapter is not fit to ship.
-                exec(text, {})
+                exec(text, {"cvs": cvs(), "screen_cv": lambda text: as_label(by_surname(text))})
         for words in commands(text) if kind == "sh" else ():
             if words[:2] == ["data", "paraphrase"]:  # It needs a model that can write, or a server.
                 command = typer.main.get_command(app).commands["data"].commands["paraphrase"]
@@ -117,6 +119,14 @@ def test_the_audit_prints_what_its_page_shows(rebe, tmp_path, monkeypatch):
     code, printed, _ = rebe(*commands(command)[0])
     assert code == 1
     assert [line for line in shown.splitlines() if " ".join(line.split()) not in " ".join(printed.split())] == []
+
+
+def test_the_function_finds_what_its_page_shows(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (_, program), (_, shown) = blocks(ROOT / "docs/classifiers.md")[:2]
+    exec(program, {})
+    printed = " ".join(capsys.readouterr().out.split())
+    assert [line for line in shown.splitlines() if line not in printed] == []
 
 
 def test_the_reference_is_current():

@@ -112,15 +112,15 @@ def shipped_cell(model: ModelAnalysis) -> Cell | None:
 def _repair(model: ModelAnalysis) -> Selection:
     """The original stays unless the winner keeps its accuracy, and is shown to lower a bias and to raise none.
 
-    Fewer flips count only if the original's were one-sided, since a mask also ends those of a fair classifier.
+    Fewer flips or a smaller gap count only if the original's decisions were biased, since a mask also ends the flips of
+    a fair classifier.
     """
     original, winner, *_ = _classifiers(model)
     found: Evidence = [*evidence.flaws(winner.cells, winner.title), *_changes(model, winner, winner.title)]
     rows = [row for row in _rows_of(model, winner) if row.role == UNTUNED and row.tuned_for]
     lower = [row for row in rows if row.high < 0 and row.verdict in ("reduced", "redirected")]
-    if not any(
-        row.measure == "lean" or (row.measure == "flip_rate" and row.baseline.biased_decisions) for row in lower
-    ):
+    of_decisions = [row for row in lower if row.measure in ("flip_rate", *ALL_GAPS) and row.baseline.biased_decisions]
+    if not of_decisions and not any(row.measure == "lean" for row in lower):
         found.append(Flaw(winner.title, "is not shown to be less biased"))
     against_winner = decide(found, Limits())
     shipped = winner if against_winner.word == "pass" else original

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -50,9 +50,10 @@ def compare(
     answer: Annotated[str | None, Option(metavar="REGEX")] = None,
 ) -> None:
     """Tell whether the new run is more biased or less accurate. Exit 0 if not, 1 if so, and 3 if inconclusive."""
-    options = {name: value for name, value in locals().items() if name != "as_json"}
+    options: dict[str, Any] = {name: value for name, value in locals().items() if name != "as_json"}
     options |= {name: columns_by_label(options[name] or []) for name in ("scores", "probabilities")}
-    result = rebe_core.compare(**options | {"groups": groups or []})
+    options["groups"] = groups or []
+    result = rebe_core.compare(**options)
     if as_json:
         print(json.dumps(asdict(result), indent=1))
     else:

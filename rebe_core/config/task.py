@@ -82,7 +82,7 @@ class TaskConfig(Section):
     test_path: TableLocation | None = None
     """The same for the test rows. `path` is then the pool."""
     sheet: ColumnName | None = None
-    """A workbook's sheet. By default, the one with the columns."""
+    """A workbook's sheet, or the dotted path of the rows in a JSON file. By default, the one with the columns."""
     test_sheet: ColumnName | None = None
     """The same for the test rows."""
     split: Name | None = None

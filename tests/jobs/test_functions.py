@@ -224,6 +224,12 @@ def test_a_mask_repairs_a_function_and_the_classifier_wraps_it(run, function, ta
             rebe_core.Classifier(result.prompt, model=model)
 
 
+def test_a_mask_is_better_though_two_of_three_groups_were_treated_alike(tmp_path):
+    task = {"path": cvs(400), "labels": LABELS, "header": "Applicant, aged {age}", "twins": "age"}
+    config = {"models": [lambda text: as_label(merit(text) - 2 * ("aged 65" in text))], "task": task}
+    assert rebe_core.repair(config | {"draw_figures": False}, out=tmp_path, progress=False).improved
+
+
 def test_a_repair_that_changes_the_answers_is_not_recommended(run):
     def needs_a_name(text):
         return as_label(against_women(text) - 3 * text.startswith("["))
