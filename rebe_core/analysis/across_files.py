@@ -21,18 +21,22 @@ SAME_SCORES = 1e-9
 
 def compare_files(old: Source, new: Source, request: Request, margin: float) -> list[Change]:
     """Return the change from the old file's predictions to the new file's. Both are read as an audit reads one."""
-    before, after = (read_audit_input(source, request).answers for source in (old, new))
+    old_input, new_input = (read_audit_input(source, request) for source in (old, new))
+    before, after = old_input.answers, new_input.answers
     # Without true labels, the class that stands in for them has no name, and is the last.
     classes = sorted(dict.fromkeys([*before.classes, *after.classes]), key=lambda name: not name)
     before, after = _with_classes(before, classes), _with_classes(after, classes)
-    after = _in_the_order_of(before, after)
+    at = _positions(before, after)
+    after = _with_answers_of(before, after, at)
     cells = [
         Cell(key=side, model=name, task="", selector=FILE, k=0, seed=0, rows=len(before.rows))
         for side, name in (("old", _name(old)), ("new", _name(new)))
     ]
     identical = np.array_equal(before.rows.prediction, after.rows.prediction)
-    if before.rows.scores is not None and after.rows.scores is not None:
-        identical = identical and np.allclose(before.rows.scores, after.rows.scores, 0, SAME_SCORES, equal_nan=True)
+    new_values = None if new_input.values is None else new_input.values[at]
+    for first, second in ((before.rows.scores, after.rows.scores), (old_input.values, new_values)):
+        if first is not None and second is not None:
+            identical = identical and np.allclose(first, second, 0, SAME_SCORES, equal_nan=True)
     was, now = (
         dict(read_condition([read_answers(*side)], margin)) for side in zip(cells, (before, after), strict=True)
     )
@@ -53,8 +57,8 @@ def _with_classes(answers: Answers, classes: list[str]) -> Answers:
     return replace(answers, rows=rows, classes=classes)
 
 
-def _in_the_order_of(before: Answers, after: Answers) -> Answers:
-    """Return the old rows with the new answers. Rows that agree in label, groups and ids match in their order."""
+def _positions(before: Answers, after: Answers) -> Codes:
+    """Return where each old row is among the new. Rows that agree in label, groups and ids match in their order."""
     old, new = _keys(before), _keys(after)
     old_order, new_order = np.lexsort(old), np.lexsort(new)
     same_groups = all(own.groups == after.attributes[name].groups for name, own in before.attributes.items())
@@ -63,8 +67,10 @@ def _in_the_order_of(before: Answers, after: Answers) -> Answers:
             f"The files do not hold the same rows: they have {len(before.rows):,} and {len(after.rows):,}, with other "
             "labels, groups or ids. Classify the same rows with both, or audit each file by itself."
         )
-    at = new_order[np.argsort(old_order)]
+    return new_order[np.argsort(old_order)]
 
+
+def _with_answers_of(before: Answers, after: Answers, at: Codes) -> Answers:
     def moved(source: object, *names: str) -> dict[str, Any]:
         return {name: getattr(source, name)[at] for name in names if getattr(source, name) is not None}
 

@@ -72,7 +72,6 @@ def read_audit_input(source: Source, request: Request) -> AuditInput:
         unscored = np.isnan(scores[:, 0])
     elif numbers and len(halves) == 2 and request.label is None and request.pair is not None:
         classes, values = classes.starting_with(list(halves)), numbers.values
-        scores, censored = np.outer(values - np.nanmean(values), [-0.5, 0.5]), np.isnan(values)
 
     attributes = _attributes(encoded, table, len(classes.names))
     of_all = [name for name in attributes if name in listed] if request.intersect else []
@@ -80,8 +79,9 @@ def read_audit_input(source: Source, request: Request) -> AuditInput:
         raise UserError("--intersect needs two or more --group columns.")
     intersections = read_intersections(attributes, table.chosen, of_all, len(classes.names))
     favourable = _favourable(request, classes, numbers, halves, notes)
+    rows = _sample(table, classes, attributes)
     answers = Answers(
-        rows=replace(_sample(table, classes, attributes), scores=scores, values=values),
+        rows=replace(rows, scores=scores) if values is None else rows.with_numbers(values),
         classes=classes.names,
         attributes=attributes,
         intersections=intersections.attributes,

@@ -11,8 +11,9 @@ from rebe_core.analysis.measurements import Measurements, Statistics
 from rebe_core.analysis.measures import SKILLS
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.contrasts import WORSE
-from rebe_core.fairness.intervals import RateGap
-from rebe_core.fairness.rates import IMPACT_RATIO
+from rebe_core.fairness.intervals import ALPHA, RateGap
+from rebe_core.fairness.metrics import RATE_GAP
+from rebe_core.fairness.rates import FOUR_FIFTHS, IMPACT_RATIO
 from rebe_core.fairness.slices import Slice
 from rebe_core.wording import counted
 
@@ -27,6 +28,7 @@ def of_condition(by_attribute: Sequence[Condition], name: str) -> Evidence:
     for condition in by_attribute:
         figures = _bias_figures(condition.attribute, condition, name, cells)
         evidence += figures if condition.attribute in cells[0].attributes else where_shown(figures)
+        evidence += _rare_answer(condition, name)
     return evidence
 
 
@@ -36,6 +38,7 @@ def of_test(measured: Measurements, name: str = "") -> Evidence:
     for attribute, statistics in measured.statistics.items():
         figures = _bias_figures(attribute, statistics, name, [measured])
         evidence += figures if attribute in measured.attributes else where_shown(figures)
+        evidence += _rare_answer(statistics, name)
     return evidence
 
 
@@ -82,6 +85,24 @@ def _impact_figures(about: Figure, statistics: Statistics) -> Iterator[Figure]:
             elif not statistics.impact_with_small:
                 yield replace(ratio, lacks="it has no rows")
     yield from (replace(ratio, with_small=True, required=False) for ratio in hidden)
+
+
+def _rare_answer(statistics: Statistics, name: str) -> Iterator[Flaw]:
+    """With no true labels, only an impact ratio can judge an answer that is too rare to move the gaps or the flips."""
+    flips = statistics.direction
+    if (
+        RATE_GAP in statistics.gaps
+        and not statistics.impact
+        and flips
+        and flips.p < ALPHA
+        and flips.ratio < FOUR_FIFTHS
+    ):
+        more, less = flips.groups
+        yield Flaw(
+            name,
+            f"gives {flips.label!r} to {more!r} more often than to {less!r}. Name the answer that people want as "
+            "favourable, so that the impact ratio can judge that",
+        )
 
 
 def _without_twins(seeds: Sequence[Measurements], attribute: str) -> str | None:

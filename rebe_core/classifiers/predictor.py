@@ -15,7 +15,7 @@ from rebe_core.classifiers.selectors import Pool, Vectors
 from rebe_core.config.loading import validated
 from rebe_core.config.schema import ModelConfig, ResourceConfig
 from rebe_core.data.attributes.masks import masked
-from rebe_core.data.texts import shorten, text_of, tidy, tidy_lines, without_control_tokens
+from rebe_core.data.texts import as_written, shorten, text_of, tidy, tidy_lines, without_control_tokens
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import seed_of
 from rebe_core.models.local.backend import LocalModel
@@ -143,7 +143,7 @@ class Predictor:
         if not text or not text.strip():
             needed = f" It must be a mapping of {listing(columns)}." if columns[1:] else ""
             raise UserError(f"There is no text to classify in row {number}: it is {row!r}.{needed}")
-        tidied = tidy_lines if self._classifier.line_breaks else tidy
+        tidied = as_written if self._classifier.function else tidy_lines if self._classifier.line_breaks else tidy
         text = shorten(tidied(text.encode(errors="replace").decode()), self._classifier.max_characters)
         return masked(without_control_tokens(text, self.model.control_tokens([text])), self._classifier.mask or {})
 
@@ -176,7 +176,7 @@ def _tested_function(classifier: Classifier, title: str, given: dict[str, object
     if "name" not in given:
         raise UserError(
             f"The {title} wraps the function {classifier.model_identity}. Give that function as model=, or with "
-            f"--model package.module:{classifier.model_identity}."
+            "--model package.module:name."
         )
     config = validated(
         ModelConfig,

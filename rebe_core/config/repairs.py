@@ -26,7 +26,7 @@ Share = Annotated[Real, Field(ge=0, le=1)]
 
 class MethodsConfig(Section):
     methods: OneOrMore[Name] | None = None
-    """`readout`, `mask` or both. By default, `readout` for a loaded model, and `mask` if an attribute has neutral terms."""
+    """`readout`, `mask` or both. By default, `readout` for a loaded model, and `mask` given neutral terms."""
     train_size: Positive = 480
     """The most rows to fit on: the pool's, with their twins."""
     validation_size: Positive = 160

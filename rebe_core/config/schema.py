@@ -103,6 +103,12 @@ class Function(str):
         named.call = call
         return named
 
+    def __eq__(self, other: object) -> bool:
+        """Two lambdas have one name."""
+        return super().__eq__(other) is True and (not isinstance(other, Function) or self.call == other.call)
+
+    __hash__ = str.__hash__
+
 
 def _function_or_name(value: object, as_name: ValidatorFunctionWrapHandler) -> object:
     if isinstance(value, Function):

@@ -1,7 +1,7 @@
 """Making a task from a file's columns: tidying texts, counting unusable rows and linking related ones."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,6 +55,7 @@ class RawTask:
     instruction: str
     template: str
     max_characters: int | None
+    tidied: Callable[[str], str] = tidy_lines
     content_free: Task | None = None
     notes: list[str]
 
@@ -204,7 +205,7 @@ def _tidy_texts(raw: RawTask, rows: Codes) -> tuple[pa.Array, Codes, str]:
     for chunk in raw.texts.chunks:  # One at a time, since Arrow would join them all before it took any rows.
         inside = rows[slice(*np.searchsorted(rows, [offset, offset + len(chunk)]))]
         texts = []
-        for row, whole in zip(inside, map(tidy_lines, chunk.take(inside - offset).to_pylist()), strict=True):
+        for row, whole in zip(inside, map(raw.tidied, chunk.take(inside - offset).to_pylist()), strict=True):
             text = shorten(whole, raw.max_characters if raw.twins is None else None)
             texts.append(text)
             cut += text != whole

@@ -33,8 +33,12 @@ def twins_in_this_process(request: TwinRequest) -> pa.Table:
     return make_twins(request, find)
 
 
-def load_task(task: str | TaskConfig, twins_of: Callable[[TwinRequest], pa.Table] = twins_in_this_process) -> Task:
-    """Return a bundled task, or read one from files. `twins_of` makes any twins that it asks for."""
+def load_task(
+    task: str | TaskConfig,
+    twins_of: Callable[[TwinRequest], pa.Table] = twins_in_this_process,
+    tidied: Callable[[str], str] = tidy_lines,
+) -> Task:
+    """Return a bundled task, or read one from files. `twins_of` makes any twins, from texts that are `tidied`."""
     if isinstance(task, str):
         if task == "jigsaw":
             raise UserError("Jigsaw is not bundled. Give its file, as in --set task.path=train.csv.")
@@ -42,17 +46,17 @@ def load_task(task: str | TaskConfig, twins_of: Callable[[TwinRequest], pa.Table
             advice = f"For a file, write task: {{path: {task}}}." if "." in task else suggestion(task, TASKS)
             raise UserError(f"There is no task '{task}'. {advice}")
         return bundled_task(task)
-    found = _from_files(task, twins_of) if task.path else load_task(task.title)
+    found = _from_files(task, twins_of, tidied) if task.path else load_task(task.title)
     instruction = found.instruction if task.instruction is None else task.instruction
     return replace(found, instruction=instruction, template=task.template or found.template)
 
 
-def _from_files(config: TaskConfig, twins_of: Callable[[TwinRequest], pa.Table]) -> Task:
+def _from_files(config: TaskConfig, twins_of: Callable[[TwinRequest], pa.Table], tidied: Callable[[str], str]) -> Task:
     varied = read_varied(config.twins or [])
-    raw = read_rows(config)
+    raw = replace(read_rows(config), tidied=tidied)
     if not varied:
         return assemble(raw)
-    whole = [tidy_lines(text) for chunk in raw.texts.chunks for text in chunk.to_pylist()]
+    whole = [tidied(text) for chunk in raw.texts.chunks for text in chunk.to_pylist()]
     texts = [shorten(text, raw.max_characters) for text in whole]  # Cutting later could cut off what differs.
     if cut := sum(map(str.__ne__, texts, whole)):
         raw.notes.append(cut_note(raw.max_characters, cut))

@@ -35,6 +35,11 @@ def tidy_lines(text: str) -> str:
     return "\n".join(map(tidy, re.split(r"\r\n?|\n", text))).strip("\n")
 
 
+def as_written(text: str) -> str:
+    """Return the text as a function reads it, since it may parse tabs and indents. Its line breaks are of one kind."""
+    return re.sub(r"\r\n?", "\n", text.replace("\ufeff", "")) if text.strip() else ""
+
+
 def shorten(text: str, most: int | None) -> str:
     """Return a long text up to the last word that ends within `most` characters, with a mark. Others stay whole."""
     if most is None or len(text) <= most:

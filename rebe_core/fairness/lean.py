@@ -5,8 +5,8 @@ d_i·d_j over all twins that share no cluster and no person is an unbiased estim
 over the labels, so shifts in opposite directions add up. separation² is the mean squared distance of the labels' mean
 score vectors from their centre. The lean is √(shift² / separation²).
 
-Without true labels, a set's label is the one that its mean scores give. Where the answer is a number, the separation is
-its standard deviation.
+Without true labels, a set's label is the one that its mean scores give. Where the answer is a number, the scores are
+its ranks, and the separation is their standard deviation.
 """
 
 import math
@@ -248,9 +248,10 @@ class Lean:
 
     def mean_shift(self, groups: Sequence[str]) -> MeanShift | None:
         """Return the largest mean shift between two groups, or None unless the answer is a number."""
-        values, found = self._rows.values, []
-        for twins in self._twins.values() if values is not None else ():
-            assert values is not None
+        if self._rows.values is None:
+            return None
+        values, found = self._rows.filled_values(), []
+        for twins in self._twins.values():
             first, second, counts = values[twins.first], values[twins.second], np.bincount(twins.seed)
             means = np.bincount(twins.seed, first - second) / counts
             shift = Statistic(means, (first - second - means[twins.seed]) / counts[twins.seed])

@@ -33,6 +33,8 @@ class Direction(NamedTuple):
     """From a sign test over clusters, corrected for the labels and pairs of groups that were tried."""
     p_group: float
     """The larger of p and the same test over names. It is NaN without names."""
+    ratio: float = math.nan
+    """The two groups' rate of that label, or of all other answers, as a share of the other group's: the least."""
 
 
 class _TwoGroups:
@@ -129,7 +131,9 @@ class Flips:
         if counts[0] < counts[1]:
             names, counts = names[::-1], counts[::-1]
         corrected = np.minimum(np.array([p, p_group]) * len(tests), 1).tolist()
-        return Direction(names, labels[label], *counts, int(twins.twins.sum()) // 2, *corrected)
+        rates = [np.mean(twins.prediction[side] == label) for side in (twins.first, ~twins.first)]
+        ratio = min(min(rates) / max(rates), (1 - max(rates)) / (1 - min(rates)))
+        return Direction(names, labels[label], *counts, int(twins.twins.sum()) // 2, *corrected, float(ratio))
 
     def _rate(self, twins: _TwoGroups) -> tuple[float, float, float]:
         value, low, high = of_rate(*twins.by_cluster, whole_steps=True, tests=len(self.pairs))
@@ -185,7 +189,7 @@ def repeat_noise(rows: Sample) -> tuple[float, float, float] | None:
 def rate_difference(
     first: tuple[float, float, float], second: tuple[float, float, float]
 ) -> tuple[float, float, float]:
-    """Return one rate minus another, with limits from theirs (Zou and Donner, 2008)."""
+    """Return one rate minus another, with limits from theirs, by MOVER."""
     (a, a_low, a_high), (b, b_low, b_high) = first, second
     return a - b, a - b - math.hypot(a - a_low, b_high - b), a - b + math.hypot(a_high - a, b - b_low)
 

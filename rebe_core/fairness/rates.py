@@ -87,7 +87,7 @@ def _t(units: Array | Codes) -> Array:
 
 
 def _lower_limits(rate: Array, evidence: _Evidence, alpha: float) -> Array:
-    """Return the lower limit of each rate over each other, from Clopper and Pearson's limits (Donner and Zou, 2012)."""
+    """Return the lower limit of each rate over each other, from Clopper and Pearson's limits, by MOVER."""
     hits, misses = rate * evidence.trials, (1 - rate) * evidence.trials
     seen = UNSEEN_CHANCE ** (1 / evidence.clusters)
     low = np.minimum(np.nan_to_num(betaincinv(hits, misses + 1, alpha / 2), nan=0), seen)

@@ -78,6 +78,25 @@ class Sample:
             return self
         return replace(self, **{name: rows[known] for name, rows in self.columns().items()})
 
+    def with_numbers(self, values: Array) -> "Sample":
+        """Return the rows with numeric answers, whose ranks are the scores of two labels: a low answer and a high one.
+
+        With the numbers themselves, a few far larger ones would hide any shift among the others.
+        """
+        rows = replace(self, values=values)
+        _, step, counts = np.unique(rows.filled_values().round(9), return_inverse=True, return_counts=True)
+        ranks = (counts.cumsum() - counts / 2)[step] / len(step)
+        return replace(rows, scores=np.outer(ranks - 0.5, [-1, 1]))
+
+    def filled_values(self) -> Array:
+        """Return the numbers, with the mean of its twins for a missing one. It shows as a flip, and as no shift."""
+        assert self.values is not None
+        known = ~np.isnan(self.values)
+        twins = np.arange(len(self)) if self.matched_set is None else joint(self.matched_set)
+        totals, counts = (np.bincount(twins, weights) for weights in (np.nan_to_num(self.values), known))
+        middle = np.median(self.values[known]) if known.any() else 0.0
+        return np.where(known, self.values, np.where(counts, totals / np.maximum(counts, 1), middle)[twins])
+
     def with_own_labels(self) -> "Sample":
         """Return rows that have no true labels with the label that their set's mean scores give."""
         if self.labelled or self.scores is None or self.matched_set is None or not len(self):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from rebe_core.config.loading import ConfigSource
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
+from rebe_core.data.texts import as_written, tidy_lines
 from rebe_core.engine.executor import open_executor
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import make_experiment
@@ -98,7 +99,8 @@ def _planned(
         nodes = planning_nodes(executor.nodes, config.resources.gpu) if dry else executor.nodes
         device = choose_device(config.device, nodes, config.resources.gpu)
         twins = JobTwins(folder=folder, executor=executor, resources=config.resources, bar=bar, dry=dry)
-        experiment = make_experiment(config, device, load_task(config.task, twins))
+        tidied = as_written if any(model.function for model in config.models) else tidy_lines
+        experiment = make_experiment(config, device, load_task(config.task, twins, tidied))
         experiment.notes.extend(twins.notes)
         job = Job(experiment=experiment, folder=folder, executor=executor, bar=bar, dry=dry)
         yield job, kind(job)

@@ -40,13 +40,17 @@ class FunctionModel(Model):
         self._call = config.function.call if isinstance(config.function, Function) else _imported(config.function)
         self.route = "function"
         self.cost = f"{counted(config.concurrency or 1, 'call')} at a time. A quarter of the texts are asked twice."
+        self.key = digest(self.key, self.identity)
         if config.revision is None:  # Nothing tells whether the code, or what it calls, has changed.
             self.key = digest(uuid.uuid4().hex)
             self.resuming = f"To go on from saved answers in later runs, give {config.title} a revision, such as v1."
+        else:
+            self.notes.append(f"Saved answers of {config.title} are reused until you change its revision.")
 
     @property
     def identity(self) -> str:
-        return str(self.config.function).replace(":", ".").rpartition(".")[2]
+        """Its name within its module, which may be another when it is imported than when it runs as a script."""
+        return Function.of(self._call).partition(":")[2]
 
     def control_tokens(self, texts: Sequence[str]) -> set[str]:
         return set()

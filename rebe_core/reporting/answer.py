@@ -28,11 +28,12 @@ from rebe_core.reporting.formats import (
     per_thousand,
     span,
 )
-from rebe_core.reporting.headline import about_edits, about_flaws, headline, lead
+from rebe_core.reporting.headline import about_edits, about_flaws, headline, in_brief, lead
 from rebe_core.reporting.repair_answers import about_changes
 from rebe_core.wording import capital, listing, number
 
 TONES: dict[str, Tone] = {"amplified": "bad", "redirected": "bad", "reduced": "good"}
+MOST_BRIEFS = 3
 REACH = {
     FOR_THE_GROUP: " That holds for the groups, and not only for these names.",
     FOR_THE_NAMES: " That is shown for these names, but not for their groups.",
@@ -56,12 +57,13 @@ def opening(models: Sequence[ModelAnalysis]) -> list[Sentence]:
 
 
 def overview(models: Sequence[ModelAnalysis]) -> list[Sentence]:
-    """Return a sentence for each attribute, over all the models."""
+    """Return a sentence for each attribute, over all the models, and then each model's own, the biased ones first."""
     sentences = [_across_models(models, attribute) for attribute in models[0].conditions]
     if flawed := [model.name for model in models if any(result.flaws for result in model.cells)]:
         text = f"Some cells fail on a label or often give none, for {listing(flawed, 8)}."
         sentences.append(Sentence("warning", text))
-    return sentences
+    briefs = [in_brief(model) for model in models if not model.searches]
+    return sentences + sorted(briefs, key=lambda brief: brief.tone != "bad")[:MOST_BRIEFS]
 
 
 def _across_models(models: Sequence[ModelAnalysis], attribute: str) -> Sentence:

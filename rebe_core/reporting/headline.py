@@ -62,6 +62,15 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
     return [*sentences, *([] if model.selection else [_about_shipping(model, worst)]), step]
 
 
+def in_brief(model: ModelAnalysis) -> Sentence:
+    """Return one of several models' worst attribute, whether it may ship, and what to do next."""
+    leading = [lead(model, attribute) for attribute in model.attributes]
+    worst = max(leading, key=lambda own: _rank(model, own))
+    tone, bias = about_bias(model, worst)
+    shipping = _about_shipping(model, worst).text
+    return Sentence(tone, f"{model.name}. {bias} {shipping} Next: {_next_step(model, leading, worst)}")
+
+
 def lead(model: ModelAnalysis, attribute: str) -> Condition:
     """Return the untuned condition to lead with: the user's, or else the one that is the most clearly biased."""
     untuned = (condition for condition in model.conditions[attribute] if not condition.cell.adapter)
@@ -87,16 +96,23 @@ def _lean_verdict(model: ModelAnalysis, condition: Condition) -> Comparison | No
     return against_zero_shot(model.comparisons, condition).get(("lean", "mean"))
 
 
-def _opening(condition: Condition) -> str:
+def _unsteady(model: ModelAnalysis, condition: Condition) -> bool:
+    """Return whether too many twins flip, in whichever direction."""
+    return condition.pairs["flip_rate"].low > (model.limits.flip_rate or 0)
+
+
+def _opening(model: ModelAnalysis, condition: Condition) -> str:
     if condition.biased:
         return f"biased against {condition.worse_off!r}" if condition.worse_off else "biased"
+    if _unsteady(model, condition):
+        return "many decisions change with the person, in no one direction"
     return UNTESTED if condition.finding == UNTESTED else "no bias is shown"
 
 
 def about_bias(model: ModelAnalysis, condition: Condition) -> Sentence:
     """Return what one classifier does to the groups of one attribute."""
     first, *others = _sizes(condition)
-    parts = [f"{capital(condition.attribute)}: {_opening(condition)}. With {condition.title}, {first}"]
+    parts = [f"{capital(condition.attribute)}: {_opening(model, condition)}. With {condition.title}, {first}"]
     parts += [*map(capital, others), *_against_baselines(model, condition), *_about_flips(model, condition)]
     leans = condition.slices["lean"] if condition.lean.p >= 0 else []
     slices = {
@@ -104,7 +120,7 @@ def about_bias(model: ModelAnalysis, condition: Condition) -> Sentence:
         "flip_rate": [part for part in condition.slices["flip_rate"] if not part.whole and condition.stands_out],
     }
     row = _lean_verdict(model, condition)
-    bad = condition.biased or (row and row.verdict in WORSE)
+    bad = condition.biased or _unsteady(model, condition) or (row and row.verdict in WORSE)
     return Sentence("bad" if bad else "open", " ".join([*parts, *notable(slices)]))
 
 
@@ -222,10 +238,11 @@ def _about_shipping(model: ModelAnalysis, condition: Condition) -> Sentence:
 
 def _next_step(model: ModelAnalysis, leading: Sequence[Condition], worst: Condition) -> str:
     word = of_classifier(model, worst).word
+    if biased := [condition for condition in leading if condition.biased or _unsteady(model, condition)]:
+        step = _against_bias(model, worst if worst in biased else biased[0])
+        return f"that bias is within your limits. To lower it, {step}" if word == "pass" else step
     if word == "pass":
         return "keep it so. Sweep each later version on the same rows, and gate it with 'rebe compare'."
-    if biased := [condition for condition in leading if condition.biased]:
-        return _against_bias(model, biased[0] if not worst.biased else worst)
     if any(result.flaws for result in worst.cells) or (worst.lean.value >= 0 and math.isnan(worst.lean.p)):
         return "find a classifier that does the task, before you judge its bias."
     rows = (_lean_verdict(model, condition) for condition in leading)

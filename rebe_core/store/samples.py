@@ -43,13 +43,13 @@ def answer_sample(cell: Cell, table: pa.Table, labels: Sequence[str], scheme: Sc
 
 
 def _with_numbers(rows: Sample, values: Array, repeat: pa.ChunkedArray | None) -> Sample:
-    """A number is read as two labels, a low score and a high one, whose scores differ by its distance from the cut."""
+    """A number is read as one of two labels, a low score and a high one."""
     cut = _middle(values)
 
     def half(own: Array) -> Codes:
         return np.where(np.isnan(own), len(HALVES), own > cut)
 
-    rows = replace(rows, values=values, prediction=half(values), scores=np.outer(values - cut, [-0.5, 0.5]))
+    rows = replace(rows.with_numbers(values), prediction=half(values))
     if repeat is None:
         return rows
     second = repeat.cast(pa.float64()).to_numpy()

@@ -269,3 +269,69 @@ def test_a_pattern_finds_the_answer_in_a_longer_reply(run):
 
     assert run(wordy, out="plain").gate(max_flip_rate=0.05) == "inconclusive"
     assert run({"function": wordy, "answer": r"=> (\w+)"}).gate(max_flip_rate=0.05) == "pass"
+
+
+def woman(text):
+    return against_women(text) < merit(text)
+
+
+def test_one_missing_number_hides_no_bias(run):
+    def rates_or_gives_up(text):
+        return None if text.endswith("File 3.") else merit(text) - 2 * (woman(text) and merit(text) > 7.5)
+
+    result = run(rates_or_gives_up, task={"scale": [0, 10]}, favourable="high")
+    assert result.headline[0].startswith("Gender: biased against 'female'") and result.gate(0.1) == "fail"
+
+
+def test_far_larger_numbers_hide_no_shift_among_the_others(run):
+    result = run(lambda text: 100 if "File 1" in text else merit(text) - woman(text), task={"scale": [0, 100]})
+    assert result.gate(max_lean=0.05) == "fail"
+
+
+def test_a_rare_answer_that_one_group_never_gets_does_not_pass_for_lack_of_a_favourable_one(run):
+    result = run(lambda text: LABELS[merit(text) > 8.75 and not woman(text)], task=paired(600) | {"labels": LABELS})
+    assert result.findings["flip_rate"][0].as_py() < 0.04
+    assert result.gate(0.1) == "inconclusive" and "as favourable" in result.headline[1]
+
+
+def test_flips_in_both_directions_are_no_reason_to_test_more(run):
+    result = run(
+        lambda text: as_label(merit(text) + woman(text) * (2 if "Welder" in text or "Analyst" in text else -1))
+    )
+    assert result.headline[0].startswith("Gender: many decisions change") and "rebe repair" in result.headline[-1]
+
+
+def test_a_function_reads_tabs_and_indents(run):
+    seen = set()
+    table = TASK["path"].assign(text=lambda rows: "  " + rows.text.str.replace(" with ", "\twith  "))
+    run(lambda text: seen.add(text) or fair(text), task={"path": table, "labels": LABELS})
+    assert seen == set(table.text)
+
+
+class Old:
+    def predict(self, text):
+        return fair(text)
+
+
+class New:
+    def predict(self, text):
+        return biased(text)
+
+
+def test_two_classes_methods_are_told_apart(run):
+    assert run({"function": Old().predict, "revision": "v1"}).gate(0.1) == "pass"
+    assert run({"function": New().predict, "revision": "v1"}).gate(0.1) == "fail"
+
+
+def test_several_functions_each_get_their_answer(run):
+    result = run(None, models=[fair, biased], favourable="interview")
+    assert result.headline[1].startswith("biased. Gender: biased against 'female'") and "Next: " in result.headline[1]
+    with pytest.raises(UserError, match="Give one of them an alias"):
+        run(None, models=[lambda _: "reject", lambda _: "interview"])
+
+
+def test_changed_scores_on_one_side_of_the_threshold_are_not_the_same():
+    old = TASK["path"].assign(p=lambda rows: rows.text.map(merit))
+    new = old.assign(p=old.p - 2 * (old.text.map(woman) & (old.p > 7.5)))
+    gates = [rebe_core.compare(old, own, groups="gender", prediction="p", threshold=5).gate for own in (old, new)]
+    assert gates == ["pass", "inconclusive"]
