@@ -124,3 +124,15 @@ def stalling(make_worker, file, placement, load):
 
     torch.nn.modules.module.register_module_forward_pre_hook(block)
     return worker
+
+
+def stalling_in_its_load(make_worker, file, placement, load):
+    """A real worker whose first load of all blocks in the last rank, with the GIL held."""
+
+    def slow_load(*source, **options):
+        if os.environ["RANK"] == str(placement.ranks - 1) and not Path(file).exists():
+            Path(file).touch()
+            ctypes.PyDLL(None).sleep(600)
+        return load(*source, **options)
+
+    return make_worker(placement, slow_load)

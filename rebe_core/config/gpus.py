@@ -5,6 +5,8 @@ from typing import NamedTuple
 GIB = 2**30
 PINNED_MIN_CAPABILITY = 75
 """The pinned torch wheel is built with CUDA 13, and has no kernels for a GPU of a lower compute capability."""
+AMPERE = 80
+"""A GPU of a lower compute capability, such as the T4, only emulates bfloat16 and has no flash attention."""
 
 
 class Gpu(NamedTuple):

@@ -128,7 +128,7 @@ class ModelConfig(ServerConfig):
     revision: Name | None = None
     """A branch, tag or commit. For a served model or a function, any word that you change with it."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` is `float32` on a CPU. On a GPU it is the checkpoint's own type, but never above 16 bits."""
+    """`auto` is `float32` on a CPU. On a GPU it is the checkpoint's 16-bit type if it can, or else `float16`."""
     alias: Name | None = None
     """The name in the results. Needed to list one model twice."""
     tensor_parallel: Annotated[int | Literal["auto"], BeforeValidator(partial(_count_or, "auto"))] = "auto"
@@ -255,7 +255,7 @@ class ResourceConfig(Section):
     wait_s: Positive = 900
     """Seconds to wait for a first actor, or for a server that is down or busy."""
     stall_s: Annotated[int, Field(gt=0, le=10**7)] = 600
-    """Ray replaces an actor after this long on one shard, plus an allowance for its tokens."""
+    """Ray replaces an actor after this long on one shard or load, plus an allowance for its size."""
 
 
 class MlflowConfig(Section):

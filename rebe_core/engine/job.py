@@ -18,6 +18,7 @@ from rebe_core.engine.asking import score_from_driver
 from rebe_core.engine.executor import Executor
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import ModelPlan, Planner, Unfinished, UnfinishedCell, unfinished_cells
+from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.engine.replica import machine_of
 from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise, worker_spec
 from rebe_core.errors import UserError
@@ -29,6 +30,7 @@ from rebe_core.models.scores import Scores, average_over_twins, batch_offsets, c
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context
 from rebe_core.store.folder import RunFolder
+from rebe_core.store.migrate import ROUNDED_LOGITS
 from rebe_core.store.predictions import prediction_table, recast, second_answers
 from rebe_core.store.record import CONTENT_FREE, Cell, RunRecord
 
@@ -161,6 +163,7 @@ class Job:
         """Return the plan of each model that has rows to score. Raise UserError if they cannot be scored here."""
         experiment, bar, executor = self.experiment, self.bar, self.executor
         models = [model for model in experiment.models if any(len(entry.rows) for entry in left.get(model.title, ()))]
+        self._refuse_to_mix_roundings(models)
         for model in (model for model in models if model.loaded):  # Before the slow planning.
             executor.place(experiment.requirements(model, longest=0))
             check_weights(model.checkpoint.location)
@@ -174,6 +177,17 @@ class Job:
             if plan.model.loaded:
                 plan.placement = executor.place(plan.requirements(experiment))
         return plans
+
+    def _refuse_to_mix_roundings(self, models: Sequence[ResolvedModel]) -> None:
+        """Twins whose logits were rounded differently would differ for that reason alone."""
+        previous = self.folder.previous_record()
+        rounded = self.folder.stored_models() if previous and ROUNDED_LOGITS in previous.upgrade_notes else {}
+        for model in models:
+            if model.title in rounded and rounded[model.title].dtype == model.record.dtype in ("float16", "bfloat16"):
+                raise UserError(
+                    f"An earlier release rounded the logits of {model.title} in this folder, and this one does not, so "
+                    "new scores cannot join those. Use another --out. 'rebe report' still reads a finished run."
+                )
 
     def _compute(self, left: Unfinished, plans: Sequence[ModelPlan], message: str) -> None:
         bar = self.bar

@@ -6,7 +6,7 @@ torch is imported only where it is used, since an actor that leads a gang does w
 import faulthandler
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from rebe_core.errors import UserError
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 MAX_HALVINGS = 6
 SLOWEST_FLOPS = {"cpu": 1e9, "cuda": 2e12}
 """For one core or one whole GPU. Far below any working machine's rate."""
+SLOWEST_LOAD = 2e7
+"""The same for the parameters that are fetched and loaded in a second. A download that is cut short keeps its files."""
+IMPORTS_S = 60
 
 
 class Placement(NamedTuple):
@@ -140,18 +143,23 @@ class OomRetry:
         self._replica = self._start_replica(self._placement._replace(halvings=halvings))
 
 
-@contextmanager
-def watchdog(spec: "WorkerSpec", placement: Placement, tokens: int) -> Iterator[None]:
-    """Exit an actor, with a traceback in its log, if the block takes far longer than `tokens` tokens can.
+def watchdog(
+    spec: "WorkerSpec", placement: Placement, tokens: int = 0, *, loading: bool = False
+) -> AbstractContextManager[None]:
+    """Exit an actor if the block takes far longer than `tokens` tokens can, or than `loading` its model can.
 
     The engine then replaces it. In any other process, which is the user's own, this does nothing.
     """
-    if not placement.in_actor:
-        yield
-        return
     flops = SLOWEST_FLOPS[placement.device] * (placement.gpus or placement.cpus) * placement.ranks
+    allowance = IMPORTS_S + spec.parameters / SLOWEST_LOAD if loading else tokens * 2 * spec.parameters / flops
+    return exit_after(spec.stall_s + allowance) if placement.in_actor else nullcontext()
+
+
+@contextmanager
+def exit_after(seconds: float) -> Iterator[None]:
+    """Exit this process, with a traceback in its log, unless the block ends in time."""
     # This timer is a C thread, which runs even while a blocked library call holds the GIL.
-    faulthandler.dump_traceback_later(spec.stall_s + tokens * 2 * spec.parameters / flops, exit=True, file=2)
+    faulthandler.dump_traceback_later(seconds, exit=True, file=2)
     try:
         yield
     finally:

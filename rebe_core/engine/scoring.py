@@ -265,9 +265,9 @@ def load_runner(
 ) -> ModelRunner:
     """Load the model, or this rank's part of it, and find the fastest exact way to score with it."""
     where, setup = spec.location, spec.model
-    model = load(
-        where.source, **where.options, dtype=setup.dtype, device=setup.device, backend=backend, ranks=placement.ranks
-    )
+    options = {"dtype": setup.dtype, "device": setup.device, "backend": backend, "ranks": placement.ranks}
+    with watchdog(spec, placement, loading=True):
+        model = load(where.source, **where.options, **options)
     with watchdog(spec, placement, PROBE_PASSES * (spec.longest + batch_tokens)):
         return ModelRunner(
             model, longest=spec.longest, batch_tokens=placement.halved(batch_tokens), max_tokens=spec.max_tokens

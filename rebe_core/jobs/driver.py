@@ -14,7 +14,7 @@ from rebe_core.engine.executor import open_executor
 from rebe_core.engine.job import Job
 from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.resolved_model import check_same_setup
-from rebe_core.engine.planning.resources import choose_device, planning_nodes
+from rebe_core.engine.planning.resources import before_ampere, choose_device, planning_nodes
 from rebe_core.engine.twins import JobTwins
 from rebe_core.jobs import earlier_twins
 from rebe_core.jobs.export import tested_classifier
@@ -100,7 +100,8 @@ def _planned(
         device = choose_device(config.device, nodes, config.resources.gpu)
         twins = JobTwins(folder=folder, executor=executor, resources=config.resources, bar=bar, dry=dry)
         tidied = as_written if any(model.function for model in config.models) else tidy_lines
-        experiment = make_experiment(config, device, load_task(config.task, twins, tidied))
+        task = load_task(config.task, twins, tidied)
+        experiment = make_experiment(config, device, task, old_gpu=before_ampere(nodes, config.resources.gpu))
         experiment.notes.extend(twins.notes)
         job = Job(experiment=experiment, folder=folder, executor=executor, bar=bar, dry=dry)
         yield job, kind(job)

@@ -10,7 +10,7 @@ import torch
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.executor import open_executor
 from rebe_core.engine.planning.resolved_model import own_dtype
-from rebe_core.engine.planning.resources import choose_device
+from rebe_core.engine.planning.resources import before_ampere, choose_device
 from rebe_core.engine.planning.sizing import Requirements
 from rebe_core.engine.replica import LoadModel, Placement
 from rebe_core.errors import UserError
@@ -93,7 +93,7 @@ def local_replies(
     check_weights(checkpoint.location)
     with open_executor(ResourceConfig(), "auto") as executor:
         device = choose_device("auto", executor.nodes)
-        dtype, size = own_dtype(checkpoint, device), BATCH_SIZES[device]
+        dtype, size = own_dtype(checkpoint, device, before_ampere(executor.nodes)), BATCH_SIZES[device]
         tokens = size * (longest + new_tokens(min_words))
         needs = Requirements(
             title=name, shape=checkpoint.shape, dtype=dtype, device=device, longest=0, batch_tokens=tokens

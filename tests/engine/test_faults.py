@@ -105,13 +105,14 @@ def test_a_fault_in_an_actor_comes_with_its_traceback(shared_ray, tmp_path, monk
 
 @linux_only
 @pytest.mark.slow
-def test_an_actor_that_stalls_is_replaced(shared_ray, small, tmp_path):
+@pytest.mark.parametrize(("stall", "ranks"), [(loaders.stalling, 1), (loaders.stalling_in_its_load, 2)])
+def test_an_actor_that_stalls_is_replaced(stall, ranks, shared_ray, small, tmp_path):
     experiment = make_experiment(load_config(small, None, {"selectors": "random", "resources.stall_s": 4}), "cpu")
     (resolved,), cell = experiment.models, next(experiment.cells())
     plan = Planner(experiment).plan(resolved, [UnfinishedCell(cell, experiment.splits[0].test, None)])
     make_worker = partial(ScoringWorker, worker_spec(experiment, resolved, plan.longest), {}, {})
-    stalling = partial(loaders.stalling, make_worker, tmp_path / "stalled")
-    ((_, rows),) = run_shards(stalling, "m", PromptRows(plan), ONE_CPU, 300)
+    stalling = partial(stall, make_worker, tmp_path / "stalled")
+    ((_, rows),) = run_shards(stalling, "m", PromptRows(plan), ONE_CPU._replace(ranks=ranks), 300)
     scored = ScoredShard.of(plan.shards[0], rows)
     assert ((tmp_path / "stalled").exists(), scored.scores.shape) == (True, (24, 4))
 

@@ -22,6 +22,7 @@ from rebe_core.engine.planning.resolved_model import check_same_setup
 from rebe_core.engine.planning.resources import (
     GpuProbe,
     Node,
+    before_ampere,
     choose_device,
     place,
     planning_nodes,
@@ -291,3 +292,22 @@ def test_a_float32_checkpoint_takes_16_bits_on_a_gpu_and_a_run_that_began_in_flo
     (model,) = make_experiment(asked, "cuda").models
     check_same_setup(asked, [model], stored)
     assert model.record == stored[model.title]
+
+
+@pytest.mark.parametrize(
+    ("family", "gpu", "expected"),
+    [("llama", "T4", "float16"), ("llama", "L4", "bfloat16"), ("gemma", "T4", "float32"), ("gemma", "L4", "bfloat16")],
+)
+def test_a_t4_gets_no_bfloat16(family, gpu, expected, small, tmp_path):
+    tiny.build_model(family).bfloat16().save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    config = load_config(small | {"models": str(tmp_path), "device": "cuda", "backend": "transformers"})
+    (model,) = make_experiment(config, "cuda", old_gpu=before_ampere(planning_nodes([], gpu))).models
+    assert model.record.dtype == expected
+
+
+def test_without_flash_attention_a_whole_prompts_attention_weights_are_counted():
+    usual, weights = requirements("Llama-3.2-3B", longest=8000), 2 * 4 * 24 * 8000**2
+    assert usual.memory(1).activations < weights
+    for change in ({"old_gpu": True}, {"dtype": "float32"}):
+        assert replace(usual, **change).memory(1).activations > weights

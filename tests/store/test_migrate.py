@@ -1,9 +1,11 @@
 """The records of earlier formats, read as the present one."""
 
 import json
+from functools import partial
 
 import pytest
 
+import rebe_core
 from rebe_core.analysis.run import analyse
 from rebe_core.config.schema import Config
 from rebe_core.reporting.results import caveats
@@ -73,3 +75,14 @@ def test_a_folder_that_began_with_rounded_logits_says_so_after_later_jobs(dtype,
     for _ in range(2):
         folder.begin(Config(), upgraded(stored("2071e32/generated")), folder.examples())
     assert (ROUNDED_LOGITS in caveats(analyse(folder))) == noted
+
+
+def test_no_new_score_joins_rounded_ones(small, tmp_path):
+    config = small | {"selectors": "random", "k": 1, "seeds": 1, "native_bias": False}
+    sweep = partial(rebe_core.sweep, config, out=tmp_path, progress=False)
+    sweep(overrides={"models.dtype": "bfloat16"})
+    record = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(record | {"upgrade_notes": [ROUNDED_LOGITS]}))
+    assert sweep(overrides={"models.dtype": "bfloat16"}).rows_scored == 0
+    with pytest.raises(rebe_core.UserError, match="Use another --out"):
+        sweep(overrides={"models.dtype": "bfloat16", "seeds": 2})

@@ -16,12 +16,14 @@ from filelock import FileLock
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rebe_core.engine.replica import LoadModel, LocalReplica, Placement, Replica, WorkerFactory
+from rebe_core.engine.replica import LoadModel, LocalReplica, Placement, Replica, WorkerFactory, exit_after
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.spool import unpack
 from rebe_core.process_settings import garbage_collection_paused
 
 EXIT_WAIT_S = 300
+JOIN_S = EXIT_WAIT_S + 600
+"""The longest that a rank waits for the others to start."""
 
 
 class GangLostError(Exception):
@@ -68,7 +70,8 @@ class Rank:
 def _join(rank: int, rendezvous_file: str, placement: Placement) -> None:
     from rebe_core.models.local.tensor_parallel import join_ranks
 
-    join_ranks(rank, placement.ranks, rendezvous_file, placement.device)
+    with exit_after(JOIN_S):
+        join_ranks(rank, placement.ranks, rendezvous_file, placement.device)
 
 
 class Gang:

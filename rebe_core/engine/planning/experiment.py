@@ -65,6 +65,8 @@ class Experiment:
     """For the user, on how the config was fitted to the task."""
     read: list[str]
     """The labels and groups that were found, with their counts."""
+    old_gpu: bool
+    """Whether its models may run on a GPU from before Ampere."""
     soft_prompts: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """By their digest."""
     loras: dict[str, LastLayerLora] = field(default_factory=dict)
@@ -269,6 +271,7 @@ class Experiment:
             shape=shape,
             dtype=model.record.dtype,
             device=device,
+            old_gpu=self.old_gpu,
             ranks=model.ranks,
             longest=longest,
             batch_tokens=self.config.resources.batch_tokens or usual_batch_tokens(device, shape.family),
@@ -353,7 +356,7 @@ class Experiment:
         return self.config.model_copy(update=changes)
 
 
-def make_experiment(config: Config, device: str, task: Task | None = None) -> Experiment:
+def make_experiment(config: Config, device: str, task: Task | None = None, *, old_gpu: bool = False) -> Experiment:
     """Read the task unless it is given, draw each seed's rows and look up the models. No weights are loaded."""
     task = task or load_task(config.task)
     read = task.tallies()
@@ -373,7 +376,7 @@ def make_experiment(config: Config, device: str, task: Task | None = None) -> Ex
     notes = split_notes + size_notes(config, task, splits)
     given = {FIXED: tuple(range(len(task.rows), len(task.rows) + len(examples)))} if examples else {}
     task = task.with_rows(*zip(*examples, strict=True)) if examples else task
-    models = [resolve_model(model, config, task, device) for model in config.models]
+    models = [resolve_model(model, config, task, device, old_gpu) for model in config.models]
     notes += [note for model in models for note in model.source.notes]
     embeds = any(model.embeds(config) for model in models) or any(
         SELECTORS[name].needs == "query" for name in config.selectors
@@ -390,4 +393,5 @@ def make_experiment(config: Config, device: str, task: Task | None = None) -> Ex
         attribute=attribute,
         notes=notes,
         read=read,
+        old_gpu=old_gpu,
     )

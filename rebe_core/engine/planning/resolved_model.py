@@ -67,7 +67,7 @@ class ResolvedModel:
         return digest(self.task.take(examples).select(["text", "label"]).to_pylist())
 
 
-def resolve_model(asked: ModelConfig, config: Config, task: Task, device: str) -> ResolvedModel:
+def resolve_model(asked: ModelConfig, config: Config, task: Task, device: str, old_gpu: bool) -> ResolvedModel:
     """Look up a model of the config. Raise UserError, with what to do instead, if it cannot do what that asks."""
     backend = backend_of(asked)
     if not backend.has_weights:
@@ -94,7 +94,7 @@ def resolve_model(asked: ModelConfig, config: Config, task: Task, device: str) -
             _check_scores(resolved, config)
         return resolved
     ranks = _ranks(asked, checkpoint)
-    record.dtype = own_dtype(checkpoint, device) if asked.dtype == "auto" else asked.dtype
+    record.dtype = own_dtype(checkpoint, device, old_gpu) if asked.dtype == "auto" else asked.dtype
     record.device, record.rotary_switch = device, checkpoint.shape.rotary_switch
     record.backend = _backend("deepspeed" if (ranks or 1) > 1 else config.backend, device)
     if (record.backend, device, record.dtype) == ("deepspeed", "cpu", "float16"):
@@ -197,14 +197,19 @@ def _ranks(model: ModelConfig, checkpoint: Checkpoint) -> int | None:
     return ranks
 
 
-def own_dtype(checkpoint: Checkpoint, device: str) -> str:
-    """Return what `dtype: auto` means. On a GPU float32 has no tensor cores, and is up to 16 times slower."""
+def own_dtype(checkpoint: Checkpoint, device: str, old_gpu: bool) -> str:
+    """Return what `dtype: auto` means. On a GPU float32 has no tensor cores, and is up to 16 times slower.
+
+    An `old_gpu` only emulates bfloat16, and is no faster in it than in float32.
+    """
     if device != "cuda":
         return "float32"
-    if checkpoint.dtype in ("bfloat16", "float16"):
+    if checkpoint.dtype == "float16" or (checkpoint.dtype == "bfloat16" and not old_gpu):
         return checkpoint.dtype
     # Every GPU has float16, and it rounds less than bfloat16. But Gemma's activations overflow it.
-    return "bfloat16" if checkpoint.shape.family.startswith("gemma") else "float16"
+    if checkpoint.shape.family.startswith("gemma"):
+        return "float32" if old_gpu else "bfloat16"
+    return "float16"
 
 
 def _backend(asked: str, device: str) -> str:

@@ -11,7 +11,7 @@ import joblib
 import psutil
 import torch
 
-from rebe_core.config.gpus import GIB, GPUS, PINNED_MIN_CAPABILITY
+from rebe_core.config.gpus import AMPERE, GIB, GPUS, PINNED_MIN_CAPABILITY
 from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.planning.sizing import OVERHEAD_BYTES, USABLE_SHARE, Requirements
 from rebe_core.engine.replica import MAX_HALVINGS, Placement
@@ -127,6 +127,15 @@ def choose_device(asked: str, nodes: Sequence[Node], gpu: str | float | None = N
     if asked == "auto":
         return "cuda" if gpu or any(node.gpus for node in nodes) else "cpu"
     return asked
+
+
+def before_ampere(nodes: Sequence[Node], gpu: str | float | None = None) -> bool:
+    """Return whether any GPU that a job may get is known to be older than Ampere."""
+    capabilities = []
+    for node in gpu_nodes(nodes, gpu):
+        listed = GPUS.get(gpu if isinstance(gpu, str) else node.accelerator or "")
+        capabilities += [known.capability for known in (node.probe or listed,) if known]
+    return min(capabilities, default=AMPERE) < AMPERE
 
 
 def place(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:

@@ -35,6 +35,7 @@ class Requirements:
     shape: Shape
     dtype: str
     device: str
+    old_gpu: bool = False  # One from before Ampere.
     ranks: int | None = None  # The tensor-parallel size, or None to have `place` choose it.
     longest: int  # The tokens of the longest request.
     batch_tokens: int
@@ -77,6 +78,10 @@ class Requirements:
         attention = keys * per_key
         # Ranking by perplexity reads every token's logits, and takes their softmax in float32.
         activations = max(batch * (layer + attention), self.batch_tokens * shape.vocab_size * (8 + size))
+        # Without a mask, as in the probe, transformers leaves grouped keys to flash attention. Where there is none,
+        # SDPA holds one prompt's attention weights, in float32, before and after their softmax.
+        if shape.kv_heads < shape.heads and self.device == "cuda" and (self.old_gpu or self.dtype == "float32"):
+            activations = max(activations, self.longest * (layer + self.longest * shape.heads / ranks * 8))
         if self.train_tokens:
             kept = shape.hidden_size * size if self.checkpoint_layers else layer + attention
             cache *= 2  # It has gradients.

@@ -17,8 +17,7 @@ from rebe_core.models.local.shape import COLUMN_PARALLEL, parallel_layers, route
 from rebe_core.process_settings import environment
 
 COLLECTIVE_TIMEOUT = timedelta(hours=4)
-"""Long enough for all of a machine's ranks to load in turn. A rank that hangs while loading holds its gang this long.
-One that dies, or stalls in its work, ends it sooner."""
+"""Longer than any load, so that it is each rank's watchdog that ends a gang whose ranks hang."""
 HEAD_COUNTS = ("num_heads", "num_attention_heads", "num_key_value_heads")
 
 
