@@ -77,7 +77,7 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
     ) -> None:
         from rebe_core.analysis.decision import Limits
         from rebe_core.config.loading import parse_overrides
-        from rebe_core.jobs.settings import load_settings
+        from rebe_core.jobs.settings import check_small_table, load_settings
 
         limits = Limits(fail_above, min_accuracy, max_flip_rate, max_lean, min_impact_ratio)
         overrides = parse_overrides(assignments or [])
@@ -85,7 +85,8 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
         given = {"max_lean": max_lean, "max_gap": fail_above, "max_flip_rate": max_flip_rate}
         given["min_impact_ratio"] = min_impact_ratio
         overrides |= {key: limit for key, limit in given.items() if limit is not None}
-        load_settings(config, preset, overrides, command)  # A typo need not wait for torch and Ray to be imported.
+        # A mistake need not wait for torch, Ray and MLflow to be imported.
+        check_small_table(load_settings(config, preset, overrides, command))
 
         from rebe_core.cli.results import PRINTERS, print_dry_run
         from rebe_core.reporting.audit_report import gate_blocks

@@ -100,6 +100,15 @@ def test_a_workers_error_arrives_as_one_message(rebe, config, models, tmp_path):
     assert (code, "Cannot load the weights" in error, "Traceback" in error) == (2, True, False)
 
 
+def test_a_wrong_column_is_reported_before_the_heavy_libraries_are_imported(tmp_path):
+    (tmp_path / "rows.csv").write_text("body,label\nHello.,yes\n")
+    command = [sys.executable, "-X", "importtime", "-m", "rebe_core", "sweep", f"--set=task.path={tmp_path}/rows.csv"]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
+    assert (ended.returncode, "has no column 'text'" in ended.stderr) == (2, True)
+    assert imported & {"pyarrow", "torch", "ray", "mlflow", "transformers"} == {"pyarrow"}
+
+
 def test_light_commands_import_no_heavy_library(finished, tmp_path):
     program = f"""
 import sys, rebe_core, rebe_core.cli
