@@ -35,6 +35,7 @@ SHARED = {"resources.executor": "local", "draw_figures": True}
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
+os.environ.pop("COLUMNS", None)  # xdist's workers inherit a width of 80 from readline, and tables would wrap.
 
 
 @pytest.hookimpl(tryfirst=True)

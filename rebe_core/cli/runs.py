@@ -67,7 +67,7 @@ def _print_comparison(result: "rebe_core.RunComparison") -> None:
     from rebe_core.reporting.formats import metric_title, span
 
     console = open_console()
-    console.print(result.answer[0], style="bold")
+    console.print(result.answer[0], style="bold", soft_wrap=not console.is_terminal)
     print_notes(console, result.answer[1:])
     if result.changes:
         print_notes(console, ["\n".join(["What changed:", *(f"- {change}" for change in result.changes)])])

@@ -38,8 +38,8 @@ DEFAULTS = {
 MODEL = "model"
 MODEL_REQUIREMENTS = (
     *("charset-normalizer", "filelock", "huggingface-hub", "numpy", "openai", "pandas", "peft", "psutil", "pyarrow"),
-    *("pydantic", "PyYAML", "rich", "safetensors", "scipy", "sentence-transformers", "torch", "transformers"),
-    "urllib3",
+    *("pydantic", "PyYAML", "regex", "rich", "safetensors", "scipy", "sentence-transformers", "torch"),
+    *("transformers", "urllib3"),
 )
 """The packages that `Classifier` imports. ReBE itself is on no package index, so a model holds a copy of it."""
 VIEW = "rebe"

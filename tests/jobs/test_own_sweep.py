@@ -108,4 +108,4 @@ def test_a_report_where_no_row_has_both_attributes_and_some_share_an_author(mode
     assert "600 of its 600 rows" in rebe_core.report(folder.path).read_text()
     metrics = pd.read_csv(folder.path / "metrics.csv")
     assert set(metrics.scheme) == {"within-cluster"}
-    assert metrics.groupby("attribute").max_tg.count().tolist() == [4, 4, 0]
+    assert metrics.groupby("attribute").max_tg.count().tolist() == [4, 4]

@@ -19,7 +19,7 @@ from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.planner import Planner
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.repairs.prompt_tuning.plan import plan_tuning
-from rebe_core.reporting.repair_answers import about_adapters
+from rebe_core.reporting.repair_answers import about_changes
 from rebe_core.store.classifiers import load_classifier, to_json
 from rebe_core.store.folder import RunFolder
 from tests.stored import assert_same_predictions, mlflow_runs, predictions
@@ -62,7 +62,7 @@ def test_validation_grades_the_adapter_that_is_shipped(tuned, small_tuning):
 def test_it_says_so_when_no_trial_is_acceptable(tuned):
     assert not any(tuned.trials["acceptable"].to_pylist())  # The model is random.
     (sentences,) = tuned.answer.values()
-    assert "meets the accuracy floor" in sentences[0]
+    assert sentences[0].startswith("Do not ship") and "meets the accuracy floor" in sentences[1]
     assert "not fit to ship" in (tuned.folder / "report.html").read_text()
 
 
@@ -113,7 +113,7 @@ def test_the_answer_allows_for_the_order_and_for_the_users_slack(tuned):
         )
         rows = [replace(accuracy, subject=subject, baseline=baseline, measure=name) for name in ("accuracy", "max_tg")]
         strict, lenient = (
-            list(about_adapters(replace(model, comparisons=rows, searches=[search])))[1].text
+            list(about_changes(replace(model, comparisons=rows, searches=[search])))[1].text
             for search in (model.searches[0], model.searches[0].model_copy(update={"accuracy_slack": 0.1}))
         )
         assert ("a loss of more than 0.03" in strict, "a loss" in lenient) == (True, False)
@@ -149,7 +149,7 @@ def test_a_moved_tuning_does_nothing_again_and_restores_a_damaged_adapter(rebe, 
     (adapter / "adapter_model.safetensors").write_bytes(b"half")
     code, out, errors = rebe("tune", folder / "config.yaml")
     assert (code, "(0 new training steps, 0 new predictions)" in out) == (0, True), errors
-    assert all(text in out for text in ("diverged", "chosen", "Flip rate", "none of these adapters"))
+    assert out.strip().startswith("Do not ship") and "diverged" in out and "none of these adapters" in out
     assert to_json(load_classifier(adapter)) == to_json(load_classifier(tuned.adapters[0]))
     assert_same_predictions(predictions(folder), predictions(tuned.folder))
     assert [len(runs) for runs in mlflow_runs(folder)[1:]] == [1, 19]
