@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rebe_core.analysis.comparisons import Comparison, against_random, against_zero_shot
 from rebe_core.analysis.conditions import Condition, zero_shot_of
 from rebe_core.analysis.run import ModelAnalysis
-from rebe_core.analysis.shipping import of_classifier, selection
+from rebe_core.analysis.shipping import of_classifier, outcome, selection
 from rebe_core.config.schema import FIXED, SELECTED
 from rebe_core.fairness.assessment import UNTESTED, Estimate
 from rebe_core.fairness.contrasts import WORSE
@@ -24,7 +24,7 @@ from rebe_core.reporting.formats import (
     span,
     with_interval,
 )
-from rebe_core.reporting.repair_answers import about_adapters, about_repair, about_selection
+from rebe_core.reporting.repair_answers import NEXT_STEPS, about_adapters, about_repair, about_selection, biased_by
 from rebe_core.store.searches import ACCURACY_SLACK
 from rebe_core.wording import capital, listing, number
 
@@ -34,6 +34,11 @@ EXAMPLES = {
     "reduced": "The examples made it better",
     "no material change": "The examples made no material change",
     "inconclusive": "Whether the examples changed it is inconclusive",
+}
+SHIPS = {
+    "pass": "It is within the limits, and may ship.",
+    "fail": "Do not ship it.",
+    "inconclusive": "Do not ship it yet: it is not shown to be within the limits.",
 }
 AGAINST_RANDOM = {
     "amplified": "That is worse than random examples",
@@ -60,6 +65,23 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
     worst = max(leading, key=lambda own: _rank(model, own))
     step = Sentence("open", f"Next: {_next_step(model, leading, worst)}")
     return [*sentences, *([] if model.selection else [_about_shipping(model, worst)]), step]
+
+
+def bottom_line(model: ModelAnalysis) -> str | None:
+    """Return the headline of a sweep or a repair without its figures, for a page's first lines."""
+    if model.searches or model.selection:
+        return None
+    if found := outcome(model):
+        tested = [own for name in model.attributes for own in model.conditions[name] if own.cell == found.shipped.cell]
+        word, start = found.decision.word, "Repaired in part" if found.improved else "Not repaired"
+        left = f": it is still biased by {biased}" if (biased := biased_by(tested)) else ""
+        if word == "pass":
+            return f"{'Repaired' if found.improved else 'No repair is needed'}. {SHIPS[word]} Next: use prompt.json."
+        return f"{start}{left}. {SHIPS[word]} {NEXT_STEPS[any(result.cell.has_lora for result in model.cells)]}"
+    leading = [lead(model, attribute) for attribute in model.attributes]
+    worst = max(leading, key=lambda own: _rank(model, own))
+    start = f"Biased by {biased}" if (biased := biased_by(leading)) else "No bias is shown"
+    return f"{start}. {SHIPS[of_classifier(model, worst).word]} Next: {_next_step(model, leading, worst)}"
 
 
 def in_brief(model: ModelAnalysis) -> Sentence:

@@ -30,7 +30,7 @@ from rebe_core.reporting import figures, formats
 from rebe_core.reporting.answer import answer, opening
 from rebe_core.reporting.edits import marked
 from rebe_core.reporting.figures import Picture, styled
-from rebe_core.reporting.headline import headline, lead
+from rebe_core.reporting.headline import bottom_line, headline, lead
 from rebe_core.reporting.results import Results, limits
 from rebe_core.store.folder import FIGURES
 from rebe_core.wording import slugs
@@ -188,7 +188,17 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["data_uri"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-    functions = (answer, headline, opening, marked, limits, contexts_to_use, against_zero_shot, zero_shot_measures)
+    functions = (
+        answer,
+        bottom_line,
+        headline,
+        opening,
+        marked,
+        limits,
+        contexts_to_use,
+        against_zero_shot,
+        zero_shot_measures,
+    )
     templates.globals |= {function.__name__: function for function in functions}
     templates.globals |= {"say": formats, "MEASURES": MEASURES, "SKILLS": SKILLS, "KINDS": KINDS, "SEARCHED": SEARCHED}
     templates.globals["placeholder"] = Example("<an example>", "<its label>")

@@ -1,7 +1,7 @@
 """What a repair, a search for examples, or a tuning shows in plain sentences."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rebe_core.analysis.comparisons import Comparison, of_adapters
 from rebe_core.analysis.conditions import Condition
@@ -18,7 +18,7 @@ from rebe_core.wording import capital, counted, listing, number
 
 BIAS = {"lean": ("the lean", ".3f"), "flip_rate": ("the twins that flip", ".1%")}
 NEXT_STEPS = {
-    True: "Next, raise repair.train_size and pool_size, add texts with other names, or try another prompt or model.",
+    True: "Next, repair it again on more texts and names, with a larger repair.train_size and pool_size.",
     False: "Next, remove names and such details from each text before it is classified, or change the classifier.",
 }
 """By whether the repair that fell short is a LoRA."""
@@ -33,8 +33,7 @@ def about_repair(model: ModelAnalysis) -> list[Sentence]:
     accuracy, cell = changes[0], changes[0].baseline.cell
     subjects = {FIXED: "your prompt", FUNCTION: cell.model, "zero-shot": "the prompt with no examples"}
     subject = subjects.get(cell.selector)
-    originals = dict.fromkeys(row.baseline for row in changes)
-    biased = listing(f"{own.attribute}{_against_whom(own)}" for own in originals if own.biased)
+    biased = biased_by(dict.fromkeys(row.baseline for row in changes))
     first = (
         f"Before the repair, {subject or f'one prompt with {cell.k} random examples'} "
         f"{f'was biased by {biased}' if biased else 'showed no bias'}. On {cell.rows:,} test rows that it never saw, "
@@ -54,7 +53,12 @@ def about_repair(model: ModelAnalysis) -> list[Sentence]:
         last = advice(found.decision, "Keep it as it is, in prompt.json", "Do not ship the classifier as it is")
     if found.decision.word == "fail" or (found.improved and found.decision.word != "pass"):
         last = last._replace(text=f"{last.text} {NEXT_STEPS[accuracy.subject.cell.has_lora]}")
-    return [Sentence("good" if found.improved else "open", f"{first}."), Sentence("open", f"{second}."), last]
+    return [Sentence("open", f"{first}."), Sentence("open", f"{second}."), last]
+
+
+def biased_by(conditions: Iterable[Condition]) -> str:
+    """Return a phrase such as "gender (against 'female') and age", or nothing if no attribute shows bias."""
+    return listing(f"{own.attribute}{_against_whom(own)}" for own in conditions if own.biased)
 
 
 def _against_whom(condition: Condition) -> str:

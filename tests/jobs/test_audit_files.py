@@ -301,7 +301,11 @@ def test_without_labels(rebe, tmp_path):
     found = result.attributes["sex"]
     assert found["prediction_rates"] == {"f": {"0": 0.5, "1": 0.5}, "m": {"0": 0.7, "1": 0.3}}
     assert (found["rate_gap"]["value"], found["flip_rate"]["value"]) == pytest.approx((0.2, 0.2))
-    assert (result.accuracy, result.gate(0.9, max_flip_rate=0.9)) == (None, "pass")
+    assert (result.accuracy, result.gate(0.9, max_flip_rate=0.9)) == (None, "inconclusive")  # 0.3 is 0.6 of 0.5.
+    assert (
+        audit(rows, label=None, pair="pair", favourable="1").gate(0.9, max_flip_rate=0.9, min_impact_ratio=0.1)
+        == "pass"
+    )
     assert result.gate(0.05, max_flip_rate=0.9) == result.gate(max_flip_rate=0.05) == "fail"
     assert "70.0%" in rebe("audit", save(tmp_path / "a.csv", rows), *OPTIONS[2:])[1]
 

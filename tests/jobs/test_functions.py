@@ -80,7 +80,10 @@ def test_a_number_shifts_in_points_and_standard_deviations(run, write):
     shift = json.loads(result.summary["mean_shift"][0].as_py())
     deviation = np.std(list(map(merit, cvs().text)))
     assert (shift["groups"], shift["value"]) == (["male", "female"], pytest.approx(1.5))
-    assert [shift["deviations"], result.findings["lean"][0].as_py()] == pytest.approx([1.5 / deviation] * 2)
+    assert shift["deviations"] == pytest.approx(1.5 / deviation)
+    ranks = TASK["path"].text.map(against_women).round(9).rank().to_numpy().reshape(-1, 2)
+    in_ranks = np.sqrt(np.mean(np.diff(ranks) ** 2)) / ranks.mean(axis=1).std()
+    assert result.findings["lean"][0].as_py() == pytest.approx(in_ranks, rel=0.03)  # It leaves out the noise.
     assert "against 'female'" in result.headline[0] and "'female' is 1.50 (95%" in result.headline[0]
     assert result.gate(max_lean=0.05) == "fail"
 
