@@ -42,6 +42,6 @@ install: .venv/installed
 llama:
 	test -x .llama/bin/llama-server || ! command -v micromamba || micromamba create -qy -p $(CURDIR)/.llama -c conda-forge 'llama.cpp=9222=cpu*'
 
-# The two models of the quick preset, 360 MB in all. Those already in the cache are not fetched again.
+# The two models of the quick preset and the one that finds names, 620 MB in all. Those already in the cache are not fetched again.
 models: install
 	$(BIN)/python tests/fetch_models.py
