@@ -1,24 +1,24 @@
-"""Check scoring, generation and training on this machine's GPU against plain forward passes, and measure their speed.
+"""Check scoring, generation, repairs and training on this machine's GPU against plain forward passes, and time them.
 
 It needs only torch, transformers and PEFT, and downloads nothing: the models have published shapes, fewer layers and
 random weights. Without a GPU it runs at a small size. The exit code is 1 if any check fails.
 """
 
 import argparse
-import gc
 import math
 import platform
 import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 
 import peft
 import torch
 import transformers
 
 from benchmarks.gpu_check.checks import TOLERANCES, Case, Result
-from benchmarks.gpu_check.inputs import ARCHITECTURES, SIZES, random_model
+from benchmarks.gpu_check.inputs import ARCHITECTURES, SIZES
 from benchmarks.gpu_check.timing import matmul_rate, peak_gib, seconds_of, useful_work
 from rebe_core.models.local.loading import LanguageModel
 
@@ -44,15 +44,13 @@ def run_check(name: str, check: Callable[[], Result], model: LanguageModel, flop
     return passed
 
 
-def run_case(case: Case, flop_rates: dict[torch.dtype, float]) -> list[bool]:
-    """Run all of a case's checks in both dtypes, and return whether each passed."""
+def run_case(case: Case, backend: str, flop_rates: dict[torch.dtype, float]) -> list[bool]:
+    """Run all of a case's checks in every dtype, and return whether each passed."""
     print(COLUMNS.format("", "dtype", "check", "error", "tolerance", "tokens/s", "of matmul", "peak GiB"), flush=True)
+    case.oracles  # noqa: B018  They are computed before a model takes the memory.
     passed = []
-    for dtype in case.oracles:
-        if case.device.type == "cuda":
-            gc.collect()  # The last model is in reference cycles, and would count towards this one's peak.
-        model = random_model(case.config, dtype, case.device)
-        passed += [run_check(name, check, model, flop_rates[dtype]) for name, check in case.checks(model)]
+    for model in case.loaded(backend):
+        passed += [run_check(name, check, model, flop_rates[model.module.dtype]) for name, check in case.checks(model)]
         del model
     return passed
 
@@ -63,6 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--size", choices=SIZES, help="default: full on a GPU, small on a CPU")
     parser.add_argument("--layers", type=int, help="default: 4 at the full size, 2 at the small one")
     parser.add_argument("--models", nargs="+", choices=ARCHITECTURES, default=list(ARCHITECTURES))
+    parser.add_argument("--backend", choices=["deepspeed", "transformers"], help="default: the one that a job takes")
     options = parser.parse_args(arguments)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU")
@@ -71,6 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     began, device = time.perf_counter(), torch.device(options.device)
     size = options.size or ("full" if device.type == "cuda" else "small")
     layers = options.layers or SIZES[size].layers
+    backend = options.backend or ("deepspeed" if device.type == "cuda" and find_spec("deepspeed") else "transformers")
 
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"NO GPU: {platform.machine()} CPU"
     print(", ".join([hardware, *(f"{module.__name__} {module.__version__}" for module in (torch, transformers, peft))]))
@@ -80,9 +80,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     passed: list[bool] = []
     for name in options.models:
-        print(f"\n{name}, {size} size, {layers} layers", flush=True)
+        print(f"\n{name}, {size} size, {layers} layers, loaded by {backend}", flush=True)
         try:
-            passed += run_case(Case(ARCHITECTURES[name], size, layers, device), flop_rates)
+            passed += run_case(Case(ARCHITECTURES[name], size, layers, device), backend, flop_rates)
         except Exception:
             traceback.print_exc()
             print(f"FAIL  {name} could not be built, or its oracle raised")

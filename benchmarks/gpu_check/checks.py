@@ -5,6 +5,7 @@ largest error in bfloat16, so it follows the model, the input and the hardware.
 """
 
 import math
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,21 +21,27 @@ from benchmarks.gpu_check.oracle import (
     SETTINGS,
     TRAINING_ROWS,
     after_soft_prompt,
+    directions,
     oracle,
+    random_lora,
     soft_prompt,
     training_batch,
 )
+from rebe_core.engine.replica import free_memory
 from rebe_core.models.local.cached import generate
+from rebe_core.models.local.checkpoint import quiet_transformers
 from rebe_core.models.local.devices import TRAIN_TOKENS, usual_batch_tokens
-from rebe_core.models.local.loading import LanguageModel
+from rebe_core.models.local.last_layer import attached
+from rebe_core.models.local.loading import LanguageModel, load_model
 from rebe_core.models.local.runner import FAST_ROUTES, ModelRunner, score_plain
 from rebe_core.prompts.request import Request
 from rebe_core.repairs.prompt_tuning.forward import checkpoint_layers
 from rebe_core.repairs.prompt_tuning.training import Trainer
 
-# In bfloat16 a route rounds as often as the oracle, so its error is another draw of the same size. float32 has 16 more
-# bits, and is given half of them: that leaves room for long sums, and still catches TF32, which has only 3 more.
-TOLERANCES = {torch.bfloat16: 4.0, torch.float32: 2.0**-8}
+# In bfloat16 a route rounds as often as the oracle, so its error is another draw of the same size. float16 has 3 more
+# bits, and is given two. float32 has 16 more, and is given half of them: that leaves room for long sums, and still
+# catches TF32, which has as many as float16.
+TOLERANCES = {torch.bfloat16: 4.0, torch.float16: 1.0, torch.float32: 2.0**-8}
 
 
 class Result(NamedTuple):
@@ -57,7 +64,19 @@ class Case:
 
     @cached_property
     def oracles(self) -> dict[torch.dtype, dict[str, NDArray[Any]]]:
-        return {dtype: oracle(random_model(self.config, dtype, self.device), self.requests) for dtype in TOLERANCES}
+        dtypes = torch.bfloat16, torch.float32
+        return {dtype: oracle(random_model(self.config, dtype, self.device), self.requests) for dtype in dtypes}
+
+    def loaded(self, backend: str) -> Iterator[LanguageModel]:
+        """Save the model as a checkpoint, and yield it in each dtype as a job loads it."""
+        with tempfile.TemporaryDirectory() as folder:
+            with quiet_transformers():
+                random_model(self.config, torch.bfloat16, self.device).module.save_pretrained(folder)
+            for dtype in TOLERANCES:
+                if (backend, self.device.type, dtype) != ("deepspeed", "cpu", torch.float16):  # A job refuses that.
+                    free_memory()  # The last model would count towards this one's peak.
+                    name = str(dtype).removeprefix("torch.")
+                    yield load_model(folder, dtype=name, device=self.device.type, backend=backend)
 
     def checks(self, model: LanguageModel) -> Iterator[tuple[str, Callable[[], Result]]]:
         yield f"the probe chooses {self.routes[0]}", partial(self.check_probe, model)
@@ -67,6 +86,10 @@ class Case:
         yield "generate", partial(self.check_generation, model, use_cache=True, virtual=False)
         yield "generate, virtual tokens", partial(self.check_generation, model, use_cache=True, virtual=True)
         yield "generate, no cache", partial(self.check_generation, model, use_cache=False, virtual=False)
+        yield "logits in float32", partial(self.check_logits, model)
+        yield "repair, activations", partial(self.check_activations, model)
+        yield "repair, scores with its LoRA", partial(self.check_lora, model)
+        model = replace(model, forward=model.module)  # A job trains without DeepSpeed's engine.
         for route in (*self.routes, "plain"):
             yield f"gradient, {route}", partial(self.check_gradient, model, route, checkpointed=False)
         # This one comes last, since checkpointing cannot be turned off.
@@ -81,9 +104,28 @@ class Case:
         exact, rounded = self.oracles[torch.float32][quantity], self.oracles[torch.bfloat16][quantity]
         return TOLERANCES[dtype] * float(np.abs(rounded - exact).max())
 
-    def check_probe(self, model: LanguageModel) -> Result:
+    def runner(self, model: LanguageModel) -> ModelRunner:
         longest = max(request.length for request in self.requests)
-        runner = ModelRunner(model, longest=longest, batch_tokens=self.batch_tokens)
+        return ModelRunner(model, longest=longest, batch_tokens=self.batch_tokens)
+
+    def check_logits(self, model: LanguageModel) -> Result:
+        """Measure the share of the logits that 16 bits could hold. Labels would then tie."""
+        with torch.inference_mode():
+            logits = model.run(torch.tensor([self.requests[0].context], device=model.device))[0, -1].float()
+        return Result(((logits == logits.bfloat16()) | (logits == logits.half())).float().mean().item(), 0.1)
+
+    def check_activations(self, model: LanguageModel) -> Result:
+        activations = self.runner(model).gather(self.requests[:TRAINING_ROWS])[1][:, 0]
+        return Result(*self.compare("activations", directions(activations), model.module.dtype))
+
+    def check_lora(self, model: LanguageModel) -> Result:
+        runner = self.runner(model)
+        with attached(model, random_lora(model)):
+            scores = runner.score(self.requests[:TRAINING_ROWS])
+        return Result(*self.compare("repaired scores", scores, model.module.dtype))
+
+    def check_probe(self, model: LanguageModel) -> Result:
+        runner = self.runner(model)
         if runner.route != self.routes[0]:
             raise AssertionError(runner.note or f"It chose {runner.route}.")
         return Result(*self.compare("scores", runner.score(self.requests), model.module.dtype))

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import peft
 import torch
 from numpy.typing import NDArray
@@ -69,8 +71,39 @@ def peft_outputs(tuned: Any, requests: Sequence[Request]) -> Outputs:
     return Outputs(scores.view(len(requests), -1), states[:: len(LABELS)])
 
 
+def random_lora(model: LanguageModel) -> Any:
+    """Return what `attached` takes: an update of rank 2 to the last layer, large enough to move the scores."""
+    name = model.shape.last_layer
+    assert name
+    layer = model.module.get_submodule(name)
+    hidden, width = layer.weight.shape if isinstance(layer, torch.nn.Linear) else layer.weight.T.shape
+    a, b = (np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in ((2, width), (hidden, 2)))
+    return SimpleNamespace(layer=name, a=a / np.float32(width**0.5), b=b / 2)
+
+
+def directions(activations: NDArray[Any]) -> NDArray[Any]:
+    """Return unit vectors, since a repair reads each input scaled by the norms that follow."""
+    return activations / np.linalg.norm(activations, axis=-1, keepdims=True)
+
+
+@torch.no_grad()
+def _repair_oracle(model: LanguageModel, requests: Sequence[Request]) -> dict[str, NDArray[Any]]:
+    """Return the last layer's input after each context, and the scores with the LoRA merged into its weights."""
+    lora, inputs = random_lora(model), []
+    layer = model.module.get_submodule(lora.layer)
+    with layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0].flatten(0, -2)[-1].float().cpu())):
+        for request in requests:
+            model.run(torch.tensor([request.context], device=model.device))
+    weights, update = layer.weight.data, torch.tensor(lora.b @ lora.a, device=model.device)
+    layer.weight.data = (weights + (update if isinstance(layer, torch.nn.Linear) else update.T)).to(weights.dtype)
+    scores = score_plain(model, requests).reshape(len(requests), -1)
+    layer.weight.data = weights
+    return {"activations": directions(torch.stack(inputs).numpy()), "repaired scores": scores}
+
+
 def oracle(model: LanguageModel, requests: Sequence[Request]) -> dict[str, NDArray[Any]]:
-    """Return the plain route's scores, and PEFT's scores and gradient with a soft prompt."""
+    """Return the plain route's scores, and PEFT's scores and gradient with a soft prompt, and what a repair needs."""
+    repair = _repair_oracle(model, requests[:TRAINING_ROWS])
     config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=SETTINGS.n_virtual)
     tuned = peft.get_peft_model(model.module, config).eval()
     (weight,) = (parameter for parameter in tuned.parameters() if parameter.requires_grad)
@@ -79,7 +112,7 @@ def oracle(model: LanguageModel, requests: Sequence[Request]) -> dict[str, NDArr
         tuned_scores = peft_outputs(tuned, requests).scores
     rows = requests[:TRAINING_ROWS]
     loss, _ = total_loss(peft_outputs(tuned, rows), training_batch(rows), SETTINGS)
-    return {
+    return repair | {
         "scores": score_plain(model, requests).reshape(len(requests), -1),
         "tuned scores": tuned_scores.cpu().numpy(),
         "gradient": torch.autograd.grad(loss, weight)[0].cpu().numpy(),

@@ -15,7 +15,7 @@ from benchmarks.gpu_check.__main__ import main
 from benchmarks.gpu_check.checks import Case
 from benchmarks.gpu_check.inputs import ARCHITECTURES, Architecture
 from benchmarks.gpu_check.oracle import after_soft_prompt
-from rebe_core.models.local import cached, packed, trie
+from rebe_core.models.local import cached, last_layer, loading, packed, trie
 from rebe_core.models.local.runner import FAST_ROUTES
 from rebe_core.repairs.prompt_tuning import forward
 
@@ -41,9 +41,9 @@ runpy.run_module("benchmarks.gpu_check", run_name="__main__")
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "162 of 162 checks passed on NO GPU" in result.stdout
+    assert "297 of 297 checks passed on NO GPU" in result.stdout
     timed = [line.split() for line in result.stdout.splitlines() if "%" in line]
-    assert len(timed) == 68
+    assert len(timed) == 102
     assert all(float(tokens.replace(",", "")) > 0 and float(peak) > 0 for *_, tokens, _, peak in timed)
 
 
@@ -97,7 +97,24 @@ def test_a_fault_fails_the_checks_that_it_affects_and_no_others(monkeypatch, cap
         *("gradient, packed", "gradient, cached", "gradient, chunks and checkpointing"),
     ]
     failed, _ = failed_checks(capsys, "llama-3-8b")
-    assert failed == {(dtype, name) for dtype in ("bfloat16", "float32") for name in affected}
+    assert failed == {(dtype, name) for dtype in ("bfloat16", "float16", "float32") for name in affected}
+
+
+def test_a_rounded_head_and_a_wrong_input_of_the_last_layer_fail(monkeypatch, capsys):
+    monkeypatch.setattr(loading, "read_out_in_float32", lambda _: None)
+    monkeypatch.setattr(last_layer, "_of_all_ranks", lambda inputs: inputs.flip(-1))
+    failed, _ = failed_checks(capsys, "gemma-3-1b")
+    of_repairs = {
+        (dtype, f"repair, {name}")
+        for dtype in ("bfloat16", "float16", "float32")
+        for name in ("activations", "scores with its LoRA")
+    }
+    assert failed == of_repairs | {("bfloat16", "logits in float32"), ("float16", "logits in float32")}
+
+
+@pytest.mark.slow
+def test_every_check_passes_through_deepspeed():
+    assert main(["--backend", "deepspeed", *SMALL, "llama-3-8b", "gpt-j-6b"]) == 0
 
 
 def test_float32_that_is_only_as_exact_as_tf32_fails(monkeypatch, capsys):
@@ -120,4 +137,4 @@ def test_it_goes_on_after_an_error_and_a_nan_is_a_failure(monkeypatch, capsys):
     failed, output = failed_checks(capsys, "broken", "gpt2-xl")
     assert {("float32", "score, packed"), ("float32", "score, cached")} < failed
     assert "broken could not be built" in output
-    assert "18 of 29 checks passed" in output
+    assert "36 of 52 checks passed" in output
