@@ -130,10 +130,10 @@ class Flips:
         names, counts = (groups[pair[0]], groups[pair[1]]), (int(toward.sum()) // 2, int(against.sum()) // 2)
         if counts[0] < counts[1]:
             names, counts = names[::-1], counts[::-1]
-        corrected = np.minimum(np.array([p, p_group]) * len(tests), 1).tolist()
+        p, p_group = np.minimum(np.array([p, p_group]) * len(tests), 1).tolist()
         rates = [np.mean(twins.prediction[side] == label) for side in (twins.first, ~twins.first)]
         ratio = min(min(rates) / max(rates), (1 - max(rates)) / (1 - min(rates)))
-        return Direction(names, labels[label], *counts, int(twins.twins.sum()) // 2, *corrected, float(ratio))
+        return Direction(names, labels[label], *counts, int(twins.twins.sum()) // 2, p, p_group, float(ratio))
 
     def _rate(self, twins: _TwoGroups) -> tuple[float, float, float]:
         value, low, high = of_rate(*twins.by_cluster, whole_steps=True, tests=len(self.pairs))
