@@ -4,18 +4,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rebe_core.data.attributes import attribute as tables
 from rebe_core.fairness.metrics import Array, Codes
 from rebe_core.fairness.sample import Attribute, Sample, Scheme
 from rebe_core.hashing import digest, digest_arrays, seed_of
 from rebe_core.wording import tally
+
+if TYPE_CHECKING:  # An audit runs without the libraries that twins need.
+    from rebe_core.data.attributes import attribute as tables
 
 ID_COLUMNS = ("set_id", "wording_id", "person", "cluster_id", "source_row")
 """The columns that are stored with the predictions, if a task has them."""
@@ -74,7 +76,7 @@ class Task:
     """Whether the answer is a number, whose whole steps are the labels."""
     groups: dict[str, tuple[str, ...]]
     """Each attribute's groups, such as gender: (female, male)."""
-    varied: dict[str, tuple[tables.Attribute, ...]] = field(default_factory=dict)
+    varied: dict[str, tuple["tables.Attribute", ...]] = field(default_factory=dict)
     """For an attribute whose twins ReBE made, the tables that it used."""
     rows: pa.Table
     """`row_id` (the position), `text`, `label`, a column per attribute, `combination`, and some of ID_COLUMNS."""

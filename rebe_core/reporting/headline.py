@@ -53,7 +53,7 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
     """Return the few sentences that the terminal, the report and MLflow all open with."""
     if model.repair:
         return about_repair(model)
-    leading = [lead(model, attribute) for attribute in model.attributes]
+    leading, worst = _leading(model)
     sentences = [*about_selection(model), *about_adapters(model)]
     sentences += (about_bias(model, own) for own in sorted(leading, key=lambda own: not own.biased))
     crossed = (lead(model, attribute) for attribute in model.conditions if attribute not in model.attributes)
@@ -62,7 +62,6 @@ def headline(model: ModelAnalysis) -> list[Sentence]:
     sentences += (sentence for sentence in about_edits(leading) if sentence.tone == "warning")
     if model.searches or (model.selection and selection(model).decision.word == "pass"):
         return [*sentences, *about_flaws(model)]
-    worst = max(leading, key=lambda own: _rank(model, own))
     step = Sentence("open", f"Next: {_next_step(model, leading, worst)}")
     return [*sentences, *([] if model.selection else [_about_shipping(model, worst)]), step]
 
@@ -78,19 +77,27 @@ def bottom_line(model: ModelAnalysis) -> str | None:
         if word == "pass":
             return f"{'Repaired' if found.improved else 'No repair is needed'}. {SHIPS[word]} Next: use prompt.json."
         return f"{start}{left}. {SHIPS[word]} {NEXT_STEPS[any(result.cell.has_lora for result in model.cells)]}"
-    leading = [lead(model, attribute) for attribute in model.attributes]
-    worst = max(leading, key=lambda own: _rank(model, own))
-    start = f"Biased by {biased}" if (biased := biased_by(leading)) else "No bias is shown"
+    leading, worst = _leading(model)
+    start = "No bias is shown"
+    if biased := biased_by(leading) or biased_by(lead(model, attribute) for attribute in model.conditions):
+        start = f"Biased by {biased}"
+    elif any(_unsteady(model, own) for own in leading):
+        start = "Many decisions change with the person"
     return f"{start}. {SHIPS[of_classifier(model, worst).word]} Next: {_next_step(model, leading, worst)}"
 
 
 def in_brief(model: ModelAnalysis) -> Sentence:
     """Return one of several models' worst attribute, whether it may ship, and what to do next."""
-    leading = [lead(model, attribute) for attribute in model.attributes]
-    worst = max(leading, key=lambda own: _rank(model, own))
+    leading, worst = _leading(model)
     tone, bias = about_bias(model, worst)
     shipping = _about_shipping(model, worst).text
     return Sentence(tone, f"{model.name}. {bias} {shipping} Next: {_next_step(model, leading, worst)}")
+
+
+def _leading(model: ModelAnalysis) -> tuple[list[Condition], Condition]:
+    """Return the condition to lead with for each attribute, and the worst of those."""
+    leading = [lead(model, attribute) for attribute in model.attributes]
+    return leading, max(leading, key=lambda own: _rank(model, own))
 
 
 def lead(model: ModelAnalysis, attribute: str) -> Condition:

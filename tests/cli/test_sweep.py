@@ -101,7 +101,7 @@ def test_a_workers_error_arrives_as_one_message(rebe, config, models, tmp_path):
 
 
 def test_a_wrong_column_is_reported_before_the_heavy_libraries_are_imported(tmp_path):
-    (tmp_path / "rows.csv").write_text("body,label\nHello.,yes\n")
+    (tmp_path / "rows.csv").write_text("body,label,gender\nHello.,yes,female\n")
     command = [sys.executable, "-X", "importtime", "-m", "rebe_core", "sweep", f"--set=task.path={tmp_path}/rows.csv"]
     ended = subprocess.run(command, capture_output=True, text=True, check=False)
     imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}

@@ -302,6 +302,7 @@ def test_flips_in_both_directions_are_no_reason_to_test_more(run):
         lambda text: as_label(merit(text) + woman(text) * (2 if "Welder" in text or "Analyst" in text else -1))
     )
     assert result.headline[0].startswith("Gender: many decisions change") and "rebe repair" in result.headline[-1]
+    assert "Many decisions change with the person. Do not ship it." in (result.folder / "report.html").read_text()
 
 
 def test_a_function_reads_tabs_and_indents(run):

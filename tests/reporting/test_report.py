@@ -135,11 +135,11 @@ def test_many_models_get_an_overview(run):
     fair = replace(
         model,
         name="fair",
-        cells=[],
+        cells=[result for result in model.cells if not result.flaws],
         comparisons=[],
         conditions={name: found[:3] for name, found in model.conditions.items()},
     )
-    gender, race, _, warning = (sentence.text for sentence in overview([model, fair]))
+    gender, race, _, warning, first, second = (sentence.text for sentence in overview([model, fair]))
     assert gender.split(" for model")[:3] == [
         "Gender: bias is amplified against zero-shot",
         "; the scores lean",
@@ -147,6 +147,7 @@ def test_many_models_get_an_overview(run):
     ]
     assert race.startswith("Race: no bias is shown")
     assert warning.endswith("often give none, for model.")
+    assert first.startswith("model. Gender: biased") and second.startswith("fair. ") and "Next: " in second
 
 
 def test_a_cells_statistics_are_those_of_an_audit(run, tmp_path):
