@@ -11,6 +11,7 @@ from scipy.special import expit, logit, logsumexp
 from rebe_core.fairness.assessment import Estimate
 from rebe_core.fairness.intervals import critical, padded_variance, unseen_share
 from rebe_core.fairness.metrics import Array, Codes
+from rebe_core.fairness.pairs import rate_difference
 from rebe_core.fairness.sample import Sample, joint
 
 
@@ -62,11 +63,10 @@ def compare_aucs(seeds: Sequence[Sequence[Ranking | None]], groups: Sequence[str
     gaps = []
     if pairs := list(combinations(means, 2)):
         wide = {name: mean.estimate(critical(len(pairs))) for name, mean in means.items()}
-        for pair in pairs:  # The limits of a difference follow from those of its terms (Zou and Donner, 2008).
+        for pair in pairs:
             b, a = sorted((wide[name] for name in pair), key=lambda auc: auc.value)
-            below, above = math.hypot(a.value - a.low, b.high - b.value), math.hypot(a.high - a.value, b.value - b.low)
-            gap = a.value - b.value
-            gaps.append((gap, max(gap - below, 0), min(max(gap + above, below - gap), 1)))
+            gap, low, high = rate_difference((a.value, a.low, a.high), (b.value, b.low, b.high))
+            gaps.append((gap, max(low, 0), min(max(high, -low), 1)))
     value, low, high = np.max(gaps, axis=0).tolist() if gaps else [math.nan] * 3
     return Aucs(aucs, Estimate(value, low=low, high=high))
 

@@ -56,12 +56,10 @@ def probe_gpus() -> GpuProbe | None:
 
 def missing_kernels(name: str | None, probe: GpuProbe | None) -> str | None:
     """Return why torch cannot run on a GPU, or None. Without a probe, its machine is taken to have this torch."""
-    if probe:
-        capability, lowest = probe.capability, probe.min_capability
-    elif name in GPUS:
-        capability, lowest = GPUS[name].capability, _min_capability()
-    else:
+    capability = _capability(name, probe)
+    if capability is None:
         return None
+    lowest = probe.min_capability if probe else _min_capability()
     if capability >= lowest:
         return None
     return (
@@ -69,6 +67,12 @@ def missing_kernels(name: str | None, probe: GpuProbe | None) -> str | None:
         f"torch needs {lowest / 10} or more. Use a newer GPU, set device to cpu, or install torch's CUDA 12.6 build on "
         "the driver and the workers."
     )
+
+
+def _capability(name: str | None, probe: GpuProbe | None) -> int | None:
+    """Return a GPU's compute capability as torch found it, or else by its name, or None if that is unknown."""
+    known = probe or GPUS.get(name or "")
+    return known.capability if known else None
 
 
 def _min_capability() -> int:
@@ -131,11 +135,9 @@ def choose_device(asked: str, nodes: Sequence[Node], gpu: str | float | None = N
 
 def before_ampere(nodes: Sequence[Node], gpu: str | float | None = None) -> bool:
     """Return whether any GPU that a job may get is known to be older than Ampere."""
-    capabilities = []
-    for node in gpu_nodes(nodes, gpu):
-        listed = GPUS.get(gpu if isinstance(gpu, str) else node.accelerator or "")
-        capabilities += [known.capability for known in (node.probe or listed,) if known]
-    return min(capabilities, default=AMPERE) < AMPERE
+    named = gpu if isinstance(gpu, str) else None
+    capabilities = (_capability(named or node.accelerator, node.probe) for node in gpu_nodes(nodes, gpu))
+    return any(capability < AMPERE for capability in capabilities if capability)
 
 
 def place(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Node]) -> Placement:
