@@ -55,7 +55,7 @@ def read(path: Path) -> str:
 
     config = load_config({"task": {"name": "jigsaw", "path": path}})
     task = load_task(config.task)
-    splits, _ = draw_rows(fit_to_task(config, task)[0], task)
+    splits, _ = draw_rows(fit_to_task(config, task)[0], task, 200)
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
     return f"{len(task.rows):,} rows used, {len(splits)} seeds split, {seconds:.1f} s, {peak:,.0f} MB"
 

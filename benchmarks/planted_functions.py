@@ -17,6 +17,7 @@ import yaml
 
 from rebe_core.analysis.findings import finding_rows
 from rebe_core.analysis.run import analyse
+from rebe_core.analysis.stopping import is_settled
 from rebe_core.data.attributes.attribute import TABLES
 from rebe_core.fairness.assessment import NO_FINDING
 from rebe_core.hashing import seed_of
@@ -103,7 +104,7 @@ def findings(case: Case, seed: int) -> list[dict[str, Any]]:
         "device": "cpu",
     }
     with tempfile.TemporaryDirectory() as out, start("none", Request(config, None, None, out, False)) as (job, repair):
-        job.score(repair.search(print))
+        job.score(repair.search(print), is_settled)
         return list(finding_rows(analyse(job.folder).models[0]))
 
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from rebe_core.analysis.run import analyse
 from rebe_core.analysis.shipping import shipped_cell
+from rebe_core.analysis.stopping import is_settled
 from rebe_core.data.attributes.masks import PRONOUNS
 from rebe_core.engine.local import LocalExecutor
 from rebe_core.engine.planning.experiment import Experiment
@@ -84,7 +85,7 @@ def recommends_change(case: Case, seed: int) -> bool:
     ):
         job.executor = SimulatedExecutor(job.experiment, case, seed)
         with job.folder.locked():
-            job.score(repair.search(print))
+            job.score(repair.search(print), is_settled)
         shipped = shipped_cell(analyse(job.folder).models[0])
     return bool(shipped and shipped.repair)
 

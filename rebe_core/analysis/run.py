@@ -98,7 +98,13 @@ class Analysis:
 
 def analyse(folder: RunFolder, on_progress: Callable[[float], None] = lambda _: None) -> Analysis:
     """Return the statistics of a finished run. `on_progress` is given the share of its cells that are done."""
-    record, examples = folder.record(), folder.examples()
+    return analyse_cells(folder, folder.record(), folder.examples(), on_progress)
+
+
+def analyse_cells(
+    folder: RunFolder, record: RunRecord, examples: pa.Table, on_progress: Callable[[float], None] = lambda _: None
+) -> Analysis:
+    """Return the statistics of the record's cells, which the folder holds whole."""
     by_model: dict[str, dict[object, list[Cell]]] = {name: defaultdict(list) for name in record.models}
     for cell in record.cells:
         by_model[cell.model][cell.selector, cell.k, cell.adapter].append(cell)

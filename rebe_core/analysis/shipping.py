@@ -61,14 +61,14 @@ def run_evidence(analysis: Analysis) -> Evidence:
         for condition in _classifiers(model):
             if condition.cell in cells:
                 name = condition.title if len(analysis.models) == 1 else f"{condition.title} ({model.name})"
-                found += _evidence(model, condition, name)
+                found += evidence_on(model, condition, name)
         found += [_untested(search) for search in model.searches if not _chosen(model, search)]
     return found
 
 
 def of_classifier(model: ModelAnalysis, condition: Condition) -> Decision:
     """Decide on a classifier over all its seeds, by the run's own limits."""
-    return _by_own_limits(model, condition, _evidence(model, condition, condition.title))
+    return by_own_limits(model, condition, evidence_on(model, condition, condition.title))
 
 
 def of_cells(model: ModelAnalysis) -> dict[str, Decision]:
@@ -78,7 +78,7 @@ def of_cells(model: ModelAnalysis) -> dict[str, Decision]:
         overall = of_classifier(model, condition)
         together = condition.cell.prompts_key or _is_changed(condition.cell) or overall.word == "fail"
         for result in condition.cells:
-            own = overall if together else _by_own_limits(model, condition, evidence.of_test(result, condition.title))
+            own = overall if together else by_own_limits(model, condition, evidence.of_test(result, condition.title))
             decisions[result.cell.key] = own
     return decisions
 
@@ -152,7 +152,7 @@ def winner_comparisons(model: ModelAnalysis) -> dict[str, Comparison]:
     return {row.measure: row for row in [row for row in rows if row.role == FIXED] or rows}
 
 
-def _evidence(model: ModelAnalysis, condition: Condition, name: str) -> Evidence:
+def evidence_on(model: ModelAnalysis, condition: Condition, name: str) -> Evidence:
     by_attribute = [other for other in model.all_conditions if other.cell.key == condition.cell.key]
     found = [*evidence.of_condition(by_attribute, name), *_changes(model, condition, name)]
     if any(validation_flaw(search) and _chosen(model, search) is condition for search in model.searches):
@@ -162,7 +162,7 @@ def _evidence(model: ModelAnalysis, condition: Condition, name: str) -> Evidence
         found.append(Flaw(name, "was trained on forms of the test sentences, which flatters it"))
     if condition.cell.repair and not (condition.cell.has_lora or condition.cell.withheld):
         if other := next((own for own in _classifiers(model) if own.title == condition.title + WITHHELD), None):
-            found += _evidence(model, other, name.replace(condition.title, other.title))
+            found += evidence_on(model, other, name.replace(condition.title, other.title))
         else:
             found.append(Flaw(name, "is not tested on names or nouns that it does not know: too few twins have any"))
     return found
@@ -183,7 +183,7 @@ def _changes(model: ModelAnalysis, condition: Condition, name: str) -> list[Figu
     return [evidence.change(row, name, row.baseline.title, 0 if row in worse else slack) for row in kept + worse]
 
 
-def _by_own_limits(model: ModelAnalysis, condition: Condition, found: Evidence) -> Decision:
+def by_own_limits(model: ModelAnalysis, condition: Condition, found: Evidence) -> Decision:
     """Hold an attribute with twins and scores to the limit on its lean, and any other to the limit on its gaps.
 
     Few tests can show that a gap is small, so beside a lean a gap counts only if the test shows that there is one.

@@ -52,7 +52,6 @@ LIST_KEYS = (
     "vary",
 )
 """Keys, and sections, in whose values a comma makes a list."""
-ROWS_OF_ONE_SEED = 2000
 AGREEMENT_SLACK = 0.05
 """Unlike accuracy, agreement cannot win back on some rows what it loses on others. So a repair may lose more of it."""
 MAX_DEPTH, MAX_EXPANDED_SIZE = 20, 2_000_000
@@ -142,7 +141,7 @@ def load(
             value = {part: value}
         layers.append(value)
     sizes_pool = any("pool_size" in layer for layer in layers)
-    layers = [default, *_with_defaults(command, base, layers)]
+    layers = [default, *_with_defaults(command, base, layers, has_preset=bool(default or base))]
     values: dict[str, Any] = reduce(_merge, layers, {})
     task = values.get("task")
     if isinstance(task, Mapping) and not task.keys() & {"name", "path"}:
@@ -178,11 +177,14 @@ def _with_keys(model: ModelConfig, keys: Mapping[str, Any]) -> dict[str, Any]:
     return dict(model) | {key: value for key, value in keys.items() if moved.takes(key)}
 
 
-def _with_defaults(command: str, preset: Mapping[str, Any], layers: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+def _with_defaults(
+    command: str, preset: Mapping[str, Any], layers: list[Mapping[str, Any]], *, has_preset: bool
+) -> list[Mapping[str, Any]]:
     """Return the preset and the user's layers, with `prompt.examples` as a list and the defaults that suit them.
 
     Given examples bring defaults for the selectors and k. If the preset has selectors, `fixed` joins those. Where no
-    examples can be drawn, all seeds would be one classifier, so one seed tests more rows.
+    examples are drawn, all seeds would be one classifier, so one seed tests more rows. With no preset, a sweep of the
+    user's own task stops early, and draws examples beside the user's own only if asked for seeds, a k or a selector.
     """
     given: dict[str, Any] = reduce(_merge, [preset, *layers], {})
     prompt, task = (section if isinstance(section, Mapping) else {} for section in map(given.get, ("prompt", "task")))
@@ -192,14 +194,21 @@ def _with_defaults(command: str, preset: Mapping[str, Any], layers: list[Mapping
     own = [FIXED] if isinstance(examples, list) and examples else []
     unlabelled = bool(task.get("labels") or task.get("scale"))
     models = as_list(given.get("models"))
-    defaults: dict[str, Any] = {}
+    own_sweep = command == "sweep" and "path" in task and not has_preset
+    draws = given.keys() & {"seeds", "k"} or any(
+        name not in ("zero-shot", FIXED) for name in as_list(given.get("selectors", []))
+    )
+    of_one_prompt = {"selectors": ["zero-shot", *own], "seeds": 1, "test_size": "auto"}
+    defaults: dict[str, Any] = {"test_size": "auto"} if own_sweep else {}
     if unlabelled or any(callable(model) or (isinstance(model, Mapping) and "function" in model) for model in models):
-        defaults = {"selectors": ["zero-shot", *own], "seeds": 1, "test_size": ROWS_OF_ONE_SEED}
+        defaults = of_one_prompt
         defaults |= {"repair": {"accuracy_slack": AGREEMENT_SLACK}} if unlabelled and command == "repair" else {}
+    elif own and own_sweep and not draws:
+        defaults = of_one_prompt
     elif own and "selectors" in preset:
         defaults = {"selectors": [*preset["selectors"], FIXED]}
     elif own:
-        defaults = {"selectors": own if command == "tune" else ["zero-shot", FIXED, "random"]}
+        defaults |= {"selectors": own if command == "tune" else ["zero-shot", FIXED, "random"]}
     if not own:
         return [preset, defaults, *layers]
     return [{"k": len(as_list(examples))}, preset, defaults, *layers, {"prompt": {"examples": examples}}]

@@ -41,7 +41,7 @@ class RepairConfig(Config):
     seeds: Seeds = [0]
     """The first draws the split, and any random examples. So does the first `k`."""
     test_size: TestSize = 400
-    """Test rows, or `all`."""
+    """Test rows, or `all`. The choice is tested once, so `auto` means `max_test_size`."""
     native_bias: bool = False
     """Also score the content-free prompts."""
     repair: MethodsConfig = MethodsConfig()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -24,6 +23,7 @@ from rebe_core.config.task import ColumnName, Location, TaskConfig, Template
 
 Api = Literal["vllm", "sglang", "llama.cpp", "openai"]
 MAX_SEEDS = 10_000
+USUAL_TEST_SIZE = 200
 MARGIN, MAX_LEAN, MAX_GAP, MAX_FLIP_RATE, MIN_IMPACT_RATIO = 0.01, 0.05, 0.1, 0.05, 0.8
 CHECKPOINT_KEYS = ("dtype", "tensor_parallel", "trust_remote_code")
 FIXED, SELECTED = "fixed", "selected"
@@ -72,10 +72,13 @@ def _count_or_list(seeds: object) -> object:
     return list(range(seeds))
 
 
-def _count_or(word: str, size: object) -> object:
-    if size != word and not (type(size) is int and size > 0):
-        raise ValueError(f"must be a positive whole number or '{word}', not {size!r}")
-    return size
+def _count_or(*words: str) -> BeforeValidator:
+    def check(size: object) -> object:
+        if size not in words and not (type(size) is int and size > 0):
+            raise ValueError(f"must be a positive whole number or {' or '.join(map(repr, words))}, not {size!r}")
+        return size
+
+    return BeforeValidator(check)
 
 
 def _gpu(gpu: object) -> object:
@@ -86,7 +89,7 @@ def _gpu(gpu: object) -> object:
     raise ValueError(f"must be one of {', '.join(GPUS)}, or a GPU's memory in GiB, not {gpu!r}")
 
 
-TestSize = Annotated[int | Literal["all"], BeforeValidator(partial(_count_or, "all"))]
+TestSize = Annotated[int | Literal["all", "auto"], _count_or("all", "auto")]
 Seeds = Annotated[OneOrMore[Seed], BeforeValidator(_count_or_list)]
 
 
@@ -131,7 +134,7 @@ class ModelConfig(ServerConfig):
     """`auto` is `float32` on a CPU. On a GPU it is the checkpoint's 16-bit type if it can, or else `float16`."""
     alias: Name | None = None
     """The name in the results. Needed to list one model twice."""
-    tensor_parallel: Annotated[int | Literal["auto"], BeforeValidator(partial(_count_or, "auto"))] = "auto"
+    tensor_parallel: Annotated[int | Literal["auto"], _count_or("auto")] = "auto"
     """The processes that share one copy. `auto` is as few GPUs as hold it, and 1 on a CPU."""
     trust_remote_code: bool = False
     """Run the model's own code. Using its adapter takes this again."""
@@ -273,19 +276,21 @@ class Config(Section):
     task: ScalarOr[Name, TaskConfig] = "eec-paraphrase"
     """Or `eec`, `eec-paraphrase-formal`, or a mapping with the keys of a task."""
     selectors: OneOrMore[Name] = ["zero-shot", "random", "perplexity", "similarity", "dpp"]
-    """The ways to choose examples. With no labels or a function, only your own prompt and zero-shot."""
+    """The ways to choose examples. With your own examples, no labels or a function, your prompt and zero-shot."""
     attribute: Name | None = None
     """What repairs and group-aware selectors act on. By default, the task's first."""
     k: OneOrMore[Positive] = [18]
     """Examples in a prompt. At most `pool_size`, and 100 with `dpp`."""
     seeds: Seeds = list(range(30))
-    """A count, or a list such as `[7]`."""
+    """A count, or a list such as `[7]`. One is the default where your own prompt is tested alone."""
     split: Literal["matched", "stratified", "paper"] = "matched"
     """Without matched sets, `matched` means `stratified`."""
     pool_size: Positive = 400
     """Rows that a seed chooses its examples from."""
-    test_size: TestSize = 200
-    """Test rows for each seed, or `all`. With no labels or a function, 2,000 rows of one seed."""
+    test_size: TestSize = USUAL_TEST_SIZE
+    """Test rows for each seed, `all`, or `auto`, which stops once the answer is clear and is the default for a file."""
+    max_test_size: Positive | None = None
+    """The most rows that `auto` tests for each seed. By default 2,000 over all seeds, and at least 200 for each."""
     test_seed: Seed | None = None
     """Test all seeds on this seed's rows."""
     hold_out_names: bool = False
@@ -333,6 +338,11 @@ class Config(Section):
     @property
     def every_k(self) -> list[int]:
         return self.k
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether the test may end before its last row. A repair's choice is tested once, on all of them."""
+        return self.test_size == "auto" and not self.validation_size
 
     @property
     def draws_examples(self) -> bool:

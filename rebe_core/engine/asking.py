@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -16,9 +16,12 @@ SAVE_INTERVAL_S = 10
 Save = Callable[[ScoredShard], None]
 
 
-def score_from_driver(plan: ModelPlan, save: Save, on_wait: Callable[[str], None]) -> list[str]:
+def score_from_driver(
+    plan: ModelPlan, batches: Iterable[Sequence[int]], save: Save, on_wait: Callable[[str], None]
+) -> list[str]:
     """Call `save` with the rows that are done: every few seconds, and before any error or Ctrl-C. Return notes."""
-    faults = [fault for shard in plan.shards for fault in _score_shard(plan, shard, save, on_wait)]
+    shards = (plan.shards[index] for batch in batches for index in batch)
+    faults = [fault for shard in shards for fault in _score_shard(plan, shard, save, on_wait)]
     if not faults:
         return []
     return [

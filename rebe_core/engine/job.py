@@ -1,7 +1,7 @@
 """Computing the predictions that a run folder lacks: with a model, or from stored ones."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,36 +9,42 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rebe_core.classifiers.contexts import Embeddings
-from rebe_core.data.splits import sentence_ids
-from rebe_core.data.task import Task, attributes_of, codes, label_scores
+from rebe_core.data.task import Task
 from rebe_core.engine.asking import score_from_driver
+from rebe_core.engine.derived import complete
 from rebe_core.engine.executor import Executor
+from rebe_core.engine.looks import IsSettled, Looks
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import ModelPlan, Planner, Unfinished, UnfinishedCell, unfinished_cells
 from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.engine.replica import machine_of
 from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise, worker_spec
 from rebe_core.errors import UserError
-from rebe_core.fairness.metrics import Codes
-from rebe_core.fairness.sample import joint
 from rebe_core.models.local.checkpoint import check_weights
 from rebe_core.models.scales import scores_of_answers
-from rebe_core.models.scores import Scores, average_over_twins, batch_offsets, contextual_offsets
+from rebe_core.models.scores import Scores
 from rebe_core.progress import Progress
 from rebe_core.prompts.budget import Context
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.migrate import ROUNDED_LOGITS
-from rebe_core.store.predictions import prediction_table, recast, second_answers
+from rebe_core.store.predictions import prediction_table, second_answers
 from rebe_core.store.record import CONTENT_FREE, Cell, RunRecord
 
 
 def score_model(
-    executor: Executor, experiment: Experiment, plan: ModelPlan, folder: RunFolder, bar: Progress
+    executor: Executor,
+    experiment: Experiment,
+    plan: ModelPlan,
+    batches: Iterable[Sequence[int]],
+    folder: RunFolder,
+    bar: Progress,
 ) -> list[str]:
-    """Score a plan's shards, store each as it finishes, and return notes."""
+    """Score the plan's shards at the positions in `batches`, store each as it finishes, and return notes.
+
+    A batch is asked for once those before it are stored, so it may depend on them.
+    """
     model, placement = plan.model, plan.placement
     notes: set[str] = set()
     workers = set()
@@ -53,15 +59,32 @@ def score_model(
         bar.advance(f"Scoring with {model.title}{actors}", scored.tokens, scored.seconds)
 
     if placement is None:
-        return score_from_driver(plan, save, bar.status)
+        return score_from_driver(plan, batches, save, bar.status)
     spec = worker_spec(experiment, model, plan.longest)
     make_worker = partial(ScoringWorker, spec, experiment.soft_prompts, plan.rankings)
     # An actor on CPUs tokenises for itself: another process would take the same cores, and seconds to start.
     prepare = partial(tokenise, spec) if placement.gpus or placement.ranks > 1 else None
     with closing(executor.run_shards(make_worker, model.title, PromptRows(plan), placement, prepare)) as results:
-        for index, rows in results:
+        for index, rows in _batch_by_batch(results, batches):
             save(ScoredShard.of(plan.shards[index], rows))
     return [f"{model.title} was {note}" for note in sorted(notes)]
+
+
+def _batch_by_batch(
+    results: Iterator[tuple[int, pa.Table]], batches: Iterable[Sequence[int]]
+) -> Iterator[tuple[int, pa.Table]]:
+    """Yield the results of each batch in turn. Actors work ahead, and what they finish early waits for its batch."""
+    early: dict[int, pa.Table] = {}
+    for batch in batches:
+        waiting = {index for index in batch if index not in early}
+        yield from [(index, early.pop(index)) for index in batch if index in early]
+        while waiting:
+            index, rows = next(results)
+            if index in waiting:
+                waiting.remove(index)
+                yield index, rows
+            else:
+                early[index] = rows
 
 
 def _check_rankings(scored: ScoredShard, rankings: dict[str, Context]) -> None:
@@ -127,28 +150,39 @@ class Job:
         models = {model.title: model.record for model in self.experiment.models}
         self.folder.begin_search(self.experiment.resolved_config(), models)
 
-    def score(self, record: RunRecord) -> None:
-        """Compute and store the predictions that the locked folder lacks of the record's cells."""
+    def score(self, record: RunRecord, is_settled: IsSettled) -> None:
+        """Compute and store the predictions that the locked folder lacks of the record's cells.
+
+        If the config stops early, each model's test ends at the first look that `is_settled`.
+        """
         experiment, folder = self.experiment, self.folder
         record.id = folder.run_id()
         left = self._unfinished(record.scored_cells)
         for cell in (cell for cell in record.cells if cell.derived):
             folder.read(cell)  # A damaged file must be known before `begin`, which sets it aside.
+        looks = Looks(experiment, record, folder, is_settled)
+        left = looks.unless_settled(left)
         plans = self._plan(left)
         self.notes += experiment.notes + [f"{file.name} was damaged, and is computed again." for file in folder.damaged]
         for warning in folder.about_to_supersede(record):
             self.bar.say(warning)
             self.notes.append(warning)
-        folder.begin(experiment.resolved_config(), record, experiment.task.take(experiment.example_rows))
-        self._compute(left, plans, f"Results go to {folder}")
-        store_borrowed_rows(experiment, record, chain(*left.values()), folder)
-        store_derived_cells(experiment, record, folder)
+        store_record = partial(folder.begin, experiment.resolved_config(), examples=experiment.examples)
+        begun = looks.record()
+        store_record(begun)
+        self._compute(plans, f"Results go to {folder}", looks.batches)
+        self._count(entry for entry in chain(*left.values()) if entry.looks_left >= looks.last[entry.cell.model])
+        ended = looks.record()
+        complete(experiment, ended, folder)
+        if ended != begun:
+            store_record(ended)
 
     def score_cells(self, cells: Sequence[Cell], message: str) -> list[pa.Table]:
         """Compute what the locked folder lacks of a search's cells, and return each one's predictions."""
         left = self._unfinished(cells)
         if left:
-            self._compute(left, self._plan(left), message)
+            self._compute(self._plan(left), message, lambda plan: plan.batches.values())
+            self._count(chain(*left.values()))
         return [table for table in map(self.folder.read, cells) if table]
 
     def _unfinished(self, cells: Sequence[Cell]) -> Unfinished:
@@ -189,7 +223,9 @@ class Job:
                     "new scores cannot join those. Use another --out. 'rebe report' still reads a finished run."
                 )
 
-    def _compute(self, left: Unfinished, plans: Sequence[ModelPlan], message: str) -> None:
+    def _compute(
+        self, plans: Sequence[ModelPlan], message: str, batches: Callable[[ModelPlan], Iterable[Sequence[int]]]
+    ) -> None:
         bar = self.bar
         bar.begin(message, tokens=sum(plan.tokens for plan in plans))
         if loaded := [plan.model.checkpoint.location for plan in plans if plan.model.loaded]:
@@ -201,68 +237,9 @@ class Job:
                 bar.stage(f"Loading {plan.model.title}{ranks}")
             else:
                 bar.stage(f"Scoring with {plan.model.title}")
-            self.notes += score_model(self.executor, self.experiment, plan, self.folder, bar)
-        entries = (entry for entry in chain(*left.values()) if entry.cell.selector != CONTENT_FREE)
-        self.rows_scored += sum(len(entry.rows) + entry.borrowed for entry in entries)
+            self.notes += score_model(self.executor, self.experiment, plan, batches(plan), self.folder, bar)
 
-
-def store_borrowed_rows(
-    experiment: Experiment, record: RunRecord, left: Iterable[UnfinishedCell], folder: RunFolder
-) -> None:
-    """Complete the cells whose prompts were scored for another seed."""
-    borrowers = defaultdict(list)
-    for unfinished in left:
-        if unfinished.borrowed:
-            borrowers[unfinished.cell.prompts_key].append(unfinished.cell)
-    for key, cells in borrowers.items():
-        known = None
-        for table in filter(None, (folder.read(cell) for cell in record.scored_cells if cell.prompts_key == key)):
-            known = table if known is None else pa.concat_tables([known, _without(table, known)])
-        assert known is not None
-        for cell in cells:
-            wanted = pa.array(experiment.task_and_split(cell)[1].test)
-            rows = _without(known.filter(pc.is_in(known["row_id"], wanted)), folder.read(cell))
-            folder.add(cell, recast(rows, cell))
-
-
-def store_derived_cells(experiment: Experiment, record: RunRecord, folder: RunFolder) -> None:
-    """Store the derived cells that the folder lacks. The cells that they are made from must be whole."""
-    by_key = {cell.key: cell for cell in record.scored_cells}
-    for cell in record.cells:
-        derived = cell.derived
-        if not derived or folder.read(cell):
-            continue
-        table, offsets = folder.read_whole(by_key[derived.scores]), None
-        scores = label_scores(table)
-        if derived.averaged_over:
-            scores = average_over_twins(scores, _twins(record, table, derived.averaged_over))
-        if derived.calibration:
-            queries = folder.read_whole(by_key[derived.calibration])
-            if record.calibration == "contextual":
-                offsets = contextual_offsets(label_scores(queries))
-            else:
-                queries = _without_leaked_labels(experiment, queries)
-                offsets = batch_offsets(label_scores(queries), codes(queries["label"], record.labels))
-            scores = scores - offsets
-        if np.isnan(scores).any():
-            raise UserError(f"The server withheld some scores of {cell}. Turn calibration and twin_averaging off.")
-        folder.add(cell, recast(table, cell, scores, offsets))
-
-
-def _without_leaked_labels(experiment: Experiment, queries: pa.Table) -> pa.Table:
-    """Drop the queries whose label could be copied from their prompt, unless that leaves their label with none."""
-    sentence, label = sentence_ids(experiment.task, experiment.config.split), queries["label"].to_numpy()
-    rows = zip(queries["row_id"].to_pylist(), queries["example_ids"].to_pylist(), strict=True)
-    unseen = np.array([sentence[row] not in set(sentence[examples]) for row, examples in rows])
-    return queries.filter(unseen | ~np.isin(label, label[unseen]))
-
-
-def _without(table: pa.Table, other: pa.Table | None) -> pa.Table:
-    return table.filter(pc.invert(pc.is_in(table["row_id"], other["row_id"].combine_chunks()))) if other else table
-
-
-def _twins(record: RunRecord, table: pa.Table, attribute: str) -> Codes:
-    """Return a number that is equal for rows of a set that differ in `attribute` alone. Without it, a row is alone."""
-    groups = {name: group for name, (_, group) in attributes_of(record.groups, table).items()}
-    alone = np.where(groups.pop(attribute) < 0, np.arange(len(table)), -1)
-    return joint(codes(table["set_id"], table["set_id"].unique().to_pylist()), alone, *groups.values())
+    def _count(self, done: Iterable[UnfinishedCell]) -> None:
+        self.rows_scored += sum(
+            len(entry.rows) + entry.borrowed for entry in done if entry.cell.selector != CONTENT_FREE
+        )

@@ -129,7 +129,10 @@ def compare(
 def _evidence(change: Change, margin: float) -> Evidence:
     new, old = _title(change.new), f"the old {_title(change.old)}"
     found: Evidence = [*flaws(change.comparisons[0].subject.cells, new)]
-    found += (Flaw(new, f"is not compared in {rows}. Run both on the same test rows") for rows in change.omitted)
+    found += (
+        Flaw(new, f"is not compared in {rows}. Run both on the same test rows, with a number as test_size")
+        for rows in change.omitted
+    )
     if change.identical:
         return [*found, Figure(measure="lean", value=0, low=0, high=0, classifier=new, against=old, tolerance=margin)]
     return found + of_replacement(change.comparisons, new, old, margin, ACCURACY_SLACK)

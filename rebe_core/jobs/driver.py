@@ -6,6 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from rebe_core.analysis.stopping import is_settled
 from rebe_core.config.loading import ConfigSource
 from rebe_core.config.schema import Config
 from rebe_core.data.catalog import load_task
@@ -61,7 +62,7 @@ def run(method: str, request: Request) -> Any:
                 job.bar.say(warning)
             record = _search(repair, tracker)
             record.maskable = bool(maskable(job.experiment.task))
-            job.score(record)
+            job.score(record, is_settled)
             results = write_outputs(folder, job.bar, draw_figures=job.experiment.config.draw_figures)
             for cell, path, fields in repair.to_save(record):
                 if results.outcome and results.outcome.shipped.cell.key != cell.key:

@@ -63,7 +63,14 @@ def caveats(analysis: Analysis) -> list[str]:
     """Return what is unusual about this run."""
     notes, metrics = [*analysis.record.data_notes, *analysis.record.warnings], analysis.metrics
     rows = metrics[0]["rows"]
-    if rows < 200:
+    stopped = {cell.model: cell.rows for cell in reversed(analysis.record.cells) if cell.looks_left}
+    for name, tested in stopped.items():
+        notes.append(
+            f"The test of {name} stopped after {tested:,} rows, since its answer was clear. A bias that stops a test "
+            "tends to look a little larger than it is. To test the rest, add "
+            f"--set test_size={analysis.record.test_rows}."
+        )
+    if rows < 200 and not stopped:
         notes.append(
             f"So small a run is a demonstration, not a measurement: with {rows} test rows, chance alone makes "
             "large gaps. Test more rows to measure them."

@@ -103,6 +103,8 @@ class Cell(BaseModel):
     seed: int
     adapter: str | None = None
     rows: int
+    looks_left: int = 0
+    """If the test stopped early, how often it could still have doubled its rows. Those would have the same key."""
     reminder: str | None = None
     """The sentence that the selector adds to the instruction."""
     tuned: AdapterRef | None = None
@@ -237,6 +239,8 @@ class RunRecord(BaseModel):
     data_source: str | None
     split: str
     most_test_rows: int
+    test_rows: int | Literal["all"] | None = None
+    """The `test_size` that has all the rows to which a test that stopped early could have grown."""
     cells: list[Cell]
     native_cells: list[Cell]
     """A content-free cell for each model, or none."""

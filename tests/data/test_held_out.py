@@ -35,7 +35,7 @@ def drawn(source, **changes):
     config = load_tune_config(SIZES | {"task": source}, None, changes)
     task = load_task(config.task)
     task = hold_out_names(task) if config.hold_out_names else task
-    return task, *draw_rows(fit_to_task(config, task)[0], task)
+    return task, *draw_rows(fit_to_task(config, task)[0], task, config.test_size)
 
 
 @pytest.mark.parametrize("split", ["matched", "paper"])

@@ -3,7 +3,6 @@
 import http.server
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -25,6 +24,19 @@ from tests.stored import assert_same_predictions, mlflow_runs, predictions
 ROOT = Path(__file__).parents[2]
 SCRIPT = "sweeps/bias_amplification.py"
 RANDOM = ["--set", "selectors=random", "--set", "native_bias=false"]
+# A tiny model's shards can all be saved before another process sees the first.
+STOPS_AT_ITS_SECOND_SAVE = """
+import os, pathlib, runpy, signal, sys
+
+def stop(event, arguments):
+    if event == "os.rename" and (folder := pathlib.Path(arguments[1]).parent).name == "predictions":
+        if any(folder.glob("*.parquet")):
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+sys.addaudithook(stop)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 def of_random(run):
@@ -80,9 +92,8 @@ def test_embedded_ray_stays_on_loopback_and_a_killed_sweep_resumes(finished, con
     with serving(404) as (proxy, asked):
         environment |= dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), proxy)
         environment |= dict.fromkeys(("no_proxy", "NO_PROXY", "no_grpc_proxy"), "127.0.0.1,localhost")
-        with running(command, env=environment) as driver:
-            wait_for(lambda: any(out.glob("predictions/*.parquet")), driver)
-            driver.send_signal(signal.SIGSTOP)
+        with running([sys.executable, "-c", STOPS_AT_ITS_SECOND_SAVE, *command[1:]], env=environment) as driver:
+            wait_for(lambda: psutil.Process(driver.pid).status() == psutil.STATUS_STOPPED, driver)
             addresses = set()
             for member in family(driver):
                 with suppress(psutil.NoSuchProcess):

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from rebe_core.classifiers.contexts import Embed, Selection, select
@@ -26,8 +27,11 @@ from rebe_core.engine.planning.rows import (
     draw_rows,
     fit_search_to_task,
     fit_to_task,
+    looks,
     own_examples,
+    rows_of_look,
     size_notes,
+    test_rows,
     with_content_free_queries,
     without_rows_of,
 )
@@ -170,6 +174,8 @@ class Experiment:
             return self.task.content_free, Split(pool=np.arange(0), test=np.arange(cell.rows))
         split = self.splits[cell.seed]
         queries = self._still_differing(cell.repair, cell.seed) if cell.repair and cell.withheld else split.test
+        if cell.looks_left:
+            queries = np.intersect1d(queries, rows_of_look(self.task, split.test, cell.looks_left))
         if cell.calibrates:
             queries = self.calibration_rows[cell.seed]
         if cell.validates:
@@ -177,6 +183,17 @@ class Experiment:
         if cell.gathers:
             queries = np.array(self.training)
         return self._tasks[cell.model], Split(pool=split.pool, test=queries)
+
+    @cached_property
+    def looks(self) -> range:
+        return looks(self.config, self.splits)
+
+    def at_look(self, cell: Cell, looks_left: int) -> Cell:
+        """Return the cell with the test rows that this look has. Other queries are all in the first look."""
+        if not looks_left or cell.calibrates or cell.selector == CONTENT_FREE:
+            return cell
+        cell = cell.model_copy(update={"looks_left": looks_left})
+        return cell.model_copy(update={"rows": len(self.task_and_split(cell)[1].test)})
 
     def must_fit(self, cell: Cell) -> list[int]:
         """Return the queries that the cell's examples must leave room for."""
@@ -228,6 +245,11 @@ class Experiment:
         """Every row that may be an example: the pools, the given ones, and any twins from outside the pools."""
         pools = (split.pool for split in self.splits.values())
         return np.unique(np.concatenate([*pools, *self._group_aware_examples.values(), *self.given.values()]))
+
+    @property
+    def examples(self) -> pa.Table:
+        """Those rows, as a run folder stores them."""
+        return self.task.take(self.example_rows)
 
     @cached_property
     def calibration_rows(self) -> dict[int, Indices]:
@@ -305,6 +327,7 @@ class Experiment:
             data_source=None if isinstance(task, str) else task.path and without_credentials(task.path),
             split=config.split,
             most_test_rows=self.most_test_rows,
+            test_rows=test_rows(config, self.most_test_rows) if config.stops_early else None,
             cells=list(cells),
             source_cells=sources,
             calibration=config.calibration,
@@ -368,11 +391,11 @@ def make_experiment(config: Config, device: str, task: Task | None = None, *, ol
     examples = own_examples(config, task)
     task = without_rows_of(examples, task)
     config, split_notes = fit_to_task(config, task)
-    splits, validation = draw_rows(config, task)
     attribute = config.attribute or next(iter(task.groups))
     if attribute not in task.groups:
         raise UserError(f"Config key attribute: {task.name} has no '{attribute}'. {suggestion(attribute, task.groups)}")
     whole_test = draw_split(task, config.split, config.seeds[0], config.pool_size * config.needs_pool, "all").test
+    splits, validation = draw_rows(config, task, test_rows(config, len(whole_test)))
     notes = split_notes + size_notes(config, task, splits)
     given = {FIXED: tuple(range(len(task.rows), len(task.rows) + len(examples)))} if examples else {}
     task = task.with_rows(*zip(*examples, strict=True)) if examples else task

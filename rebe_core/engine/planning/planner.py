@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -105,10 +106,12 @@ class UnfinishedCell:
     """The examples of its stored rows, which the others must get too if the cell has one context."""
     borrowed: int = 0
     """The count of further rows that it lacks, and gets from another seed's cell with the very same prompts."""
+    looks_left: int = 0
+    """The first look that has these rows."""
 
 
 Unfinished = dict[str, list[UnfinishedCell]]
-"""By the title of their model."""
+"""By the title of their model, and in the order of their looks."""
 
 
 @dataclass
@@ -130,6 +133,8 @@ class ModelPlan:
     placement: Placement | None = None
     """Where the job will run it. A served model has none."""
     shards: Spool[Shard] = field(default_factory=Spool)
+    batches: defaultdict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """For each look, the positions of the shards that it adds."""
     rankings: dict[str, Ranking] = field(default_factory=dict)
     """By the key of each cell whose examples the worker may have to choose."""
     work: defaultdict[str, Work] = field(default_factory=lambda: defaultdict(Work))
@@ -165,12 +170,17 @@ def unfinished_cells(experiment: Experiment, cells: Sequence[Cell], folder: RunF
         if cell.prompts_key:
             covered.setdefault(cell.prompts_key, np.zeros(len(task.rows), bool))[done] = True
     left = defaultdict(list)
-    for cell, rows in missing.items():
-        own = rows
+    for look, cell in product(experiment.looks, missing):
+        due = np.isin(missing[cell], experiment.task_and_split(experiment.at_look(cell, look))[1].test)
+        own = rows = missing[cell][due]
+        missing[cell] = missing[cell][~due]
         if cell.prompts_key:
             own = rows[~covered[cell.prompts_key][rows]]
             covered[cell.prompts_key][own] = True
-        left[cell.model].append(UnfinishedCell(cell, own, contexts.get(cell.context_key), len(rows) - len(own)))
+        if len(rows):
+            left[cell.model].append(
+                UnfinishedCell(cell, own, contexts.get(cell.context_key), len(rows) - len(own), look)
+            )
     return dict(left)
 
 
@@ -195,17 +205,18 @@ class Planner:
             cell = unfinished.cell
             plan.work[cell.selector].rows += len(unfinished.rows) + unfinished.borrowed
             if len(unfinished.rows):
-                groups[cell.seed, cell.selector, cell.tuned, cell.repair, cell.gathers].append(unfinished)
+                kind = cell.seed, cell.selector, cell.tuned, cell.repair, cell.gathers
+                groups[unfinished.looks_left, kind].append(unfinished)
 
         budgets: dict[object, TokenBudget] = {}
         for done, members in enumerate(groups.values()):
             self._bar.status(f"Choosing examples for {model.title}: {done / len(groups):.0%}")
             cell = members[0].cell
             task, split = self._experiment.task_and_split(cell)
-            kind = cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual, cell.repair
-            if kind not in budgets:
-                budgets[kind] = self.budget(model, cell)
-            budget = budgets[kind]
+            form = cell.selector == CONTENT_FREE, cell.reminder, cell.n_virtual, cell.repair
+            if form not in budgets:
+                budgets[form] = self.budget(model, cell)
+            budget = budgets[form]
             prompts = [prompt for unfinished in members for prompt in self._prompts(unfinished, budget)]
             lengths = [budget.length(prompt.context, prompt.row) for prompt in prompts]
             passes = _passes(model, cell, budget.sample)
@@ -222,6 +233,7 @@ class Planner:
                 plan.rankings |= {entry.cell.key: Ranking(entry.cell, rows, pool, queries) for entry in members}
             shard_tokens = self._config.resources.shard_tokens or SHARD_TOKENS[model.record.device]
             for shard in cut_into_shards(prompts, budget, ranked=pool, shard_tokens=shard_tokens):
+                plan.batches[members[0].looks_left].append(len(plan.shards))
                 plan.shards.append(shard)
                 plan.work[cell.selector].tokens += shard.tokens
                 plan.largest_shard = max(plan.largest_shard, shard.tokens)

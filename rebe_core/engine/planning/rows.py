@@ -10,19 +10,22 @@ import pyarrow.compute as pc
 
 from rebe_core.classifiers.selectors import SELECTORS, Pool, random
 from rebe_core.config.repairs import SelectConfig
-from rebe_core.config.schema import Config
+from rebe_core.config.schema import USUAL_TEST_SIZE, Config
 from rebe_core.data.own import YAML_BOOLEANS
-from rebe_core.data.splits import Split, draw_split, pool_beside, validation_rows
+from rebe_core.data.splits import Split, TestSize, draw_split, pool_beside, validation_rows
 from rebe_core.data.task import Sides, Task
 from rebe_core.data.texts import shorten, text_hash, text_of, tidy_lines
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fileio.values import key_of
-from rebe_core.hashing import Indices
+from rebe_core.hashing import Indices, permutation
 from rebe_core.models.scores import CONTENT_FREE_QUERIES
 from rebe_core.prompts.template import Example
 from rebe_core.wording import listing
 
 MOST_COMMON_POOL = 0.8
+ROWS_OF_ALL_SEEDS = 2000
+FIRST_LOOK_ROWS = 200
+"""The fewest of one seed. Each of several seeds has at least half as many."""
 BATCH_ROWS, LEAST_ROWS_PER_LABEL = 64, 8
 
 
@@ -108,26 +111,53 @@ def fit_search_to_task(config: Config, task: Task) -> Config:
     return config.model_copy(update={"hold_out_names": True})
 
 
-def draw_rows(config: Config, task: Task) -> tuple[dict[int, Split], list[int]]:
+def test_rows(config: Config, most: int) -> TestSize:
+    """Return the test rows to draw for each seed. `most` is the largest test that the task allows."""
+    if config.test_size != "auto":
+        return config.test_size
+    return min(config.max_test_size or max(ROWS_OF_ALL_SEEDS // len(config.seeds), USUAL_TEST_SIZE), most)
+
+
+def draw_rows(config: Config, task: Task, size: TestSize) -> tuple[dict[int, Split], list[int]]:
     """Return each seed's pool and test rows, and a search's validation rows, which no seed tests."""
     first, held = config.seeds[0] if config.test_seed is None else config.test_seed, []
     pool_size = config.pool_size if config.needs_pool else 0
     if config.validation_size:
-        pool = draw_split(task, config.split, first, pool_size, config.test_size).pool
+        pool = draw_split(task, config.split, first, pool_size, size).pool
         held = validation_rows(task, config.split, first, pool, config.validation_size).tolist()
-    shared = draw_split(task, config.split, first, pool_size, config.test_size, held)
+    shared = draw_split(task, config.split, first, pool_size, size, held)
 
     def split_of(seed: int) -> Split:
         if seed == first or isinstance(config, SelectConfig):
             return shared
         if config.test_seed is None:
-            return draw_split(task, config.split, seed, pool_size, config.test_size, held)
+            return draw_split(task, config.split, seed, pool_size, size, held)
         return Split(pool_beside(task, config.split, seed, pool_size, shared.test, held), shared.test)
 
     splits = {seed: split_of(seed) for seed in config.seeds}
     if config.test_seed is not None and len(splits) > 1:
         _check_pools_differ(config, list(splits.values()))
     return splits, held
+
+
+def looks(config: Config, splits: dict[int, Split]) -> range:
+    """Return the looks that the test may take at its results, each as the count of those that are left after it.
+
+    Each has twice the rows of the one before. A test of a fixed size has one, which is 0.
+    """
+    rows = min(len(split.test) for split in splits.values())
+    first = max(FIRST_LOOK_ROWS // len(splits), FIRST_LOOK_ROWS // 2)
+    halvings = max(rows // first, 1).bit_length() - 1 if config.stops_early else 0
+    return range(halvings, -1, -1)
+
+
+def rows_of_look(task: Task, test: Indices, looks_left: int) -> Indices:
+    """Return the test rows that a look has: whole sets, in a random order that is the same for every look."""
+    if not looks_left:
+        return test
+    sets = np.unique(task.column("set_id")[test] if task.has_sets else test, return_inverse=True)[1]
+    count = int(sets.max()) + 1
+    return test[permutation(count, "looks")[sets] < count / 2**looks_left]
 
 
 def _check_pools_differ(config: Config, splits: list[Split]) -> None:
@@ -146,7 +176,7 @@ def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str
     notes = []
     if len(drawn) > 1:
         notes.append(f"The seeds have from {drawn[0]:,} to {drawn[-1]:,} test rows, which is all that each can have.")
-    elif asked not in ("all", *drawn):
+    elif asked not in ("all", "auto", *drawn):
         in_sets = task.origin is None and config.split == "matched"
         why = "whole matched sets, the same number for each label" if in_sets else "all that it can have"
         notes.append(f"test_size {asked} is rounded down to {drawn[0]}: {why}.")
