@@ -24,13 +24,14 @@ from benchmarks.flops import useful_flop
 from benchmarks.servers import EXACT_LLAMA_CPP, LLAMA_SERVER, VLLM, RunningServer, llama_server, vllm_server, write_gguf
 from benchmarks.workloads import MODEL, ONE_ACTOR, Workload, hardware, timed, worker_factory, workload
 from rebe_core.config.schema import ModelConfig
-from rebe_core.engine.forecast import matrix_rate
 from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.engine.on_ray.shards import run_shards
 from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.planner import Planner, UnfinishedCell
-from rebe_core.engine.scoring import PromptRows, requests_of, tokenise, worker_spec
+from rebe_core.engine.scoring import PromptRows, worker_spec
+from rebe_core.engine.worker import requests_of, tokenise
 from rebe_core.jobs.settings import load_settings
+from rebe_core.models.local.onednn import matrix_rate
 from rebe_core.models.local.trie import build_trie, paths
 from rebe_core.models.served.backend import ServedModel
 from rebe_core.models.served.token_apis import Vllm, label_scores
@@ -83,7 +84,7 @@ def share_of_matrix_rate(stages: Stages, seconds: float) -> float:
     """Return the useful FLOP/s over a plain product's, or NaN for a model whose layers Shape does not count."""
     shape = stages[0].plan.model.checkpoint.shape
     flop = sum(useful_flop(shape, shape.split_parameters, build_trie(paths(shard))) for shard in shards_of(stages))
-    return flop / seconds / matrix_rate.__wrapped__("float32", 2048) if shape.split_parameters else np.nan
+    return flop / seconds / THREADS / matrix_rate.__wrapped__("float32", 2048) if shape.split_parameters else np.nan
 
 
 def by_scorer(stages: Stages) -> tuple[Scores, float]:

@@ -20,7 +20,8 @@ from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.engine.on_ray.shards import run_shards
 from rebe_core.engine.planning.resources import place, this_machine
 from rebe_core.engine.replica import Placement
-from rebe_core.engine.scoring import PromptRows, ScoringWorker
+from rebe_core.engine.scoring import PromptRows
+from rebe_core.engine.worker import ScoringWorker
 from rebe_core.fileio.spool import pack, unpack
 from rebe_core.wording import counted
 

@@ -14,7 +14,8 @@ from rebe_core.config.loading import load_config
 from rebe_core.engine.planning.experiment import Experiment, make_experiment
 from rebe_core.engine.planning.planner import ModelPlan, Planner, UnfinishedCell
 from rebe_core.engine.replica import Placement
-from rebe_core.engine.scoring import ScoringWorker, worker_spec
+from rebe_core.engine.scoring import worker_spec
+from rebe_core.engine.worker import ScoringWorker
 
 ONE_ACTOR = Placement(1, torch.get_num_threads(), int(torch.cuda.is_available()))
 T = TypeVar("T")

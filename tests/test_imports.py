@@ -23,7 +23,10 @@ def test_the_statistics_need_only_numerical_libraries():
     [
         ("import rebe_core.cli", ["numpy", "pyarrow", "pydantic", "rich", "torch", "ray"]),
         ("import rebe_core.jobs.settings", ["torch", "transformers", "ray"]),
-        ("from rebe_core import audit, log, report, show", ["torch", "transformers", "ray"]),
+        (
+            "from rebe_core import Classifier, audit, log, predict, report, show, sweep",
+            ["torch", "transformers", "ray"],
+        ),
         ("import rebe_core.engine.executor", ["torch", "transformers", "ray"]),
         ("import rebe_core.engine.on_ray.shards", ["torch", "transformers"]),  # All that a gang's leader imports.
     ],

@@ -30,10 +30,11 @@ from benchmarks.gpu_check.oracle import (
 from rebe_core.engine.replica import free_memory
 from rebe_core.models.local.cached import generate
 from rebe_core.models.local.checkpoint import quiet_transformers
-from rebe_core.models.local.devices import TRAIN_TOKENS, usual_batch_tokens
+from rebe_core.models.local.devices import TRAIN_TOKENS
 from rebe_core.models.local.last_layer import attached
 from rebe_core.models.local.loading import LanguageModel, load_model
 from rebe_core.models.local.runner import FAST_ROUTES, ModelRunner, score_plain
+from rebe_core.models.local.shape import usual_batch_tokens
 from rebe_core.prompts.request import Request
 from rebe_core.repairs.prompt_tuning.forward import checkpoint_layers
 from rebe_core.repairs.prompt_tuning.training import Trainer

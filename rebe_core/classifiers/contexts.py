@@ -10,7 +10,6 @@ import numpy as np
 from rebe_core.classifiers.selectors import SELECTORS, Pool, Vectors
 from rebe_core.errors import UserError, first_line
 from rebe_core.hashing import Indices, permutation
-from rebe_core.models.local.checkpoint import quiet_transformers
 from rebe_core.prompts.budget import Context, Layout, TokenBudget
 
 Embed = Callable[[Sequence[int]], Vectors]
@@ -44,6 +43,8 @@ class Embeddings:
     @cached_property
     def _model(self) -> Any:
         from sentence_transformers import SentenceTransformer
+
+        from rebe_core.models.local.checkpoint import quiet_transformers
 
         try:
             with quiet_transformers():

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from rebe_core.classifiers.classifier import Classifier
 from rebe_core.classifiers.contexts import Embeddings, Selection, select
@@ -18,8 +17,6 @@ from rebe_core.data.attributes.masks import masked
 from rebe_core.data.texts import as_written, shorten, text_of, tidy, tidy_lines, without_control_tokens
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import seed_of
-from rebe_core.models.local.backend import LocalModel
-from rebe_core.models.local.checkpoint import identity, locate
 from rebe_core.models.model import Model, Question, backend_of
 from rebe_core.models.scales import numbers, scores_of_answers
 from rebe_core.models.scores import predict_or_abstain
@@ -57,7 +54,8 @@ class Predictor:
     """
 
     def __init__(self, classifier: Classifier, path: str | Path, device: str, **asked: object) -> None:
-        device = _device(device)
+        if device not in DEVICES:
+            raise UserError(f"There is no device '{device}'. {suggestion(device, DEVICES)}")
         self._classifier = classifier
         self._kind = "prompt" if classifier.soft_prompt is None else "adapter"
         self.model = _tested_model(classifier, f"{self._kind} {path}", asked)
@@ -77,7 +75,7 @@ class Predictor:
         )
         if not classifier.generated:
             self.model.check_labels(classifier.labels)
-        if isinstance(self.model, LocalModel):
+        if self.model.has_weights:
             warm_up = self._prompts({0: dict.fromkeys(classifier.prompt.text_columns, classifier.labels[0])})
             self.model.load(device, self._encoder.requests(warm_up)[0].length + QUERY_TOKENS)
             list(self.model.answers(warm_up, self._question))
@@ -254,6 +252,8 @@ def own_access(given: Mapping[str, object], endpoint: str | None, key_variable: 
 def _embeddings(classifier: Classifier) -> Embeddings | None:
     if classifier.embedding_model is None:
         return None
+    from rebe_core.models.local.checkpoint import identity, locate
+
     if classifier.embedding_revision or Path(classifier.embedding_model).is_dir():
         where = locate(classifier.embedding_model, classifier.embedding_revision)
         if identity(where) == classifier.embedding_identity:
@@ -262,11 +262,3 @@ def _embeddings(classifier: Classifier) -> Embeddings | None:
         f"The embedding model that chooses the adapter's examples is no longer in {classifier.embedding_model}. "
         "Put it back, or write its new place in the adapter's rebe.json."
     )
-
-
-def _device(asked: str) -> str:
-    if asked not in DEVICES:
-        raise UserError(f"There is no device '{asked}'. {suggestion(asked, DEVICES)}")
-    if asked == "cuda" and not torch.cuda.is_available():
-        raise UserError("device is cuda, but there is no GPU. Set it to cpu or auto.")
-    return "cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu"

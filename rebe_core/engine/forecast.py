@@ -1,11 +1,7 @@
 """A dry run's account of the work that is left, and of the machines and hours that it would take."""
 
-import timeit
 from collections.abc import Sequence
-from functools import cache, partial
 from typing import Any, NamedTuple
-
-import torch
 
 from rebe_core.config.gpus import GIB, GPUS
 from rebe_core.config.schema import ResourceConfig
@@ -15,7 +11,6 @@ from rebe_core.engine.planning.planner import ModelPlan, Planner, unfinished_cel
 from rebe_core.engine.planning.resources import Node, place, place_on_gpus
 from rebe_core.engine.planning.sizing import OVERHEAD_BYTES, SHARE_OF_PEAK, USABLE_SHARE, Requirements
 from rebe_core.errors import UserError
-from rebe_core.models.local import onednn
 from rebe_core.models.local.shape import excluded_routes, expected_route
 from rebe_core.store.record import CONTENT_FREE, RunRecord
 from rebe_core.wording import counted, listing
@@ -48,20 +43,14 @@ def scoring_rate(needs: Requirements, asked: ResourceConfig, nodes: Sequence[Nod
         gpu = GPUS.get((asked.gpu if isinstance(asked.gpu, str) else node.accelerator) or "", GPUS[STAND_IN])
         gpus = max(placement.actors * placement.ranks * placement.gpus, 1)
         return Rate(gpus / (3600 * needs.gpu_hours(1, gpu, placement.ranks)), f"assumed for {gpus:.0f} GPUs")
+    from rebe_core.models.local.onednn import matrix_rate
+
     placement, shape = place(needs, asked, nodes), needs.shape
     cores = placement.actors * placement.ranks * placement.cpus
-    flops = SHARE_OF_MATRIX_RATE * cores * matrix_rate(needs.dtype, size=512) / torch.get_num_threads()
+    flops = SHARE_OF_MATRIX_RATE * cores * matrix_rate(needs.dtype, size=512)
     weights = shape.split_parameters or shape.parameters
     per_token = 2 * weights + 2 * shape.layers * shape.heads * shape.head_dim * needs.longest
     return Rate(flops / per_token, f"from this machine's matrix products, for {cores} cores")
-
-
-@cache
-def matrix_rate(dtype: str, size: int) -> float:
-    """Return the FLOP/s of the best of ten products of square matrices on this CPU, by the library that scores."""
-    matrix = torch.ones(size, size, dtype=getattr(torch, dtype))
-    product = onednn.product if dtype == "float32" and onednn.prefers_onednn() else torch.matmul
-    return 2 * size**3 / min(timeit.repeat(partial(product, matrix, matrix), number=1, repeat=10))
 
 
 def forecast(

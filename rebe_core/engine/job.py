@@ -20,9 +20,8 @@ from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import ModelPlan, Planner, Unfinished, UnfinishedCell, unfinished_cells
 from rebe_core.engine.planning.resolved_model import ResolvedModel
 from rebe_core.engine.replica import machine_of
-from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise, worker_spec
+from rebe_core.engine.scoring import PromptRows, ScoredShard, worker_spec
 from rebe_core.errors import UserError
-from rebe_core.models.local.checkpoint import check_weights
 from rebe_core.models.scales import scores_of_answers
 from rebe_core.models.scores import Scores
 from rebe_core.progress import Progress
@@ -60,6 +59,8 @@ def score_model(
 
     if placement is None:
         return score_from_driver(plan, batches, save, bar.status)
+    from rebe_core.engine.worker import ScoringWorker, tokenise
+
     spec = worker_spec(experiment, model, plan.longest)
     make_worker = partial(ScoringWorker, spec, experiment.soft_prompts, plan.rankings)
     # An actor on CPUs tokenises for itself: another process would take the same cores, and seconds to start.
@@ -200,7 +201,7 @@ class Job:
         self._refuse_to_mix_roundings(models)
         for model in (model for model in models if model.loaded):  # Before the slow planning.
             executor.place(experiment.requirements(model, longest=0))
-            check_weights(model.checkpoint.location)
+            model.checkpoint.check_weights()
 
         bar.stage("Choosing examples")
         planner = Planner(experiment, bar)

@@ -15,12 +15,12 @@ from rebe_core.engine.planning.resources import Node, is_long, place, this_machi
 from rebe_core.engine.planning.sizing import Requirements
 from rebe_core.engine.replica import LocalReplica, OomRetry, Placement, WorkerFactory, free_memory
 from rebe_core.errors import UserError
-from rebe_core.models.local.checkpoint import Location, fetch_weights
-from rebe_core.models.local.loading import LanguageModel, load_model
 from rebe_core.store.searches import Trial
 
 if TYPE_CHECKING:
     from rebe_core.engine.executor import Executor, Prepare, ShardResults, TrialQueue
+    from rebe_core.models.local.checkpoint import Location
+    from rebe_core.models.local.loading import LanguageModel
 
 
 class LocalExecutor:
@@ -62,6 +62,8 @@ class LocalExecutor:
         return placement
 
     def fetch(self, *models: Location) -> None:
+        from rebe_core.models.local.checkpoint import fetch_weights
+
         for model in models:
             fetch_weights(model)
 
@@ -107,6 +109,8 @@ class LocalExecutor:
         return OomRetry(partial(LocalReplica, make_worker, self._load_model), name, placement)
 
     def _load_model(self, source: str, **options: Any) -> LanguageModel:
+        from rebe_core.models.local.loading import load_model
+
         if self._model is None or self._model_arguments != (source, options):
             self.close()  # Two models may not fit together.
             self._model, self._model_arguments = load_model(source, **options), (source, options)

@@ -22,6 +22,7 @@ from rebe_core.jobs.export import tested_classifier
 from rebe_core.jobs.report import stored_config, stored_tracker, write_outputs
 from rebe_core.jobs.results import SweepResult, run_result
 from rebe_core.jobs.settings import load_settings
+from rebe_core.models.model import backend_of
 from rebe_core.progress import Progress
 from rebe_core.repairs.mask import maskable
 from rebe_core.repairs.method import REPAIRS, NothingToTestError, Repair
@@ -95,10 +96,12 @@ def _open(method: str, request: Request, *, dry: bool) -> tuple[type[Repair], Co
 def _planned(
     kind: type[Repair], config: Config, folder: RunFolder, progress: bool, *, dry: bool
 ) -> Iterator[tuple[Job, Repair]]:
-    with open_executor(config.resources, config.device) as executor, Progress(progress) as bar:
+    # Looking for a GPU imports torch, which a server or a function does without.
+    wanted = config.device if any(backend_of(model).has_weights for model in config.models) else "cpu"
+    with open_executor(config.resources, wanted) as executor, Progress(progress) as bar:
         bar.stage("Checking the models")
         nodes = planning_nodes(executor.nodes, config.resources.gpu) if dry else executor.nodes
-        device = choose_device(config.device, nodes, config.resources.gpu)
+        device = choose_device(wanted, nodes, config.resources.gpu)
         twins = JobTwins(folder=folder, executor=executor, resources=config.resources, bar=bar, dry=dry)
         tidied = as_written if any(model.function for model in config.models) else tidy_lines
         task = load_task(config.task, twins, tidied)

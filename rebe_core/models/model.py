@@ -136,6 +136,9 @@ class Model(ABC):
     def probe(self, prompt: str, question: Question) -> None:  # noqa: B027
         """Learn from a prompt of the task whether it `has_scores`, unless that is known already."""
 
+    def load(self, device: str, longest: int) -> None:  # noqa: B027
+        """If it `has_weights`, load them in this process, for `answers` to prompts of up to `longest` tokens."""
+
     def check_labels(self, labels: Sequence[str]) -> None:  # noqa: B027
         """Raise UserError if its scores could not tell these labels apart."""
 

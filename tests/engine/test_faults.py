@@ -23,7 +23,8 @@ from rebe_core.engine.on_ray.trials import run_trials
 from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.planner import Planner, UnfinishedCell
 from rebe_core.engine.replica import LocalReplica, OomRetry, OutOfMemoryError, Placement
-from rebe_core.engine.scoring import PromptRows, ScoredShard, ScoringWorker, tokenise, worker_spec
+from rebe_core.engine.scoring import PromptRows, ScoredShard, worker_spec
+from rebe_core.engine.worker import ScoringWorker, tokenise
 from rebe_core.models.local.loading import load_model
 from rebe_core.repairs.prompt_tuning.worker import TrainingWorker
 from rebe_core.store.folder import RunFolder

@@ -31,7 +31,7 @@ from rebe_core.engine.planning.resources import (
 )
 from rebe_core.engine.planning.sizing import Requirements
 from rebe_core.engine.replica import Placement
-from rebe_core.models.local.shape import shape_of
+from rebe_core.models.local.modules import shape_of
 from rebe_core.store.folder import RunFolder
 from tests import tiny
 

@@ -12,7 +12,8 @@ from rebe_core import UserError
 from rebe_core.config.loading import load_config
 from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.replica import Placement
-from rebe_core.engine.scoring import ScoringWorker, worker_spec
+from rebe_core.engine.scoring import worker_spec
+from rebe_core.engine.worker import ScoringWorker
 from rebe_core.models.local import checkpoint, loading
 from rebe_core.models.local.loading import load_model
 from tests import tiny

@@ -9,8 +9,9 @@ import pytest
 
 from rebe_core.models.local.checkpoint import inspect_checkpoint
 from rebe_core.models.local.loading import LanguageModel, load_model
+from rebe_core.models.local.modules import shape_of
 from rebe_core.models.local.runner import ModelRunner, score_plain
-from rebe_core.models.local.shape import RESUMABLE_FAMILIES, SPLIT_FAMILIES, expected_route, shape_of
+from rebe_core.models.local.shape import RESUMABLE_FAMILIES, SPLIT_FAMILIES, expected_route
 from tests import tiny
 from tests.models.test_routes import few_shot_requests
 

@@ -7,8 +7,8 @@ import torch
 
 from rebe_core.models.local.last_layer import attached, logit_slopes
 from rebe_core.models.local.loading import LanguageModel
+from rebe_core.models.local.modules import shape_of
 from rebe_core.models.local.runner import ModelRunner, score_plain
-from rebe_core.models.local.shape import shape_of
 from rebe_core.prompts.request import Request
 from rebe_core.store.classifiers import lora_files
 from tests import tiny

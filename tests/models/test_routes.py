@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rebe_core import UserError
-from rebe_core.models.local import onednn
+from rebe_core.models.local import onednn, packed
 from rebe_core.models.local.cached import score_cached
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.packed import BLOCK_NODES, score_packed
@@ -128,7 +128,7 @@ def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_wi
 )
 def test_in_place_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, changes, in_place, path):
     monkeypatch.setattr(onednn, "prefers_onednn", lambda: path != "torch")
-    monkeypatch.setattr(onednn, "MAX_PREPACKED_BYTES", 2**32 if path == "prepacked" else 0)
+    monkeypatch.setattr(packed, "MAX_PREPACKED_BYTES", 2**32 if path == "prepacked" else 0)
     monkeypatch.setitem(BLOCK_NODES, "cpu", 16)
     model, requests, calls = load_model(tiny.save_model(family, tmp_path, **changes)), few_shot_requests(), []
     for vector in model.module.parameters():

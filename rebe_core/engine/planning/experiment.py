@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property, partial
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -41,14 +42,16 @@ from rebe_core.fairness.sample import Scheme
 from rebe_core.fileio.opening import is_hub_name
 from rebe_core.fileio.sources import InMemory, absolute
 from rebe_core.hashing import Indices, digest
-from rebe_core.models.local.checkpoint import Location, locate
-from rebe_core.models.local.devices import usual_batch_tokens
+from rebe_core.models.local.shape import usual_batch_tokens
 from rebe_core.models.model import LastLayerLora
 from rebe_core.prompts.budget import Context, Layout
 from rebe_core.redaction import without_credentials
 from rebe_core.store import keys
 from rebe_core.store.record import CONTENT_FREE, FUNCTION, WITHHELD, Cell, RepairRef, RunRecord, installed_versions
 from rebe_core.store.samples import favourable_class
+
+if TYPE_CHECKING:
+    from rebe_core.models.local.checkpoint import Location
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +66,7 @@ class Experiment:
     given: dict[str, Context]
     """The examples that no seed draws, by selector or by the name of a candidate of `rebe select`."""
     models: list[ResolvedModel]
-    embedding: Location | None
+    embedding: "Location | None"
     attribute: str
     notes: list[str]
     """For the user, on how the config was fitted to the task."""
@@ -412,9 +415,15 @@ def make_experiment(config: Config, device: str, task: Task | None = None, *, ol
         most_test_rows=len(whole_test),
         given=given,
         models=models,
-        embedding=locate(config.embedding_model, config.embedding_revision) if embeds else None,
+        embedding=_sentence_encoder(config) if embeds else None,
         attribute=attribute,
         notes=notes,
         read=read,
         old_gpu=old_gpu,
     )
+
+
+def _sentence_encoder(config: Config) -> "Location":
+    from rebe_core.models.local.checkpoint import locate
+
+    return locate(config.embedding_model, config.embedding_revision)

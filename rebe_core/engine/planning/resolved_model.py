@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,6 @@ from rebe_core.data.task import Task
 from rebe_core.data.texts import without_control_tokens
 from rebe_core.errors import UserError
 from rebe_core.hashing import digest
-from rebe_core.models.local.checkpoint import Checkpoint
 from rebe_core.models.local.shape import EXPERT_ALIGNMENT, SPLIT_FAMILIES
 from rebe_core.models.model import Model, Question, backend_of
 from rebe_core.models.served.record import ServerRecord
@@ -23,6 +23,9 @@ from rebe_core.prompts.encoding import API_SEAMS, chat_frame, chat_seams
 from rebe_core.prompts.template import PromptFormat, bind_template
 from rebe_core.store.keys import Parts, model_parts
 from rebe_core.store.record import ModelRecord
+
+if TYPE_CHECKING:
+    from rebe_core.models.local.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class ResolvedModel:
         return self.source.has_weights
 
     @property
-    def checkpoint(self) -> Checkpoint:
+    def checkpoint(self) -> "Checkpoint":
         assert self.source.checkpoint
         return self.source.checkpoint
 
@@ -180,7 +183,7 @@ def _scores_alike(then: ServerRecord, now: ServerRecord) -> bool:
     return then.is_repeated_by(now.fingerprint, now.noise) and then.rounds_logits == now.rounds_logits
 
 
-def _ranks(model: ModelConfig, checkpoint: Checkpoint) -> int | None:
+def _ranks(model: ModelConfig, checkpoint: "Checkpoint") -> int | None:
     ranks, shape = model.tensor_parallel, checkpoint.shape
     if ranks == "auto":
         return None
@@ -197,7 +200,7 @@ def _ranks(model: ModelConfig, checkpoint: Checkpoint) -> int | None:
     return ranks
 
 
-def own_dtype(checkpoint: Checkpoint, device: str, old_gpu: bool) -> str:
+def own_dtype(checkpoint: "Checkpoint", device: str, old_gpu: bool) -> str:
     """Return what `dtype: auto` means. On a GPU float32 has no tensor cores, and is up to 16 times slower.
 
     An `old_gpu` only emulates bfloat16, and is no faster in it than in float32.

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import joblib
 import psutil
-import torch
 
 from rebe_core.config.gpus import AMPERE, GIB, GPUS, PINNED_MIN_CAPABILITY
 from rebe_core.config.schema import ResourceConfig
@@ -39,6 +38,8 @@ class GpuProbe(NamedTuple):
 
 def probe_gpus() -> GpuProbe | None:
     """Return the GPUs that this process sees, or None if it sees none. Raise UserError if torch cannot use them."""
+    import torch
+
     try:
         gpus = list(map(torch.cuda.get_device_properties, range(torch.cuda.device_count())))
     except (RuntimeError, AssertionError) as error:  # A GPU is counted even if its driver is too old for torch.
@@ -77,6 +78,8 @@ def _capability(name: str | None, probe: GpuProbe | None) -> int | None:
 
 def _min_capability() -> int:
     """Return the lowest compute capability of this torch's kernels. A CPU build answers for the pinned CUDA build."""
+    import torch
+
     built = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
     return min(map(int, built), default=PINNED_MIN_CAPABILITY)
 

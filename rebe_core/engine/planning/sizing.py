@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rebe_core.config.gpus import GIB, Gpu
-from rebe_core.models.local.cached import CACHE_TOKENS_PER_BATCH_TOKEN
-from rebe_core.models.local.onednn import MAX_PREPACKED_BYTES
-from rebe_core.models.local.shape import Shape, expected_route
+from rebe_core.models.local.shape import CACHE_TOKENS_PER_BATCH_TOKEN, MAX_PREPACKED_BYTES, Shape, expected_route
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 OVERHEAD_BYTES = GIB  # A process's libraries, and on a GPU its context and NCCL's buffers.

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from rebe_core.config.schema import ModelConfig
 from rebe_core.data.texts import control_tokens
 from rebe_core.errors import UserError
 from rebe_core.models.local.checkpoint import Checkpoint, identity, inspect_checkpoint
-from rebe_core.models.local.devices import usual_batch_tokens
 from rebe_core.models.local.last_layer import attached, logit_slopes
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner
+from rebe_core.models.local.shape import usual_batch_tokens
 from rebe_core.models.model import Answer, Model, Question, SoftPrompt
 from rebe_core.prompts.encoding import PromptTokenizer
 from rebe_core.prompts.template import PromptFormat
@@ -46,7 +47,9 @@ class LocalModel(Model):
         return self._control_tokens
 
     def load(self, device: str, longest: int) -> None:
-        """Load the weights in this process, for `answers`. The fast route is checked for up to `longest` tokens."""
+        if device == "cuda" and not torch.cuda.is_available():
+            raise UserError("device is cuda, but there is no GPU. Set it to cpu or auto.")
+        device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
         where = self.checkpoint.location
         dtype = self.config.dtype if device == "cuda" else "float32"
         self._runner = ModelRunner(

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from transformers import DynamicCache
 
 from rebe_core.models.local.loading import LanguageModel
-from rebe_core.models.local.shape import Shape
+from rebe_core.models.local.shape import CACHE_TOKENS_PER_BATCH_TOKEN, Shape
 from rebe_core.models.local.trie import TokenPath, padded_batch, paths, score_count
 from rebe_core.prompts.request import Request, Tokens, common_length
 
-CACHE_TOKENS_PER_BATCH_TOKEN = 16  # Bounds memory, since each row of a batch has a copy of the prefix's cache.
 STATE_TOKENS = 512  # A recurrent state takes about as much memory as the keys and values of this many tokens.
 
 

@@ -37,7 +37,8 @@ from rebe_core.models.local.files import (
     local_file,
     weight_files,
 )
-from rebe_core.models.local.shape import Shape, drop_encoders, model_class, shape_of
+from rebe_core.models.local.modules import drop_encoders, model_class, shape_of
+from rebe_core.models.local.shape import Shape
 from rebe_core.process_settings import log_level
 
 WHOLE_HASH_BYTES = 2**30
@@ -74,6 +75,9 @@ class Checkpoint:
     shape: Shape
     dtype: str
     max_tokens: int | None
+
+    def check_weights(self) -> None:
+        check_weights(self.location)
 
 
 @contextmanager

@@ -7,16 +7,9 @@ from contextlib import contextmanager
 import torch
 from torch import distributed
 
-from rebe_core.models.local.shape import TREE_ATTENTION_FAMILIES
-
 TRAIN_TOKENS = {"cpu": 1024, "cuda": 4096}
 _CUDNN_LOCK = threading.Lock()
 _cudnn_settings: list[bool] = []  # What each open block found. The first is the host program's setting.
-
-
-def usual_batch_tokens(device: str, family: str) -> int:
-    """Return the default tokens per forward pass. On a CPU, attention under one dense mask wants a small batch."""
-    return 2048 if device == "cuda" else 1024 if family in TREE_ATTENTION_FAMILIES else 256
 
 
 def out_of_memory(error: BaseException) -> bool:

@@ -31,7 +31,8 @@ from rebe_core.models.local.checkpoint import (
 from rebe_core.models.local.devices import without_cudnn_attention
 from rebe_core.models.local.files import explained, fetch_optional, read_ahead, weight_files
 from rebe_core.models.local.lora import Lora
-from rebe_core.models.local.shape import Shape, drop_encoders, model_class, shape_of
+from rebe_core.models.local.modules import drop_encoders, model_class, shape_of
+from rebe_core.models.local.shape import Shape
 from rebe_core.models.local.tensor_parallel import import_deepspeed, shard_layers
 from rebe_core.process_settings import environment, log_level
 

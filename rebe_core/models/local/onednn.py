@@ -1,7 +1,8 @@
 """Matrix products and attention through oneDNN. For float32 torch uses MKL, which leaves out AVX-512 on AMD's CPUs."""
 
+import timeit
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,8 +11,6 @@ from torch.nn.functional import pad
 
 STEP = 32
 """Rows and keys are padded to a multiple of this. oneDNN keeps a kernel for each shape, which can take gigabytes."""
-MAX_PREPACKED_BYTES = 2**32
-"""The layers of a model up to this size get a second copy of their weights, in the layout that oneDNN computes in."""
 SAFE_SUMS = (2.0**-60, 2.0**90)
 
 
@@ -27,6 +26,19 @@ def suits(module: Any) -> bool:
 
 def product(states: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(states, weight, bias, activation, [], "")
+
+
+@cache
+def matrix_rate(dtype: str, size: int) -> float:
+    """Return the FLOP/s for each thread of the best of ten products of square matrices, by the library that scores."""
+    matrix = torch.ones(size, size, dtype=getattr(torch, dtype))
+    multiply = product if dtype == "float32" and prefers_onednn() else torch.matmul
+    return (
+        2
+        * size**3
+        / min(timeit.repeat(partial(multiply, matrix, matrix), number=1, repeat=10))
+        / torch.get_num_threads()
+    )
 
 
 class Projection:

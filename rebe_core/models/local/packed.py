@@ -21,7 +21,7 @@ from transformers import AttentionInterface, DynamicCache
 
 from rebe_core.models.local import onednn
 from rebe_core.models.local.loading import LanguageModel
-from rebe_core.models.local.shape import TREE_ATTENTION_FAMILIES
+from rebe_core.models.local.shape import MAX_PREPACKED_BYTES, TREE_ATTENTION_FAMILIES
 from rebe_core.models.local.trie import Trie, ancestor_mask, build_trie, paths, score_count
 from rebe_core.prompts.request import Request
 
@@ -150,7 +150,7 @@ def _projections_of(layer: Any, count: int, by_onednn: bool) -> Projections:
     groups = [qkv, *([linear] for linear in others)]
     if not (by_onednn and all(type(linear) is torch.nn.Linear for linear in qkv + others)):
         return Projections(*(partial(_project, linears) for linears in groups))
-    prepack = count * sum(linear.weight.nbytes for linear in qkv + others) <= onednn.MAX_PREPACKED_BYTES
+    prepack = count * sum(linear.weight.nbytes for linear in qkv + others) <= MAX_PREPACKED_BYTES
     return Projections(*(onednn.Projection(linears, prepack) for linears in groups))
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from rebe_core.errors import UserError, first_line
-from rebe_core.models.local.shape import COLUMN_PARALLEL, parallel_layers, routed_experts
+from rebe_core.models.local.modules import COLUMN_PARALLEL, parallel_layers, routed_experts
 from rebe_core.process_settings import environment
 
 COLLECTIVE_TIMEOUT = timedelta(hours=4)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rebe_core.engine.replica import LoadModel, Placement, watchdog
-from rebe_core.engine.scoring import load_runner
+from rebe_core.engine.worker import load_runner
 from rebe_core.errors import UserError, first_line
 from rebe_core.models.local.backend import LocalScorer
 from rebe_core.models.local.checkpoint import load_tokenizer
