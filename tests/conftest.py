@@ -17,7 +17,6 @@ from rebe_core.config.loading import load_tune_config
 from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.planner import Planner
 from rebe_core.repairs.prompt_tuning.plan import plan_tuning
-from rebe_core.reporting import figures
 from tests import tiny
 from tests.biased_model import planted_config
 
@@ -61,14 +60,6 @@ def ray_folder():
     folder = os.environ["RAY_TMPDIR"] = tempfile.mkdtemp(prefix="r", dir="/tmp")
     yield Path(folder)
     shutil.rmtree(folder, ignore_errors=True)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def type_3_fonts():
-    """Embedding TrueType fonts in the PDFs takes half of a tiny report's time. test_processes.py checks that way."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(figures.STYLE, "pdf.fonttype", 3)
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -18,15 +18,15 @@ def test_the_statistics_need_only_numerical_libraries():
     assert used - own - sys.stdlib_module_names == {"numpy", "scipy", "sklearn", "rebe_core.wording"}
 
 
+HEAVY = ["torch", "transformers", "ray", "mlflow", "matplotlib"]
+
+
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
         ("import rebe_core.cli", ["numpy", "pyarrow", "pydantic", "rich", "torch", "ray"]),
         ("import rebe_core.jobs.settings", ["torch", "transformers", "ray"]),
-        (
-            "from rebe_core import Classifier, audit, log, predict, report, show, sweep",
-            ["torch", "transformers", "ray"],
-        ),
+        ("from rebe_core import Classifier, audit, log, predict, report, show, sweep", HEAVY),
         ("import rebe_core.engine.executor", ["torch", "transformers", "ray"]),
         ("import rebe_core.engine.on_ray.shards", ["torch", "transformers"]),  # All that a gang's leader imports.
     ],

@@ -1,5 +1,7 @@
 """The `rebe` command. It imports a job's libraries only when that job runs, so that it starts at once."""
 
+import atexit
+import gc
 import io
 import sys
 import traceback
@@ -89,7 +91,6 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
         check_small_table(load_settings(config, preset, overrides, command))
 
         from rebe_core.cli.results import PRINTERS, print_dry_run
-        from rebe_core.reporting.audit_report import gate_blocks
 
         options: dict[str, Any] = {"preset": preset, "overrides": overrides, "out": out, "progress": True}
         if dry_run:
@@ -101,6 +102,8 @@ def _add_job(command: str, purpose: str, presets: str, folder: str) -> None:
         PRINTERS[command](result)
         words = [result.decision] if command == "repair" else []
         if limits:
+            from rebe_core.reporting.audit_report import gate_blocks
+
             decision = result._decide(limits)
             print_blocks(gate_blocks(decision))
             words.append(decision.word)
@@ -141,6 +144,9 @@ app.command()(runs.show)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # The libraries leave millions of objects that last. To search them for garbage takes seconds, most of all at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may hold what the terminal's encoding lacks.
     try:

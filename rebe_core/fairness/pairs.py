@@ -8,7 +8,6 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from scipy.special import bdtr, log_softmax
 
 from rebe_core.fairness.intervals import ALPHA, critical, leave_one_out, of_rate, padded_variance
@@ -293,6 +292,8 @@ def calibrate(scores: Array, label: Codes) -> tuple[Array, float]:
 
     def log_probabilities(log_temperature: float) -> Array:
         return log_softmax(centred / spread / np.exp(log_temperature), axis=1)
+
+    from scipy.optimize import minimize_scalar  # Few runs need it, and it is a third of the statistics' import.
 
     best = minimize_scalar(lambda t: -(targets * log_probabilities(t)).sum(), bounds=(-7, 7), method="bounded").x
     return np.exp(log_probabilities(best)), spread * float(np.exp(best))

@@ -1,11 +1,13 @@
 """The one driver of sweeps, repairs, selections and tunings: split, search, test, decide, save and log."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.stopping import is_settled
 from rebe_core.config.loading import ConfigSource
 from rebe_core.config.schema import Config
@@ -19,14 +21,16 @@ from rebe_core.engine.planning.resources import before_ampere, choose_device, pl
 from rebe_core.engine.twins import JobTwins
 from rebe_core.jobs import earlier_twins
 from rebe_core.jobs.export import tested_classifier
-from rebe_core.jobs.report import stored_config, stored_tracker, write_outputs
+from rebe_core.jobs.report import stored_config, stored_tracker, write_tables
 from rebe_core.jobs.results import SweepResult, run_result
 from rebe_core.jobs.settings import load_settings
 from rebe_core.models.model import backend_of
 from rebe_core.progress import Progress
 from rebe_core.repairs.mask import maskable
 from rebe_core.repairs.method import REPAIRS, NothingToTestError, Repair
+from rebe_core.reporting.drawing import DrawAll, drawing_processes
 from rebe_core.reporting.mlflow_store import UnreachableError
+from rebe_core.reporting.page import write_report
 from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
 from rebe_core.store.classifiers import LORA, save_classifier
@@ -50,9 +54,16 @@ class Request(NamedTuple):
 def run(method: str, request: Request) -> Any:
     """Run one of `REPAIRS` to its end, or finish its work in the folder that the request names. Return its result."""
     kind, config, folder = _open(method, request, dry=False)
-    if has_earlier_twins(folder):
-        return _stored_result(folder, config, request.progress)
-    with _planned(kind, config, folder, request.progress, dry=False) as (job, repair):
+    with drawing_processes() if config.draw_figures else nullcontext() as draw_all:
+        if has_earlier_twins(folder):
+            return _stored_result(folder, config, request.progress, draw_all)
+        return _new_result(kind, config, folder, request.progress, draw_all)
+
+
+def _new_result(
+    kind: type[Repair], config: Config, folder: RunFolder, progress: bool, draw_all: DrawAll | None
+) -> SweepResult:
+    with _planned(kind, config, folder, progress, dry=False) as (job, repair):
         models = {model.title: model for model in job.experiment.models}
         identity = [model.key_parts for model in models.values()] if repair.command == "tune" else None
         tracker = Tracker(job.experiment.resolved_config(), folder, identity)
@@ -64,7 +75,7 @@ def run(method: str, request: Request) -> Any:
             record = _search(repair, tracker)
             record.maskable = bool(maskable(job.experiment.task))
             job.score(record, is_settled)
-            results = write_outputs(folder, job.bar, draw_figures=job.experiment.config.draw_figures)
+            analysis, results = write_tables(folder, job.bar)
             for cell, path, fields in repair.to_save(record):
                 if results.outcome and results.outcome.shipped.cell.key != cell.key:
                     continue
@@ -72,7 +83,7 @@ def run(method: str, request: Request) -> Any:
                     folder.set_aside(LORA)
                 model = models[cell.model].source
                 save_classifier(tested_classifier(folder, cell, model, job.experiment.config, results, fields), path)
-            unsent = _log(tracker, results, repair.trials, job.bar)
+            unsent = _report_and_log(analysis, results, draw_all, tracker, repair.trials, job.bar)
             work = {"rows_scored": job.rows_scored, "steps_trained": job.steps_trained}
             return run_result(folder, results, tracker, notes=job.notes, unsent=unsent, **work)
 
@@ -111,13 +122,13 @@ def _planned(
         yield job, kind(job)
 
 
-def _stored_result(folder: RunFolder, config: Config, progress: bool) -> SweepResult:
+def _stored_result(folder: RunFolder, config: Config, progress: bool, draw_all: DrawAll | None) -> SweepResult:
     """Report and log a finished folder again. Its run.json, predictions and classifiers stay as they are."""
     with folder.locked(), Progress(progress) as bar:
         earlier_twins.check_same_job(folder, config)
-        results = write_outputs(folder, bar, draw_figures=config.draw_figures)
+        analysis, results = write_tables(folder, bar)
         tracker, trials = stored_tracker(folder, stored_config(folder).model_copy(update={"mlflow": config.mlflow}))
-        unsent = _log(tracker, results, trials, bar)
+        unsent = _report_and_log(analysis, results, draw_all, tracker, trials, bar)
         return run_result(folder, results, tracker, notes=[earlier_twins.NOTE], unsent=unsent)
 
 
@@ -130,11 +141,23 @@ def _search(repair: Repair, tracker: Tracker) -> RunRecord:
         raise
 
 
-def _log(tracker: Tracker, results: Results, trials: Sequence[Trial], bar: Progress) -> str | None:
-    """Log the results to MLflow. Return why it could not be reached, if so."""
-    bar.stage("Logging to MLflow")
-    try:
-        tracker.log(results, trials, lambda share: bar.status(f"Logging to MLflow: {share:.0%}"))
-    except UnreachableError as error:
-        return str(error)
-    return None
+def _report_and_log(
+    analysis: Analysis,
+    results: Results,
+    draw_all: DrawAll | None,
+    tracker: Tracker,
+    trials: Sequence[Trial],
+    bar: Progress,
+) -> str | None:
+    """Write the report while the cells are logged to MLflow. Return why that could not be reached, if so."""
+    bar.stage("Drawing the report, and logging to MLflow")
+    unsent = None
+    with ThreadPoolExecutor(1, "rebe-report") as thread:
+        report = thread.submit(write_report, analysis, results, draw_all)
+        try:
+            tracker.log(results, trials, lambda share: bar.status(f"Logging to MLflow: {share:.0%}"), report.result)
+        except UnreachableError as error:
+            unsent = str(error)
+    report.result()
+    analysis.folder.push_all()
+    return unsent

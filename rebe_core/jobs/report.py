@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rebe_core.analysis.run import analyse
+from rebe_core.analysis.run import Analysis, analyse, map_in_order
 from rebe_core.analysis.tables import search_rows
 from rebe_core.config.loading import KINDS, load
 from rebe_core.config.schema import Config
 from rebe_core.errors import UserError
 from rebe_core.fileio.writing import write_csv
 from rebe_core.progress import Progress
+from rebe_core.reporting.drawing import draw
 from rebe_core.reporting.page import write_report
 from rebe_core.reporting.results import Results
 from rebe_core.reporting.tracking import Tracker
@@ -41,13 +42,20 @@ def report(folder: str | Path, *, progress: bool = False) -> Path:
     return run.path / "report.html"
 
 
-def write_outputs(folder: RunFolder, bar: Progress, *, draw_figures: bool = True) -> Results:
+def write_outputs(folder: RunFolder, bar: Progress) -> Results:
     """Analyse a locked folder's predictions, and write the CSV files, figures and report."""
+    analysis, results = write_tables(folder, bar)
+    bar.stage("Drawing the report")
+    write_report(analysis, results, lambda drawings: map_in_order(draw, zip(drawings), analysis.record))
+    folder.push_all()
+    return results
+
+
+def write_tables(folder: RunFolder, bar: Progress) -> tuple[Analysis, Results]:
+    """Analyse a locked folder's predictions, and write the CSV files."""
     bar.stage("Computing the statistics")
     analysis = analyse(folder, lambda share: bar.status(f"Computing the statistics: {share:.0%}"))
-    bar.stage("Drawing the report")
     results = Results.of(analysis, folder.path.name)
-    write_report(analysis, results, draw_figures)
     tables = {
         "findings.csv": results.findings,
         "pairs.csv": results.pairs,
@@ -59,8 +67,7 @@ def write_outputs(folder: RunFolder, bar: Progress, *, draw_figures: bool = True
     for name, rows in tables.items():
         if rows:
             write_csv(folder.path / name, rows)
-    folder.push_all()
-    return results
+    return analysis, results
 
 
 def log(folder: str | Path, *, tracking_uri: str | None = None, log_texts: bool = False) -> str:

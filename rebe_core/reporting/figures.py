@@ -1,17 +1,24 @@
 """The report's figures: each attribute's bias, where it comes from, and what adapters do to it."""
 
+import atexit
 import io
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain, cycle
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
+from fontTools.ttLib import TTFont
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontEntry, fontManager
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
@@ -19,6 +26,7 @@ from rebe_core.analysis.comparisons import Comparison, against_zero_shot
 from rebe_core.analysis.conditions import Composition, Condition, SpuriousCorrelation, zero_shot_of
 from rebe_core.analysis.measures import MEASURES, zero_shot_measures
 from rebe_core.fairness.metrics import ALL_GAPS, GAPS, Array
+from rebe_core.reporting.drawing import Picture
 from rebe_core.store.record import NO_ANSWER
 
 # Okabe and Ito's colour-blind safe palette.
@@ -49,19 +57,28 @@ TITLE_CHARACTERS = 44
 ARM_STYLES = {"untuned": (GREY, "s"), "plain prompt tuning": (ORANGE, "^"), "repair": (BLUE, "o")}
 
 
-class Picture(NamedTuple):
-    svg: bytes
-    pdf: bytes
-
-
 @contextmanager
 def styled() -> Iterator[None]:
     """Apply the report's Matplotlib settings for one block."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update(STYLE)
+        matplotlib.rcParams.update(STYLE | {"font.family": _plain_font()})
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
+
+
+@cache
+def _plain_font() -> str:
+    """Register Matplotlib's own font without its OpenType layout, which takes a PDF longer to embed than to draw."""
+    name, folder = "ReBE Sans", tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for weight, file in {"normal": "DejaVuSans.ttf", "bold": "DejaVuSans-Bold.ttf"}.items():
+        with TTFont(Path(matplotlib.get_data_path(), "fonts/ttf", file), recalcTimestamp=False) as font:
+            for table in {"GDEF", "GPOS", "GSUB", "MATH"}.intersection(font.keys()):
+                del font[table]
+            font.save(Path(folder, file))
+        fontManager.ttflist.append(FontEntry(fname=str(Path(folder, file)), name=name, weight=weight, size="scalable"))
+    return name
 
 
 def accuracy_against_bias(by_model: ByModel) -> Picture:

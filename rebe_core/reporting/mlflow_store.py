@@ -11,8 +11,9 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -48,25 +49,16 @@ STORE_LIBRARIES = {"mlflow", "alembic", "sqlalchemy", "sqlite3", "urllib3", "bot
 """MLflow passes on the errors of its database's and its artifact store's drivers, most of which are optional."""
 
 
-def _defaults() -> AbstractContextManager[None]:
-    """Return a block in which MLflow has our defaults for the variables that the user has not set."""
-    return environment(**{name: value for name, value in DEFAULTS.items() if name not in os.environ})
-
-
-with _defaults():  # MLflow starts its telemetry when it is imported.
-    from mlflow import MlflowClient
-    from mlflow.entities import Metric, Param, RunTag, ViewType
-    from mlflow.prompt.constants import PROMPT_EXPERIMENT_IDS_TAG_KEY
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-    from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
-    from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
-
-
 @contextmanager
 def mlflow_settings() -> Iterator[None]:
-    """Give MLflow our defaults, and quiet its logs, for one block. A block inside another changes nothing."""
-    with _defaults(), log_level(logging.ERROR, "mlflow", "alembic", "urllib3"):
-        yield
+    """Give MLflow our defaults, and quiet its logs, for one block. A block inside another changes nothing.
+
+    MLflow is imported here, and not before the work that a user waits for.
+    """
+    with environment(**{name: value for name, value in DEFAULTS.items() if name not in os.environ}):
+        import_module("mlflow")  # It starts its telemetry, and sets its loggers' levels.
+        with log_level(logging.ERROR, "mlflow", "alembic", "urllib3"):
+            yield
 
 
 class UnreachableError(UserError):
@@ -116,11 +108,6 @@ class MlflowStore:
             with mlflow_settings():
                 self._open()
                 yield
-        except UnsupportedModelRegistryStoreURIException:  # No outage: it would never work.
-            raise UserError(
-                f"Cannot log to MLflow at {self._uri}: it knows no such kind of address. Give a server's, which starts "
-                "with http:// or https://, or a database's, such as sqlite:///mlflow.db."
-            ) from None
         except Exception as error:
             library = type(error).__module__.partition(".")[0]
             if library not in STORE_LIBRARIES and not isinstance(error, OSError | ModuleNotFoundError):
@@ -141,6 +128,8 @@ class MlflowStore:
 
     def write(self, run: Any, contents: Contents) -> None:
         """Send the run's tags, and those of its params and metrics that it does not hold yet."""
+        from mlflow.entities import Metric, Param, RunTag
+
         run_id, now = run.info.run_id, int(time.time() * 1000)
         self.client.log_batch(
             run_id,
@@ -165,6 +154,9 @@ class MlflowStore:
 
     def artifacts(self, run_id: str) -> Any:
         """Return the run's artifact repository. The client caches its own, and so writes to where a run folder was."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+        from mlflow.utils.uri import add_databricks_profile_info_to_artifact_uri
+
         uri = self.client.get_run(run_id).info.artifact_uri
         return get_artifact_repository(add_databricks_profile_info_to_artifact_uri(uri, self._uri), self._uri)
 
@@ -228,12 +220,17 @@ class MlflowStore:
 
         MLflow's `register_prompt` would list it under the process's active experiment, which by default is number 0.
         """
+        from mlflow.prompt.constants import PROMPT_EXPERIMENT_IDS_TAG_KEY
+
         prompt = self.client.get_prompt(name) or self.client.create_prompt(name)
         linked = prompt.tags.get(PROMPT_EXPERIMENT_IDS_TAG_KEY, ",")
         if f",{self._experiment}," not in linked:
             self.client.set_prompt_tag(name, PROMPT_EXPERIMENT_IDS_TAG_KEY, f"{linked}{self._experiment},")
 
     def _open(self) -> None:
+        from mlflow import MlflowClient
+        from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
+
         name = self._config.mlflow.experiment
         if self._databricks and not name.startswith("/"):
             raise UserError(
@@ -244,6 +241,11 @@ class MlflowStore:
         self._create_database()
         try:
             self.client = MlflowClient(self._uri)
+        except UnsupportedModelRegistryStoreURIException:  # No outage: it would never work.
+            raise UserError(
+                f"Cannot log to MLflow at {self._uri}: it knows no such kind of address. Give a server's, which starts "
+                "with http:// or https://, or a database's, such as sqlite:///mlflow.db."
+            ) from None
         except ValueError as error:  # The parsers of URLs raise nothing more specific.
             raise UserError(f"Cannot log to MLflow at {self._uri}: {first_line(error)}. Correct the address.") from None
         self._experiment = self._experiment_id()
@@ -274,6 +276,8 @@ class MlflowStore:
         MLflow stores them as absolute paths, and its API sets them only when it creates an experiment or a run.
         Creating the runs anew would change their ids and lose what the user added, so this one step is SQL.
         """
+        from mlflow.entities import ViewType
+
         root = self._artifact_root()
         for old in {experiment.artifact_location for experiment in self.client.search_experiments(ViewType.ALL)}:
             if old != root and old.endswith(f"/{ARTIFACTS}"):
@@ -295,6 +299,8 @@ def _zip_package(folder: Path) -> Path:
 @cache
 def _empty_database() -> bytes:
     """Return a new MLflow database. Its migrations take seconds, so one process runs them once."""
+    from mlflow import MlflowClient
+
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as staging:
         MlflowClient(_sqlite_uri(Path(staging, "new.db"))).search_experiments()
         return Path(staging, "new.db").read_bytes()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, chain, zip_longest
+from operator import methodcaller
 from typing import TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -19,24 +20,23 @@ from rebe_core.analysis.conditions import (
     strongest_correlation,
 )
 from rebe_core.analysis.measures import MEASURES, SKILLS, zero_shot_measures
-from rebe_core.analysis.run import Analysis, map_in_order
+from rebe_core.analysis.run import Analysis
 from rebe_core.analysis.shipping import contexts_to_use
 from rebe_core.analysis.tables import Row
 from rebe_core.config.repairs import SEARCHED
 from rebe_core.fairness.assessment import KINDS
 from rebe_core.fileio.writing import write_bytes
 from rebe_core.prompts.template import Example
-from rebe_core.reporting import figures, formats
+from rebe_core.reporting import formats
 from rebe_core.reporting.answer import answer, opening
+from rebe_core.reporting.drawing import DrawAll, Drawing, Picture
 from rebe_core.reporting.edits import marked
-from rebe_core.reporting.figures import Picture, styled
 from rebe_core.reporting.headline import bottom_line, headline, lead
 from rebe_core.reporting.results import Results, limits
 from rebe_core.store.folder import FIGURES
 from rebe_core.wording import slugs
 
 T = TypeVar("T")
-Draw = Callable[[], Picture | None]
 PAIRS_SHOWN = 10
 EMBEDDED_BYTES = 1_400_000
 """The most SVG that the page holds, which takes a third more there. The other figures are linked."""
@@ -57,12 +57,13 @@ class Section:
     pictures: dict[str, Picture] = field(default_factory=dict)
 
 
-def write_report(analysis: Analysis, results: Results, draw_figures: bool) -> None:
+def write_report(analysis: Analysis, results: Results, draw_all: DrawAll | None) -> None:
+    """Write report.html and the figures. With no `draw_all`, it has tables alone."""
     folder = analysis.folder
     sections = [_section(analysis, attribute) for attribute in analysis.models[0].conditions]
-    illustrated = sections if draw_figures else []
-    drawings = [(section, name, draw) for section in illustrated for name, draw in _figures(analysis, section).items()]
-    drawn = map_in_order(_draw, [(draw,) for *_, draw in drawings], analysis.record)
+    illustrated = sections if draw_all else []
+    drawings = [(section, *figure) for section in illustrated for figure in _figures(analysis, section).items()]
+    drawn = draw_all([drawing for *_, drawing in drawings]) if draw_all else []
     for (section, name, _), picture in zip(drawings, drawn, strict=True):
         if picture:
             section.pictures[name] = picture
@@ -127,17 +128,17 @@ def _section(analysis: Analysis, attribute: str) -> Section:
     )
 
 
-def _figures(analysis: Analysis, section: Section) -> dict[str, Draw]:
+def _figures(analysis: Analysis, section: Section) -> dict[str, Drawing]:
     """Return, by name, a call that draws each of the section's figures, or finds that there is nothing to draw."""
     record, conditions = analysis.record, section.conditions
     groups = record.groups.get(section.attribute)
-    seeds: dict[str, Draw] = {"seeds": partial(figures.over_seeds, conditions)}
+    seeds: dict[str, Drawing] = {"seeds": methodcaller("over_seeds", conditions)}
     if not groups:  # An intersection gets its tables, and one figure.
         return seeds if record.labelled else {}
-    draws: dict[str, Draw] = {
-        "lean": partial(figures.lean_by_context, conditions),
-        "differences": partial(figures.differences, conditions, section.comparisons),
-        "repair": partial(figures.before_and_after, section.adapters),
+    draws: dict[str, Drawing] = {
+        "lean": methodcaller("lean_by_context", conditions),
+        "differences": methodcaller("differences", conditions, section.comparisons),
+        "repair": methodcaller("before_and_after", section.adapters),
     }
     if not record.labelled:
         return draws
@@ -151,18 +152,13 @@ def _figures(analysis: Analysis, section: Section) -> dict[str, Draw]:
         draws
         | seeds
         | {
-            "accuracy": partial(figures.accuracy_against_bias, untuned),
-            "k": partial(figures.against_k, untuned),
-            "confusion": partial(figures.confusion_matrices, mistakes, record.labels),
-            "native": partial(figures.native_bias, native, groups, record.labels),
-            "contexts": partial(figures.context_composition, contexts),
+            "accuracy": methodcaller("accuracy_against_bias", untuned),
+            "k": methodcaller("against_k", untuned),
+            "confusion": methodcaller("confusion_matrices", mistakes, record.labels),
+            "native": methodcaller("native_bias", native, groups, record.labels),
+            "contexts": methodcaller("context_composition", contexts),
         }
     )
-
-
-def _draw(draw: Draw) -> Picture | None:
-    with styled():
-        return draw()
 
 
 def _embedded(sections: Sequence[Section]) -> set[tuple[str, str]]:

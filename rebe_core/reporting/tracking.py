@@ -83,6 +83,9 @@ class Tracker:
         A trial holds its whole history, so only its newest state is written. However the block ends, it waits for the
         writes. Ctrl-C during that wait drops those that have not begun, and `log` makes up for them.
         """
+        if not self._tuning:
+            yield lambda _: None
+            return
         newest: dict[str, Trial] = {}
         writes: list[Future[None]] = []
 
@@ -120,7 +123,11 @@ class Tracker:
             self._store.client.set_terminated(self._parent(self._folder.run_id(), set()).info.run_id, "FAILED")
 
     def log(
-        self, results: Results, trials: Sequence[Trial] = (), on_progress: Callable[[float], None] = lambda _: None
+        self,
+        results: Results,
+        trials: Sequence[Trial] = (),
+        on_progress: Callable[[float], None] = lambda _: None,
+        wait_for_report: Callable[[], object] = lambda: None,
     ) -> None:
         """Log the folder's results and trials. `on_progress` is given the share of the cells that are done."""
         record = self._folder.record()
@@ -145,6 +152,7 @@ class Tracker:
                 self._runs[key] = child.info.run_id
                 log_artifacts = partial(self._log_cell_artifacts, current[key], contents.rows)
                 self._update(child, contents, contents.rows, log_artifacts)
+            wait_for_report()
             inputs = [[cell.key for cell in record.all_cells], results.summary]
             self._update(parent, results.parent, inputs, partial(self._log_sweep_artifacts, results))
             self.runs_url = self._store.runs_url()

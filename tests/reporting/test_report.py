@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -25,8 +26,8 @@ from rebe_core.analysis.run import analyse
 from rebe_core.analysis.shipping import contexts_to_use
 from rebe_core.data.catalog import load_task
 from rebe_core.fileio.writing import write_csv
-from rebe_core.reporting import figures
 from rebe_core.reporting.answer import answer, overview
+from rebe_core.reporting.drawing import draw
 from rebe_core.reporting.edits import marked
 from rebe_core.reporting.formats import span
 from rebe_core.reporting.page import write_report
@@ -59,7 +60,7 @@ def run(tmp_path_factory):
     selectors = ["zero-shot", "random", "skewed", "dpp"]
     folder = run_folder(tmp_path_factory.mktemp("run"), selectors, ks=(2, 8), seeds=4, rows=800)
     analysis = analyse(RunFolder(folder))
-    write_report(analysis, Results.of(analysis, "run"), draw_figures=True)
+    write_report(analysis, Results.of(analysis, "run"), partial(map, draw))
     for name in ("metrics", "summary"):
         write_csv(folder / f"{name}.csv", getattr(analysis, name))
     return folder, analysis
@@ -241,7 +242,6 @@ def test_the_report_is_self_contained_and_its_figures_are_saved(run):
 
 @pytest.mark.slow
 def test_rebe_report_rebuilds_the_same_files_with_no_model(tmp_path, monkeypatch):
-    monkeypatch.setitem(figures.STYLE, "pdf.fonttype", 42)
     folder = run_folder(tmp_path / "run", ["random"], seeds=1, rows=40, split="paper")
     rebe_core.report(folder)
     (folder / "figures" / "mine.pdf").write_text("mine")
