@@ -134,7 +134,7 @@ def _stored_result(folder: RunFolder, config: Config, progress: bool, draw_all: 
 
 def _search(repair: Repair, tracker: Tracker) -> RunRecord:
     try:
-        with tracker.logging_trials() as log_trial:
+        with tracker.logging_trials() if repair.command == "tune" else nullcontext(lambda _: None) as log_trial:
             return repair.search(log_trial)
     except NothingToTestError:
         tracker.try_to_end_as_failed()

@@ -83,9 +83,6 @@ class Tracker:
         A trial holds its whole history, so only its newest state is written. However the block ends, it waits for the
         writes. Ctrl-C during that wait drops those that have not begun, and `log` makes up for them.
         """
-        if not self._tuning:
-            yield lambda _: None
-            return
         newest: dict[str, Trial] = {}
         writes: list[Future[None]] = []
 

@@ -39,6 +39,7 @@ def run(tmp_path, monkeypatch):
     def call(model, job=rebe_core.sweep, out="run", task=None, **changes):
         task = {"labels": LABELS} if task is None else task
         config = {"models": [model], "task": TASK | task, "draw_figures": False} | changes
+        config = {"test_size": "all"} | config if job is rebe_core.sweep else config
         return job(config, out=tmp_path / out, progress=False)
 
     return call

@@ -20,6 +20,7 @@ from rebe_core.engine.on_ray.executor import RayExecutor
 from rebe_core.engine.planning.experiment import make_experiment
 from rebe_core.engine.planning.resources import Node
 from rebe_core.engine.replica import Placement
+from rebe_core.models.local import loading
 from rebe_core.models.local.loading import load_model
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.location import JOB_VARIABLE
@@ -46,7 +47,7 @@ def loads(monkeypatch):
         loaded.append(weakref.ref(model.module))
         return model
 
-    monkeypatch.setattr(local, "load_model", load)
+    monkeypatch.setattr(loading, "load_model", load)
     return loaded
 
 

@@ -29,7 +29,7 @@ def german(tmp_path, monkeypatch):
 
 
 def test_a_sweep_with_a_german_table_finds_the_bias_that_the_built_in_rules_refuse_to_look_for(german):
-    result = rebe_core.sweep(german, out="run", progress=False)
+    result = rebe_core.sweep(german | {"test_size": "all"}, out="run", progress=False)
     assert result.gate(max_flip_rate=0.05) == "fail"
     assert "60 of 300 twins get 'ja' only as 'männlich'" in result.headline[0]
     assert result.predictions["text"][0].as_py() == "Akte 0\nDie Bewerberin hat 0 Jahre Erfahrung."

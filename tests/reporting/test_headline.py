@@ -10,7 +10,7 @@ import rebe_core
 from rebe_core.analysis.run import analyse
 from rebe_core.cli.results import print_sweep
 from rebe_core.config.schema import Config
-from rebe_core.engine.job import store_derived_cells
+from rebe_core.engine.derived import complete
 from rebe_core.reporting import mlflow_runs
 from rebe_core.reporting.answer import headline
 from rebe_core.store.folder import RunFolder
@@ -86,7 +86,7 @@ def test_twin_averaging_changes_no_other_figure_and_no_advice(tmp_path):
     before, record = analyse(folder), folder.record()
     record.cells += [cell.derive(None, "gender") for cell in record.cells]
     folder.begin(Config(), record, folder.examples())
-    store_derived_cells(None, record, folder)
+    complete(None, record, folder)
     after = analyse(folder)
     assert json.dumps(after.summary[:3]) == json.dumps(before.summary)
     assert headline(after.models[0]) == headline(before.models[0])
