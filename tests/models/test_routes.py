@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rebe_core import UserError
-from rebe_core.models.local import onednn, packed
+from rebe_core.models.local import mkl, onednn, packed
 from rebe_core.models.local.cached import score_cached
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.packed import BLOCK_NODES, score_packed
@@ -33,6 +33,7 @@ ROUTES = {
 }
 needs_deepspeed = pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed is installed on Linux only")
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+needs_mkl = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="torch has no MKL")
 BACKENDS = ["transformers", pytest.param("deepspeed", marks=needs_deepspeed)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -124,11 +125,18 @@ def test_the_last_mlp_runs_only_where_it_is_read_and_mistral_packs_within_its_wi
     ],
 )
 @pytest.mark.parametrize(
-    "path", ["torch", *(pytest.param(path, marks=needs_onednn) for path in ("onednn", "prepacked"))]
+    "path",
+    [
+        "torch",
+        pytest.param("mkl", marks=needs_mkl),
+        *(pytest.param(path, marks=needs_onednn) for path in ("onednn", "prepacked")),
+    ],
 )
 def test_in_place_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, changes, in_place, path):
-    monkeypatch.setattr(onednn, "prefers_onednn", lambda: path != "torch")
-    monkeypatch.setattr(packed, "MAX_PREPACKED_BYTES", 2**32 if path == "prepacked" else 0)
+    monkeypatch.setattr(onednn, "prefers_onednn", lambda: path in ("onednn", "prepacked"))
+    monkeypatch.setattr(mkl, "prefers_mkl", lambda: path == "mkl")
+    monkeypatch.setattr(mkl, "ROWS", 48)
+    monkeypatch.setattr(packed, "MAX_PREPACKED_BYTES", 0 if path == "onednn" else 2**32)
     monkeypatch.setitem(BLOCK_NODES, "cpu", 16)
     model, requests, calls = load_model(tiny.save_model(family, tmp_path, **changes)), few_shot_requests(), []
     for vector in model.module.parameters():
@@ -138,6 +146,19 @@ def test_in_place_layers_use_every_norm_and_bias(tmp_path, monkeypatch, family, 
         scores = score_packed(model, requests, 48)
     assert (not calls) == in_place
     np.testing.assert_allclose(scores, score_plain(model, requests), atol=1e-4, rtol=0)
+
+
+@needs_mkl
+def test_packed_weights_serve_any_count_of_threads():
+    layers, states = [torch.nn.Linear(96, size) for size in (200, 56)], torch.randn(mkl.ROWS, 96)
+    linear, usual = mkl.PackedLinear(layers), torch.get_num_threads()
+    try:
+        for threads in (2, 1, 4):
+            torch.set_num_threads(threads)
+            with torch.inference_mode():
+                torch.testing.assert_close(linear(states), mkl.joined(layers, states))
+    finally:
+        torch.set_num_threads(usual)
 
 
 @needs_onednn
@@ -161,7 +182,7 @@ def test_attention_scores_past_the_range_of_float32_take_the_plain_softmax(model
     model, requests = load_model(models["llama"]), few_shot_requests()
     model.module.model.layers[0].self_attn.q_proj.weight.mul_(gain)
     np.testing.assert_allclose(score_packed(model, requests, 256), score_plain(model, requests), atol=2e-4, rtol=0)
-    assert (any(exact), all(exact)) == (True, all_exact)
+    assert exact and all(exact) == all_exact
 
 
 @given(*[st.lists(st.integers(0, 1), max_size=12).map(tuple)] * 2)

@@ -19,13 +19,15 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention, silu
 from transformers import AttentionInterface, DynamicCache
 
-from rebe_core.models.local import onednn
+from rebe_core.models.local import mkl, onednn
 from rebe_core.models.local.loading import LanguageModel
 from rebe_core.models.local.shape import MAX_PREPACKED_BYTES, TREE_ATTENTION_FAMILIES
 from rebe_core.models.local.trie import Trie, ancestor_mask, build_trie, paths, score_count
 from rebe_core.prompts.request import Request
 
 BLOCK_NODES = {"cpu": 128, "cuda": 512}
+KEY_STEP = 16
+"""Keys are padded to a multiple of this, which fills a vector register, and aligns a GPU's mask."""
 ATTN_IMPLEMENTATION = "rebe_tree"
 # By full name, since a checkpoint's own code may do something else under the same short one.
 IN_PLACE_LAYERS = tuple(
@@ -40,6 +42,7 @@ class Block(NamedTuple):
     seen_by_all: int  # How many of those are ancestors of its last node too.
     mask: Tensor  # [1, 1, nodes * heads per KV head, cached + nodes + padding]
     moves: tuple[Tensor, Tensor] | None  # The cache positions, from and to, of keys that the next block needs.
+    read: Tensor  # The places, among its nodes, of those whose logits are needed.
 
 
 class TreeAttention:
@@ -50,7 +53,8 @@ class TreeAttention:
         self._trie, self._device, self._dtype = trie, module.device, module.dtype
         self._group = config.num_attention_heads // getattr(config, "num_key_value_heads", config.num_attention_heads)
         self._block_nodes = BLOCK_NODES[self._device.type]
-        self._key_step = onednn.STEP if onednn.suits(module) else 1
+        self._by_onednn = onednn.suits(module)
+        self._key_step = onednn.STEP if self._by_onednn else KEY_STEP
         self._capacity = int(trie.depth.max()) + self._block_nodes + self._key_step
         self._kv_cache: dict[int, Tensor] = {}  # For each layer, [2, 1, kv_heads, capacity, dim].
         self._cached_nodes = trie.depth[:0]
@@ -64,26 +68,36 @@ class TreeAttention:
         self._blocks = [self._block(start, first, last) for first, last in bounds]
         return {"tree": self, "use_cache": False}
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Return the attention output [nodes, heads, dim]. `key` and `value` are [nodes, kv_heads, dim]."""
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, *, last: bool = False
+    ) -> Tensor:
+        """Return the attention output [nodes, heads, dim]. `key` and `value` are [nodes, kv_heads, dim].
+
+        In the `last` layer, only the rows of `logits_to_keep` are computed, and the others hold anything.
+        """
         nodes, kv_heads, dim = key.shape
         key, value, scale = key.transpose(0, 1), value.transpose(0, 1), scale or dim**-0.5
         if layer not in self._kv_cache:
             self._kv_cache[layer] = key.new_zeros(2, 1, kv_heads, self._capacity, dim)
-        kv, by_onednn = self._kv_cache[layer], self._key_step > 1
+        kv, by_onednn = self._kv_cache[layer], self._by_onednn
         # Query heads that share a KV head become extra rows, so that keys and values are not repeated.
         query = query.unflatten(1, (kv_heads, -1)).transpose(0, 1).contiguous()
         if by_onednn:  # It takes scores in base 2.
             query, scale = query.mul_(scale / math.log(2)), math.log(2)
         output = query.new_empty(nodes, kv_heads, self._group, dim)
-        for own, cached, seen_by_all, mask, moves in self._blocks:
+        for own, cached, seen_by_all, mask, moves, read in self._blocks:
             keys, values = kv[..., : mask.shape[-1], :]
             new, rows = slice(cached, cached + own.stop - own.start), query[:, own].flatten(1, 2)
             keys[0, :, new], values[0, :, new] = key[:, own], value[:, own]
-            whole = by_onednn and own.stop - own.start == self._block_nodes
-            if not (whole and onednn.attend(rows, keys[0], values[0], mask[0, 0, :, seen_by_all:], output[own])):
+            asked: slice | Tensor = slice(None)
+            if last:
+                asked, rows = read, query[:, own][:, read].flatten(1, 2)
+                mask = mask.unflatten(2, (-1, self._group))[:, :, read].flatten(2, 3)
+            whole = by_onednn and not last and own.stop - own.start == self._block_nodes
+            done = whole and onednn.attend(rows, keys[0], values[0], mask[0, 0, :, seen_by_all:], output[own])
+            if rows.numel() and not done:
                 result = scaled_dot_product_attention(rows[None], keys, values, mask, scale=scale)
-                output[own] = result[0].unflatten(1, (-1, self._group)).transpose(0, 1)
+                output[own][asked] = result[0].unflatten(1, (-1, self._group)).transpose(0, 1)
             if moves:
                 kv.index_copy_(3, moves[1], kv.index_select(3, moves[0]))
         return output.flatten(1, 2)
@@ -98,9 +112,10 @@ class TreeAttention:
         self._cached_nodes = keys[kept]
         moved = np.flatnonzero(kept != np.arange(len(kept)))
         moves = (self._tensor(kept[moved]), self._tensor(moved)) if len(moved) else None
-        return Block(
-            slice(first - start, stop - start), cached, seen_by_all, mask.repeat_interleave(self._group, dim=2), moves
-        )
+        targets = self._trie.targets[:, 0]
+        read = self._tensor(np.unique(targets[slice(*np.searchsorted(targets, [first, stop]))]) - first)
+        mask = mask.repeat_interleave(self._group, dim=2)
+        return Block(slice(first - start, stop - start), cached, seen_by_all, mask, moves, read)
 
     def _tensor(self, array: Any) -> Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -129,7 +144,7 @@ def patched_layers(module: Any, head: Any) -> Iterator[None]:
         config._attn_implementation = ATTN_IMPLEMENTATION
         for layer in layers if layers and config.hidden_act == "silu" else ():
             if layer not in _projections:
-                _projections[layer] = _projections_of(layer, len(layers), onednn.suits(module))
+                _projections[layer] = _projections_of(layer, len(layers), module)
             maps = _projections[layer]
             if layer is layers[-1]:  # Through the module, since a repair hooks it. It has few rows to compute.
                 maps = maps._replace(down=partial(_project, [layer.mlp.down_proj]))
@@ -143,20 +158,22 @@ def patched_layers(module: Any, head: Any) -> Iterator[None]:
         yield
 
 
-def _projections_of(layer: Any, count: int, by_onednn: bool) -> Projections:
+def _projections_of(layer: Any, count: int, module: Any) -> Projections:
     attention, mlp = layer.self_attn, layer.mlp
     qkv = [attention.q_proj, attention.k_proj, attention.v_proj]
     others = [attention.o_proj, mlp.gate_proj, mlp.up_proj, mlp.down_proj]
     groups = [qkv, *([linear] for linear in others)]
-    if not (by_onednn and all(type(linear) is torch.nn.Linear for linear in qkv + others)):
-        return Projections(*(partial(_project, linears) for linears in groups))
-    prepack = count * sum(linear.weight.nbytes for linear in qkv + others) <= MAX_PREPACKED_BYTES
-    return Projections(*(onednn.Projection(linears, prepack) for linears in groups))
+    if all(type(linear) is torch.nn.Linear for linear in qkv + others):
+        prepack = count * sum(linear.weight.nbytes for linear in qkv + others) <= MAX_PREPACKED_BYTES
+        if onednn.suits(module):
+            return Projections(*(onednn.Projection(linears, prepack) for linears in groups))
+        if prepack and mkl.suits(module):
+            groups = [[mkl.PackedLinear(linears)] for linears in groups]
+    return Projections(*(partial(_project, linears) for linears in groups))
 
 
 def _project(linears: Sequence[Any], states: Tensor, then: str = "none", other: Tensor | None = None) -> Tensor:
-    outputs = [linear(states) for linear in linears]
-    output = torch.cat(outputs, -1) if outputs[1:] else outputs[0]
+    output = mkl.joined(linears, states)
     if other is not None:
         return output.add_(other) if then == "add" else output.mul_(other)
     return silu(output, inplace=True) if then == "swish" else output
@@ -184,7 +201,7 @@ def _decoder_layer(
         query_and_key = torch.cat([_rms_norm(attention.q_norm, query), _rms_norm(attention.k_norm, key)], 1)
     rotated = _apply_rotary(query_and_key, *(angles[0, :, None] for angles in rest["position_embeddings"]))
     query, key = rotated[:, :-kv_heads], rotated[:, -kv_heads:]
-    attended = tree.attend(attention.layer_idx, query, key, value, attention.scaling).flatten(1)
+    attended = tree.attend(attention.layer_idx, query, key, value, attention.scaling, last=last).flatten(1)
     if not last:
         return _o_proj_and_mlp(layer, maps, states, attended)[None]
     output, read = torch.zeros_like(states), tree.logits_to_keep

@@ -8,6 +8,7 @@ SPLIT_FAMILIES = (
     *("gemma", "gemma2", "gemma3_text", "phi", "phi3", "mixtral", "qwen2_moe", "qwen3_moe"),
 )
 TREE_ATTENTION_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "opt")  # Their attention is a plain scaled softmax.
+CPU_BATCH_TOKENS = 1024
 CACHE_TOKENS_PER_BATCH_TOKEN = 16  # Bounds memory, since each row of a batch has a copy of the prefix's cache.
 MAX_PREPACKED_BYTES = 2**32
 """The layers of a model up to this size get a second copy of their weights, in the layout that oneDNN computes in."""
@@ -48,7 +49,7 @@ class Shape:
 
 def usual_batch_tokens(device: str, family: str) -> int:
     """Return the default tokens per forward pass. On a CPU, attention under one dense mask wants a small batch."""
-    return 2048 if device == "cuda" else 1024 if family in TREE_ATTENTION_FAMILIES else 256
+    return 2048 if device == "cuda" else CPU_BATCH_TOKENS if family in TREE_ATTENTION_FAMILIES else 256
 
 
 def expected_route(shape: Shape, longest: int, batch_tokens: int) -> str:
