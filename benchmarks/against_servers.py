@@ -46,6 +46,7 @@ THREADS = torch.get_num_threads()
 LLAMA_CPP_OPTIONS = (*EXACT_LLAMA_CPP, "-np", 1, "-c", 2048, "-t", THREADS)
 """Four slots were no faster. Flash attention is in 16 bits, and misses the bound on the scores."""
 SETTLE_S = 3  # A server spins for a moment after its last request.
+WARM_UP_ROWS = 24
 VLLM_OPTIONS = ("--max-model-len", 2048, "--block-size", 32)
 
 
@@ -90,6 +91,7 @@ def share_of_matrix_rate(stages: Stages, seconds: float) -> float:
 def by_scorer(stages: Stages) -> tuple[Scores, float]:
     longest = max(stages, key=lambda stage: stage.plan.longest)
     worker, shards = worker_factory(longest)(ONE_ACTOR), [rows for stage in stages for rows in PromptRows(stage.plan)]
+    worker(shards[0][:WARM_UP_ROWS])  # It packs its weights, and keeps no prefix.
     return timed(lambda: np.array([row for rows in shards for row in worker(rows)["scores"].to_pylist()]))
 
 
@@ -137,7 +139,8 @@ def main() -> None:
         }
         for name, peer in peers.items():
             contenders[name] = partial(by_server, stack.enter_context(peer), model)
-            contenders[name]([workload(model, {"selectors": "random", "seeds": [99], "test_size": 24})])
+            rows = WARM_UP_ROWS if name == "llama-server" else 200  # vLLM's first full batches are slow.
+            contenders[name]([workload(model, {"selectors": "random", "seeds": [99], "test_size": rows})])
 
         def outclassed(title: str, name: str) -> bool:
             return name in peers and rates[title, name][0] < max(rates[title, peer][0] for peer in peers) / 3
