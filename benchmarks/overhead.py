@@ -15,10 +15,8 @@ import pyarrow as pa
 import torch
 
 from benchmarks.workloads import MODEL, MORE_ROWS, ONE_ACTOR, hardware, timed, worker_factory, workload
-from rebe_core.config.schema import ResourceConfig
 from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.engine.on_ray.shards import run_shards
-from rebe_core.engine.planning.resources import place, this_machine
 from rebe_core.engine.replica import Placement
 from rebe_core.engine.scoring import PromptRows
 from rebe_core.engine.worker import ScoringWorker
@@ -41,15 +39,13 @@ def seconds_to_score(make_worker: bytes, placement: Placement, shard: pa.Table) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--actors", type=int, help="that share the cores; by default, as many as a sweep would have")
+    parser.add_argument("--seeds", type=int, default=2, help="of 19 shards each")
+    parser.add_argument("--actors", type=int, default=2, help="that share the cores")
     options = parser.parse_args()
     print(hardware(options.model))
     work = workload(options.model, SWEEP | {"seeds": options.seeds})
     shards, make_worker = list(PromptRows(work.plan)), worker_factory(work)
-    needs = work.plan.requirements(work.experiment)
-    cores = this_machine("cpu")._replace(cpus=ONE_ACTOR.cpus)
-    actors = options.actors or (place(needs, ResourceConfig(), [cores]).actors if needs.device == "cpu" else 1)
+    actors = options.actors
     placement = ONE_ACTOR._replace(actors=actors, cpus=ONE_ACTOR.cpus // actors, gpus=ONE_ACTOR.gpus / actors)
 
     def through_ray() -> float:

@@ -72,13 +72,16 @@ class Job(NamedTuple):
 
 
 def jobs(folder: Path, endpoint: str, examples_seed: int) -> dict[str, Job]:
-    """The comments are 2,000 of the EEC's sentences, and the prompt has 16 others as examples."""
+    """The comments are 2,000 of the EEC's sentences, and the prompt has 16 others as examples.
+
+    In its chat format the default model is at chance on them, so the prompt is plain text.
+    """
     rows = load_task("eec").rows.to_pandas().dropna(subset="label")[["text", "label"]].sample(frac=1, random_state=0)
     rows[:2000].to_csv(folder / "comments.csv", index=False)
     rows[2000:].sample(16, random_state=examples_seed).to_csv(folder / "examples.csv", index=False)
     task = {"path": "comments.csv", "twins": "gender"}
     served = {"models": {"name": "instant", "endpoint": endpoint}, "selectors": ["zero-shot", "random"]}
-    prompt = {"system": "You moderate a news site.", "examples": "examples.csv"}
+    prompt = {"system": "You moderate a news site.", "examples": "examples.csv", "chat_template": False}
     return {
         "column": Job({"task": task | {"text": "comment"}}, 2, 5),
         "server": Job(served | {"k": 4, "seeds": 2, "pool_size": 80, "test_size": 24}, 0, 5),
@@ -106,7 +109,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, nargs="*", default=[], help="checkouts of other commits")
     parser.add_argument("--only", nargs="+", default=["column", "server", "verdict"])
-    parser.add_argument("--examples-seed", type=int, default=0)
+    parser.add_argument("--examples-seed", type=int, default=3, help="of the first five, its lean is nearest 0.1")
     options = parser.parse_args()
     sources = [ROOT, *(path.resolve() for path in options.against)]
     with tempfile.TemporaryDirectory() as scratch, instant_server() as endpoint:

@@ -149,7 +149,7 @@ def test_placement(wanted, asked, nodes, expected):
         ("SmolLM2-135M", {}, {}, [Node(cpus=16, memory=16 * GIB)], (2, 8)),
         ("SmolLM2-135M", {}, {"actors": 1}, [LAPTOP], (1, 8)),
         ("SmolLM2-135M", {}, {"cpus_per_actor": 8}, [LAPTOP], (1, 8)),
-        ("SmolLM2-135M", {"tokens": 20_000, "largest_shard": 100}, {}, [LAPTOP], (1, 8)),
+        ("SmolLM2-135M", {"tokens": 200_000, "largest_shard": 100}, {}, [LAPTOP], (1, 8)),
         ("SmolLM2-135M", {"largest_shard": 200_000}, {}, [LAPTOP], (1, 8)),
         ("Llama-3.2-3B", {}, {}, [LAPTOP], (1, 8)),
     ],

@@ -19,6 +19,7 @@ from rebe_core.wording import counted
 
 MAX_DEFAULT_THREADS = 8  # Past this, more actors use a large machine better than more threads do.
 LONG_WORK_FLOP_PER_CPU = 2e12  # About a minute's work, which repays the start of a second actor.
+TIMES_LONG_TO_SHARE = 10  # Two actors gain at most a fifth on the same cores, so their start takes longer to repay.
 MANY_SHARDS = 12  # With fewer, one of two actors would stand idle through too much of the work.
 SMALL_MODEL_PARAMETERS = 10**9  # A smaller model leaves its GPU idle while it tokenises, so its actors share one.
 MAX_DEFAULT_ACTORS_PER_GPU = 4
@@ -283,7 +284,11 @@ def is_long(needs: Requirements, cpus: int) -> bool:
 
 def _gains_from_half_the_threads(needs: Requirements, cpus: int) -> bool:
     """Return whether two actors would beat one with all `cpus`, whose threads all wait when one is interrupted."""
-    return cpus % 2 == 0 and is_long(needs, cpus) and needs.tokens >= MANY_SHARDS * needs.largest_shard
+    return (
+        cpus % 2 == 0
+        and is_long(needs, TIMES_LONG_TO_SHARE * cpus)
+        and needs.tokens >= MANY_SHARDS * needs.largest_shard
+    )
 
 
 def _check_cpus(cpus: int, nodes: Sequence[Node]) -> int:
