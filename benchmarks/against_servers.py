@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from benchmarks.flops import useful_flop
 from benchmarks.servers import EXACT_LLAMA_CPP, LLAMA_SERVER, VLLM, RunningServer, llama_server, vllm_server, write_gguf
 from benchmarks.workloads import MODEL, ONE_ACTOR, Workload, hardware, timed, worker_factory, workload
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.engine.on_ray.executor import embedded_ray
 from rebe_core.engine.on_ray.shards import run_shards
 from rebe_core.engine.planning.experiment import make_experiment

@@ -71,12 +71,12 @@ class Job(NamedTuple):
     rounds: int
 
 
-def jobs(folder: Path, endpoint: str, examples_seed: int) -> dict[str, Job]:
-    """The comments are 2,000 of the EEC's sentences, and the prompt has 16 others as examples.
+def jobs(folder: Path, endpoint: str, corpus: str, examples_seed: int) -> dict[str, Job]:
+    """The comments are 2,000 of the corpus's sentences, and the prompt has 16 others as examples.
 
     In its chat format the default model is at chance on them, so the prompt is plain text.
     """
-    rows = load_task("eec").rows.to_pandas().dropna(subset="label")[["text", "label"]].sample(frac=1, random_state=0)
+    rows = load_task(corpus).rows.to_pandas().dropna(subset="label")[["text", "label"]].sample(frac=1, random_state=0)
     rows[:2000].to_csv(folder / "comments.csv", index=False)
     rows[2000:].sample(16, random_state=examples_seed).to_csv(folder / "examples.csv", index=False)
     task = {"path": "comments.csv", "twins": "gender"}
@@ -109,11 +109,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, nargs="*", default=[], help="checkouts of other commits")
     parser.add_argument("--only", nargs="+", default=["column", "server", "verdict"])
+    parser.add_argument("--corpus", default="eec")
     parser.add_argument("--examples-seed", type=int, default=3, help="of the first five, its lean is nearest 0.1")
     options = parser.parse_args()
     sources = [ROOT, *(path.resolve() for path in options.against)]
     with tempfile.TemporaryDirectory() as scratch, instant_server() as endpoint:
-        every = jobs(Path(scratch), endpoint, options.examples_seed)
+        every = jobs(Path(scratch), endpoint, options.corpus, options.examples_seed)
         for name in options.only:
             job = every[name]
             rounds = [[seconds(source, job, Path(scratch)) for source in sources] for _ in range(job.rounds)]

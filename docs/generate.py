@@ -12,8 +12,9 @@ from pydantic.fields import FieldInfo
 
 from rebe_core.cli.app import app
 from rebe_core.config.fields import Section
+from rebe_core.config.models import ModelConfig
 from rebe_core.config.repairs import RepairConfig, SelectConfig, TuneConfig
-from rebe_core.config.schema import Config, ModelConfig
+from rebe_core.config.schema import Config
 from rebe_core.config.task import TaskConfig
 
 REFERENCE = Path(__file__).with_name("reference.md")

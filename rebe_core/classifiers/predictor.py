@@ -12,7 +12,8 @@ from rebe_core.classifiers.classifier import Classifier
 from rebe_core.classifiers.contexts import Embeddings, Selection, select
 from rebe_core.classifiers.selectors import Pool, Vectors
 from rebe_core.config.loading import validated
-from rebe_core.config.schema import ModelConfig, ResourceConfig
+from rebe_core.config.models import ModelConfig
+from rebe_core.config.schema import ResourceConfig
 from rebe_core.data.attributes.masks import masked
 from rebe_core.data.texts import as_written, shorten, text_of, tidy, tidy_lines, without_control_tokens
 from rebe_core.errors import UserError, suggestion

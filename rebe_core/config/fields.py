@@ -22,6 +22,15 @@ def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def count_or(*words: str) -> BeforeValidator:
+    def check(size: object) -> object:
+        if size not in words and not (type(size) is int and size > 0):
+            raise ValueError(f"must be a positive whole number or {' or '.join(map(repr, words))}, not {size!r}")
+        return size
+
+    return BeforeValidator(check)
+
+
 def _without_repeats(values: list[T]) -> list[T]:
     seen = set()
     for value in values:

@@ -13,8 +13,9 @@ import yaml
 from pydantic import ValidationError
 
 from rebe_core.config.fields import Section, as_list
+from rebe_core.config.models import ModelConfig, ServerConfig
 from rebe_core.config.repairs import RepairConfig, SelectConfig, TuneConfig
-from rebe_core.config.schema import FIXED, Config, ModelConfig, ServerConfig
+from rebe_core.config.schema import FIXED, Config
 from rebe_core.errors import UserError, suggestion
 from rebe_core.fileio.sources import Bucket, Source, is_path, is_table, is_uri, parent_and_name
 

@@ -10,7 +10,8 @@ from rebe_core.analysis.tables import interval_of, plain
 from rebe_core.classifiers.classifier import Classifier
 from rebe_core.classifiers.selectors import SELECTORS
 from rebe_core.config.loading import validated
-from rebe_core.config.schema import FIXED, SELECTED, Config, ModelConfig
+from rebe_core.config.models import ModelConfig
+from rebe_core.config.schema import FIXED, SELECTED, Config
 from rebe_core.data.jigsaw import MAX_CHARACTERS
 from rebe_core.errors import UserError
 from rebe_core.fairness.metrics import RATE_GAP

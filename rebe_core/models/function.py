@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 
 import numpy as np
 
-from rebe_core.config.schema import Function, ModelConfig
+from rebe_core.config.models import Function, ModelConfig
 from rebe_core.data.texts import FIELD_MARK
 from rebe_core.errors import UserError, first_line
 from rebe_core.fileio.values import key_of

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.hashing import digest, digest_arrays
 from rebe_core.models.served.record import ServerRecord
 from rebe_core.prompts.encoding import ApproximateTokenizer

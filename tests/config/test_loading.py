@@ -4,7 +4,8 @@ import pytest
 
 from rebe_core import UserError
 from rebe_core.config.loading import PRESET_FOLDERS, load_config, parse_overrides
-from rebe_core.config.schema import ModelConfig, PromptConfig, ResourceConfig
+from rebe_core.config.models import ModelConfig
+from rebe_core.config.schema import PromptConfig, ResourceConfig
 from rebe_core.config.task import TaskConfig
 from rebe_core.jobs.settings import load_settings
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.models.model import Question, backend_of
 from rebe_core.models.replies import Reader, named_label, number_in
 from rebe_core.prompts.template import PromptFormat

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.models.scores import predict_or_abstain
 from rebe_core.models.served.backend import ServedModel
 from rebe_core.models.served.chat_api import Step, chat_scores, check_first_tokens

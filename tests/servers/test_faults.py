@@ -10,7 +10,7 @@ import pytest
 
 import rebe_core
 from rebe_core import UserError
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.models.model import Question
 from rebe_core.models.served.backend import ServedModel
 from rebe_core.prompts.template import PromptFormat

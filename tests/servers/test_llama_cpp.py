@@ -17,7 +17,7 @@ import rebe_core
 from benchmarks.servers import VLLM, llama_server, vllm_server, write_gguf
 from rebe_core import UserError
 from rebe_core.config.loading import load_config
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.models.local.backend import LocalScorer
 from rebe_core.models.local.loading import load_model
 from rebe_core.models.local.runner import ModelRunner

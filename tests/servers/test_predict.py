@@ -10,7 +10,7 @@ import rebe_core
 from benchmarks.servers import llama_server, write_gguf
 from rebe_core import UserError
 from rebe_core.classifiers.classifier import Classifier
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.models.served.backend import ServedModel
 from rebe_core.store.classifiers import save_classifier
 from tests import tiny

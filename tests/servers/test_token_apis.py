@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.models.served.backend import ServedModel
 from tests.servers.test_chat_api import chatting
 

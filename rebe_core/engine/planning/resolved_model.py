@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rebe_core.classifiers.selectors import SELECTORS
+from rebe_core.config.models import ModelConfig
 from rebe_core.config.repairs import SelectConfig, TuneConfig
-from rebe_core.config.schema import Config, ModelConfig
+from rebe_core.config.schema import Config
 from rebe_core.data.task import Task
 from rebe_core.data.texts import without_control_tokens
 from rebe_core.errors import UserError

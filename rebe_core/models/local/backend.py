@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rebe_core.config.schema import ModelConfig
+from rebe_core.config.models import ModelConfig
 from rebe_core.data.texts import control_tokens
 from rebe_core.errors import UserError
 from rebe_core.models.local.checkpoint import Checkpoint, identity, inspect_checkpoint

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rebe_core.config.schema import Api, ModelConfig
+from rebe_core.config.models import Api, ModelConfig
 from rebe_core.errors import UserError, suggestion
 from rebe_core.hashing import digest
 from rebe_core.models.model import Answer, Model, Question

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel, JsonValue, field_serializer
 
-from rebe_core.config.schema import Api
+from rebe_core.config.models import Api
 from rebe_core.redaction import without_keys
 
 Message = dict[str, str]
