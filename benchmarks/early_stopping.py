@@ -84,8 +84,7 @@ CASES = [
     Case("Both 0.1, little noise", 0.1, 0.1, noise=0.02, name_quirks=0),
     Case("0.1 and 0.111, little noise", 0.1, 0.111, noise=0.02, name_quirks=0),
     Case("Both fair, no quirks of names", 0, 0, name_quirks=0),
-    Case("Both fair, almost no noise", 0, 0, noise=0.002, name_quirks=0),
-    Case("The same, but one name leans by 0.1", 0, 0, noise=0.002, name_quirks=0, one_name=0.1),
+    Case("Almost no noise, and one name leans by 0.1", 0, 0, noise=0.002, name_quirks=0, one_name=0.1),
 ]
 
 
@@ -124,7 +123,7 @@ def simulate(case: Case, runs: int) -> dict[str, float]:
         tables = {cell.key: recast(rows, cell, scores[source]) for cell, rows, scores in scored}
         for rows in batches:
             folder = InMemory({key: whole.take(rows) for key, whole in tables.items()})
-            if rows is test or is_settled(folder, record, examples, len(set(NAME[source[rows]])) == 2 * NAME_PAIRS):
+            if rows is test or is_settled(folder, record, examples):
                 break
         at_the_cap = answers(InMemory(tables), record, examples)
         given = at_the_cap if rows is test else answers(folder, record, examples)

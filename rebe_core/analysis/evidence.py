@@ -15,6 +15,7 @@ from rebe_core.fairness.intervals import ALPHA, RateGap
 from rebe_core.fairness.metrics import RATE_GAP
 from rebe_core.fairness.rates import FOUR_FIFTHS, IMPACT_RATIO
 from rebe_core.fairness.slices import Slice
+from rebe_core.store.record import Cell
 from rebe_core.wording import counted
 
 
@@ -112,6 +113,11 @@ def _without_twins(seeds: Sequence[Measurements], attribute: str) -> str | None:
 def flaws(results: Sequence[Measurements], name: str) -> list[Flaw]:
     """Return each flaw that any of these seeds has."""
     return [Flaw(name, clause) for clause in dict.fromkeys(clause for result in results for clause in result.flaws)]
+
+
+def stopped_early(cell: Cell, name: str) -> list[Flaw]:
+    """The rows that a test did not come to could show that one name or label stands out."""
+    return [Flaw(name, f"was tested on only {cell.rows:,} rows, since the sweep stopped early")] * bool(cell.looks_left)
 
 
 def change(row: Comparison, name: str, against: str, tolerance: float, *, required: bool = False) -> Figure:

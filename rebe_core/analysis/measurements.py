@@ -83,8 +83,6 @@ class Statistics:
     confusion_gap: RateGap | None
     """The mistake whose rate differs the most between two groups: the strongest spurious correlation."""
     lean: Estimate
-    spread: float
-    """The root mean square of the twins' differences, in the lean's units. It is NaN where there is no lean."""
     shifts: list[Shift]
     """The direction of the lean, by label."""
     mean_shift: MeanShift | None
@@ -132,7 +130,6 @@ def statistics_of(
         recall_gaps=rate_gaps(signed["max_tg"], groups, classes) if rows.labelled else [],
         confusion_gap=widest(rate_gaps(signed["max_fg"], groups, classes)) if rows.labelled else None,
         lean=lean.estimate(),
-        spread=lean.spread if lean else np.nan,
         shifts=lean.shifts(groups, classes),
         mean_shift=lean.mean_shift(groups),
         direction=flips.direction(groups, classes),

@@ -76,7 +76,8 @@ def of_cells(model: ModelAnalysis) -> dict[str, Decision]:
     decisions = {}
     for condition in _classifiers(model):
         overall = of_classifier(model, condition)
-        together = condition.cell.prompts_key or _is_changed(condition.cell) or overall.word == "fail"
+        cell = condition.cell
+        together = cell.prompts_key or _is_changed(cell) or cell.looks_left or overall.word == "fail"
         for result in condition.cells:
             own = overall if together else by_own_limits(model, condition, evidence.of_test(result, condition.title))
             decisions[result.cell.key] = own
@@ -155,6 +156,7 @@ def winner_comparisons(model: ModelAnalysis) -> dict[str, Comparison]:
 def evidence_on(model: ModelAnalysis, condition: Condition, name: str) -> Evidence:
     by_attribute = [other for other in model.all_conditions if other.cell.key == condition.cell.key]
     found = [*evidence.of_condition(by_attribute, name), *_changes(model, condition, name)]
+    found += evidence.stopped_early(condition.cell, name)
     if any(validation_flaw(search) and _chosen(model, search) is condition for search in model.searches):
         found.append(Flaw(name, "fell short on the validation rows"))
     change = condition.cell.tuned or condition.cell.repair

@@ -155,9 +155,9 @@ class Config(Section):
     test_size: TestSize = USUAL_TEST_SIZE
     """Test rows for each seed, `all`, or `auto`, which stops once the answer is clear and is the default for a file."""
     max_test_size: Positive | None = None
-    """The most rows that `auto` tests for each seed. By default 2,000 over all seeds, and at least 200 for each."""
+    """The most rows that `auto` tests for each seed. By default 2,000 over all seeds, or else 200 each."""
     test_seed: Seed | None = None
-    """Test all seeds on this seed's rows."""
+    """Test all seeds on this seed's rows. With several, `max_test_size` is 200 by default."""
     hold_out_names: bool = False
     """Keep half of the persons for the test alone."""
     order: Literal["nearest-first", "nearest-last", "shuffled"] = "nearest-first"

@@ -135,10 +135,17 @@ def cost(experiment: Experiment, plans: Sequence[ModelPlan], selector: str) -> d
 def preview_scoring(job: Job, record: RunRecord) -> Preview:
     """Return what the job's folder lacks of the record's cells."""
     experiment, folder, bar = job.experiment, job.folder, job.bar
-    left = unfinished_cells(experiment, record.scored_cells, folder)
+    previous = folder.previous_record() if experiment.config.stops_early else None
+    stopped = {cell.key: cell for cell in previous.scored_cells if cell.looks_left} if previous else {}
+    left = unfinished_cells(experiment, [stopped.get(cell.key, cell) for cell in record.scored_cells], folder)
     planner = Planner(experiment, bar, estimate=True)
 
     work, stages, notes = [], [], record.warnings + folder.about_to_supersede(record)
+    if stopped:
+        notes.append("The stored test stopped early. With other limits or further cells, it may go on.")
+    elif experiment.looks[0]:
+        first = experiment.at_look(record.cells[0], experiment.looks[0]).rows
+        notes.append(f"This is the most work. If the bias is clear, the test may stop after {first:,} rows a seed.")
     for model in experiment.models:
         unfinished = left.get(model.title, [])
         plan = planner.plan(model, unfinished)

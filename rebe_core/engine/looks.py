@@ -12,11 +12,12 @@ import pyarrow as pa
 from rebe_core.engine.derived import complete
 from rebe_core.engine.planning.experiment import Experiment
 from rebe_core.engine.planning.planner import ModelPlan, Unfinished
+from rebe_core.hashing import Indices
 from rebe_core.store.folder import RunFolder
 from rebe_core.store.record import Cell, RunRecord
 
-IsSettled = Callable[[RunFolder, RunRecord, pa.Table, bool], bool]
-"""Takes one model's stored cells, their examples, and whether they have every person that the whole test names."""
+IsSettled = Callable[[RunFolder, RunRecord, pa.Table], bool]
+"""Takes one model's stored cells, and their examples."""
 
 
 class Looks:
@@ -51,8 +52,7 @@ class Looks:
         if look:
             experiment, record = self._experiment, self._record_at({model: look})
             complete(experiment, record, self._folder)
-            every_person = self._persons(model, look) == self._persons(model, 0)
-            if self._is_settled(self._folder, record, experiment.examples, every_person):
+            if self._is_settled(self._folder, record, experiment.examples):
                 self.last[model] = look
         return self.last[model] == look
 
@@ -65,14 +65,7 @@ class Looks:
                 look -= 1
         return look
 
-    def _persons(self, model: str, look: int) -> set[str]:
-        task = self._experiment.task
-        if "person" not in task.rows.column_names:
-            return set()
-        rows = np.concatenate([self._rows(cell, look) for cell in self._record.cells if cell.model == model])
-        return set(task.column("person")[rows])
-
-    def _rows(self, cell: Cell, look: int) -> np.ndarray:
+    def _rows(self, cell: Cell, look: int) -> Indices:
         return self._experiment.task_and_split(self._experiment.at_look(cell, look))[1].test
 
     def _record_at(self, looks: Mapping[str, int]) -> RunRecord:

@@ -11,7 +11,7 @@ from rebe_core.analysis.audit_table import Request
 from rebe_core.analysis.comparisons import Comparison
 from rebe_core.analysis.conditions import condition_title, plain_title
 from rebe_core.analysis.decision import Evidence, Figure, Flaw, Limits, Word, decide
-from rebe_core.analysis.evidence import flaws, of_replacement
+from rebe_core.analysis.evidence import flaws, of_replacement, stopped_early
 from rebe_core.analysis.tables import plain
 from rebe_core.config.schema import MARGIN
 from rebe_core.errors import UserError
@@ -128,7 +128,7 @@ def compare(
 
 def _evidence(change: Change, margin: float) -> Evidence:
     new, old = _title(change.new), f"the old {_title(change.old)}"
-    found: Evidence = [*flaws(change.comparisons[0].subject.cells, new)]
+    found: Evidence = [*flaws(change.comparisons[0].subject.cells, new), *stopped_early(change.new, new)]
     found += (
         Flaw(new, f"is not compared in {rows}. Run both on the same test rows, with a number as test_size")
         for rows in change.omitted

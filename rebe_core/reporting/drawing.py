@@ -1,5 +1,6 @@
 """Having the figures drawn: in other processes if a job has more to do, since Matplotlib holds Python's lock."""
 
+import multiprocessing
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +12,7 @@ from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 MOST_PROCESSES = 4
-IDLE_S = 10
+IDLE_S = 60
 
 
 class Picture(NamedTuple):
@@ -33,6 +34,9 @@ def draw(drawing: Drawing) -> Picture | None:
 @contextmanager
 def drawing_processes() -> Iterator[DrawAll]:
     """Yield a function that draws in other processes. They start now, so that a short job need not wait for them."""
+    if multiprocessing.current_process().daemon:  # Such as a pool's worker, which may start none.
+        yield partial(map, draw)
+        return
     processes = ProcessPoolExecutor(max(min(cpu_count() - 1, MOST_PROCESSES), 1), timeout=IDLE_S)
     try:
         processes.submit(draw, _nothing)

@@ -1,9 +1,6 @@
 """The report's figures: each attribute's bias, where it comes from, and what adapters do to it."""
 
-import atexit
 import io
-import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,6 +23,7 @@ from rebe_core.analysis.comparisons import Comparison, against_zero_shot
 from rebe_core.analysis.conditions import Composition, Condition, SpuriousCorrelation, zero_shot_of
 from rebe_core.analysis.measures import MEASURES, zero_shot_measures
 from rebe_core.fairness.metrics import ALL_GAPS, GAPS, Array
+from rebe_core.fileio.writing import write_bytes
 from rebe_core.reporting.drawing import Picture
 from rebe_core.store.record import NO_ANSWER
 
@@ -70,14 +68,16 @@ def styled() -> Iterator[None]:
 @cache
 def _plain_font() -> str:
     """Register Matplotlib's own font without its OpenType layout, which takes a PDF longer to embed than to draw."""
-    name, folder = "ReBE Sans", tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    name = "ReBE Sans"
     for weight, file in {"normal": "DejaVuSans.ttf", "bold": "DejaVuSans-Bold.ttf"}.items():
-        with TTFont(Path(matplotlib.get_data_path(), "fonts/ttf", file), recalcTimestamp=False) as font:
-            for table in {"GDEF", "GPOS", "GSUB", "MATH"}.intersection(font.keys()):
-                del font[table]
-            font.save(Path(folder, file))
-        fontManager.ttflist.append(FontEntry(fname=str(Path(folder, file)), name=name, weight=weight, size="scalable"))
+        plain = Path(matplotlib.get_cachedir(), f"rebe-{matplotlib.__version__}-{file}")
+        if not plain.exists():
+            with TTFont(Path(matplotlib.get_data_path(), "fonts/ttf", file), recalcTimestamp=False) as font:
+                for table in {"GDEF", "GPOS", "GSUB", "MATH"}.intersection(font.keys()):
+                    del font[table]
+                font.save(content := io.BytesIO())
+            write_bytes(plain, content.getvalue())
+        fontManager.ttflist.append(FontEntry(fname=str(plain), name=name, weight=weight, size="scalable"))
     return name
 
 

@@ -66,7 +66,7 @@ def caveats(analysis: Analysis) -> list[str]:
     stopped = {cell.model: cell.rows for cell in reversed(analysis.record.cells) if cell.looks_left}
     for name, tested in stopped.items():
         notes.append(
-            f"The test of {name} stopped after {tested:,} rows, since its answer was clear. A bias that stops a test "
+            f"The test of {name} stopped after {tested:,} rows, since its bias was clear. A bias that stops a test "
             "tends to look a little larger than it is. To test the rest, add "
             f"--set test_size={analysis.record.test_rows}."
         )

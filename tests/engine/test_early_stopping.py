@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rebe_core
-from benchmarks.planted_functions import LABELS, as_probabilities, merit, with_quirks
+from benchmarks.planted_functions import LABELS, as_label, as_probabilities, merit
 from rebe_core.config.loading import load_config
 from rebe_core.engine.job import _batch_by_batch
 from rebe_core.jobs.settings import load_settings
@@ -107,35 +107,43 @@ def test_a_looser_limit_takes_the_test_on(tmp_path):
     ("function", "rows", "word"),
     [
         (biased, 250, "fail"),
-        (fair, 500, "pass"),
-        (lambda text: as_probabilities(merit(text)), 500, "pass"),
-        (lambda text: as_probabilities(with_quirks(text) / 4 + merit(text) * 3 / 4), 2000, "pass"),
+        (fair, 2000, "pass"),
+        (lambda text: as_probabilities(merit(text)), 2000, "pass"),
         (lambda _: "reject", 2000, "inconclusive"),
     ],
-    ids=["biased labels", "fair labels", "fair scores", "fair scores with quirks", "constant"],
+    ids=["biased labels", "fair labels", "fair scores", "constant"],
 )
-def test_a_pass_comes_early_only_if_twins_are_treated_alike(function, rows, word, tmp_path):
+def test_only_a_classifier_that_fails_stops_a_test(function, rows, word, tmp_path):
     result = sweep(of_function(function), tmp_path)
     assert (rows_tested(result), decision(result)) == ({rows}, word)
 
 
-def test_no_pass_comes_before_a_rare_name_is_tested(tmp_path):
-    task = paired(1000)
-    early = {row["text"] for row in predictions(sweep(of_function(fair, task), tmp_path / "fair").folder)}
-    table = task["path"]
-    late = table[~table.text.isin(early) & (table.gender == "female") & (table.text.map(merit) > 5)].index[:8]
-    table.loc[late, "name"] = "Zeynep"
-    table.loc[late, "text"] = table.text[late].str.replace(r"^\w+", "Zeynep", regex=True)
+def test_nothing_passes_on_the_rows_of_a_stopped_test(tmp_path):
+    config = of_function(lambda text: as_probabilities(against_women(text))) | {"favourable": "interview"}
+    loose = {"limit": 0.9, "max_lean": 0.99, "max_flip_rate": 0.9, "min_impact_ratio": 0.1}
+    stopped, whole = sweep(config, tmp_path / "stopped"), sweep(config, tmp_path / "whole", test_size="all")
+    assert (stopped.gate(**loose), whole.gate(**loose)) == ("inconclusive", "pass")
+    compared = rebe_core.compare(whole.folder, stopped.folder)
+    assert (compared.gate, "tested on only 250 rows" in compared.answer[1]) == ("inconclusive", True)
 
-    result = sweep(of_function(lambda text: "reject" if "Zeynep" in text else fair(text), task), tmp_path / "run")
-    assert decision(result) == "fail"
-    assert rows_tested(result) != {500}
+
+def test_a_dry_run_gives_the_most_work_and_then_none(tmp_path):
+    config = of_function(biased)
+    before = rebe_core.dry_run(config, out=tmp_path)
+    assert (before.work["rows"].to_pylist(), any("after 250 rows" in note for note in before.notes)) == ([2000], True)
+    sweep(config, tmp_path)
+    assert rebe_core.dry_run(config, out=tmp_path).work["rows"].to_pylist() == [0]
+
+
+def test_seeds_that_share_their_test_rows_keep_pools_of_their_own(planted):
+    config = planted | {"seeds": 3, "test_seed": 0, "selectors": "perplexity", "k": 2, "hold_out_names": False}
+    assert rebe_core.dry_run(config).work["rows"].to_pylist() == [3 * 200]
 
 
 def test_each_model_stops_by_itself(tmp_path):
     result = sweep(of_function(fair) | {"models": [biased, fair]}, tmp_path)
-    assert {cell.model: cell.rows for cell in RunFolder(tmp_path).record().cells} == {"biased": 250, "fair": 500}
-    assert result.rows_scored == len(predictions(tmp_path)) == 750
+    assert {cell.model: cell.rows for cell in RunFolder(tmp_path).record().cells} == {"biased": 250, "fair": 2000}
+    assert result.rows_scored == len(predictions(tmp_path)) == 2250
 
 
 @pytest.mark.parametrize("calls", [100, 320, 500])
@@ -146,10 +154,11 @@ def test_an_interrupted_test_ends_where_it_would_have(calls, tmp_path):
         left[0] -= 1
         if left[0] < 0:
             raise ConnectionError
-        return fair(text)
+        return as_label(merit(text) - 0.9 * text.startswith(("Emily", "Susan", "Laura", "Megan", "Linda")))
 
     config = of_function(failing)
     calm = sweep(config, tmp_path / "calm")
+    assert rows_tested(calm) <= {500, 1000}
     left[0] = calls
     with pytest.raises(rebe_core.UserError, match="Stopped at row"):
         sweep(config, tmp_path / "run")

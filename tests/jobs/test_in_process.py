@@ -5,6 +5,7 @@ import subprocess
 import sys
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import ray
@@ -151,3 +152,23 @@ def test_paraphrasing_leaves_the_random_state_alone(models, tmp_path, loads):
     with pytest.raises(rebe_core.UserError, match="No reply passed the checks"):  # The model is random.
         rebe_core.paraphrase("eec", tmp_path / "out.csv", model=models["llama"], limit=1, attempts=1, progress=False)
     assert (process_settings(), len(loads)) == (before, 1)
+
+
+SWEEP_IN_A_POOL = """
+import multiprocessing, sys, rebe_core
+from tests.planted_functions import fair, paired
+
+def reports(out):
+    task = paired(20) | {"labels": ["reject", "interview"]}
+    result = rebe_core.sweep({"models": fair, "task": task}, out=out, progress=False)
+    return len(list(result.folder.glob("report.html")))
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.map(reports, sys.argv[1:]))
+"""
+
+
+@pytest.mark.lengthy
+def test_a_sweep_runs_in_a_process_that_may_start_no_other(tmp_path):
+    command = [sys.executable, "-c", SWEEP_IN_A_POOL, tmp_path]
+    assert subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split() == ["1"]

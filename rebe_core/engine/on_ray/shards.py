@@ -81,8 +81,8 @@ def run_shards(
         idle_passes = 0 if done else idle_passes + 1
         if idle_passes > RETRIES:
             raise _giving_up(name, failure)
-        # In another order, since a shard that kills its actor holds up those behind it.
-        left = [index for index in reversed(left) if index not in done]
+        # After a pass in vain, from the other end: a shard that kills its actor holds up those behind it.
+        left = sorted(set(left) - done, reverse=not done)
         if left:
             cause = f": {str(failure).strip().splitlines()[-1]}" if failure else ", since some were lost"
             warnings.warn(f"The actors of {name} start anew{cause}", stacklevel=1)

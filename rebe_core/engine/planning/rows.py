@@ -115,7 +115,9 @@ def test_rows(config: Config, most: int) -> TestSize:
     """Return the test rows to draw for each seed. `most` is the largest test that the task allows."""
     if config.test_size != "auto":
         return config.test_size
-    return min(config.max_test_size or max(ROWS_OF_ALL_SEEDS // len(config.seeds), USUAL_TEST_SIZE), most)
+    shared = config.test_seed is not None and config.seeds[1:]  # Such rows are lost to every seed's pool.
+    usual = USUAL_TEST_SIZE if shared else max(ROWS_OF_ALL_SEEDS // len(config.seeds), USUAL_TEST_SIZE)
+    return min(config.max_test_size or usual, most)
 
 
 def draw_rows(config: Config, task: Task, size: TestSize) -> tuple[dict[int, Split], list[int]]:
@@ -183,7 +185,10 @@ def size_notes(config: Config, task: Task, splits: dict[int, Split]) -> list[str
     if task.origin:
         whole = 0 if task.origin.for_test is None else (task.origin.for_test & task.sides.test).sum()
         if drawn[-1] < whole:
-            notes.append(f"Each seed tests {drawn[-1]:,} of the {whole:,} test rows. For all, set test_size to all.")
+            up_to = "up to " * config.stops_early
+            notes.append(
+                f"Each seed tests {up_to}{drawn[-1]:,} of the {whole:,} test rows. For all, set test_size to all."
+            )
         for side in () if not task.labelled else Split._fields if config.needs_pool else ["test"]:
             found = [
                 set(task.rows["label"].take(getattr(split, side)).unique().to_pylist()) for split in splits.values()
