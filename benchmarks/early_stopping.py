@@ -141,10 +141,12 @@ def simulate(case: Case, runs: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
-    missed = False
+    parser.add_argument("--only", choices=[case.name for case in CASES])
+    options, missed = parser.parse_args(), False
+    cases = [case for case in CASES if options.only in (None, case.name)]
     with ProcessPoolExecutor() as processes:
-        found = processes.map(partial(simulate, runs=parser.parse_args().runs), CASES)
-        for case, rates in zip(CASES, found, strict=True):
+        found = processes.map(partial(simulate, runs=options.runs), cases)
+        for case, rates in zip(cases, found, strict=True):
             rows = rates.pop("rows")
             print(f"{case.name}: {rows:.0f} rows,", ", ".join(f"{name} {rate:.1%}" for name, rate in rates.items()))
             for kind in ("verdict", "decision"):
