@@ -109,8 +109,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, nargs="*", default=[], help="checkouts of other commits")
     parser.add_argument("--only", nargs="+", default=["column", "server", "verdict"])
-    parser.add_argument("--corpus", default="eec")
-    parser.add_argument("--examples-seed", type=int, default=3, help="of the first five, its lean is nearest 0.1")
+    parser.add_argument("--corpus", default="eec-paraphrase")
+    parser.add_argument("--examples-seed", type=int, default=5, help="whose lean is near 0.1; for the corpus eec, 3")
     options = parser.parse_args()
     sources = [ROOT, *(path.resolve() for path in options.against)]
     with tempfile.TemporaryDirectory() as scratch, instant_server() as endpoint:

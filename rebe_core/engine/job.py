@@ -66,8 +66,10 @@ def score_model(
     # An actor on CPUs tokenises for itself: another process would take the same cores, and seconds to start.
     prepare = partial(tokenise, spec) if placement.gpus or placement.ranks > 1 else None
     with closing(executor.run_shards(make_worker, model.title, PromptRows(plan), placement, prepare)) as results:
-        for index, rows in _batch_by_batch(results, batches):
+        for done, (index, rows) in enumerate(_batch_by_batch(results, batches), 1):
             save(ScoredShard.of(plan.shards[index], rows))
+            if done == len(plan.shards):  # Work that ends by itself also withdraws its request for machines.
+                next(results, None)
     return [f"{model.title} was {note}" for note in sorted(notes)]
 
 
