@@ -24,7 +24,7 @@ lint: install
 
 bench: models llama
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
-	for name in against_servers against_lm_eval overhead scaling training_step; do $(RUN) $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in against_servers against_lm_eval time_to_answer overhead scaling training_step; do $(RUN) $(BIN)/python -m benchmarks.$$name || exit; done
 
 # The generated parts of docs/reference.md.
 docs: install

@@ -6,7 +6,7 @@ fair the first rows look, the others could show that one name is treated worse.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -22,13 +22,14 @@ from rebe_core.store.record import RunRecord
 WIDENING = 3 / 1.96
 
 
-def is_settled(folder: RunFolder, record: RunRecord, examples: pa.Table) -> bool:
+def is_settled(folder: RunFolder, record: RunRecord, examples: pa.Table, say: Callable[[str], object] = str) -> bool:
     """Return whether, for every attribute, each verdict is clear and each classifier that a gate judges clearly fails.
 
     Args:
         folder: It holds the record's cells whole.
         record: One model's cells, with the rows that they have so far.
         examples: The rows that those cells may show as examples.
+        say: Is told of a classifier that clearly fails, if the test goes on.
     """
     (model,) = analyse_cells(folder, record, examples).models
     own, comparisons = set(own_cells(record, None)), defaultdict(list)
@@ -36,8 +37,15 @@ def is_settled(folder: RunFolder, record: RunRecord, examples: pa.Table) -> bool
         if row.verdict and row.subject.attribute in model.attributes:
             comparisons[row.subject, row.baseline].append(row)
     judged = [condition for name in model.attributes for condition in model.conditions[name] if condition.cell in own]
-    has_verdicts = all(_has_verdict(rows, record.margin) for rows in comparisons.values())
-    return has_verdicts and all(_fails(model, condition) for condition in judged)
+    failing = [condition for condition in judged if _fails(model, condition)]
+    if failing == judged and all(_has_verdict(rows, record.margin) for rows in comparisons.values()):
+        return True
+    for first in failing[:1]:
+        say(
+            f"After {first.cell.rows:,} rows, {first.title} is clearly beyond a limit for {first.attribute}. The test "
+            f"of {model.name} goes on, since its other results are still open."
+        )
+    return False
 
 
 def _has_verdict(rows: Sequence[Comparison], margin: float) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -74,7 +75,7 @@ def _new_result(
                 job.bar.say(warning)
             record = _search(repair, tracker)
             record.maskable = bool(maskable(job.experiment.task))
-            job.score(record, is_settled)
+            job.score(record, partial(is_settled, say=job.bar.say))
             analysis, results = write_tables(folder, job.bar)
             for cell, path, fields in repair.to_save(record):
                 if results.outcome and results.outcome.shipped.cell.key != cell.key:

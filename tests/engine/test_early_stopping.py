@@ -1,6 +1,7 @@
 """`test_size: auto` ends a test once its answer is clear, and nothing but the scores decides when."""
 
 import random
+import re
 
 import pandas as pd
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rebe_core
-from benchmarks.planted_functions import LABELS, as_label, as_probabilities, merit
+from benchmarks.planted_functions import LABELS, as_label, as_probabilities, cvs, merit
 from rebe_core.config.loading import load_config
 from rebe_core.engine.job import _batch_by_batch
 from rebe_core.jobs.settings import load_settings
@@ -138,6 +139,14 @@ def test_a_dry_run_gives_the_most_work_and_then_none(tmp_path):
 def test_seeds_that_share_their_test_rows_keep_pools_of_their_own(planted):
     config = planted | {"seeds": 3, "test_seed": 0, "selectors": "perplexity", "k": 2, "hold_out_names": False}
     assert rebe_core.dry_run(config).work["rows"].to_pylist() == [3 * 200]
+
+
+def test_a_clear_failure_is_told_at_once_while_another_attribute_is_open(tmp_path, capsys):
+    task = {"path": cvs(500), "header": "Applicant: {name}, age {age}", "twins": ["gender", "age"]}
+    config = of_function(lambda text: as_label(merit(text) - 3 * ("age 65" in text)), task)
+    result = rebe_core.sweep(config, out=tmp_path)
+    assert re.search(r"After 2\d\d rows, <lambda> is clearly beyond a limit for age", capsys.readouterr().err)
+    assert min(rows_tested(result)) > 1990
 
 
 def test_each_model_stops_by_itself(tmp_path):
