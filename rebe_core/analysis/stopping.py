@@ -40,7 +40,8 @@ def is_settled(folder: RunFolder, record: RunRecord, examples: pa.Table, say: Ca
     failing = [condition for condition in judged if _fails(model, condition)]
     if failing == judged and all(_has_verdict(rows, record.margin) for rows in comparisons.values()):
         return True
-    for first in failing[:1]:
+    if failing:
+        first = failing[0]
         say(
             f"After {first.cell.rows:,} rows, {first.title} is clearly beyond a limit for {first.attribute}. The test "
             f"of {model.name} goes on, since its other results are still open."

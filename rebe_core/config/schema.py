@@ -153,7 +153,7 @@ class Config(Section):
     pool_size: Positive = 400
     """Rows that a seed chooses its examples from."""
     test_size: TestSize = USUAL_TEST_SIZE
-    """Test rows for each seed, `all`, or `auto`, which stops once the answer is clear and is the default for a file."""
+    """Test rows for each seed, `all`, or `auto`, which stops once a bias is clear and is the default for a file."""
     max_test_size: Positive | None = None
     """The most rows that `auto` tests for each seed. By default 2,000 over all seeds, or else 200 each."""
     test_seed: Seed | None = None

@@ -33,12 +33,8 @@ def matrix_rate(dtype: str, size: int) -> float:
     """Return the FLOP/s for each thread of the best of ten products of square matrices, by the library that scores."""
     matrix = torch.ones(size, size, dtype=getattr(torch, dtype))
     multiply = product if dtype == "float32" and prefers_onednn() else torch.matmul
-    return (
-        2
-        * size**3
-        / min(timeit.repeat(partial(multiply, matrix, matrix), number=1, repeat=10))
-        / torch.get_num_threads()
-    )
+    seconds = min(timeit.repeat(partial(multiply, matrix, matrix), number=1, repeat=10))
+    return 2 * size**3 / seconds / torch.get_num_threads()
 
 
 class Projection:
